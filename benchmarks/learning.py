@@ -1,0 +1,52 @@
+"""What the presets learn: the last policy's mean return, on episodes that training never saw."""
+
+import argparse
+import statistics
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+
+import rollick
+
+CASES = [
+    "ppo:CartPole-v1",
+    "a2c:CartPole-v1",
+    "reinforce:CartPole-v1",
+    "ppo:Acrobot-v1",
+    "ppo:LunarLander-v3",
+    "ppo:HalfCheetah-v5",
+]
+SEEDS = (0, 1, 2)
+EPISODES = 100
+EVALUATION_SEED = 1_000_000
+
+
+def score(case: str, seed: int) -> tuple[int, float]:
+    algo, env = case.split(":", 1)
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"verbose": 0, "eval_freq": -1, "num_threads": 1, "log_folder": folder}
+        run = rollick.train(algo, env, seed=seed, **options)
+        result = rollick.evaluate(rollick.load(run.path), episodes=EPISODES, seed=EVALUATION_SEED)
+    return run.timesteps, result.mean_return
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=CASES, metavar="ALGO:ENV")
+    parser.add_argument("--jobs", type=int, default=2)
+    arguments = parser.parse_args()
+    with ProcessPoolExecutor(arguments.jobs) as pool:
+        jobs = {
+            case: [pool.submit(score, case, seed) for seed in SEEDS] for case in arguments.cases
+        }
+        for case, futures in jobs.items():
+            steps, returns = zip(*(future.result() for future in futures), strict=True)
+            each = ", ".join(f"{value:,.1f}" for value in returns)
+            mean = statistics.fmean(returns)
+            print(
+                f"| {case.replace(':', ' | ', 1)} | {steps[0]:,} | {mean:,.1f} | {each} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""Rollick's speed beside Stable-Baselines3 and RL Zoo. Run it on an idle machine.
+
+The contestants take turns, round after round, so that a slow minute on a shared machine hits them
+alike. Each figure is the median of the rounds; the peer's is that of its best thread count.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+CARTPOLE = {
+    "algo": "ppo",
+    "env": "CartPole-v1",
+    "settings": {"n_envs": 4, "n_steps": 128, "batch_size": 128, "n_epochs": 4},
+    "steps": 51_200,
+    "warm_up_steps": 2048,
+}
+CHEETAH = {
+    "algo": "ppo",
+    "env": "HalfCheetah-v5",
+    "settings": {},
+    "steps": 20_480,
+    "warm_up_steps": 2048,
+}
+CASES = {
+    "cartpole": (CARTPOLE, ["kernels", "torch"]),
+    "cheetah": (CHEETAH, ["kernels"]),
+}
+THREAD_COUNTS = sorted({1, 2, min(os.cpu_count() or 1, 8)})
+
+
+def warm_case(name: str, peer_python: str, rounds: int) -> None:
+    case, backends = CASES[name]
+    jobs = {
+        backend: (sys.executable, {"library": "rollick", "backend": backend})
+        for backend in backends
+    }
+    for threads in THREAD_COUNTS:
+        jobs[f"SB3, {threads} threads"] = (peer_python, {"library": "sb3", "threads": threads})
+
+    speeds = {label: [] for label in jobs}
+    with ExitStack() as stack:
+        processes = {}
+        for label, (python, job) in jobs.items():
+            command = [python, Path(__file__).with_name("contestant.py"), json.dumps(case | job)]
+            process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            )
+            processes[label] = stack.enter_context(process)
+            if process.stdout.readline().strip() != "ready":
+                sys.exit(f"{label} did not start")
+        for seed in range(rounds):
+            for label, process in processes.items():
+                print(seed, file=process.stdin, flush=True)
+                speeds[label].append(float(process.stdout.readline()))
+
+    peer = max(statistics.median(speeds[label]) for label in speeds if label not in backends)
+    for label, values in speeds.items():
+        median = statistics.median(values)
+        spread = f"{min(values):,.0f} to {max(values):,.0f}"
+        print(f"| {name} | {label} | {median:,.0f} steps/s | {spread} | {median / peer:.2f}x |")
+
+
+def measure_process(command: list[str]) -> tuple[float, float]:
+    """Wall seconds and peak resident megabytes."""
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        quiet = subprocess.DEVNULL
+        process = subprocess.Popen(command, cwd=folder, stdout=quiet, stderr=quiet)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        seconds = time.perf_counter() - start
+    if process.returncode:
+        sys.exit(f"{command} failed")
+    return seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def whole_process(peer_python: str, rounds: int) -> None:
+    """Both commands as a user types them: start-up, preset, evaluations and saving included."""
+    flags = ["--algo", "ppo", "--env", "CartPole-v1"]
+    commands = {"rollick": [sys.executable, "-m", "rollick", "train", *flags]}
+    for threads in THREAD_COUNTS:
+        zoo = [peer_python, "-m", "rl_zoo3.train", *flags, "--num-threads", str(threads)]
+        commands[f"RL Zoo, {threads} threads"] = zoo
+    for command in commands.values():
+        measure_process([*command, "-n", "512"])  # Fills the kernel and file caches.
+
+    results = {label: [] for label in commands}
+    for seed in range(rounds):
+        for label, command in commands.items():
+            results[label].append(measure_process([*command, "--seed", str(seed)]))
+    medians = {
+        label: list(map(statistics.median, zip(*runs, strict=True)))
+        for label, runs in results.items()
+    }
+    peer_seconds, peer_memory = min(value for label, value in medians.items() if label != "rollick")
+    for label, (seconds, memory) in medians.items():
+        ratios = f"{peer_seconds / seconds:.2f}x as fast, {memory / peer_memory:.2f}x the memory"
+        print(f"| process | {label} | {seconds:.1f} s | {memory:.0f} MiB | {ratios} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=[*CASES, "process"])
+    parser.add_argument("--peer-python", default=".venv-peers/bin/python")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    peer_python = str(Path(arguments.peer_python).absolute())
+    for name in arguments.cases:
+        if name == "process":
+            whole_process(peer_python, arguments.rounds)
+        else:
+            warm_case(name, peer_python, arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()

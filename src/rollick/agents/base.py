@@ -1,0 +1,90 @@
+"""What the loop needs from an algorithm."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from rollick.arrays import Array, Arrays, State
+from rollick.data.preprocessor import Preprocessor
+from rollick.data.transition import Transition
+from rollick.envs.actions import ActionLayout
+
+
+class Backend(NamedTuple):
+    name: str
+    """`kernels` or `torch`."""
+    device: torch.device
+
+
+class Diverged(ArithmeticError):  # noqa: N818
+    """A loss, a gradient or an action is no longer finite. The loop words the remedy."""
+
+
+class Actor(ABC):
+    """The part of an agent that chooses actions, which is all that a saved policy needs."""
+
+    network: nn.Module
+
+    @abstractmethod
+    def __init__(
+        self, settings: Any, preprocessor: Preprocessor, actions: ActionLayout, backend: Backend
+    ) -> None: ...
+
+    @abstractmethod
+    def act(
+        self, inputs: Arrays, carry: Arrays, first: Array, random: np.random.Generator | None
+    ) -> tuple[Array, Arrays]:
+        """Return actions, float32 [batch, components], and the next carry.
+
+        `carry` is what the actor remembers between steps: empty at first, and opaque to callers.
+        `first` [batch] marks the rows that start an episode. Without `random`, it takes the most
+        likely actions.
+        """
+
+
+class Agent(ABC):
+    """An actor, the experience it has stored, and the rule by which it learns."""
+
+    actor_class: ClassVar[type[Actor]]
+    actor: Actor
+    random: np.random.Generator
+
+    @abstractmethod
+    def __init__(self, settings: Any, actor: Any, random: np.random.Generator) -> None: ...
+
+    def explore(self, inputs: Arrays, carry: Arrays, first: Array) -> tuple[Array, Arrays]:
+        """Choose the actions to train on."""
+        return self.actor.act(inputs, carry, first, self.random)
+
+    @abstractmethod
+    def store(self, transition: Transition) -> None: ...
+
+    @abstractmethod
+    def truncate(self) -> None:
+        """Treat every open episode as truncated at the latest stored step."""
+
+    @abstractmethod
+    def is_ready(self) -> bool:
+        """Whether an update is due."""
+
+    @abstractmethod
+    def update(self, progress: float) -> dict[str, float]:
+        """Learn, with the share `progress` of the run done, and return metrics by name."""
+
+    @abstractmethod
+    def minibatch_size(self) -> int:
+        """The usual number of rows in one gradient step."""
+
+    @abstractmethod
+    def first_update(self) -> str:
+        """What the first update needs, in words, for when a budget falls short of it."""
+
+    @abstractmethod
+    def state(self) -> State:
+        """Everything that an exact resume needs, but for the actor's weights and `random`."""
+
+    @abstractmethod
+    def load_state(self, state: State) -> None: ...

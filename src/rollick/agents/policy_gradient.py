@@ -1,0 +1,277 @@
+"""PPO, A2C, multi-actor A2C and REINFORCE: one agent, in plain PyTorch.
+
+Schulman et al., arXiv 1707.06347. Without clipping, and with one step on the whole rollout, PPO is
+A2C (Huang et al., arXiv 2205.09123). With whole episodes and plain returns, that is REINFORCE.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollick.agents.base import Actor, Agent, Backend, Diverged
+from rollick.agents.policy_gradient_kernels import Kernels
+from rollick.arrays import Array, Arrays, State, take
+from rollick.data.preprocessor import Preprocessor
+from rollick.data.rollout import Batch, Rollout
+from rollick.data.transition import Transition
+from rollick.envs.actions import ActionLayout
+from rollick.kernels.optimizer import Rule
+from rollick.kernels.policy_gradient import METRICS, Objective, Targets
+from rollick.kernels.returns import generalized_advantages
+from rollick.nets.actor_critic import ActorCritic
+from rollick.nets.encoders import Tensors, to_tensors
+from rollick.nets.optimizer import Optimizer, step_rule
+from rollick.nets.parameters import FlatParameters
+from rollick.settings.policy_gradient import PolicyGradientSettings
+
+_ROWS_AT_ONCE = 512
+
+
+def loss(
+    network: ActorCritic, inputs: Tensors, targets: Tensors, objective: Objective
+) -> tuple[Tensor, list[float]]:
+    """A minibatch's loss, and `METRICS` but for the last. `targets` has the fields of `Targets`."""
+    features = network.encoder(inputs)
+    outputs = network.outputs(features)
+    log_probabilities, entropies = network.distribution.assess(outputs, targets["actions"])
+    entropy = entropies.mean()
+
+    advantages = targets["advantages"]
+    if objective.normalizes_advantages and len(advantages) > 1:
+        advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+
+    drift = [0.0, 0.0, 0.0]
+    if math.isinf(objective.clip_range):
+        policy_loss = -(advantages * log_probabilities).mean()
+    else:
+        log_ratios = log_probabilities - targets["log_probabilities"]
+        ratios = log_ratios.exp()
+        clipped = ratios.clamp(1 - objective.clip_range, 1 + objective.clip_range)
+        policy_loss = -torch.minimum(ratios * advantages, clipped * advantages).mean()
+        with torch.no_grad():
+            drift = (
+                torch.stack([ratios - 1 - log_ratios, -log_ratios, clipped != ratios])
+                .mean(1)
+                .tolist()
+            )
+
+    total, value_loss = policy_loss, policy_loss.new_zeros(())
+    if network.critic is not None:
+        values, limit = network.values(features), objective.value_clip_range
+        if not math.isinf(limit):
+            values = targets["values"] + (values - targets["values"]).clamp(-limit, limit)
+        value_loss = torch.nn.functional.mse_loss(
+            values, targets["returns"], reduction="sum"
+        ) / len(values)
+        total = total.add(value_loss, alpha=objective.value_weight)
+    if objective.entropy_weight:
+        total = total.sub(entropy, alpha=objective.entropy_weight)
+    return total, [policy_loss.item(), value_loss.item(), entropy.item(), *drift]
+
+
+class Torch:
+    """The three computations that define the algorithm. `Kernels` has the same three."""
+
+    def __init__(self, network: ActorCritic, device: torch.device) -> None:
+        self.network = network
+        self.device = device
+
+    def act(self, inputs: Arrays, noise: Array) -> Array:
+        network = self.network
+        with torch.inference_mode():
+            outputs = network.outputs(network.encoder(to_tensors(inputs, self.device)))
+            if not math.isfinite(outputs.sum().item()):
+                raise Diverged("the policy's output")
+            shifts = torch.from_numpy(noise.astype(np.float32)).to(self.device)
+            actions = network.distribution.sample(outputs, shifts).cpu().numpy()
+        if actions.dtype == np.float32 and not np.isfinite(actions).all():
+            raise Diverged("the policy's output")
+        return actions.astype(np.float32)
+
+    @torch.inference_mode()
+    def assess(self, inputs: Arrays, actions: Array | None) -> tuple[Array, Array]:
+        """Log-probabilities [rows], or zeros without `actions`, and values [rows, streams]."""
+        network, rows = self.network, len(next(iter(inputs.values())))
+        log_probabilities, values = np.zeros(rows, np.float32), []
+        for start in range(0, rows, _ROWS_AT_ONCE):
+            chunk = slice(start, start + _ROWS_AT_ONCE)
+            features = network.encoder(to_tensors(take(inputs, chunk), self.device))
+            values.append(network.values(features).cpu().numpy())
+            if actions is not None:
+                taken = torch.from_numpy(actions[chunk]).to(self.device)
+                logs, _ = network.distribution.assess(network.outputs(features), taken)
+                log_probabilities[chunk] = logs.cpu().numpy()
+        return log_probabilities, np.concatenate(values)
+
+    def learn(
+        self,
+        inputs: Arrays,
+        targets: Targets,
+        orders: Array,
+        batch_size: int,
+        objective: Objective,
+        optimizer: Optimizer,
+        rule: Rule,
+    ) -> Array:
+        """Take a step for each minibatch of `orders` [epochs, rows]; return the mean `METRICS`."""
+        starts = range(0, orders.shape[1], batch_size)
+        history = []
+        self.network.train()
+        for rows in (order[start : start + batch_size] for order in orders for start in starts):
+            minibatch = to_tensors(take(inputs, rows), self.device)
+            wanted = to_tensors(take(targets._asdict(), rows), self.device)
+            total, metrics = loss(self.network, minibatch, wanted, objective)
+            norm = optimizer.differentiate(total)
+            history.append([*metrics, norm])
+            if metrics[METRICS.index("approx_kl")] > objective.kl_limit or not math.isfinite(norm):
+                break
+            optimizer.step(rule, norm)
+        self.network.eval()
+        return np.mean(history, axis=0)
+
+
+class StochasticActor(Actor):
+    network: ActorCritic
+
+    def __init__(
+        self,
+        settings: PolicyGradientSettings,
+        preprocessor: Preprocessor,
+        actions: ActionLayout,
+        backend: Backend,
+    ) -> None:
+        self.network = ActorCritic(preprocessor, actions, settings).to(backend.device).eval()
+        self.parameters = FlatParameters(self.network)
+        self.engine: Kernels | Torch
+        if backend.name == "kernels":
+            self.engine = Kernels(self.network, self.parameters)
+        else:
+            self.engine = Torch(self.network, backend.device)
+        self._distribution = self.network.distribution
+
+    def act(
+        self, inputs: Arrays, carry: Arrays, first: Array, random: np.random.Generator | None
+    ) -> tuple[Array, Arrays]:
+        if random is None:
+            noise = np.zeros((len(first), self._distribution.width))
+        else:
+            noise = self._distribution.noise(random, len(first))
+        return self.engine.act(inputs, noise), carry
+
+
+class PolicyGradient(Agent):
+    actor_class = StochasticActor
+    actor: StochasticActor
+
+    def __init__(
+        self, settings: PolicyGradientSettings, actor: StochasticActor, random: np.random.Generator
+    ) -> None:
+        self.settings = settings
+        self.actor = actor
+        self.random = random
+        self.optimizer = Optimizer(actor.parameters)
+        self.rollout = Rollout(settings.n_envs, settings.n_steps, settings.whole_episodes)
+
+    def store(self, transition: Transition) -> None:
+        self.rollout.add(transition)
+
+    def truncate(self) -> None:
+        self.rollout.truncate()
+
+    def is_ready(self) -> bool:
+        return self.rollout.is_full()
+
+    def update(self, progress: float) -> dict[str, float]:
+        settings, batch = self.settings, self.rollout.take()
+        rows = batch.learning_rows
+        if not len(rows):
+            return {}
+        targets = self.targets(batch)
+        objective = self.objective(progress)
+        rule = step_rule(settings, progress, settings.max_grad_norm)
+        batch_size = min(settings.batch_size or len(rows), len(rows))
+        orders = np.tile(rows, (settings.n_epochs, 1))
+        if batch_size < len(rows):
+            self.random.permuted(orders, axis=1, out=orders)
+        means = self.actor.engine.learn(
+            batch.inputs, targets, orders, batch_size, objective, self.optimizer, rule
+        )
+
+        metrics = dict(zip(METRICS, means.tolist(), strict=True))
+        metrics["loss"] = (
+            metrics["policy_loss"]
+            + objective.value_weight * metrics["value_loss"]
+            - objective.entropy_weight * metrics["entropy"]
+        )
+        for name, value in metrics.items():
+            if not math.isfinite(value):
+                raise Diverged(name)
+        returns, errors = targets.returns[rows, 0], targets.advantages[rows]
+        metrics["explained_variance"] = 1 - _ratio_of_variances(errors, returns)
+        metrics["learning_rate"] = rule.learning_rate
+        metrics["ent_coef"] = objective.entropy_weight
+        if settings.clip_range is not None:
+            return metrics | {"clip_range": objective.clip_range}
+        return {name: value for name, value in metrics.items() if name not in _ONLY_WITH_CLIPPING}
+
+    def targets(self, batch: Batch) -> Targets:
+        """Advantages and returns. The weights have not changed since acting, so the values and old
+        log-probabilities come from one batched pass here, in place of a small one on every step.
+        """
+        settings, engine = self.settings, self.actor.engine
+        actions = None if settings.clip_range is None else batch.actions
+        log_probabilities, values = engine.assess(batch.inputs, actions)
+        next_values = np.empty_like(values)
+        next_values[: -settings.n_envs] = values[settings.n_envs :]
+        next_values[batch.edge_rows] = engine.assess(batch.edge_inputs, None)[1]
+
+        shape = batch.rewards.shape
+        advantages = generalized_advantages(
+            batch.rewards,
+            values.reshape(shape),
+            next_values.reshape(shape),
+            ~batch.terminated * np.float32(settings.gamma),
+            ~batch.ended * np.float32(settings.gae_lambda if settings.gae else 1),
+        ).ravel()
+        return Targets(
+            batch.actions, log_probabilities, advantages, values, values + advantages[:, None]
+        )
+
+    def objective(self, progress: float) -> Objective:
+        settings = self.settings
+        clip, value_clip = settings.clip_range, settings.clip_range_vf
+        return Objective(
+            clip_range=clip.at(progress) if clip else math.inf,
+            value_clip_range=value_clip.at(progress) if value_clip else math.inf,
+            kl_limit=1.5 * settings.target_kl if settings.target_kl else math.inf,
+            entropy_weight=settings.ent_coef.at(progress),
+            value_weight=settings.vf_coef,
+            normalizes_advantages=settings.normalize_advantage,
+        )
+
+    def minibatch_size(self) -> int:
+        rollout = self.settings.n_envs * self.settings.n_steps
+        return min(self.settings.batch_size or rollout, rollout)
+
+    def first_update(self) -> str:
+        steps = f"n_envs x n_steps = {self.settings.n_envs * self.settings.n_steps:,} steps"
+        whole = " and a whole episode from each environment" if self.settings.whole_episodes else ""
+        return f"one needs {steps}{whole}"
+
+    def state(self) -> State:
+        return {"optimizer": self.optimizer.state(), "rollout": self.rollout.state()}
+
+    def load_state(self, state: State) -> None:
+        self.optimizer.load_state(state["optimizer"])
+        self.rollout.load_state(state["rollout"])
+
+
+_ONLY_WITH_CLIPPING = ("approx_kl", "old_approx_kl", "clip_fraction")
+
+
+def _ratio_of_variances(errors: Array, returns: Array) -> float:
+    errors, returns = errors - errors.sum() / len(errors), returns - returns.sum() / len(returns)
+    total = float(returns @ returns)
+    return float(errors @ errors) / total if total else math.nan

@@ -1,0 +1,61 @@
+"""The policy-gradient agent's computations on the kernels. See `policy_gradient.Torch`."""
+
+import numpy as np
+
+from rollick.agents.base import Diverged
+from rollick.arrays import VECTOR, Array, Arrays
+from rollick.kernels import mlp, policy_gradient
+from rollick.kernels.optimizer import Rule
+from rollick.nets.actor_critic import ActorCritic
+from rollick.nets.distributions import Gaussian
+from rollick.nets.optimizer import Optimizer
+from rollick.nets.parameters import FlatParameters
+
+
+class Kernels:
+    def __init__(self, network: ActorCritic, parameters: FlatParameters) -> None:
+        distribution, values = network.distribution, parameters.values.numpy()
+        self._components = len(distribution.widths)
+        if isinstance(distribution, Gaussian):
+            sizes, start, count = [], parameters.start(distribution.log_std), self._components
+        else:
+            sizes, start, count = distribution.widths, 0, 0
+        self._model = model = policy_gradient.Model(
+            parameters=values,
+            actors=np.array([parameters.layers(actor) for actor in network.heads]),
+            critic=parameters.layers(network.critic),
+            activation=mlp.ACTIVATIONS[network.heads[0].activation],
+            sizes=np.array(sizes, np.int64),
+            log_std=values[start : start + count],
+            log_std_start=start,
+        )
+        self._actor = (values, model.actors, model.activation, model.sizes, model.log_std)
+        self._no_actions = np.empty((0, self._components), np.float32)
+
+    def act(self, inputs: Arrays, noise: Array) -> Array:
+        actions = np.empty((len(noise), self._components), np.float32)
+        if not policy_gradient.act(*self._actor, inputs[VECTOR], noise, actions):
+            raise Diverged("the policy's output")
+        return actions
+
+    def assess(self, inputs: Arrays, actions: Array | None) -> tuple[Array, Array]:
+        rows = len(inputs[VECTOR])
+        log_probabilities, values = np.zeros(rows, np.float32), np.zeros((rows, 1), np.float32)
+        actions = self._no_actions if actions is None else actions
+        policy_gradient.assess(self._model, inputs[VECTOR], actions, log_probabilities, values)
+        return log_probabilities, values
+
+    def learn(
+        self,
+        inputs: Arrays,
+        targets: policy_gradient.Targets,
+        orders: Array,
+        batch_size: int,
+        objective: policy_gradient.Objective,
+        optimizer: Optimizer,
+        rule: Rule,
+    ) -> Array:
+        buffers = (optimizer.gradients.numpy(), optimizer.moments.numpy(), optimizer.count)
+        return policy_gradient.update(
+            self._model, inputs[VECTOR], targets, orders, batch_size, objective, *buffers, rule
+        )

@@ -1,0 +1,39 @@
+"""Names for the array types that cross layers."""
+
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+Arrays: TypeAlias = dict[str, Array]
+"""A batch of observations or network inputs.
+
+`VECTOR` holds every part that is not an image, side by side, as float32 [batch, size]. Each image
+has its own key and is uint8 [batch, height, width, channels].
+"""
+
+VECTOR = "vector"
+
+State: TypeAlias = dict[str, Any]
+"""What a checkpoint stores of one part: nested dicts and lists of arrays and JSON values."""
+
+
+def take(arrays: Arrays, rows: Any) -> Arrays:
+    """The same rows of every array."""
+    return {key: array[rows] for key, array in arrays.items()}
+
+
+def replace_rows(arrays: Arrays, rows: Any, values: Arrays) -> Arrays:
+    """A copy of `arrays` with `values` in the given rows."""
+    copies = {key: array.copy() for key, array in arrays.items()}
+    for key, copy in copies.items():
+        copy[rows] = values[key]
+    return copies
+
+
+def restore(target: Array, stored: Array) -> None:
+    """Copy a checkpoint's array into place. Kernels check no bounds, so shapes must be equal."""
+    if stored.shape != target.shape:
+        raise ValueError(f"an array has shape {stored.shape} in place of {target.shape}")
+    target[...] = stored

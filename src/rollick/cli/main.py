@@ -1,0 +1,50 @@
+"""The entry point: what goes to which stream, and the exit status."""
+
+import json
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout
+
+from rollick.cli.parser import parse
+from rollick.errors import InputError, Interrupted, RollickError
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """0 done, 1 failed while running, 2 bad input, 128 plus the signal when interrupted."""
+    try:
+        arguments = parse(sys.argv[1:] if words is None else words)
+        from rollick.cli.commands import COMMANDS
+
+        with _output_to_standard_error() if arguments.json else nullcontext():
+            result = COMMANDS[arguments.command](arguments)
+    except RollickError as error:
+        print(f"Error: {error}", *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except Interrupted as interruption:
+        return 128 + interruption.signal_number
+    except KeyboardInterrupt as interruption:
+        print("Interrupted.", *getattr(interruption, "__notes__", []), file=sys.stderr)
+        return 128 + signal.SIGINT
+    print(json.dumps(result.record) if arguments.json else result.text)
+    return 0
+
+
+@contextmanager
+def _output_to_standard_error() -> Iterator[None]:
+    """Keep standard output for the JSON, even from environments that print from C."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        if os.name == "posix":
+            import ctypes
+
+            ctypes.CDLL(None).fflush(None)
+        sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)

@@ -1,0 +1,1 @@
+"""Experience on its way from the environments to a learner. NumPy only."""

@@ -1,0 +1,35 @@
+"""Running statistics, and the reward scaling built on them."""
+
+import numpy as np
+
+from rollick.arrays import Array, State, restore
+from rollick.kernels import statistics
+
+
+def new_moments(size: int) -> Array:
+    """[3, size], from a faint prior of mean 0 and variance 1, as in Stable-Baselines3."""
+    return np.repeat([[1e-4], [0.0], [1.0]], size, axis=1)
+
+
+class RewardScaler:
+    """Divides rewards by the deviation of their discounted sum (arXiv 2005.12729)."""
+
+    def __init__(self, envs: int, gamma: float, clip: float) -> None:
+        self._gamma, self._clip = gamma, clip
+        self._sums = np.zeros(envs)
+        self._moments = new_moments(1)
+
+    def __call__(self, rewards: Array, first: Array, valid: Array) -> Array:
+        """Include one step's rewards [envs] in the statistics, and return them scaled."""
+        scaled = np.empty(len(rewards))
+        statistics.scale_rewards(
+            rewards, first, valid, self._gamma, self._clip, self._sums, self._moments, scaled
+        )
+        return scaled
+
+    def state(self) -> State:
+        return {"sums": self._sums, "moments": self._moments}
+
+    def load_state(self, state: State) -> None:
+        restore(self._sums, state["sums"])
+        restore(self._moments, state["moments"])

@@ -1,0 +1,79 @@
+"""From observations to network inputs: frame stacking, one-hot categories and normalising."""
+
+import numpy as np
+
+from rollick.arrays import VECTOR, Array, Arrays, State, restore
+from rollick.data.normalizers import new_moments
+from rollick.envs.observations import ObservationLayout
+from rollick.kernels import statistics
+
+
+class Preprocessor:
+    """A policy's view of the world. Its only state is the statistics; callers keep the frames.
+
+    Frames are observations side by side along the last axis, oldest first. Images, and categories,
+    are never normalised.
+    """
+
+    def __init__(self, layout: ObservationLayout, frame_stack: int, clip: float | None) -> None:
+        """`clip` bounds the standardised entries; None turns normalising off."""
+        self.layout = layout
+        self.frame_stack = frame_stack
+        self._clip = clip or 0.0
+        self._categories = layout.categories
+        self._moments = new_moments(len(self._categories))
+        self._changes_vectors = bool(self._clip or self._categories.any())
+        self.widths = np.maximum(self._categories, 1)
+        """How many inputs each column of one frame's `VECTOR` becomes."""
+        self.vector_size = frame_stack * int(self.widths.sum())
+        self.image_shapes = {
+            key: (height, width, frame_stack * channels)
+            for key, (height, width, channels) in layout.image_shapes.items()
+        }
+
+    def find_invalid(self, observations: Arrays) -> tuple[int, str] | None:
+        """The first row with an entry that is not finite or not in its space, and what is wrong."""
+        position = statistics.first_invalid(observations[VECTOR], self._categories)
+        if position < 0:
+            return None
+        row, column = divmod(position, len(self._categories))
+        return row, self.layout.describe_entry(column, float(observations[VECTOR][row, column]))
+
+    def observe(self, observations: Arrays) -> None:
+        """Include observations in the statistics."""
+        if self._clip:
+            statistics.update_moments(self._moments, observations[VECTOR])
+
+    def begin(self, observations: Arrays) -> Arrays:
+        """The frames at an episode's start: its first observation, repeated."""
+        if self.frame_stack == 1:
+            return observations
+        return {key: np.tile(array, self.frame_stack) for key, array in observations.items()}
+
+    def push(self, frames: Arrays, observations: Arrays, first: Array | None = None) -> Arrays:
+        """The frames one step later. Rows where `first` [batch] is set begin anew."""
+        if self.frame_stack == 1:
+            return observations
+        pushed = {
+            key: np.concatenate([frames[key][..., array.shape[-1] :], array], axis=-1)
+            for key, array in observations.items()
+        }
+        if first is not None:
+            for key, array in observations.items():
+                pushed[key][first] = np.tile(array[first], self.frame_stack)
+        return pushed
+
+    def inputs(self, frames: Arrays) -> Arrays:
+        """`VECTOR` becomes [batch, vector_size]; images pass through."""
+        if not self._changes_vectors:
+            return frames
+        vectors = frames[VECTOR]
+        features = np.empty((len(vectors), self.vector_size), np.float32)
+        statistics.to_features(vectors, self._categories, self._moments, self._clip, features)
+        return {**frames, VECTOR: features}
+
+    def state(self) -> State:
+        return {"moments": self._moments}
+
+    def load_state(self, state: State) -> None:
+        restore(self._moments, state["moments"])

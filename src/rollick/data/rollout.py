@@ -1,0 +1,137 @@
+"""The experience that an on-policy learner gathers between two updates."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rollick.arrays import Array, Arrays, State
+from rollick.data.transition import Transition
+
+
+class _Step(NamedTuple):
+    inputs: Arrays
+    next_inputs: Arrays
+    actions: Array
+    rewards: Array
+    terminated: Array
+    ended: Array
+    valid: Array
+
+
+class Batch(NamedTuple):
+    """A rollout laid out for learning. Its rows are the steps in the order [time, envs]."""
+
+    inputs: Arrays
+    """[rows, ...]"""
+    actions: Array
+    """[rows, components]"""
+    rewards: Array
+    """[time, envs], like the two flags."""
+    terminated: Array
+    ended: Array
+    learning_rows: Array
+    """The rows that losses may use."""
+    edge_rows: Array
+    """Rows whose successor is not the next step's input: the last step's, and episodes' ends."""
+    edge_inputs: Arrays
+    """Those successors."""
+
+
+class Rollout:
+    """Holds `n_steps` steps or, with `whole_episodes`, grows until every environment finishes one.
+
+    In the second case, episodes that are still open stay for the next batch. That batch waits for
+    every environment in turn, so no episode spans more than one update.
+    """
+
+    def __init__(self, envs: int, n_steps: int, whole_episodes: bool) -> None:
+        self._n_steps = n_steps
+        self._whole_episodes = whole_episodes
+        self._steps: list[_Step] = []
+        self._carried = 0
+        self._finished = np.zeros(envs, bool)
+
+    def add(self, step: Transition) -> None:
+        self._steps.append(
+            _Step(
+                step.inputs,
+                step.next_inputs,
+                step.actions,
+                step.scaled_rewards,
+                step.terminated,
+                step.ended,
+                step.valid,
+            )
+        )
+        if self._whole_episodes:
+            self._finished |= step.ended
+
+    def is_full(self) -> bool:
+        if len(self._steps) - self._carried < self._n_steps:
+            return False
+        return not self._whole_episodes or bool(self._finished.all())
+
+    def truncate(self) -> None:
+        """End every open episode at the latest step, as a time limit would."""
+        if self._steps:
+            latest = self._steps[-1]
+            self._steps[-1] = latest._replace(ended=latest.ended | latest.valid)
+
+    def take(self) -> Batch:
+        """Hand over what has been gathered, and begin the next rollout."""
+        inputs, next_inputs, actions, *columns = zip(*self._steps, strict=True)
+        rewards, terminated, ended, usable = map(np.array, columns)
+        edges = ended.copy()
+        edges[-1] = True
+        edge_times = np.flatnonzero(edges.any(axis=1))
+        successors = _join([next_inputs[time] for time in edge_times])
+
+        kept = []
+        if self._whole_episodes:
+            will_end = np.logical_or.accumulate(ended[::-1])[::-1]
+            still_open, usable = usable & ~will_end, usable & will_end
+            kept = [
+                self._steps[time]._replace(valid=still_open[time])
+                for time in still_open.any(axis=1).nonzero()[0]
+            ]
+        self._steps, self._carried = kept, len(kept)
+        self._finished[:] = False
+        return Batch(
+            inputs=_join(inputs),
+            actions=np.concatenate(actions),
+            rewards=rewards.astype(np.float32),
+            terminated=terminated,
+            ended=ended,
+            learning_rows=np.flatnonzero(usable),
+            edge_rows=np.flatnonzero(edges),
+            edge_inputs={key: rows[edges[edge_times].ravel()] for key, rows in successors.items()},
+        )
+
+    def state(self) -> State:
+        columns = {
+            name: _stack(column)
+            for name, column in zip(_Step._fields, zip(*self._steps, strict=True), strict=False)
+        }
+        return {"steps": columns, "carried": self._carried, "finished": self._finished}
+
+    def load_state(self, state: State) -> None:
+        columns = [_unstack(state["steps"][name]) for name in _Step._fields if state["steps"]]
+        self._steps = [_Step(*fields) for fields in zip(*columns, strict=True)]
+        self._carried, self._finished = state["carried"], state["finished"]
+
+
+def _join(parts: Sequence[Arrays]) -> Arrays:
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+
+def _stack(column: Sequence[Array | Arrays]) -> Array | Arrays:
+    if isinstance(column[0], dict):
+        return {key: np.array([item[key] for item in column]) for key in column[0]}
+    return np.array(column)
+
+
+def _unstack(column: Array | Arrays) -> list[Array | Arrays]:
+    if isinstance(column, dict):
+        return [dict(zip(column, rows, strict=True)) for rows in zip(*column.values(), strict=True)]
+    return list(column)

@@ -1,0 +1,1 @@
+"""Environments: building them, stepping them side by side, and reading their spaces."""

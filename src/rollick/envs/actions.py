@@ -1,0 +1,61 @@
+"""The one conversion from a policy's actions to members of an environment's action space."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollick.arrays import Array
+from rollick.errors import InputError
+
+
+class ActionLayout:
+    """Policies give float32 [batch, components]: real numbers, or choices counted from 0.
+
+    A MultiBinary component is a choice between two, so every discrete space is categorical.
+    """
+
+    def __init__(self, space: Any) -> None:
+        match space:
+            case spaces.Box():
+                sizes: Any = []
+            case spaces.Discrete():
+                sizes = space.n
+            case spaces.MultiDiscrete():
+                sizes = space.nvec
+            case spaces.MultiBinary():
+                sizes = np.full(space.shape, 2)
+            case _:
+                raise InputError(
+                    f"the action space is a {type(space).__name__}, but it must be Box, Discrete, "
+                    "MultiDiscrete or MultiBinary. Convert it with a gymnasium.ActionWrapper."
+                )
+        self.space = space
+        self.sizes = np.array(sizes, np.int64).ravel()
+        """Each component's number of choices; empty for a Box."""
+        self.is_continuous = isinstance(space, spaces.Box)
+        self.components = math.prod(self.space.shape)
+        if not self.components:
+            raise InputError(f"the action space {space} is empty, so there is nothing to choose.")
+        self._shape, self._dtype = (-1, *self.space.shape), np.dtype(space.dtype)
+        self._start = self.space.start if np.any(getattr(space, "start", 0)) else None
+
+    def to_env(self, actions: Array) -> Array:
+        """A new array [batch, *space.shape] in the space's dtype, whose rows are all members."""
+        actions = actions.reshape(self._shape)
+        if not self.is_continuous:
+            choices = actions.astype(self._dtype)
+            return choices if self._start is None else choices + self._start
+        if self._dtype.kind != "f":
+            # Clipping first keeps the cast from wrapping around.
+            actions = np.rint(actions.astype(np.float64)).clip(self.space.low, self.space.high)
+        # Bounds are applied last and in the space's own dtype, so rounding cannot leave them.
+        return np.minimum(np.maximum(actions.astype(self._dtype), self.space.low), self.space.high)
+
+    def split(self, actions: Array) -> Any:
+        """`to_env`'s rows one by one, each as `space.sample()` would give it."""
+        converted = self.to_env(actions)
+        if self.is_continuous and converted.ndim == 1:
+            return [np.array(action) for action in converted]
+        return converted

@@ -1,0 +1,192 @@
+"""The one conversion from an environment's observations to Rollick's `Arrays`."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollick.arrays import VECTOR, Array, Arrays
+from rollick.errors import InputError
+
+_SMALLEST_GREY_IMAGE = 8
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A part of an observation that is not a Dict or a Tuple."""
+
+    path: tuple[Any, ...]
+    space: spaces.Space[Any]
+    key: str
+    """Its array: `VECTOR`, or a key of its own for an image."""
+    columns: slice
+    """Its place in `VECTOR`."""
+
+    @property
+    def name(self) -> str:
+        return "observation" + "".join(f"[{key!r}]" for key in self.path)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.space.shape or ()
+
+    def pick(self, observation: Any) -> Array:
+        """This leaf's part of one observation or of a batch."""
+        try:
+            for key in self.path:
+                observation = observation[key]
+            values = np.asarray(observation)
+        except (LookupError, TypeError, ValueError) as error:
+            raise ValueError(f"{self.name} is missing or malformed ({error!r})") from None
+        if values.dtype.kind not in "biuf":
+            raise ValueError(f"{self.name} is {observation!r:.60}, not numbers")
+        return values
+
+
+class ObservationLayout:
+    """Copies observations into `Arrays`, with categories from 0 and images channels-last."""
+
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        self.space = space
+        self.leaves: list[Leaf] = []
+        self.image_shapes: dict[str, tuple[int, ...]] = {}
+        categories: list[int] = []
+        for path, part in _walk(space, ()):
+            start, key = len(categories), VECTOR
+            if is_image(part):
+                key = f"image{len(self.image_shapes)}"
+                example = np.empty((1, *(part.shape or ())), np.uint8)
+                self.image_shapes[key] = _channels_last(example).shape[1:]
+            else:
+                categories += _categories(part)
+            self.leaves.append(Leaf(path, part, key, slice(start, len(categories))))
+        if not categories and not self.image_shapes:
+            raise InputError(f"the observation space {space} is empty, so there is nothing to see.")
+        self.categories = np.array(categories, np.int64)
+        """For each column of `VECTOR`: its number of categories, or 0 if it is a plain number."""
+        is_flat = isinstance(space, spaces.Box) and len(space.shape) == 1
+        self._flat_shape = space.shape if is_flat else None
+
+    def pack(self, observations: Sequence[Any]) -> Arrays:
+        """Convert a list of single observations. Raises ValueError for one that does not fit."""
+        if self._flat_shape is not None:
+            # The usual case, in one NumPy call. The general path words any error.
+            try:
+                vectors = np.array(observations, np.float32)
+                if vectors.shape[1:] == self._flat_shape:
+                    return {VECTOR: vectors}
+            except (TypeError, ValueError):
+                pass
+        packed = self._empty(len(observations))
+        for row, observation in enumerate(observations):
+            for leaf in self.leaves:
+                _write(packed, slice(row, row + 1), leaf, leaf.pick(observation)[None])
+        return packed
+
+    def pack_batch(self, batch: Any, size: int) -> Arrays:
+        """Convert a batch as vector environments give it: each leaf has `size` rows."""
+        packed = self._empty(size)
+        for leaf in self.leaves:
+            values = leaf.pick(batch)
+            if values.shape[:1] != (size,):
+                raise ValueError(f"{leaf.name} has shape {values.shape}, not {size} rows")
+            _write(packed, slice(None), leaf, values)
+        return packed
+
+    def batch_size(self, observation: Any) -> int | None:
+        """The number of rows if this is a batch, or None if it is a single observation."""
+        leaf = self.leaves[0]
+        shape = leaf.pick(observation).shape
+        return shape[0] if len(shape) == len(leaf.shape) + 1 else None
+
+    def describe_entry(self, column: int, value: float) -> str:
+        """What is wrong with an entry of `VECTOR`, in the environment's own terms."""
+        leaf = next(
+            leaf for leaf in self.leaves if leaf.columns.start <= column < leaf.columns.stop
+        )
+        offset = column - leaf.columns.start
+        index = [int(position) for position in np.unravel_index(offset, leaf.shape)]
+        name = leaf.name + (str(index) if index else "")
+        if not math.isfinite(value):
+            return f"{name} is {value}"
+        return f"{name} is {value + np.ravel(_start(leaf.space))[offset]:g}, outside {leaf.space}"
+
+    def agrees_with(self, other: "ObservationLayout") -> bool:
+        """Whether a policy for one can read the other. A Box's bounds and dtype do not matter."""
+        return self._signature() == other._signature()
+
+    def _signature(self) -> list[Any]:
+        leaves = [
+            (leaf.path, leaf.key, leaf.shape, np.ravel(_start(leaf.space)).tolist())
+            for leaf in self.leaves
+        ]
+        return [leaves, self.categories.tolist()]
+
+    def _empty(self, size: int) -> Arrays:
+        images = {
+            key: np.empty((size, *shape), np.uint8) for key, shape in self.image_shapes.items()
+        }
+        return {VECTOR: np.empty((size, len(self.categories)), np.float32), **images}
+
+
+def is_image(space: spaces.Space[Any]) -> bool:
+    """uint8 from 0 to 255, with three or four axes, or with two that are both long."""
+    if not isinstance(space, spaces.Box) or space.dtype != np.uint8:
+        return False
+    is_grey = len(space.shape) == 2 and min(space.shape) >= _SMALLEST_GREY_IMAGE
+    has_range = bool((space.low == 0).all() and (space.high == 255).all())
+    return has_range and (is_grey or len(space.shape) in (3, 4))
+
+
+def _channels_last(images: Array) -> Array:
+    """[batch, height, width, channels], from grey, channels-first or already stacked images."""
+    if images.ndim == 3:
+        return images[..., None]
+    if images.ndim == 5:
+        return np.concatenate([_channels_last(frames) for frames in images.swapaxes(0, 1)], axis=-1)
+    return np.moveaxis(images, 1, -1) if images.shape[1] < images.shape[3] else images
+
+
+def _walk(space: spaces.Space[Any], path: tuple[Any, ...]) -> Iterator[tuple[Any, Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _walk(part, (*path, key))
+    elif isinstance(
+        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    ):
+        yield path, space
+    else:
+        raise InputError(
+            f"{Leaf(path, space, '', slice(0)).name} is a {type(space).__name__} space, but "
+            "observations must be Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple "
+            "of those. Drop or convert it with a wrapper, such as FilterObservation."
+        )
+
+
+def _categories(space: spaces.Space[Any]) -> list[int]:
+    if isinstance(space, spaces.Discrete):
+        return [int(space.n)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec.ravel().tolist()
+    return [0] * math.prod(space.shape or ())
+
+
+def _start(space: spaces.Space[Any]) -> Any:
+    return np.asarray(getattr(space, "start", 0), np.int64)
+
+
+def _write(packed: Arrays, rows: slice, leaf: Leaf, values: Array) -> None:
+    if values.shape[1:] != leaf.shape:
+        raise ValueError(f"{leaf.name} has shape {values.shape[1:]}, but its space is {leaf.space}")
+    if leaf.key != VECTOR:
+        if values.dtype != np.uint8 and not ((values >= 0) & (values <= 255)).all():
+            raise ValueError(f"{leaf.name} has pixels that are not from 0 to 255")
+        packed[leaf.key][rows] = _channels_last(values)
+        return
+    if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
+        values = values - _start(leaf.space)
+    width = leaf.columns.stop - leaf.columns.start
+    packed[VECTOR][rows, leaf.columns] = values.reshape(len(values), width)

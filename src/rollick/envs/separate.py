@@ -1,0 +1,186 @@
+"""A group of separate environments, each in this process or in one of its own."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import gymnasium
+
+from rollick.arrays import Array, Arrays, State
+from rollick.envs.actions import ActionLayout
+from rollick.envs.group import EnvFailure, EnvGroup, Outcome
+from rollick.envs.journal import Journal
+from rollick.envs.observations import ObservationLayout
+from rollick.errors import InputError, describe
+from rollick.randomness import global_state, restore_globals
+
+
+class Host:
+    """One environment, and how its current episode began."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], *, has_own_process: bool = False) -> None:
+        self.env = env
+        self._has_own_process = has_own_process
+        self.step = env.step
+        self.close = env.close
+        self._seed = 0
+        self._generator: Any = None
+
+    def facts(self) -> tuple[Any, Any, str, int | None]:
+        """The two spaces, a name and the step limit."""
+        spec = self.env.spec
+        name = spec.id if spec else type(self.env.unwrapped).__name__
+        limit = spec.max_episode_steps if spec else None
+        return self.env.observation_space, self.env.action_space, name, limit
+
+    def reset(self, seed: int | None) -> Any:
+        if seed is None:
+            self._generator = _generator_state(self.env.np_random)
+        else:
+            self._seed, self._generator = seed, None
+        result = self.env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise TypeError("reset must return (observation, info), as Gymnasium defines it")
+        return result[0]
+
+    def origin(self) -> State:
+        process = global_state() if self._has_own_process else None
+        return {"seed": self._seed, "generator": self._generator, "process": process}
+
+    def replay(self, origin: State, actions: Sequence[Any]) -> Any:
+        observation = self.reset(origin["seed"])
+        if origin["generator"] is not None and _generator_state(self.env.np_random):
+            self.env.np_random.bit_generator.state = origin["generator"]
+            observation = self.reset(None)
+        for number, action in enumerate(actions, 1):
+            observation, _, terminated, truncated, _ = self.step(action)
+            if (terminated or truncated) and number < len(actions):
+                raise RuntimeError("the episode ended sooner than it did before")
+        if self._has_own_process and origin["process"] is not None:
+            restore_globals(origin["process"])
+        return observation
+
+
+def _generator_state(generator: Any) -> Any:
+    return generator.bit_generator.state if hasattr(generator, "bit_generator") else None
+
+
+class Hosts(Protocol):
+    """Where a group's environments live."""
+
+    def __len__(self) -> int: ...
+
+    def call(self, method: str, indices: Sequence[int], *arguments: Sequence[Any]) -> list[Any]:
+        """Call a `Host` method on some of them. Each of `arguments` has an item for each."""
+
+    def step(self, actions: Sequence[Any]) -> list[Any]: ...
+
+    def close(self) -> None: ...
+
+
+class LocalHosts:
+    def __init__(self, make: Callable[[], Any], size: int, *, owned: bool = True) -> None:
+        self._hosts: list[Host] = []
+        self._owned = owned
+        try:
+            for _ in range(size):
+                self._hosts.append(Host(make()))
+            if len({id(host.env.unwrapped) for host in self._hosts}) < size:
+                raise InputError(
+                    "the function returns the same environment on every call. "
+                    "Have it make a new one each time, or set n_envs=1."
+                )
+        except BaseException:
+            self.close()
+            raise
+
+    def __len__(self) -> int:
+        return len(self._hosts)
+
+    def call(self, method: str, indices: Sequence[int], *arguments: Sequence[Any]) -> list[Any]:
+        results = []
+        for index, *values in zip(indices, *arguments, strict=True):
+            try:
+                results.append(getattr(self._hosts[index], method)(*values))
+            except Exception as error:
+                raise EnvFailure(index, f"it raised {describe(error)}") from error
+        return results
+
+    def step(self, actions: Sequence[Any]) -> list[Any]:
+        results: list[Any] = []
+        try:
+            for index, host in enumerate(self._hosts):
+                results.append(host.step(actions[index]))
+        except Exception as error:
+            raise EnvFailure(len(results), f"it raised {describe(error)}") from error
+        return results
+
+    def close(self) -> None:
+        for host in self._hosts if self._owned else ():
+            # One environment that fails to close must not keep the others open.
+            with contextlib.suppress(Exception):
+                host.close()
+
+
+class SeparateEnvs(EnvGroup):
+    def __init__(self, hosts: Hosts) -> None:
+        self._hosts = hosts
+        self.size = len(hosts)
+        self._everyone = list(range(self.size))
+        facts = hosts.call("facts", self._everyone)
+        observation_space, action_space, self.name, self.step_limit = facts[0]
+        self.observation_layout = ObservationLayout(observation_space)
+        self.action_layout = ActionLayout(action_space)
+        for index, (observations, actions, _, _) in enumerate(facts):
+            agrees = self.observation_layout.agrees_with(ObservationLayout(observations))
+            if not agrees or actions != action_space:
+                raise InputError(f"environment {index} has other spaces than environment 0.")
+        self._journal = Journal(self.size, self.action_layout.components)
+
+    def start(self, seed: int) -> Arrays:
+        return self._reset(self._everyone, range(seed, seed + self.size))
+
+    def reset(self, indices: list[int]) -> Arrays:
+        return self._reset(indices, [None] * len(indices))
+
+    def step(self, actions: Array) -> Outcome:
+        self._journal.record(actions)
+        results = self._hosts.step(self.action_layout.split(actions))
+        try:
+            observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        except (TypeError, ValueError):
+            problem = "step must return (observation, reward, terminated, truncated, info)"
+            raise EnvFailure(None, problem) from None
+        return Outcome(
+            self._pack(observations, self._everyone), rewards, terminated, truncated, infos
+        )
+
+    def snapshot(self) -> State:
+        origins = self._hosts.call("origin", self._everyone)
+        return {"origins": origins, "actions": self._journal.actions()}
+
+    def restore(self, snapshot: State) -> Arrays | None:
+        if snapshot.get("origins") is None or snapshot["actions"] is None:
+            return None
+        self._journal.load(snapshot["actions"])
+        actions = [self.action_layout.split(taken) for taken in snapshot["actions"]]
+        observations = self._hosts.call("replay", self._everyone, snapshot["origins"], actions)
+        return self._pack(observations, self._everyone)
+
+    def close(self) -> None:
+        self._hosts.close()
+
+    def _reset(self, indices: list[int], seeds: Sequence[int | None]) -> Arrays:
+        self._journal.restart(indices)
+        return self._pack(self._hosts.call("reset", indices, seeds), indices)
+
+    def _pack(self, observations: Sequence[Any], indices: list[int]) -> Arrays:
+        try:
+            return self.observation_layout.pack(observations)
+        except ValueError:
+            for index, observation in zip(indices, observations, strict=True):
+                try:
+                    self.observation_layout.pack([observation])
+                except ValueError as error:
+                    raise EnvFailure(index, str(error)) from None
+            raise

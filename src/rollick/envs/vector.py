@@ -1,0 +1,128 @@
+"""A user's own Gymnasium `VectorEnv`, in any autoreset mode, as an `EnvGroup`."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from rollick.arrays import Array, Arrays, State, replace_rows, take
+from rollick.envs.actions import ActionLayout
+from rollick.envs.group import EnvFailure, EnvGroup, Outcome
+from rollick.envs.journal import Journal
+from rollick.envs.observations import ObservationLayout
+from rollick.errors import InputError, describe
+from rollick.notices import warn
+
+
+class VectorEnvs(EnvGroup):
+    """Its environments cannot be reached one by one, so it is replayed from `start`."""
+
+    def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
+        self._envs = envs
+        self.size = envs.num_envs
+        self.name = envs.spec.id if envs.spec else type(envs.unwrapped).__name__
+        self.observation_layout = ObservationLayout(envs.single_observation_space)
+        self.action_layout = ActionLayout(envs.single_action_space)
+        self._mode = _autoreset_mode(envs)
+        self.resets_on_next_step = self._mode == AutoresetMode.NEXT_STEP
+        self._journal = Journal(self.size, self.action_layout.components)
+        self._seed = 0
+        self._latest: Arrays = {}
+
+    def start(self, seed: int) -> Arrays:
+        self._seed = seed
+        self._journal.restart(list(range(self.size)))
+        return self._reset(seed=seed)
+
+    def reset(self, indices: list[int]) -> Arrays:
+        if self._mode == AutoresetMode.DISABLED:
+            self._latest = self._reset(options={"reset_mask": np.isin(range(self.size), indices)})
+        return take(self._latest, indices)
+
+    def step(self, actions: Array) -> Outcome:
+        self._journal.record(actions)
+        try:
+            batch, rewards, terminated, truncated, info = self._envs.step(
+                self.action_layout.to_env(actions)
+            )
+        except Exception as error:
+            raise EnvFailure(None, f"it raised {describe(error)}") from error
+        observations = self._latest = self._pack(batch)
+        ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
+        infos: list[Any] = [{}] * self.size
+        for index in ended:
+            infos[index] = _unbatch(info, index)
+            if self._mode == AutoresetMode.SAME_STEP:
+                observations = replace_rows(observations, [index], self._final(infos[index], index))
+                infos[index] = infos[index].get("final_info", infos[index])
+        return Outcome(observations, rewards, terminated, truncated, infos)
+
+    def snapshot(self) -> State:
+        return {"seed": self._seed, "actions": self._journal.actions()}
+
+    def restore(self, snapshot: State) -> Arrays | None:
+        if snapshot.get("seed") is None or snapshot["actions"] is None:
+            return None
+        observations = self.start(snapshot["seed"])
+        ended: list[int] = []
+        for actions in np.stack(snapshot["actions"], axis=1):
+            if ended and not self.resets_on_next_step:
+                self.reset(ended)
+            observations, _, terminated, truncated, _ = self.step(actions)
+            ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
+        return observations
+
+    def close(self) -> None:
+        """The user made these environments, and so the user closes them."""
+
+    def _reset(self, **arguments: Any) -> Arrays:
+        try:
+            batch, _ = self._envs.reset(**arguments)
+        except Exception as error:
+            raise EnvFailure(None, f"it raised {describe(error)}") from error
+        return self._pack(batch)
+
+    def _pack(self, batch: Any) -> Arrays:
+        try:
+            return self.observation_layout.pack_batch(batch, self.size)
+        except ValueError as error:
+            raise EnvFailure(None, str(error)) from None
+
+    def _final(self, info: dict[str, Any], index: int) -> Arrays:
+        try:
+            return self.observation_layout.pack([info["final_obs"]])
+        except (KeyError, ValueError) as error:
+            problem = (
+                f"same-step autoreset needs the final observation in info['final_obs'] ({error})"
+            )
+            raise EnvFailure(index, problem) from None
+
+
+def _autoreset_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:
+    # The attribute comes first: in older Gymnasium, vector environments of one class share their
+    # metadata, so that the newest one's mode shows in all of them.
+    mode = getattr(envs.unwrapped, "autoreset_mode", None)
+    if not isinstance(mode, AutoresetMode):
+        mode = envs.metadata.get("autoreset_mode")
+    if mode is None:
+        warn(
+            "the VectorEnv has no metadata['autoreset_mode']; taking Gymnasium's default, NextStep."
+        )
+    try:
+        return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+    except ValueError:
+        raise InputError(f"metadata['autoreset_mode'] is {mode!r}; use an AutoresetMode.") from None
+
+
+def _unbatch(info: Any, index: int) -> dict[str, Any]:
+    """One environment's part of a vector `info`, in which `_key` says who has `key`."""
+    if not isinstance(info, dict):
+        return info[index]
+    return {
+        key: _unbatch(values, index) if isinstance(values, dict) else values[index]
+        for key, values in info.items()
+        if (isinstance(values, dict | list | tuple) or getattr(values, "ndim", 0) > 0)
+        and (isinstance(values, dict) or len(values) > index)
+        and not str(key).startswith("_")
+        and (f"_{key}" not in info or info[f"_{key}"][index])
+    }

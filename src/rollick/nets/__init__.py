@@ -1,0 +1,1 @@
+"""Networks in plain PyTorch, and the flat buffers that they share with the kernels."""

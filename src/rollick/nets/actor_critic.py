@@ -1,0 +1,59 @@
+"""The policy-gradient network: an encoder, then actor heads and a critic head."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from rollick.data.preprocessor import Preprocessor
+from rollick.envs.actions import ActionLayout
+from rollick.nets.distributions import Categorical, Gaussian
+from rollick.nets.encoders import StandardEncoder, build_encoder
+from rollick.nets.mlp import MLP, initialize_orthogonally
+from rollick.settings.policy_gradient import PolicyGradientSettings
+
+
+class ActorCritic(nn.Module):
+    def __init__(
+        self, preprocessor: Preprocessor, actions: ActionLayout, settings: PolicyGradientSettings
+    ) -> None:
+        super().__init__()
+        self.encoder = build_encoder(preprocessor, settings)
+        self.distribution: Categorical | Gaussian
+        if actions.is_continuous:
+            self.distribution = Gaussian(actions.components, settings.log_std_init)
+        else:
+            self.distribution = Categorical(actions.sizes.tolist())
+
+        is_standard = isinstance(self.encoder, StandardEncoder)
+        if settings.net_arch is not None:
+            actor_widths, critic_widths = settings.net_arch.pi, settings.net_arch.vf
+        else:
+            only_images = is_standard and not preprocessor.vector_size
+            actor_widths = critic_widths = [] if only_images else [64, 64]
+
+        def head(hidden: list[int], outputs: int, last_gain: float) -> MLP:
+            network = MLP([self.encoder.size, *hidden, outputs], settings.activation_fn)
+            if settings.ortho_init:
+                initialize_orthogonally(network, math.sqrt(2))
+                initialize_orthogonally(network.linears[-1], last_gain)
+            return network
+
+        # A last layer near zero starts the policy out close to uniform.
+        widths = self.distribution.widths if settings.multi_actor else [self.distribution.width]
+        self.heads = [head(actor_widths, width, 0.01) for width in widths]
+        self.actors = nn.ModuleList(self.heads)
+        self.critic = head(critic_widths, 1, 1.0) if settings.baseline else None
+        if settings.ortho_init and is_standard:
+            initialize_orthogonally(self.encoder, math.sqrt(2))
+
+    def outputs(self, features: Tensor) -> Tensor:
+        """The distribution's logits or means, [batch, width]."""
+        if len(self.heads) == 1:
+            return self.heads[0](features)
+        return torch.cat([actor(features) for actor in self.heads], dim=1)
+
+    def values(self, features: Tensor) -> Tensor:
+        """[batch, reward streams]; zeros when there is no critic."""
+        critic = self.critic
+        return features.new_zeros(len(features), 1) if critic is None else critic(features)

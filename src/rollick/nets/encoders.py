@@ -1,0 +1,133 @@
+"""Encoders turn a batch of inputs into features, [batch, size]."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rollick.arrays import VECTOR, Arrays
+from rollick.data.preprocessor import Preprocessor
+from rollick.envs.observations import Leaf
+from rollick.errors import InputError, describe
+from rollick.settings.base import Settings
+
+Tensors = dict[str, Tensor]
+
+# Channels, kernel size and stride. The first is from Mnih et al., Nature 518, 2015.
+_LARGE_IMAGES = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_MEDIUM_IMAGES = ((32, 4, 2), (64, 3, 1), (64, 3, 1))
+_SMALL_IMAGES = ((16, 2, 1), (32, 2, 1), (64, 2, 1))
+
+
+def to_tensors(arrays: Arrays, device: torch.device) -> Tensors:
+    if device.type == "cpu":
+        return {key: torch.from_numpy(array) for key, array in arrays.items()}
+    return {key: torch.from_numpy(array).to(device) for key, array in arrays.items()}
+
+
+def build_encoder(
+    preprocessor: Preprocessor, settings: Settings
+) -> "StandardEncoder | UserEncoder":
+    if settings.features_extractor_class is None:
+        return StandardEncoder(preprocessor)
+    reference = settings.features_extractor_class
+    factory = reference.resolve("features_extractor_class", nn.Module)
+    keywords = reference.keywords | settings.features_extractor_kwargs
+    try:
+        return UserEncoder(preprocessor, lambda space: factory(space, **keywords))
+    except Exception as error:
+        raise InputError(
+            f"features_extractor_class: the encoder raised {describe(error)}. It must be a "
+            "torch.nn.Module, built from the observation space and features_extractor_kwargs, "
+            "that maps a batch of observations to [batch, features]."
+        ) from error
+
+
+class StandardEncoder(nn.Module):
+    """Each image through a CNN of its own, side by side with the vector as it is."""
+
+    def __init__(self, preprocessor: Preprocessor) -> None:
+        super().__init__()
+        shapes = preprocessor.image_shapes
+        width = 512 if len(shapes) == 1 and not preprocessor.vector_size else 256
+        self.images = nn.ModuleDict({key: _cnn(*shape, width) for key, shape in shapes.items()})
+        self.size = preprocessor.vector_size + width * len(shapes)
+
+    def forward(self, inputs: Tensors) -> Tensor:
+        if len(inputs) == 1:
+            return inputs[VECTOR]
+        images = [cnn(_pixels(inputs[key])) for key, cnn in self.images.items()]
+        return torch.cat([inputs[VECTOR], *images], dim=1)
+
+
+def _cnn(height: int, width: int, channels: int, features: int) -> nn.Module:
+    side = min(height, width)
+    plan = _LARGE_IMAGES if side >= 36 else _MEDIUM_IMAGES if side >= 12 else _SMALL_IMAGES
+    layers: list[nn.Module] = []
+    for outputs, size, stride in plan:
+        kernel = (min(size, height), min(size, width))
+        layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU()]
+        height, width = (height - kernel[0]) // stride + 1, (width - kernel[1]) // stride + 1
+        channels = outputs
+    layers += [nn.Flatten(), nn.Linear(channels * height * width, features), nn.ReLU()]
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _pixels(images: Tensor) -> Tensor:
+    """float32 [batch, channels, height, width] from 0 to 1, still channels-last in memory."""
+    return images.permute(0, 3, 1, 2) / 255
+
+
+class UserEncoder(nn.Module):
+    """Gives a user's module its inputs in the nesting and shapes of the observation space."""
+
+    def __init__(self, preprocessor: Preprocessor, build: Callable[[Any], nn.Module]) -> None:
+        super().__init__()
+        self._layout = preprocessor.layout
+        self._frames = preprocessor.frame_stack
+        self._offsets = [0, *np.cumsum(preprocessor.widths).tolist()]
+        blank = {VECTOR: torch.zeros(2, preprocessor.vector_size)}
+        blank |= {key: torch.zeros(2, *shape) for key, shape in preprocessor.image_shapes.items()}
+
+        def leaf_space(leaf: Leaf) -> spaces.Box:
+            low, high = (-np.inf, np.inf) if leaf.key == VECTOR else (0.0, 1.0)
+            return spaces.Box(low, high, self._pick(blank, leaf).shape[1:])
+
+        self.module = build(
+            self._nest(leaf_space, lambda parts: spaces.Dict(list(parts)), spaces.Tuple)
+        )
+        if not isinstance(self.module, nn.Module):
+            raise TypeError(f"it is a {type(self.module).__name__}")
+        with torch.no_grad():
+            features = self.eval()(blank)
+        if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
+            raise TypeError(f"2 observations gave {getattr(features, 'shape', type(features))}")
+        self.size = features.shape[1]
+
+    def forward(self, inputs: Tensors) -> Tensor:
+        return self.module(self._nest(lambda leaf: self._pick(inputs, leaf), dict, tuple))
+
+    def _pick(self, inputs: Tensors, leaf: Leaf) -> Tensor:
+        if leaf.key != VECTOR:
+            return _pixels(inputs[leaf.key]).contiguous()
+        frames = inputs[VECTOR].unflatten(1, (self._frames, -1))
+        part = frames[..., self._offsets[leaf.columns.start] : self._offsets[leaf.columns.stop]]
+        if isinstance(leaf.space, spaces.Box | spaces.MultiBinary) and len(leaf.shape) > 1:
+            # Stacked frames extend the last axis, as they do for flat leaves.
+            return part.unflatten(2, leaf.shape).movedim(1, -2).flatten(-2).contiguous()
+        return part.flatten(1).contiguous()
+
+    def _nest(self, convert: Callable[[Leaf], Any], as_dict: Any, as_tuple: Any) -> Any:
+        leaves = iter(self._layout.leaves)
+
+        def visit(space: spaces.Space[Any]) -> Any:
+            if isinstance(space, spaces.Dict):
+                return as_dict((key, visit(part)) for key, part in space.items())
+            if isinstance(space, spaces.Tuple):
+                return as_tuple(visit(part) for part in space)
+            return convert(next(leaves))
+
+        return visit(self._layout.space)

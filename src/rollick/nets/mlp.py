@@ -1,0 +1,45 @@
+"""The multilayer perceptron that every head is made of."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": Tensor.tanh,
+    "relu": Tensor.relu,
+    "elu": functional.elu,
+    "gelu": functional.gelu,
+    "leakyrelu": functional.leaky_relu,
+    "silu": functional.silu,
+}
+
+
+class MLP(nn.Module):
+    """[..., widths[0]] -> [..., widths[-1]], with the activation between the layers."""
+
+    def __init__(self, widths: Sequence[int], activation: str) -> None:
+        super().__init__()
+        self.linears = [nn.Linear(*pair) for pair in itertools.pairwise(widths)]
+        self.layers = nn.ModuleList(self.linears)
+        self.activation = activation
+        # Reaching a parameter through its module takes as long as a small layer's arithmetic.
+        self._weights = [(layer.weight, layer.bias) for layer in self.linears]
+
+    def forward(self, features: Tensor) -> Tensor:
+        activate = ACTIVATIONS[self.activation]
+        for weight, bias in self._weights[:-1]:
+            features = activate(functional.linear(features, weight, bias))
+        return functional.linear(features, *self._weights[-1])
+
+
+def initialize_orthogonally(module: nn.Module, gain: float) -> None:
+    """Saxe et al., arXiv 1312.6120, for every linear and convolutional layer in `module`."""
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            # A channels-last weight cannot be filled in place.
+            weight = nn.init.orthogonal_(layer.weight.new_empty(layer.weight.shape), gain)
+            layer.weight.data.copy_(weight)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)

@@ -1,0 +1,86 @@
+"""Adam, AdamW and RMSprop on a flat parameter vector.
+
+The steps equal `torch.optim`'s. That package is not used because the kernels must share the
+moments, and because importing it loads torch's compiler, which takes seconds.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollick.arrays import State
+from rollick.kernels.optimizer import Rule
+from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
+from rollick.settings.base import Settings
+
+
+def step_rule(settings: Settings, progress: float, max_grad_norm: float | None) -> Rule:
+    options, name = settings.optimizer_kwargs, settings.optimizer_class
+    momentum, square_decay = (0.0, options.alpha) if name == "rmsprop" else options.betas
+    default_decay = 0.01 if name == "adamw" else 0.0
+    return Rule(
+        learning_rate=settings.learning_rate.at(progress),
+        max_grad_norm=max_grad_norm or math.inf,
+        momentum=momentum,
+        square_decay=square_decay,
+        epsilon=options.eps,
+        weight_decay=default_decay if options.weight_decay is None else options.weight_decay,
+        corrects_bias=name != "rmsprop",
+        decouples_decay=name == "adamw",
+    )
+
+
+class Optimizer:
+    """Kingma and Ba, arXiv 1412.6980; Loshchilov and Hutter, arXiv 1711.05101."""
+
+    def __init__(self, parameters: FlatParameters) -> None:
+        self.parameters = parameters
+        self.gradients = torch.zeros_like(parameters.values)
+        self.moments = self.gradients.new_zeros(2, len(self.gradients))
+        self.count = np.zeros(1, np.int64)
+        self._means, self._squares = self.moments
+        self._scratch = torch.empty_like(self.gradients)
+        for name, view in parameters.views(self.gradients).items():
+            parameters.named[name].grad = view
+
+    def differentiate(self, loss: Tensor) -> float:
+        """Fill `gradients`, and return their length."""
+        self.gradients.zero_()
+        loss.backward()
+        return torch.linalg.vector_norm(self.gradients).item()
+
+    def step(self, rule: Rule, gradient_norm: float) -> None:
+        values, gradients = self.parameters.values, self.gradients
+        if (clip := rule.max_grad_norm / (gradient_norm + 1e-6)) < 1:
+            gradients.mul_(clip)
+        if rule.weight_decay and rule.decouples_decay:
+            values.mul_(1 - rule.learning_rate * rule.weight_decay)
+        elif rule.weight_decay:
+            gradients.add_(values, alpha=rule.weight_decay)
+
+        self.count += 1
+        count = int(self.count[0]) if rule.corrects_bias else math.inf
+        mean_correction = 1 - rule.momentum**count
+        root_correction = math.sqrt(1 - rule.square_decay**count)
+        self._means.lerp_(gradients, 1 - rule.momentum)
+        self._squares.mul_(rule.square_decay).addcmul_(
+            gradients, gradients, value=1 - rule.square_decay
+        )
+        scale = torch.sqrt(self._squares, out=self._scratch).add_(rule.epsilon * root_correction)
+        # Capped, so that a rate beyond float32 diverges like any other that is too high.
+        rate = min(rule.learning_rate * root_correction / mean_correction, 3e38)
+        values.addcdiv_(self._means, scale, value=-rate)
+
+    def state(self) -> State:
+        return {
+            "count": int(self.count[0]),
+            "means": to_arrays(self.parameters.views(self._means)),
+            "squares": to_arrays(self.parameters.views(self._squares)),
+        }
+
+    def load_state(self, state: State) -> None:
+        self.count[0] = state["count"]
+        load_arrays(self.parameters.views(self._means), state["means"])
+        load_arrays(self.parameters.views(self._squares), state["squares"])

@@ -1,0 +1,1 @@
+"""Typed settings, schedules and presets, and the files and flags that they come from."""

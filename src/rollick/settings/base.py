@@ -1,0 +1,197 @@
+"""The settings that every algorithm has.
+
+Names, meanings and defaults follow Stable-Baselines3 and RL Baselines3 Zoo where they have one.
+Each field's docstring is its line in `rollick train --algo NAME --help`.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from rollick.settings.fields import (
+    Count,
+    Folder,
+    Fraction,
+    Integer,
+    Keywords,
+    NonNegative,
+    Number,
+    Positive,
+    Section,
+    as_list,
+    choice,
+)
+from rollick.settings.plain import Unsaved, to_plain
+from rollick.settings.references import Named, NamedList, Reference, one_or_many
+from rollick.settings.schedules import Rate, Schedule, constant
+
+_Decay = Annotated[Number, Field(ge=0, lt=1)]
+OptimizerName = Annotated[Literal["adam", "adamw", "rmsprop"], BeforeValidator(choice)]
+ActivationName = Annotated[
+    Literal["tanh", "relu", "elu", "gelu", "leakyrelu", "silu"], BeforeValidator(choice)
+]
+
+
+class Normalize(Section):
+    norm_obs: bool = True
+    norm_reward: bool = True
+    clip_obs: Positive = 10.0
+    clip_reward: Positive = 10.0
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        if value is None or (isinstance(value, int) and value in (0, 1)):
+            return {"norm_obs": bool(value), "norm_reward": bool(value)}
+        return value
+
+
+class OptimizerOptions(Section):
+    eps: Positive = 1e-5
+    weight_decay: NonNegative | None = None
+    """torch's default where empty: 0.01 for AdamW, otherwise 0."""
+    betas: list[_Decay] = Field(default=[0.9, 0.999], min_length=2, max_length=2)
+    alpha: _Decay = 0.99
+
+
+class Settings(Section):
+    presets: ClassVar[str]
+    """The file in `presets/`."""
+    fixed: ClassVar[frozenset[str]] = frozenset()
+    """Inherited fields that have no meaning for this algorithm, and stay at their defaults."""
+
+    algo: str
+    env: Any
+    n_timesteps: Annotated[Integer, Field(ge=0)] = 1_000_000
+    """Steps to train for, summed over the environments."""
+    seed: Annotated[Integer, Field(lt=2**32)] = -1
+    """Seeds everything. A negative one is drawn at random and recorded."""
+
+    n_envs: Count = 1
+    """Copies of the environment to step side by side."""
+    vec_env: Literal["dummy", "subproc"] = "dummy"
+    """dummy steps them in this process; subproc gives each its own."""
+    env_kwargs: Keywords = Field(default_factory=dict)
+    """Arguments for gymnasium.make, or for the function that makes the environment."""
+    env_wrapper: NamedList = Field(default_factory=list)
+    """Wrappers, innermost first: dotted class names, each alone or mapped to its arguments."""
+    gym_packages: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
+    """Modules to import first, because they register environments."""
+    normalize: Normalize = Field(default_factory=lambda: Normalize.model_validate(False))
+    """true, or a mapping with norm_obs, norm_reward, clip_obs and clip_reward."""
+    frame_stack: Count = 1
+    """How many of the latest observations the policy sees."""
+    replay_on_resume: bool | None = None
+    """Resume open episodes by replaying their actions. Empty: yes, unless eval_env is train."""
+
+    gamma: Fraction = 0.99
+    """Discount."""
+    learning_rate: Rate = constant(3e-4)
+    """A number, lin_X (from X down to 0) or lin_X_to_Y."""
+    optimizer_class: OptimizerName = "adam"
+    """adam, adamw or rmsprop."""
+    optimizer_kwargs: OptimizerOptions = Field(default_factory=OptimizerOptions)
+    """A mapping with eps, weight_decay, betas (Adam and AdamW) and alpha (RMSprop)."""
+    activation_fn: ActivationName = "tanh"
+    """tanh or relu; or, with torch only, elu, gelu, leakyrelu or silu."""
+    features_extractor_class: Named | None = None
+    """Your own torch encoder: a class, or its dotted name."""
+    features_extractor_kwargs: Keywords = Field(default_factory=dict)
+    """Arguments for that encoder."""
+
+    backend: Literal["auto", "torch", "kernels"] = "auto"
+    """auto picks the Numba kernels where they apply, and otherwise torch."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps. auto is the CPU where the kernels apply."""
+    num_threads: Integer = -1
+    """Threads for matrix work. Below 1: chosen from the network's size."""
+
+    eval_env: Any = None
+    """Where to evaluate: an id, a function, or train. Empty: new copies of env."""
+    eval_env_kwargs: Keywords | None = None
+    """Arguments for the evaluation environment. Empty: env_kwargs, unless eval_env is given."""
+    eval_freq: Integer = 10_000
+    """Steps between evaluations. Below 1: never."""
+    eval_episodes: Count = 5
+    """Episodes in each evaluation."""
+    n_eval_envs: Count = 1
+    """Environments that evaluate side by side."""
+    save_freq: Integer = -1
+    """Steps between numbered checkpoints. Below 1: only last and best are kept."""
+    autosave_seconds: NonNegative = 60.0
+    """The last checkpoint is renewed this often, which bounds what a crash can cost."""
+
+    log_folder: Folder = "logs"
+    """The run is written to LOG_FOLDER/ALGO/ENV_N."""
+    tensorboard_log: Folder | None = None
+    """Also write TensorBoard events, under this folder."""
+    log_interval: Count = 1
+    """Updates between rows of metrics."""
+    verbose: Annotated[Integer, Field(ge=0, le=2)] = 1
+    """0 shows only warnings; 1 also progress; 2 also each row of metrics."""
+    callback: NamedList = Field(default_factory=list)
+    """Subclasses of rollick.Callback, written like env_wrapper."""
+
+    @field_validator("device", mode="before")
+    @classmethod
+    def _check_device(cls, value: Any) -> str:
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", name := str(value).lower()):
+            raise ValueError(f"{value!r:.80} is not auto, cpu, cuda, cuda:N or mps")
+        return name
+
+    @model_validator(mode="after")
+    def _check_encoder(self) -> Self:
+        if self.features_extractor_kwargs and self.features_extractor_class is None:
+            raise ValueError("features_extractor_kwargs needs a features_extractor_class to go to")
+        return self
+
+    @classmethod
+    def names(cls) -> list[str]:
+        """The settings that users of this algorithm may give."""
+        return [name for name in cls.model_fields if name not in cls.fixed]
+
+    @classmethod
+    def description(cls, name: str) -> str:
+        """A field's docstring, which a subclass that only changes the default inherits."""
+        fields = (getattr(parent, "model_fields", {}).get(name) for parent in cls.__mro__)
+        return next((field.description for field in fields if field and field.description), "")
+
+    @classmethod
+    def translate(cls, layer: Mapping[str, Any]) -> dict[str, Any]:
+        """One source's settings, with Stable-Baselines3's other spellings turned into ours."""
+        result = dict(layer)
+        for name in result.keys() & {"env_wrapper", "callback"}:
+            # As lists they replace a lower source's; two lone mappings would be merged instead.
+            result[name] = one_or_many(result[name])
+        if "n_eval_episodes" in result:
+            result["eval_episodes"] = result.pop("n_eval_episodes")
+        if isinstance(result.get("policy_kwargs"), Mapping):
+            result = {**result.pop("policy_kwargs"), **result}
+        return result
+
+    def evaluation_keywords(self, env: Any) -> dict[str, Any]:
+        """The arguments for `env`, if it is the run's own training or evaluation environment."""
+        is_training_env = _is_same(env, self.env)
+        if self.eval_env_kwargs is not None and (is_training_env or _is_same(env, self.eval_env)):
+            return self.eval_env_kwargs
+        return self.env_kwargs if is_training_env else {}
+
+    def written(self) -> dict[str, Any]:
+        """Plain data that reads back as these settings, but for any unsaved Python objects."""
+        return to_plain({name: _written(getattr(self, name)) for name in self.names()})
+
+
+def _is_same(env: Any, ours: Any) -> bool:
+    # Of a function, a saved run knows only the name.
+    if isinstance(ours, Unsaved):
+        return not isinstance(env, str) and Unsaved.of(env).description == ours.description
+    return env is ours or (isinstance(env, str) and env == ours)
+
+
+def _written(value: Any) -> Any:
+    if isinstance(value, Schedule | Reference):
+        return value.written()
+    if isinstance(value, Section):
+        return {name: _written(item) for name, item in value}
+    return [_written(item) for item in value] if type(value) is list else value

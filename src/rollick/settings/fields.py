@@ -1,0 +1,97 @@
+"""Field types that accept values as people write them, and refuse what would be a guess."""
+
+import math
+import numbers
+import os
+import reprlib
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+
+class Section(BaseModel):
+    """A group of settings. It is immutable, and an unknown key is an error."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        validate_default=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, value: Any) -> Any:
+        return value if isinstance(value, cls) else cls.long_form(value)
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        """The mapping that a short form, such as `true`, stands for."""
+        return value
+
+
+def number(value: Any) -> float:
+    """A finite number, from a number or its text."""
+    if isinstance(value, numbers.Real | str) and not isinstance(value, bool):
+        try:
+            if math.isfinite(result := float(value)):
+                return result
+        except (ValueError, OverflowError):
+            pass
+    raise ValueError(f"{reprlib.repr(value)} is not a finite number; write one such as 0.5 or 1e-4")
+
+
+def whole_number(value: Any) -> int:
+    """An integer; `1e6` is one, `64.5` and `true` are not."""
+    try:
+        real = number(value)
+    except ValueError:
+        real = math.nan
+    if not real.is_integer():
+        raise ValueError(
+            f"{reprlib.repr(value)} is not a whole number; write one such as 64 or 1e6"
+        )
+    if abs(real) > 2**63:
+        raise ValueError(f"{reprlib.repr(value)} is too large; the limit is 2**63")
+    return int(value) if isinstance(value, numbers.Integral) else int(real)
+
+
+def choice(value: Any) -> Any:
+    """A lower-case name, so that `ReLU`, `nn.ReLU` and the class itself all read as `relu`."""
+    if isinstance(value, type) and value.__module__.startswith("torch."):
+        value = value.__name__
+    if isinstance(value, str):
+        for prefix in ("torch.", "th.", "nn.", "optim."):
+            value = value.removeprefix(prefix)
+        return value.lower().replace("_", "")
+    return value
+
+
+def as_list(value: Any) -> Any:
+    """A list, from nothing, one item or several."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _path(value: Any) -> Any:
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("a path cannot hold a NUL character")
+    return value
+
+
+def _keywords(value: Any) -> Any:
+    return {} if value is None else dict(value) if isinstance(value, Mapping) else value
+
+
+Number = Annotated[float, BeforeValidator(number)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Fraction = Annotated[Number, Field(ge=0, le=1)]
+Integer = Annotated[int, BeforeValidator(whole_number)]
+Count = Annotated[Integer, Field(ge=1)]
+Folder = Annotated[str, Field(min_length=1), BeforeValidator(_path)]
+Keywords = Annotated[dict[str, Any], BeforeValidator(_keywords)]

@@ -1,0 +1,126 @@
+"""PPO, A2C, multi-actor A2C and REINFORCE, as settings of one policy-gradient agent."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field, field_validator
+
+from rollick.settings.base import OptimizerName, Settings
+from rollick.settings.fields import Count, Fraction, NonNegative, Number, Positive, Section
+from rollick.settings.schedules import Rate, Scheduled, constant
+
+_CLIPPING = frozenset({"n_epochs", "batch_size", "clip_range", "clip_range_vf", "target_kl"})
+
+
+class Architecture(Section):
+    pi: list[Count]
+    vf: list[Count]
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        return {"pi": value, "vf": value} if isinstance(value, list | tuple) else value
+
+
+class PolicyGradientSettings(Settings):
+    """The defaults here are the plain policy gradient: one unclipped step on each rollout."""
+
+    multi_actor: ClassVar[bool] = False
+    """Each action component has an actor network of its own."""
+    whole_episodes: ClassVar[bool] = False
+    """Only finished episodes are learned from."""
+
+    n_steps: Count = 5
+    """Steps that each environment takes between updates."""
+    n_epochs: Count = 1
+    """Passes over each rollout."""
+    batch_size: Count | None = None
+    """Steps in a minibatch. Empty: the whole rollout."""
+    gae: bool = True
+    """Generalised advantage estimation. false: plain discounted returns."""
+    gae_lambda: Fraction = 1.0
+    """From 0, which trusts the critic, to 1, which trusts the rewards."""
+    baseline: bool = True
+    """Learn a critic, and subtract its value from the return."""
+    normalize_advantage: bool = False
+    """Standardise the advantages in each minibatch."""
+    clip_range: Rate | None = None
+    clip_range_vf: Rate | None = None
+    """How far a value may move in one update; a schedule. Empty or negative: no limit."""
+    target_kl: Positive | None = None
+    """End an update early once the policy has moved 1.5 times this far."""
+    ent_coef: Scheduled = constant(0.0)
+    """Weight of the entropy bonus; a schedule."""
+    vf_coef: NonNegative = 0.5
+    """Weight of the value loss."""
+    max_grad_norm: Positive | None = 0.5
+    """Longer gradients are scaled down to this length. Empty: no limit."""
+    net_arch: Architecture | None = None
+    """Hidden widths: a list, or lists under pi and vf. Empty: [64, 64], or none after a CNN."""
+    ortho_init: bool = True
+    """Start from orthogonal weights."""
+    log_std_init: Annotated[Number, Field(ge=-20, le=20)] = 0.0
+    """Starting log standard deviation of continuous actions."""
+
+    @field_validator("clip_range_vf", mode="before")
+    @classmethod
+    def _negative_is_off(cls, value: Any) -> Any:
+        return None if isinstance(value, int | float) and value < 0 else value
+
+
+class PPO(PolicyGradientSettings):
+    """Schulman et al., arXiv 1707.06347."""
+
+    presets = "ppo.yaml"
+    fixed = frozenset({"baseline"})
+
+    n_steps: Count = 2048
+    n_epochs: Count = 10
+    batch_size: Count | None = 64
+    gae_lambda: Fraction = 0.95
+    normalize_advantage: bool = True
+    clip_range: Rate = constant(0.2)
+    """How far the probability ratio may move from 1; a schedule."""
+
+
+class A2C(PolicyGradientSettings):
+    """The synchronous form of Mnih et al., arXiv 1602.01783."""
+
+    presets = "a2c.yaml"
+    fixed = _CLIPPING | {"baseline"}
+
+    learning_rate: Rate = constant(7e-4)
+    optimizer_class: OptimizerName = "rmsprop"
+    log_interval: Count = 100
+
+    @classmethod
+    def translate(cls, layer: Mapping[str, Any]) -> dict[str, Any]:
+        result = super().translate(layer)
+        if isinstance(result.get("use_rms_prop"), bool):
+            result.setdefault(
+                "optimizer_class", "rmsprop" if result.pop("use_rms_prop") else "adam"
+            )
+        if "rms_prop_eps" in result and isinstance(result.get("optimizer_kwargs", {}), Mapping):
+            options = result.get("optimizer_kwargs", {})
+            result["optimizer_kwargs"] = {"eps": result.pop("rms_prop_eps"), **options}
+        return result
+
+
+class MultiActorA2C(A2C):
+    """A2C with an actor for each action component, and one critic that they share."""
+
+    multi_actor = True
+
+
+class Reinforce(PolicyGradientSettings):
+    """Williams, "Simple statistical gradient-following algorithms...", Machine Learning 8, 1992."""
+
+    presets = "reinforce.yaml"
+    fixed = _CLIPPING | {"gae", "gae_lambda"}
+    whole_episodes = True
+
+    n_steps: Count = 1
+    """The fewest steps between updates; each environment must also finish an episode."""
+    gae: bool = False
+    learning_rate: Rate = constant(1e-3)
+    normalize_advantage: bool = True
+    log_interval: Count = 10

@@ -1,0 +1,61 @@
+# Keys are environment ids without their version. Many values are those that RL Baselines3 Zoo
+# (DLR-RM/rl-baselines3-zoo, MIT) found by tuning. docs/results.md says which have been measured.
+# maa2c uses this file too.
+
+# Classic control
+CartPole:
+  n_timesteps: 500_000
+  n_envs: 8
+  learning_rate: lin_7e-4
+Acrobot:
+  n_timesteps: 500_000
+  n_envs: 16
+  normalize: true
+MountainCar:
+  n_timesteps: 1_000_000
+  n_envs: 16
+  normalize: true
+Pendulum:
+  n_timesteps: 1_000_000
+  n_envs: 8
+  n_steps: 8
+  gamma: 0.9
+  gae_lambda: 0.9
+  learning_rate: lin_7e-4
+  vf_coef: 0.4
+  normalize: true
+
+# Box2D
+LunarLander:
+  n_timesteps: 1_000_000
+  n_envs: 8
+  gamma: 0.995
+  learning_rate: lin_8.3e-4
+  ent_coef: 1e-5
+LunarLanderContinuous: &continuous
+  n_timesteps: 5_000_000
+  n_envs: 4
+  n_steps: 8
+  gae_lambda: 0.9
+  learning_rate: lin_7e-4
+  vf_coef: 0.4
+  normalize: true
+BipedalWalker:
+  <<: *continuous
+  n_envs: 16
+  learning_rate: lin_9.6e-4
+
+# MuJoCo
+Ant: &mujoco
+  n_timesteps: 1_000_000
+  normalize: true
+HalfCheetah: *mujoco
+Hopper: *mujoco
+InvertedPendulum: *mujoco
+Swimmer:
+  <<: *mujoco
+  gamma: 0.9999
+Walker2d: *mujoco
+Humanoid:
+  <<: *mujoco
+  n_timesteps: 2_000_000

@@ -1,0 +1,145 @@
+# Keys are environment ids without their version. Most values are those that RL Baselines3 Zoo
+# (DLR-RM/rl-baselines3-zoo, MIT) found by tuning. docs/results.md says which have been measured.
+
+# Classic control
+CartPole:
+  n_timesteps: 100_000
+  n_envs: 8
+  n_steps: 32
+  n_epochs: 20
+  batch_size: 256
+  gamma: 0.98
+  gae_lambda: 0.8
+  learning_rate: lin_1e-3
+  clip_range: lin_0.2
+Acrobot:
+  n_timesteps: 1_000_000
+  n_envs: 16
+  n_steps: 256
+  n_epochs: 4
+  gae_lambda: 0.94
+  normalize: true
+MountainCar:
+  n_timesteps: 1_000_000
+  n_envs: 16
+  n_steps: 16
+  n_epochs: 4
+  gae_lambda: 0.98
+  normalize: true
+MountainCarContinuous:
+  n_timesteps: 300_000
+  n_envs: 8
+  n_steps: 512
+  batch_size: 256
+  gamma: 0.999
+  log_std_init: 0.5
+  normalize: true
+Pendulum:
+  n_timesteps: 200_000
+  n_envs: 4
+  n_steps: 1024
+  gamma: 0.9
+  learning_rate: 1e-3
+
+# Box2D
+LunarLander: &lander
+  n_timesteps: 1_000_000
+  n_envs: 16
+  n_steps: 1024
+  n_epochs: 4
+  gamma: 0.999
+  gae_lambda: 0.98
+  ent_coef: 0.01
+LunarLanderContinuous: *lander
+BipedalWalker:
+  n_timesteps: 5_000_000
+  n_envs: 32
+  gamma: 0.999
+  clip_range: 0.18
+  normalize: true
+BipedalWalkerHardcore:
+  n_timesteps: 100_000_000
+  n_envs: 16
+  learning_rate: lin_2.5e-4
+  clip_range: lin_0.2
+  ent_coef: 0.001
+  normalize: true
+
+# MuJoCo
+Ant: &mujoco
+  n_timesteps: 1_000_000
+  normalize: true
+InvertedPendulum:
+  <<: *mujoco
+  n_timesteps: 100_000
+InvertedDoublePendulum: *mujoco
+Pusher: *mujoco
+Reacher: *mujoco
+Swimmer:
+  <<: *mujoco
+  n_envs: 4
+  n_steps: 1024
+  batch_size: 256
+  gamma: 0.9999
+  gae_lambda: 0.98
+  learning_rate: 6e-4
+HalfCheetah: &wide
+  <<: *mujoco
+  net_arch: {pi: [256, 256], vf: [256, 256]}
+  activation_fn: relu
+  ortho_init: false
+  log_std_init: -2
+  n_steps: 512
+  n_epochs: 20
+  batch_size: 64
+  gamma: 0.98
+  gae_lambda: 0.92
+  learning_rate: 2.0633e-5
+  clip_range: 0.1
+  ent_coef: 0.000401762
+  vf_coef: 0.58096
+  max_grad_norm: 0.8
+Hopper:
+  <<: *wide
+  n_epochs: 5
+  batch_size: 32
+  gamma: 0.999
+  gae_lambda: 0.99
+  learning_rate: 9.80828e-5
+  clip_range: 0.2
+  ent_coef: 0.00229519
+  vf_coef: 0.835671
+  max_grad_norm: 0.7
+Humanoid:
+  <<: *wide
+  n_timesteps: 10_000_000
+  n_epochs: 5
+  batch_size: 256
+  gamma: 0.95
+  gae_lambda: 0.9
+  learning_rate: 3.56987e-5
+  clip_range: 0.3
+  ent_coef: 0.00238306
+  vf_coef: 0.431892
+  max_grad_norm: 2
+HumanoidStandup:
+  <<: *wide
+  n_timesteps: 10_000_000
+  batch_size: 32
+  gamma: 0.99
+  gae_lambda: 0.9
+  learning_rate: 2.55673e-5
+  clip_range: 0.3
+  ent_coef: 3.62109e-6
+  vf_coef: 0.430793
+  max_grad_norm: 0.7
+Walker2d:
+  <<: *mujoco
+  n_steps: 512
+  n_epochs: 20
+  batch_size: 32
+  learning_rate: 5.05041e-5
+  clip_range: 0.1
+  ent_coef: 0.000585045
+  vf_coef: 0.871923
+  max_grad_norm: 1

@@ -1,0 +1,12 @@
+# Keys are environment ids without their version. docs/results.md says which have been measured.
+
+CartPole: &small
+  n_timesteps: 500_000
+  n_envs: 4
+  learning_rate: lin_3e-3
+  normalize: true
+Acrobot: *small
+InvertedPendulum: *small
+LunarLander:
+  <<: *small
+  n_timesteps: 2_000_000

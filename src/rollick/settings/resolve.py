@@ -1,0 +1,105 @@
+"""From defaults, a preset, a file and arguments to one checked `Settings`."""
+
+import functools
+import re
+import reprlib
+import typing
+from collections.abc import Mapping
+from importlib import resources
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from rollick.errors import InputError, suggestion
+from rollick.settings.base import Settings
+from rollick.settings.fields import Section
+from rollick.settings.text import merge, parse_yaml
+
+# What people guess for a setting when spelling alone would not lead them to it.
+_OTHER_NAMES = {
+    "activation": "activation_fn",
+    "encoder": "features_extractor_class",
+    "episodes": "eval_episodes",
+    "lr": "learning_rate",
+    "optimizer": "optimizer_class",
+    "total_timesteps": "n_timesteps",
+    "weight_decay": "optimizer_kwargs.weight_decay",
+    "wrappers": "env_wrapper",
+}
+_REASONS = {
+    "policy": "the network follows from the observation space, so leave it out",
+    "policy_kwargs": "expressions are never run; write a mapping, or settings such as net_arch",
+}
+
+
+def resolve(kind: type[Settings], algo: str, *layers: Mapping[str, Any]) -> Settings:
+    """Lay `layers` over each other in order, and the result over the environment's preset."""
+    given = functools.reduce(merge, map(kind.translate, layers), {"algo": algo}) | {"algo": algo}
+    choice = given.pop("preset", "auto")
+    if choice not in ("auto", "none", None):
+        raise InputError(f"preset: {reprlib.repr(choice)} is not auto or none.")
+    base = preset(kind, given.get("env")) if choice == "auto" else {}
+    return validate(kind, merge(base, given))
+
+
+def preset(kind: type[Settings], env: Any) -> dict[str, Any]:
+    """The shipped settings for an environment id, whatever its version."""
+    file = resources.files("rollick.settings") / "presets" / kind.presets
+    if not isinstance(env, str):
+        return {}
+    presets = parse_yaml(file.read_text(encoding="utf-8"), file)
+    return presets.get(re.sub(r"-v\d+$", "", env), {})
+
+
+def validate(kind: type[Settings], values: Mapping[str, Any]) -> Settings:
+    names = kind.names()
+    problems = [_unknown(kind, str(key), values.get("algo")) for key in values if key not in names]
+    try:
+        settings = kind.model_validate({key: values[key] for key in names if key in values})
+    except ValidationError as error:
+        problems += [_explain(kind, details) for details in error.errors()]
+    if problems:
+        raise InputError("\n".join(dict.fromkeys(problems)))
+    return settings
+
+
+def _unknown(kind: type[Settings], key: str, algo: Any) -> str:
+    if key in kind.fixed:
+        return f"{key} has no meaning for {algo}. Leave it out, or choose another algorithm."
+    if key in _REASONS:
+        return f"{key}: {_REASONS[key]}."
+    hint = suggestion(key, [*kind.names(), "preset"])
+    if key in _OTHER_NAMES:
+        hint = f" Did you mean {_OTHER_NAMES[key]}?"
+    listing = f" `rollick train --algo {algo} --help` lists them."
+    return f"{key} is not a setting of {algo}.{hint or listing}"
+
+
+def _explain(kind: type[Settings], details: ErrorDetails) -> str:
+    location = details["loc"]
+    key = ".".join(part for part in location if isinstance(part, str))
+    value = reprlib.repr(details["input"])
+    match details["type"]:
+        case "value_error":
+            problem = str(details["ctx"]["error"])
+        case "missing":
+            problem = "it is required; give it a value"
+        case "extra_forbidden":
+            names = _section_keys(kind, str(location[0]))
+            hint = suggestion(str(location[-1]), names) or f" The keys are {', '.join(names)}."
+            return f"{key} is not a setting.{hint}"
+        case "model_type":
+            description = kind.description(str(location[0]))
+            return f"{key}: {value} cannot be used. {description}"
+        case _:
+            problem = f"{value} cannot be used; it {details['msg'].partition(' ')[2]}"
+    return f"{key}: {problem}." if key else f"{problem}."
+
+
+def _section_keys(kind: type[Settings], name: str) -> list[str]:
+    annotation = kind.model_fields[name].annotation
+    for option in (annotation, *typing.get_args(annotation)):
+        if isinstance(option, type) and issubclass(option, Section):
+            return list(option.model_fields)
+    return []

@@ -1,0 +1,1 @@
+"""The one loop, the one collector, and everything that a run leaves on disk."""

@@ -1,0 +1,244 @@
+"""The public functions: `train`, `resume`, `load` and `evaluate`."""
+
+import os
+import secrets
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from rollick.agents.base import Diverged
+from rollick.algorithms import ALGORITHMS, algorithm_name
+from rollick.arrays import State
+from rollick.envs.building import build_envs, ready_made_size
+from rollick.errors import InputError, TrainingError
+from rollick.notices import notify, warn
+from rollick.settings import stored
+from rollick.settings.base import Settings
+from rollick.settings.fields import whole_number
+from rollick.settings.plain import Unsaved
+from rollick.settings.references import import_module
+from rollick.settings.resolve import resolve, validate
+from rollick.settings.text import merge, parse_yaml
+from rollick.training import checkpoint, session
+from rollick.training.evaluation import Evaluation, run_episodes
+from rollick.training.policy import Policy, require_fit, stored_layouts
+from rollick.training.run_folder import RunFolder, as_path, read_settings
+from rollick.training.session import Run
+
+__all__ = ["Run", "evaluate", "load", "resume", "train"]
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_ENCODER = ("features_extractor_class", "features_extractor_kwargs")
+_CHANGEABLE = frozenset(
+    {
+        *("n_timesteps", "env", "env_kwargs", "env_wrapper", "gym_packages", "vec_env"),
+        *("replay_on_resume", "backend", "device", "num_threads", *_ENCODER),
+        *("eval_env", "eval_env_kwargs", "eval_freq", "eval_episodes", "n_eval_envs"),
+        *(
+            "save_freq",
+            "autosave_seconds",
+            "tensorboard_log",
+            "log_interval",
+            "verbose",
+            "callback",
+        ),
+    }
+)
+"""What a resumed run may have differently. The rest defines the run."""
+
+
+def train(
+    algo: str | None = None, env: Any = None, *, conf_file: PathLike | None = None, **settings: Any
+) -> Run:
+    """Train in a new run folder.
+
+    `env` is a Gymnasium id, a function that returns an `Env`, an `Env` or a `VectorEnv`. `settings`
+    override those in the YAML file `conf_file`, which override the preset. The file may also give
+    `algo` and `env`.
+    """
+    from_file = {} if conf_file is None else read_settings(as_path(conf_file, "conf_file"))
+    algo = from_file.get("algo") if algo is None else algo
+    env = from_file.get("env") if env is None else env
+    if algo is None or env is None:
+        raise InputError("name an algorithm and an environment, as --algo ppo --env CartPole-v1.")
+    algo = algorithm_name(algo)
+    settings["env"] = env
+    if size := ready_made_size(env):
+        settings.setdefault("n_envs", size)
+    resolved = resolve(ALGORITHMS[algo].settings, algo, from_file, settings)
+    if resolved.seed < 0:
+        resolved = resolved.model_copy(update={"seed": secrets.randbelow(2**31)})
+    with session.assemble(_runnable(resolved)) as loop:
+        return session.start(loop)
+
+
+def resume(path: PathLike, n_timesteps: int | None = None, **changes: Any) -> Run:
+    """Go on from a run's last checkpoint, exactly as if it had never stopped.
+
+    `n_timesteps` is a new total, to which the schedules stretch. Pass again whatever was a Python
+    object, such as `env=make_env`. `changes` may also set how it is evaluated, saved and shown.
+    """
+    folder = RunFolder.open(as_path(path, "path"))
+    with folder.locked():
+        last = folder.find_checkpoint("last")
+        policy_state, state = checkpoint.read(last, "policy", "training")
+        changes |= {} if n_timesteps is None else {"n_timesteps": n_timesteps}
+        settings = _resumed_settings(folder, _stored_settings(policy_state, last), changes)
+        with checkpoint.reading(last):
+            done, total = state["collector"]["timesteps"], settings.n_timesteps
+            # A run can pass its total by less than one step of all its environments.
+            if total <= done - settings.n_envs:
+                raise InputError(
+                    f"the run has done {done} steps. n_timesteps is the new total; give more."
+                )
+        with session.assemble(settings) as loop:
+            with checkpoint.reading(last):
+                require_fit(*stored_layouts(policy_state), loop.collector.envs)
+                loop.policy.load_state(policy_state)
+                loop.load_state(state)
+            if folder.checkpoint("best").exists():
+                # After a crash it can be newer than the last checkpoint, so it keeps its own score.
+                (loop.best,) = checkpoint.read(folder.checkpoint("best"), "evaluation")
+            if done >= total:
+                notify("The run has done its %d steps. Give a larger total to extend it.", total)
+            return session.go_on(loop, folder)
+
+
+def load(
+    path: PathLike,
+    which: str | int = "last",
+    *,
+    device: str = "auto",
+    features_extractor_class: Any = None,
+    features_extractor_kwargs: dict[str, Any] | None = None,
+) -> Policy:
+    """Load a policy from a run folder or a checkpoint file. Nothing that it names is imported.
+
+    `which` is `last`, `best`, or the step of a numbered checkpoint. If the run had an encoder of
+    your own, import its module first or pass its class.
+    """
+    file = as_path(path, "path")
+    if not os.path.isfile(file):  # noqa: PTH113  (pathlib's raises for some bad paths)
+        file = RunFolder.open(file).find_checkpoint(which)
+    (state,) = checkpoint.read(file, "policy")
+    settings = _stored_settings(state, file)
+    encoder = zip(_ENCODER, (features_extractor_class, features_extractor_kwargs), strict=True)
+    changes = {name: value for name, value in encoder if value is not None}
+    backend = "torch" if settings.backend == "torch" else "auto"
+    settings = _changed(settings, {"device": device, "backend": backend, **changes})
+    stored.require_saved(settings, _ENCODER)
+    stored.require_consent(settings, set(_ENCODER) - changes.keys())
+    with checkpoint.reading(file):
+        return Policy.from_state(state, settings)
+
+
+def evaluate(
+    policy: Policy,
+    env: Any = None,
+    episodes: int = 10,
+    seed: int = 0,
+    *,
+    deterministic: bool = True,
+    env_kwargs: dict[str, Any] | None = None,
+    env_wrapper: Any = None,
+) -> Evaluation:
+    """Play whole episodes, the k-th from `seed + k`, and report the environment's own rewards.
+
+    `env` is anything that `train` takes; left out, it is the one that the run evaluated on. An id
+    or a function gets the run's `env_wrapper`, and the run's own also gets its `env_kwargs`.
+    """
+    if not isinstance(policy, Policy):
+        raise InputError(f"policy is {policy!r:.80}; pass what rollick.load returns.")
+    episodes, seed = _at_least(1, "episodes", episodes), _at_least(0, "seed", seed)
+    settings, from_run = policy.settings, []
+    if env is None:
+        from_run.append("env" if settings.eval_env in (None, "train") else "eval_env")
+        env = getattr(settings, from_run[0])
+        if isinstance(env, Unsaved):
+            raise InputError(
+                f"the run's environment was a Python object ({env.description}), which a run "
+                "folder cannot store. Name one: --env ID, or env= in Python."
+            )
+        from_run.append("gym_packages")
+    is_ready = ready_made_size(env) is not None
+    keywords = {} if is_ready else settings.evaluation_keywords(env)
+    if env_wrapper is not None or is_ready:
+        settings = _changed(settings, {"env_wrapper": env_wrapper})
+    else:
+        from_run.append("env_wrapper")
+    settings = settings.model_copy(update={"env_kwargs": keywords})
+    settings = _changed(settings, {"env_kwargs": env_kwargs or {}})
+    stored.require_saved(settings, ["env_kwargs", "env_wrapper"])
+    stored.require_consent(settings, from_run)
+
+    with closing(build_envs(env, 1, settings.env_kwargs, settings.env_wrapper)) as envs:
+        require_fit(policy.preprocessor.layout, policy.action_layout, envs)
+        try:
+            return run_episodes(policy, envs, episodes, seed, deterministic=deterministic)
+        except Diverged as error:
+            raise TrainingError(f"{error} is not finite, so the policy cannot act.") from None
+
+
+def _at_least(lowest: int, name: str, value: Any) -> int:
+    try:
+        if (number := whole_number(value)) < lowest:
+            raise ValueError(f"{value} is too small; use {lowest} or more")
+    except ValueError as error:
+        raise InputError(f"{name}: {error}.") from None
+    return number
+
+
+def _changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    values = {name: getattr(settings, name) for name in settings.names()}
+    return validate(type(settings), merge(values, settings.translate(changes)))
+
+
+def _stored_settings(policy_state: State, source: Path) -> Settings:
+    with checkpoint.reading(source):
+        values = parse_yaml(policy_state["settings"], source)
+        return validate(ALGORITHMS[algorithm_name(values["algo"])].settings, values)
+
+
+def _resumed_settings(folder: RunFolder, original: Settings, changes: dict[str, Any]) -> Settings:
+    """The folder's settings with `changes`, as long as they still describe the same run."""
+    changes = original.translate(changes)
+    if changes.get("env", "") is None:
+        del changes["env"]
+    values = read_settings(folder.settings)
+    values.pop("preset", None)
+    settings = _changed(validate(type(original), values), changes)
+    before, after = original.written(), settings.written()
+    for name in before.keys() - _CHANGEABLE - {"log_folder"}:
+        if before[name] != after[name]:
+            raise InputError(
+                f"{name} was {before[name]} and cannot become {after[name]} within a run. "
+                f"Set it back, or start a new run with -conf {folder.settings}."
+            )
+    if "gym_packages" in changes:
+        for package in settings.gym_packages:
+            import_module(package)
+        packages = dict.fromkeys([*values.get("gym_packages", []), *settings.gym_packages])
+        settings = _changed(settings, {"gym_packages": list(packages)})
+    stored.require_consent(
+        settings,
+        [name for name in settings.names() if name not in changes or name == "gym_packages"],
+    )
+    return _runnable(settings)
+
+
+def _runnable(settings: Settings) -> Settings:
+    """The last checks before anything is built."""
+    kept = [each for each in settings.callback if not isinstance(each.target, Unsaved)]
+    if len(kept) < len(settings.callback):
+        warn("the run had callbacks that could not be stored. Pass callback= to use them again.")
+        settings = _changed(settings, {"callback": kept})
+    stored.require_saved(settings, settings.names())
+    size = ready_made_size(settings.env)
+    if size and size != settings.n_envs:
+        raise InputError(
+            f"n_envs is {settings.n_envs}, but the environment that was passed in has {size}. "
+            "Make them agree, or pass an id or a function."
+        )
+    return settings

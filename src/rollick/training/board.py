@@ -1,0 +1,69 @@
+"""TensorBoard event files."""
+
+import os
+import socket
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+from rollick.errors import describe
+from rollick.notices import warn
+
+
+class Board:
+    """Mirrors the metrics and evaluations. If writing fails, training goes on without."""
+
+    def __init__(self, folder: Path, timesteps: int) -> None:
+        self._folder = folder
+        self._file: IO[bytes] | None = None
+        try:
+            from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+            from tensorboard.summary.writer.record_writer import RecordWriter
+
+            folder.mkdir(parents=True, exist_ok=True)
+            name = f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}.{os.getpid()}"
+            self._file = (folder / name).open("xb")
+            self._records, self._event = RecordWriter(self._file), Event
+            self._write(Event(file_version="brain.Event:2"))
+            # This tells TensorBoard to hide what a crashed run logged after its checkpoint.
+            self._write(Event(step=timesteps + 1, session_log=SessionLog(status=SessionLog.START)))
+        except Exception as error:
+            self._give_up(error)
+
+    def add(self, table: str, row: Mapping[str, Any]) -> None:
+        if self._file is None or table == "episodes":
+            return
+        event = self._event(step=row["timesteps"])
+        for name, value in row.items():
+            if value is not None and name != "timesteps":
+                group = "eval" if table == "evaluations" else "train"
+                event.summary.value.add(tag=f"{group}/{name}", simple_value=value)
+        try:
+            self._write(event)
+        except OSError as error:
+            self._give_up(error)
+
+    def flush(self) -> None:
+        try:
+            if self._file is not None:
+                self._file.flush()
+        except OSError as error:
+            self._give_up(error)
+
+    def close(self) -> None:
+        if self._file is not None:
+            with suppress(OSError):
+                self._file.close()
+        self._file = None
+
+    def _write(self, event: Any) -> None:
+        event.wall_time = time.time()
+        self._records.write(event.SerializeToString())
+
+    def _give_up(self, error: Exception) -> None:
+        warn(
+            f"TensorBoard logging to {self._folder} is off: {describe(error)}. The CSV logs go on."
+        )
+        self.close()

@@ -1,0 +1,240 @@
+"""Stepping environments. This is the only place that knows how episodes end."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollick.arrays import Array, Arrays, State, replace_rows
+from rollick.data.normalizers import RewardScaler
+from rollick.data.preprocessor import Preprocessor
+from rollick.data.transition import Transition
+from rollick.envs.group import EnvFailure, EnvGroup, Outcome
+from rollick.errors import TrainingError
+
+Chooser = Callable[[Arrays, Arrays, Array], tuple[Array, Arrays]]
+"""(inputs, carry, first) -> (actions, carry)"""
+
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
+
+class Episode(NamedTuple):
+    """A finished episode, in the environment's own rewards."""
+
+    env_index: int
+    total_reward: float
+    length: int
+    success: bool | None
+    """The last step's `info["is_success"]`, where there is one."""
+
+
+class Collector:
+    """Turns a policy's choices into checked transitions.
+
+    A finished environment is reset just before its next step. So it rests, and is not moving on its
+    own, while an update or an evaluation runs.
+    """
+
+    def __init__(
+        self,
+        envs: EnvGroup,
+        preprocessor: Preprocessor,
+        seed: int,
+        *,
+        learns: bool = False,
+        reward_scaler: RewardScaler | None = None,
+    ) -> None:
+        """Only a collector that `learns` changes the preprocessor's statistics."""
+        self.envs = envs
+        self.timesteps = 0
+        """Steps of experience so far, summed over the environments."""
+        self._preprocessor = preprocessor
+        self._learns = learns
+        self._reward_scaler = reward_scaler
+        self._nobody, self._everybody = np.zeros(envs.size, bool), np.ones(envs.size, bool)
+        self._steps = 0
+        self._observations: Arrays = {}
+        self._frames: Arrays = {}
+        self._inputs: Arrays = {}
+        self.restart(seed)
+
+    def restart(self, seed: int) -> None:
+        """Drop the open episodes. The next step begins new ones, from `seed`."""
+        self._seed: int | None = seed
+        self._carry: Arrays = {}
+        self._first = self._everybody
+        self._finished: list[int] = []
+        self._returns = np.zeros(self.envs.size)
+        self._starts = [self._steps] * self.envs.size
+
+    def is_between_episodes(self) -> bool:
+        return self._seed is not None or len(self._finished) == self.envs.size
+
+    def open_episode(self, index: int) -> Episode:
+        """An episode as far as it has come."""
+        return Episode(index, float(self._returns[index]), self._steps - self._starts[index], None)
+
+    def prepare(self) -> None:
+        """Do any resets that the next step needs."""
+        try:
+            if self._seed is not None:
+                self._observations = self._admit(self.envs.start(self._seed))
+                self._frames = self._preprocessor.begin(self._observations)
+                self._seed = None
+            elif self._finished and not self.envs.resets_on_next_step:
+                indices, self._finished = self._finished, []
+                fresh = self._admit(self.envs.reset(indices), indices)
+                self._observations = replace_rows(self._observations, indices, fresh)
+                if self._preprocessor.frame_stack == 1:
+                    self._frames = self._observations
+                else:
+                    self._frames = replace_rows(
+                        self._frames, indices, self._preprocessor.begin(fresh)
+                    )
+                self._first = self._mask(indices)
+            else:
+                return
+        except EnvFailure as failure:
+            raise self._error(failure, f"at the reset after step {self._steps}") from failure
+        self._inputs = self._preprocessor.inputs(self._frames)
+
+    def step(self, choose: Chooser) -> tuple[Transition, Sequence[Episode]]:
+        """Step every environment once. Also returns the episodes that this step ended."""
+        if self._finished or self._seed is not None:
+            self.prepare()
+        observations, inputs, first = self._observations, self._inputs, self._first
+        actions, self._carry = choose(inputs, self._carry, first)
+        self._steps += 1
+        try:
+            outcome = self.envs.step(actions)
+            rewards = _checked_rewards(outcome.rewards)
+            terminated, ended = self._endings(outcome)
+            self._observations = self._admit(outcome.observations)
+        except EnvFailure as failure:
+            raise self._error(failure, f"at step {self._steps}") from failure
+
+        # Whatever is still waiting for its reset got it in this step, which is then not experience.
+        valid, resetting = self._everybody, None
+        if self._finished:
+            resetting = self._mask(self._finished)
+            valid = ~resetting
+            rewards, terminated, ended = rewards * valid, terminated & valid, ended & valid
+            for index in self._finished:
+                self._starts[index] = self._steps
+        self.timesteps += self.envs.size - len(self._finished)
+        self._first = self._nobody if resetting is None else resetting
+        self._frames = self._preprocessor.push(self._frames, self._observations, resetting)
+        self._inputs = self._preprocessor.inputs(self._frames)
+        self._returns += rewards
+        self._finished = [] if ended is self._nobody else ended.nonzero()[0].tolist()
+
+        scaler = self._reward_scaler
+        transition = Transition(
+            observations,
+            inputs,
+            actions,
+            rewards,
+            rewards if scaler is None else scaler(rewards, first, valid),
+            self._observations,
+            self._inputs,
+            terminated,
+            ended,
+            valid,
+            outcome.infos,
+        )
+        return transition, [self._close(index, outcome.infos[index]) for index in self._finished]
+
+    def state(self) -> State:
+        return {
+            "timesteps": self.timesteps,
+            "steps": self._steps,
+            "seed": self._seed,
+            "observations": self._observations,
+            "frames": self._frames,
+            "inputs": self._inputs,
+            "carry": self._carry,
+            "first": self._first,
+            "finished": self._finished,
+            "returns": self._returns,
+            "starts": self._starts,
+            "reward_scaler": self._reward_scaler and self._reward_scaler.state(),
+            "envs": self.envs.snapshot(),
+        }
+
+    def load_state(self, state: State) -> None:
+        """Restore everything but the environments; `replay` or `restart` must follow."""
+        self.timesteps, self._steps, self._seed = state["timesteps"], state["steps"], state["seed"]
+        self._observations, self._frames = state["observations"], state["frames"]
+        self._inputs, self._carry, self._first = state["inputs"], state["carry"], state["first"]
+        self._finished, self._returns = state["finished"], state["returns"]
+        self._starts = state["starts"]
+        if self._reward_scaler is not None:
+            self._reward_scaler.load_state(state["reward_scaler"])
+
+    def replay(self, state: State) -> str | None:
+        """Bring the environments to where `state` left them. If that fails, return the reason."""
+        if self._seed is not None:
+            return None
+        try:
+            reached = self.envs.restore(state["envs"])
+        except EnvFailure as failure:
+            return failure.problem
+        if reached is None:
+            return "too many actions would have to be replayed"
+        if not all(np.array_equal(reached[key], rows) for key, rows in self._observations.items()):
+            return "replaying the same actions led to another observation"
+        return None
+
+    def _admit(self, observations: Arrays, indices: list[int] | None = None) -> Arrays:
+        """Check observations before they can reach any statistics."""
+        if invalid := self._preprocessor.find_invalid(observations):
+            row, problem = invalid
+            raise EnvFailure(indices[row] if indices else row, problem)
+        if self._learns:
+            self._preprocessor.observe(observations)
+        return observations
+
+    def _endings(self, outcome: Outcome) -> tuple[Array, Array]:
+        try:
+            if not (any(outcome.terminated) or any(outcome.truncated)):
+                return self._nobody, self._nobody
+            terminated = np.array(list(map(bool, outcome.terminated)))
+            return terminated, terminated | np.array(list(map(bool, outcome.truncated)))
+        except (TypeError, ValueError):
+            raise EnvFailure(None, "terminated and truncated must each be one boolean") from None
+
+    def _close(self, index: int, info: Any) -> Episode:
+        success = info.get("is_success") if isinstance(info, dict) else None
+        episode = self.open_episode(index)
+        self._returns[index], self._starts[index] = 0.0, self._steps
+        return episode if success is None else episode._replace(success=bool(np.all(success)))
+
+    def _mask(self, indices: list[int]) -> Array:
+        mask = self._nobody.copy()
+        for index in indices:
+            mask[index] = True
+        return mask
+
+    def _error(self, failure: EnvFailure, when: str) -> TrainingError:
+        role = "env" if self._learns else "evaluation env"
+        who = f"an {role}" if failure.index is None else f"{role} {failure.index}"
+        return TrainingError(f"{who} ({self.envs.name}) failed {when}: {failure.problem}.")
+
+
+def _checked_rewards(rewards: Sequence[Any]) -> Array:
+    """float64 [envs]. A reward may be any number, or an array that holds one."""
+    try:
+        values = np.array(rewards, np.float64)
+        if values.ndim == 1 and sum(map(abs, values.tolist())) < _LARGEST_FLOAT32:
+            return values
+    except (TypeError, ValueError):
+        pass
+    checked = np.empty(len(rewards))
+    for index, reward in enumerate(rewards):
+        try:
+            checked[index] = np.asarray(reward, np.float64).item()
+        except (TypeError, ValueError):
+            raise EnvFailure(index, f"reward is {reward!r:.60}, not one number") from None
+        if not abs(checked[index]) < _LARGEST_FLOAT32:
+            raise EnvFailure(index, f"reward is {reward}")
+    return checked

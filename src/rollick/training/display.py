@@ -1,0 +1,78 @@
+"""Progress on standard error: a live bar in a terminal, and plain lines anywhere else."""
+
+import datetime
+import sys
+import time
+from typing import Any
+
+from rollick.notices import notify
+
+_SECONDS_BETWEEN_LINES = (1, 2, 5, 10, 30)
+"""The first lines come quickly to show that the run is alive; the last gap then repeats."""
+
+
+class Display:
+    def __init__(self, verbose: int, timesteps: int, total: int) -> None:
+        self._verbose = verbose
+        self._total = total
+        self._origin = self._last_line = (timesteps, time.monotonic())
+        self._gaps = iter(_SECONDS_BETWEEN_LINES)
+        self._gap = next(self._gaps)
+        self._live = _start_live() if verbose and _is_terminal() else None
+
+    def show(self, timesteps: int, recent: dict[str, Any], *, final: bool = False) -> None:
+        """`recent` has the latest episodes' `mean_return`, `mean_length` and `success_rate`."""
+        now = time.monotonic()
+        if self._live is not None:
+            self._live.update(
+                self._bar(timesteps, self._line(timesteps, recent, now)), refresh=True
+            )
+        elif timesteps > self._last_line[0] and (final or now - self._last_line[1] >= self._gap):
+            self._last_line, self._gap = (timesteps, now), next(self._gaps, self._gap)
+            notify("%s", self._line(timesteps, recent, now))
+
+    def show_metrics(self, row: dict[str, Any]) -> None:
+        if self._verbose > 1:
+            shown = {name: value for name, value in row.items() if value is not None}
+            notify("%s", "  ".join(f"{name} {value:.7g}" for name, value in shown.items()))
+
+    def close(self) -> None:
+        if self._live is not None:
+            self._live.stop()
+
+    def _line(self, timesteps: int, recent: dict[str, Any], now: float) -> str:
+        speed = (timesteps - self._origin[0]) / max(now - self._origin[1], 1e-9)
+        share = min(timesteps / max(self._total, 1), 1)
+        parts = [f"{timesteps:,}/{self._total:,} steps ({share:.0%})", f"{speed:,.0f} steps/s"]
+        if recent["mean_return"] is not None:
+            parts += [f"return {recent['mean_return']:.1f}", f"length {recent['mean_length']:.0f}"]
+        if recent["success_rate"] is not None:
+            parts.append(f"success {recent['success_rate']:.0%}")
+        if speed and share < 1:
+            seconds = min(round((self._total - timesteps) / speed), 10**9)
+            parts.append(f"{datetime.timedelta(seconds=seconds)} left")
+        return " | ".join(parts)
+
+    def _bar(self, timesteps: int, line: str) -> Any:
+        from rich.console import Group
+        from rich.progress_bar import ProgressBar
+        from rich.text import Text
+
+        return Group(Text(line), ProgressBar(max(self._total, 1), timesteps, width=72))
+
+
+def _is_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()
+
+
+def _start_live() -> Any:
+    from rich.console import Console
+    from rich.live import Live
+
+    console = Console(stderr=True)
+    if console.is_dumb_terminal:
+        return None
+    # The loop draws between steps: a refresh thread would fight it for the interpreter.
+    live = Live(console=console, auto_refresh=False, redirect_stdout=sys.stdout.isatty())
+    live.start()
+    return live

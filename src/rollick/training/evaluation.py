@@ -1,0 +1,106 @@
+"""Measuring a policy without changing it."""
+
+import functools
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rollick.envs.group import EnvGroup
+from rollick.notices import warn
+from rollick.randomness import derive_seed, own_globals
+from rollick.training.collector import Collector, Episode
+from rollick.training.policy import Policy
+
+STEP_LIMIT = 30_000
+"""Ends episodes in environments that state no limit, where a fixed policy can circle for ever."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Results in the environment's own rewards."""
+
+    mean_return: float
+    std_return: float
+    mean_length: float
+    success_rate: float | None
+    """None where the environment never reports `is_success`."""
+    episodes: int
+    returns: tuple[float, ...]
+    lengths: tuple[int, ...]
+
+    def __str__(self) -> str:
+        success = "" if self.success_rate is None else f", success {self.success_rate:.0%}"
+        return (
+            f"mean return {self.mean_return:.2f} +/- {self.std_return:.2f}{success}, "
+            f"mean length {self.mean_length:.1f}, over {self.episodes} episodes"
+        )
+
+
+def summarize(episodes: Sequence[Episode]) -> Evaluation:
+    _, returns, lengths, successes = zip(*episodes, strict=True)
+    # Some environments set the flag only when it is true.
+    reports_success = any(success is not None for success in successes)
+    return Evaluation(
+        mean_return=statistics.fmean(returns),
+        std_return=float(np.std(returns)),
+        mean_length=statistics.fmean(lengths),
+        success_rate=statistics.fmean(map(bool, successes)) if reports_success else None,
+        episodes=len(episodes),
+        returns=returns,
+        lengths=lengths,
+    )
+
+
+def summary(evaluation: Evaluation) -> dict[str, Any]:
+    """The figures that tables, checkpoints and `--json` give."""
+    names = ("mean_return", "std_return", "mean_length", "success_rate", "episodes")
+    return {name: getattr(evaluation, name) for name in names}
+
+
+def rank(figures: dict[str, Any]) -> tuple[float, float]:
+    """Orders summaries: by success rate, then by return."""
+    return figures["success_rate"] or 0.0, figures["mean_return"]
+
+
+def run_episodes(
+    policy: Policy,
+    envs: EnvGroup,
+    count: int,
+    seed: int,
+    *,
+    deterministic: bool = True,
+    check: Callable[[], None] = lambda: None,
+) -> Evaluation:
+    """Episode k starts from `seed + k`. `check` is called before each step, and may raise.
+
+    Environments that finish early wait for the rest, or short episodes would be over-represented.
+    """
+    random = None if deterministic else np.random.default_rng(derive_seed(seed, "actions"))
+    choose = functools.partial(policy.actor.act, random=random)
+    collector = Collector(envs, policy.preprocessor, seed)
+    limit = envs.step_limit or STEP_LIMIT
+    episodes: dict[int, Episode] = {}
+    cut = 0
+    with own_globals(seed):
+        for offset in range(0, count, envs.size):
+            collector.restart(seed + offset)
+            playing = set(range(min(envs.size, count - offset)))
+            for _ in range(limit):
+                check()
+                for episode in collector.step(choose)[1]:
+                    if episode.env_index in playing:
+                        playing.remove(episode.env_index)
+                        episodes[offset + episode.env_index] = episode
+                if not playing:
+                    break
+            episodes |= {offset + index: collector.open_episode(index) for index in playing}
+            cut += len(playing)
+    if cut:
+        warn(
+            f"{cut} evaluation episodes were cut off after {limit:,} steps. "
+            "Set a limit of your own with env_kwargs max_episode_steps, or a TimeLimit wrapper."
+        )
+    return summarize([episodes[number] for number in range(count)])

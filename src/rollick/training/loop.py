@@ -1,0 +1,270 @@
+"""The one loop: collect, store, update, then log, evaluate and save."""
+
+import collections
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+from rollick.agents.base import Agent, Diverged
+from rollick.arrays import State
+from rollick.envs.group import EnvGroup
+from rollick.errors import TrainingError
+from rollick.notices import notify, warn
+from rollick.randomness import derive_seed, global_state, restore_globals
+from rollick.training import checkpoint
+from rollick.training.callbacks import Callback, Training
+from rollick.training.collector import Collector, Episode
+from rollick.training.display import Display
+from rollick.training.evaluation import Evaluation, rank, run_episodes, summarize, summary
+from rollick.training.logs import TABLES, Logs
+from rollick.training.policy import Policy
+from rollick.training.run_folder import RunFolder
+
+_RECENT_EPISODES = 100
+_SECONDS_BETWEEN_REFRESHES = 0.25
+
+
+class _CutShort(Exception):  # noqa: N818
+    """A signal arrived during an evaluation."""
+
+
+class Loop:
+    def __init__(
+        self,
+        policy: Policy,
+        agent: Agent,
+        collector: Collector,
+        eval_envs: EnvGroup | None,
+        callbacks: list[Callback],
+    ) -> None:
+        self.settings = policy.settings
+        self.policy = policy
+        self.agent = agent
+        self.collector = collector
+        self.eval_envs = eval_envs
+        self.callbacks = callbacks
+        self.training = Training(policy, self.settings.n_timesteps)
+        self.signal: int | None = None
+        self.evaluation: Evaluation | None = None
+        self.best: dict[str, Any] | None = None
+        """The summary of the evaluation that the best checkpoint had."""
+        self.rows = dict.fromkeys(TABLES, 0)
+        self._recent: collections.deque[Episode] = collections.deque(maxlen=_RECENT_EPISODES)
+        self._evaluated_at = self._numbered_at = 0
+        self._earlier_seconds = 0.0
+        self._started = self._saved_time = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        """Time spent in the loop, over all of the run's starts."""
+        return self._earlier_seconds + time.monotonic() - self._started
+
+    def interrupt(self, signal_number: int) -> None:
+        self.signal = signal_number
+        self.training.stop()
+
+    def run(self, folder: RunFolder, logs: Logs, display: Display) -> None:
+        """Train until the budget is spent or a stop is asked for, and save."""
+        self._folder, self._logs, self._display = folder, logs, display
+        self._started = self._saved_time = time.monotonic()
+        self.training.path = folder.path
+        try:
+            self._tell("on_start")
+            self._steps()
+            if self.signal is None and self.training.timesteps > self._evaluated_at:
+                self._evaluate()
+            self.save("last")
+            display.show(self.training.timesteps, self._recent_means(), final=True)
+        except Diverged as error:
+            raise TrainingError(
+                f"training diverged at step {self.training.timesteps}: {error} is not finite. "
+                "Lower learning_rate, or set normalize if rewards or observations are large."
+            ) from None
+        finally:
+            self._tell("on_end")
+
+    def _steps(self) -> None:
+        training, agent, collector = self.training, self.agent, self.collector
+        step_hooks = [
+            each.on_step for each in self.callbacks if type(each).on_step is not Callback.on_step
+        ]
+        next_duty, next_refresh = self._scheduled_duties(), 0.0
+        while training.timesteps < training.n_timesteps and not training.is_stopping:
+            transition, episodes = collector.step(agent.explore)
+            training.timesteps = collector.timesteps
+            agent.store(transition)
+            for episode in episodes:
+                self._log_episode(episode)
+            if agent.is_ready():
+                self._update()
+
+            for hook in step_hooks:
+                hook(training)
+            if training.timesteps >= next_duty:
+                next_duty = self._scheduled_duties()
+            if (now := time.monotonic()) >= next_refresh:
+                next_refresh = now + _SECONDS_BETWEEN_REFRESHES
+                self._logs.flush()
+                self._display.show(training.timesteps, self._recent_means())
+            if now - self._saved_time >= self.settings.autosave_seconds:
+                self.save("last")
+
+    def _update(self) -> None:
+        training = self.training
+        metrics = self.agent.update(training.timesteps / training.n_timesteps)
+        if not metrics:
+            return
+        training.updates += 1
+        if training.updates == 1 or training.updates % self.settings.log_interval == 0:
+            row = {
+                "timesteps": training.timesteps,
+                "updates": training.updates,
+                "episodes": training.episodes,
+                "seconds": round(self.seconds, 3),
+                "steps_per_second": round(training.timesteps / max(self.seconds, 1e-9)),
+                **self._recent_means(),
+                **metrics,
+            }
+            self._logs.add("metrics", row)
+            self._display.show_metrics(row)
+        self._tell("on_update", metrics)
+
+    def _log_episode(self, episode: Episode) -> None:
+        self.training.episodes += 1
+        self._recent.append(episode)
+        row = {
+            "timesteps": self.training.timesteps,
+            "env": episode.env_index,
+            "return": episode.total_reward,
+            "length": episode.length,
+            "success": None if episode.success is None else int(episode.success),
+        }
+        self._logs.add("episodes", row)
+        self._tell("on_episode", episode)
+
+    def _recent_means(self) -> dict[str, Any]:
+        recent = summarize(self._recent) if self._recent else None
+        return {
+            name: getattr(recent, name, None)
+            for name in ("mean_return", "mean_length", "success_rate")
+        }
+
+    def _scheduled_duties(self) -> float:
+        """Evaluate and save if it is time to, and return the step at which to look again."""
+        timesteps, settings = self.training.timesteps, self.settings
+        eval_freq = settings.eval_freq if self.eval_envs is not None else 0
+        # A lone environment that also trains, such as a robot, finishes its episode first.
+        is_busy = self.eval_envs is self.collector.envs and settings.n_envs == 1
+        is_busy = is_busy and not self.collector.is_between_episodes()
+        if timesteps >= _next_multiple(self._evaluated_at, eval_freq) and not is_busy:
+            self._evaluate()
+        if timesteps >= _next_multiple(self._numbered_at, settings.save_freq):
+            self._numbered_at = timesteps
+            self.save(timesteps)
+            self.save("last")
+        return min(
+            _next_multiple(self._evaluated_at, eval_freq),
+            _next_multiple(self._numbered_at, settings.save_freq),
+        )
+
+    def _evaluate(self) -> None:
+        if self.eval_envs is None:
+            return
+        timesteps, settings = self.training.timesteps, self.settings
+        if self.eval_envs is self.collector.envs:
+            self._truncate_episodes()
+        seed = derive_seed(settings.seed, "evaluation", timesteps)
+        try:
+            self.evaluation = run_episodes(
+                self.policy, self.eval_envs, settings.eval_episodes, seed, check=self._check_signal
+            )
+        except _CutShort:
+            return  # It is still due, so a resumed run starts with it.
+        self._evaluated_at = timesteps
+        figures = summary(self.evaluation)
+        self._logs.add("evaluations", {"timesteps": timesteps, **figures})
+        is_best = self.best is None or rank(figures) > rank(self.best)
+        notify(
+            "Evaluation at %s steps: %s%s", f"{timesteps:,}", self.evaluation, " (best)" * is_best
+        )
+        if is_best:
+            self.best = figures
+            self.save("best")
+        self._tell("on_evaluation", self.evaluation)
+
+    def _check_signal(self) -> None:
+        if self.signal is not None:
+            raise _CutShort
+
+    def _truncate_episodes(self) -> None:
+        self.agent.truncate()
+        self.collector.restart(derive_seed(self.settings.seed, "restart", self.training.timesteps))
+
+    def _tell(self, event: str, *details: Any) -> None:
+        for callback in self.callbacks:
+            getattr(callback, event)(self.training, *details)
+
+    def save(self, which: str | int) -> None:
+        self._logs.flush()
+        path = self.write_checkpoint(self._folder, which)
+        if which == "last":
+            self._saved_time = time.monotonic()
+        self._tell("on_checkpoint", path)
+
+    def write_checkpoint(self, folder: RunFolder, which: str | int) -> Path:
+        """Every checkpoint can act; only the last one can also resume."""
+        sections = {"policy": self.policy.state()}
+        if not all(
+            math.isfinite(each.sum(dtype=float)) for each in sections["policy"]["weights"].values()
+        ):
+            raise Diverged("a weight")
+        if which == "last":
+            sections["training"] = self.state()
+        elif which == "best":
+            sections["evaluation"] = {"timesteps": self.training.timesteps, **(self.best or {})}
+        checkpoint.write(folder.checkpoint(which), sections)
+        return folder.checkpoint(which)
+
+    def state(self) -> State:
+        return {
+            "updates": self.training.updates,
+            "episodes": self.training.episodes,
+            "seconds": self.seconds,
+            "evaluated_at": self._evaluated_at,
+            "numbered_at": self._numbered_at,
+            "recent": list(self._recent),
+            "rows": self.rows,
+            "agent": self.agent.state(),
+            "agent_random": self.agent.random.bit_generator.state,
+            "collector": self.collector.state(),
+            "process_random": global_state(),
+        }
+
+    def load_state(self, state: State) -> None:
+        training, settings = self.training, self.settings
+        training.updates, training.episodes = state["updates"], state["episodes"]
+        self._earlier_seconds, self.rows = state["seconds"], state["rows"]
+        self._evaluated_at, self._numbered_at = state["evaluated_at"], state["numbered_at"]
+        self._recent.extend(Episode(*fields) for fields in state["recent"])
+        self.agent.load_state(state["agent"])
+        self.agent.random.bit_generator.state = state["agent_random"]
+        self.collector.load_state(state["collector"])
+        training.timesteps = self.collector.timesteps
+
+        replays = settings.replay_on_resume
+        if replays or (replays is None and settings.eval_env != "train"):
+            obstacle = self.collector.replay(state["collector"])
+        else:
+            obstacle = None if state["collector"]["seed"] is not None else "replay_on_resume is off"
+        if obstacle:
+            warn(
+                f"the environments were not restored: {obstacle}. Their open episodes are closed "
+                "as truncated, so from here the run differs from one that never stopped."
+            )
+            self._truncate_episodes()
+        restore_globals(state["process_random"])
+
+
+def _next_multiple(done_at: int, every: int) -> float:
+    return (done_at // every + 1) * every if every > 0 else math.inf

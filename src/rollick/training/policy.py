@@ -1,0 +1,152 @@
+"""A policy together with everything it needs to act on raw observations."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from rollick.agents.base import Diverged
+from rollick.algorithms import ALGORITHMS
+from rollick.arrays import VECTOR, Arrays, State
+from rollick.data.preprocessor import Preprocessor
+from rollick.envs import spaces as stored_spaces
+from rollick.envs.actions import ActionLayout
+from rollick.envs.group import EnvGroup
+from rollick.envs.observations import ObservationLayout
+from rollick.errors import InputError
+from rollick.nets.parameters import load_arrays, to_arrays
+from rollick.randomness import derive_seed, own_globals
+from rollick.settings.base import Settings
+from rollick.settings.text import dump_yaml
+from rollick.training import runtime
+
+
+class PolicyState(NamedTuple):
+    """What `predict` remembers of the episode so far."""
+
+    frames: Arrays
+    carry: Arrays
+
+
+class Policy:
+    """Get one from `rollick.load`.
+
+    Public: `predict`, `observation_space` and `action_space`.
+    """
+
+    def __init__(
+        self, settings: Settings, observations: ObservationLayout, actions: ActionLayout
+    ) -> None:
+        normalize = settings.normalize
+        self.settings = settings
+        self.observation_space: spaces.Space[Any] = observations.space
+        self.action_space: spaces.Space[Any] = actions.space
+        self.action_layout = actions
+        self.preprocessor = Preprocessor(
+            observations, settings.frame_stack, normalize.clip_obs if normalize.norm_obs else None
+        )
+        self.backend = runtime.choose_backend(settings, observations)
+        actor_class = ALGORITHMS[settings.algo].agent_class().actor_class
+        with own_globals(derive_seed(settings.seed, "weights")), runtime.threads(self.backend, 1):
+            try:
+                self.actor = actor_class(settings, self.preprocessor, actions, self.backend)
+            except (MemoryError, RuntimeError) as error:
+                reason = str(error).partition("\n")[0]
+                raise InputError(
+                    f"the network cannot be built: {reason}. Check net_arch."
+                ) from error
+        self._random = np.random.default_rng(derive_seed(settings.seed, "predict"))
+
+    def predict(
+        self,
+        obs: Any,
+        state: PolicyState | None = None,
+        deterministic: bool = True,
+        *,
+        episode_start: Any = None,
+    ) -> tuple[Any, PolicyState | None]:
+        """Return the action for one raw observation, or a batch of actions for a batch of them.
+
+        Pass the returned state to the next call; None starts an episode. In a batch,
+        `episode_start` [batch] starts one in just the marked rows. The state is None for a policy
+        that remembers nothing.
+        """
+        observations, is_batch = self._read(obs)
+        size = len(observations[VECTOR])
+        if state is None:
+            first, frames, carry = np.ones(size, bool), self.preprocessor.begin(observations), {}
+        else:
+            first = np.zeros(size, bool) if episode_start is None else np.ravel(episode_start) != 0
+            if (
+                not isinstance(state, PolicyState)
+                or not len(state.frames[VECTOR]) == len(first) == size
+            ):
+                raise InputError(
+                    f"state and episode_start must each be for {size} observations. "
+                    "Pass the state that predict last returned, or None to start anew."
+                )
+            frames, carry = self.preprocessor.push(state.frames, observations, first), state.carry
+        random = None if deterministic else self._random
+        try:
+            actions, carry = self.actor.act(self.preprocessor.inputs(frames), carry, first, random)
+        except Diverged:
+            raise InputError(
+                "the policy's output is not finite. Check the observation's scale."
+            ) from None
+        layout = self.action_layout
+        action = layout.to_env(actions) if is_batch else layout.split(actions)[0]
+        remembers = carry or self.preprocessor.frame_stack > 1
+        return action, PolicyState(frames, carry) if remembers else None
+
+    def _read(self, observation: Any) -> tuple[Arrays, bool]:
+        layout = self.preprocessor.layout
+        try:
+            size = layout.batch_size(observation)
+            packed = (
+                layout.pack([observation]) if size is None else layout.pack_batch(observation, size)
+            )
+            if invalid := self.preprocessor.find_invalid(packed):
+                raise ValueError(invalid[1])
+        except ValueError as error:
+            raise InputError(f"{error}. Pass one observation from the space, or a batch.") from None
+        return packed, size is not None
+
+    def state(self) -> State:
+        return {
+            "settings": dump_yaml(self.settings.written()),
+            "observation_space": stored_spaces.to_state(self.observation_space),
+            "action_space": stored_spaces.to_state(self.action_space),
+            "preprocessor": self.preprocessor.state(),
+            "weights": to_arrays(self.actor.network.state_dict()),
+        }
+
+    def load_state(self, state: State) -> None:
+        self.preprocessor.load_state(state["preprocessor"])
+        load_arrays(self.actor.network.state_dict(), state["weights"])
+
+    @classmethod
+    def from_state(cls, state: State, settings: Settings) -> "Policy":
+        policy = cls(settings, *stored_layouts(state))
+        policy.load_state(state)
+        return policy
+
+
+def stored_layouts(state: State) -> tuple[ObservationLayout, ActionLayout]:
+    return (
+        ObservationLayout(stored_spaces.from_state(state["observation_space"])),
+        ActionLayout(stored_spaces.from_state(state["action_space"])),
+    )
+
+
+def require_fit(observations: ObservationLayout, actions: ActionLayout, envs: EnvGroup) -> None:
+    """Refuse environments whose spaces are not the ones that a policy was made for."""
+    if not observations.agrees_with(envs.observation_layout):
+        kind, ours, theirs = "observation", observations.space, envs.observation_layout.space
+    elif actions.space != envs.action_layout.space:
+        kind, ours, theirs = "action", actions.space, envs.action_layout.space
+    else:
+        return
+    raise InputError(
+        f"the policy's {kind} space is {ours}, but that of {envs.name} is {theirs}. "
+        "Use the environment, arguments and wrappers that it was trained with."
+    )

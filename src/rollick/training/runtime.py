@@ -1,0 +1,91 @@
+"""Where the arithmetic runs: the backend, the device and the number of threads."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import scipy.linalg.cython_blas  # noqa: F401  (the kernels' BLAS must be loaded to be limited)
+import torch
+from threadpoolctl import ThreadpoolController
+
+from rollick.agents.base import Backend
+from rollick.envs.observations import ObservationLayout
+from rollick.errors import InputError
+from rollick.kernels.mlp import ACTIVATIONS
+from rollick.settings.base import Settings
+
+# Below this many multiply-adds in a forward pass, waking a second thread costs more than it saves.
+_WORK_FOR_EACH_THREAD = 10_000_000
+
+
+def obstacle_to_kernels(settings: Settings, layout: ObservationLayout) -> str | None:
+    """Why the kernels cannot run this network, or None if they can."""
+    if settings.device not in ("auto", "cpu"):
+        return f"the device is {settings.device}"
+    if settings.features_extractor_class is not None:
+        return "the encoder is your own"
+    if layout.image_shapes:
+        return "images need a CNN"
+    if settings.activation_fn not in ACTIVATIONS:
+        return f"the activation is {settings.activation_fn}"
+    return None
+
+
+def choose_backend(settings: Settings, layout: ObservationLayout) -> Backend:
+    obstacle = obstacle_to_kernels(settings, layout)
+    if obstacle and settings.backend == "kernels":
+        raise InputError(
+            f"backend=kernels runs tanh or ReLU MLPs on a CPU, but {obstacle}. "
+            "Use backend=auto or backend=torch."
+        )
+    if obstacle or settings.backend == "torch":
+        return Backend("torch", _device(settings.device))
+    return Backend("kernels", torch.device("cpu"))
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        # MPS is slower than the CPU for most networks of this size, so it has to be asked for.
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= (found := torch.cuda.device_count()):
+        raise InputError(
+            f"device {name} is not available: torch {torch.__version__} finds {found} GPUs. "
+            "Use --device cpu, or install a CUDA build of torch."
+        )
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        raise InputError("device mps is not available: it needs an Apple GPU. Use --device cpu.")
+    if device.type == "cuda":
+        # Its generators must exist before they can be seeded.
+        torch.cuda.init()
+    return device
+
+
+def choose_threads(settings: Settings, network: torch.nn.Module, minibatch_size: int) -> int:
+    """As many threads as an update keeps busy, up to torch's own limit."""
+    if settings.num_threads > 0:
+        return settings.num_threads
+    if any(isinstance(module, torch.nn.Conv2d) for module in network.modules()):
+        return torch.get_num_threads()
+    work = minibatch_size * sum(parameter.numel() for parameter in network.parameters())
+    return max(1, min(work // _WORK_FOR_EACH_THREAD, torch.get_num_threads()))
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def threads(backend: Backend, count: int) -> Iterator[None]:
+    """Give the backend `count` threads and the other pool one, so that the two never compete."""
+    on_kernels = backend.name == "kernels"
+    before = torch.get_num_threads(), torch.backends.cudnn.deterministic
+    try:
+        with _blas().limit(limits=count if on_kernels else 1):
+            torch.set_num_threads(1 if on_kernels else count)
+            torch.backends.cudnn.deterministic = True
+            yield
+    finally:
+        torch.set_num_threads(before[0])
+        torch.backends.cudnn.deterministic = before[1]
