@@ -4,27 +4,30 @@ import pkgutil
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rollick.errors import InputError, suggestion
-from rollick.settings import policy_gradient
-from rollick.settings.base import Settings
 
 if TYPE_CHECKING:
     from rollick.agents.base import Agent
+    from rollick.settings.base import Settings
 
 
 class Algorithm(NamedTuple):
-    settings: type[Settings]
+    """Each is `module:Class`. They are names so that `--help` can list them and import nothing."""
+
+    settings: str
     agent: str
-    """`module:Class` inside `rollick.agents`; a name, so that reading this table loads no torch."""
+
+    def settings_class(self) -> "type[Settings]":
+        return pkgutil.resolve_name(f"rollick.settings.{self.settings}")
 
     def agent_class(self) -> "type[Agent]":
         return pkgutil.resolve_name(f"rollick.agents.{self.agent}")
 
 
 ALGORITHMS = {
-    "ppo": Algorithm(policy_gradient.PPO, "policy_gradient:PolicyGradient"),
-    "a2c": Algorithm(policy_gradient.A2C, "policy_gradient:PolicyGradient"),
-    "maa2c": Algorithm(policy_gradient.MultiActorA2C, "policy_gradient:PolicyGradient"),
-    "reinforce": Algorithm(policy_gradient.Reinforce, "policy_gradient:PolicyGradient"),
+    "ppo": Algorithm("policy_gradient:PPO", "policy_gradient:PolicyGradient"),
+    "a2c": Algorithm("policy_gradient:A2C", "policy_gradient:PolicyGradient"),
+    "maa2c": Algorithm("policy_gradient:MultiActorA2C", "policy_gradient:PolicyGradient"),
+    "reinforce": Algorithm("policy_gradient:Reinforce", "policy_gradient:PolicyGradient"),
 }
 
 

@@ -1,5 +1,7 @@
 """The entry point: what goes to which stream, and the exit status."""
 
+import gc
+import importlib
 import json
 import os
 import signal
@@ -15,6 +17,7 @@ def main(words: Sequence[str] | None = None) -> int:
     """0 done, 1 failed while running, 2 bad input, 128 plus the signal when interrupted."""
     try:
         arguments = parse(sys.argv[1:] if words is None else words)
+        _import_the_trainer()
         from rollick.cli.commands import COMMANDS
 
         with _output_to_standard_error() if arguments.json else nullcontext():
@@ -29,6 +32,19 @@ def main(words: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     print(json.dumps(result.record) if arguments.json else result.text)
     return 0
+
+
+def _import_the_trainer() -> None:
+    """Hide the many lasting objects of torch and Numba from the garbage collector.
+
+    Scanning them again and again, while importing and at exit, takes most of a second.
+    """
+    gc.disable()
+    try:
+        importlib.import_module("rollick.training.api")
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 @contextmanager

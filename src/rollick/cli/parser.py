@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from rollick import __version__
+from rollick.algorithms import ALGORITHMS, algorithm_name
 from rollick.errors import InputError, suggestion
 
 # Flags that set the setting of the same name: their other spellings, placeholder and help.
@@ -51,11 +52,9 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _train_epilog(algo: str | None) -> str:
-    from rollick.algorithms import ALGORITHMS, algorithm_name
-
     if algo is None:
         return f"algorithms: {', '.join(ALGORITHMS)}. Add --algo NAME to see its settings."
-    kind = ALGORITHMS[algorithm_name(algo)].settings
+    kind = ALGORITHMS[algorithm_name(algo)].settings_class()
     lines = [f"settings of {algo}, for -params and -conf, with their defaults before any preset:"]
     for name, value in kind(algo=algo, env=None).written().items():
         if name not in ("algo", "env"):

@@ -1,22 +1,16 @@
 """The experience that an on-policy learner gathers between two updates."""
 
+import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rollick.arrays import Array, Arrays, State
 from rollick.data.transition import Transition
 
-
-class _Step(NamedTuple):
-    inputs: Arrays
-    next_inputs: Arrays
-    actions: Array
-    rewards: Array
-    terminated: Array
-    ended: Array
-    valid: Array
+_FIELDS = ("inputs", "next_inputs", "actions", "scaled_rewards", "terminated", "ended", "valid")
+_keep = operator.attrgetter(*_FIELDS)
 
 
 class Batch(NamedTuple):
@@ -48,22 +42,12 @@ class Rollout:
     def __init__(self, envs: int, n_steps: int, whole_episodes: bool) -> None:
         self._n_steps = n_steps
         self._whole_episodes = whole_episodes
-        self._steps: list[_Step] = []
+        self._steps: list[tuple[Any, ...]] = []
         self._carried = 0
         self._finished = np.zeros(envs, bool)
 
     def add(self, step: Transition) -> None:
-        self._steps.append(
-            _Step(
-                step.inputs,
-                step.next_inputs,
-                step.actions,
-                step.scaled_rewards,
-                step.terminated,
-                step.ended,
-                step.valid,
-            )
-        )
+        self._steps.append(_keep(step))
         if self._whole_episodes:
             self._finished |= step.ended
 
@@ -75,8 +59,8 @@ class Rollout:
     def truncate(self) -> None:
         """End every open episode at the latest step, as a time limit would."""
         if self._steps:
-            latest = self._steps[-1]
-            self._steps[-1] = latest._replace(ended=latest.ended | latest.valid)
+            *rest, ended, valid = self._steps[-1]
+            self._steps[-1] = (*rest, ended | valid, valid)
 
     def take(self) -> Batch:
         """Hand over what has been gathered, and begin the next rollout."""
@@ -92,7 +76,7 @@ class Rollout:
             will_end = np.logical_or.accumulate(ended[::-1])[::-1]
             still_open, usable = usable & ~will_end, usable & will_end
             kept = [
-                self._steps[time]._replace(valid=still_open[time])
+                (*self._steps[time][:-1], still_open[time])
                 for time in still_open.any(axis=1).nonzero()[0]
             ]
         self._steps, self._carried = kept, len(kept)
@@ -111,13 +95,13 @@ class Rollout:
     def state(self) -> State:
         columns = {
             name: _stack(column)
-            for name, column in zip(_Step._fields, zip(*self._steps, strict=True), strict=False)
+            for name, column in zip(_FIELDS, zip(*self._steps, strict=True), strict=False)
         }
         return {"steps": columns, "carried": self._carried, "finished": self._finished}
 
     def load_state(self, state: State) -> None:
-        columns = [_unstack(state["steps"][name]) for name in _Step._fields if state["steps"]]
-        self._steps = [_Step(*fields) for fields in zip(*columns, strict=True)]
+        columns = [_unstack(state["steps"][name]) for name in _FIELDS if state["steps"]]
+        self._steps = list(zip(*columns, strict=True))
         self._carried, self._finished = state["carried"], state["finished"]
 
 

@@ -40,18 +40,23 @@ class ActionLayout:
             raise InputError(f"the action space {space} is empty, so there is nothing to choose.")
         self._shape, self._dtype = (-1, *self.space.shape), np.dtype(space.dtype)
         self._start = self.space.start if np.any(getattr(space, "start", 0)) else None
+        if self.is_continuous:
+            # With a batch axis, one environment's action needs no broadcasting, which is slow.
+            self._low, self._high = space.low[None], space.high[None]
 
     def to_env(self, actions: Array) -> Array:
         """A new array [batch, *space.shape] in the space's dtype, whose rows are all members."""
-        actions = actions.reshape(self._shape)
         if not self.is_continuous:
-            choices = actions.astype(self._dtype)
+            choices = actions.reshape(self._shape).astype(self._dtype)
             return choices if self._start is None else choices + self._start
+        if actions.shape[1:] != self._shape[1:]:
+            actions = actions.reshape(self._shape)
         if self._dtype.kind != "f":
-            # Clipping first keeps the cast from wrapping around.
-            actions = np.rint(actions.astype(np.float64)).clip(self.space.low, self.space.high)
+            # Clipping before the cast keeps it from wrapping around.
+            actions = np.rint(actions.astype(np.float64)).clip(self._low, self._high)
         # Bounds are applied last and in the space's own dtype, so rounding cannot leave them.
-        return np.minimum(np.maximum(actions.astype(self._dtype), self.space.low), self.space.high)
+        actions = np.maximum(actions.astype(self._dtype, copy=False), self._low)
+        return np.minimum(actions, self._high, actions)
 
     def split(self, actions: Array) -> Any:
         """`to_env`'s rows one by one, each as `space.sample()` would give it."""

@@ -151,9 +151,8 @@ class SeparateEnvs(EnvGroup):
         except (TypeError, ValueError):
             problem = "step must return (observation, reward, terminated, truncated, info)"
             raise EnvFailure(None, problem) from None
-        return Outcome(
-            self._pack(observations, self._everyone), rewards, terminated, truncated, infos
-        )
+        packed = self._pack(observations, self._everyone)
+        return Outcome(packed, rewards, terminated, truncated, infos)
 
     def snapshot(self) -> State:
         origins = self._hosts.call("origin", self._everyone)

@@ -67,7 +67,7 @@ def train(
     settings["env"] = env
     if size := ready_made_size(env):
         settings.setdefault("n_envs", size)
-    resolved = resolve(ALGORITHMS[algo].settings, algo, from_file, settings)
+    resolved = resolve(ALGORITHMS[algo].settings_class(), algo, from_file, settings)
     if resolved.seed < 0:
         resolved = resolved.model_copy(update={"seed": secrets.randbelow(2**31)})
     with session.assemble(_runnable(resolved)) as loop:
@@ -198,7 +198,7 @@ def _changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
 def _stored_settings(policy_state: State, source: Path) -> Settings:
     with checkpoint.reading(source):
         values = parse_yaml(policy_state["settings"], source)
-        return validate(ALGORITHMS[algorithm_name(values["algo"])].settings, values)
+        return validate(ALGORITHMS[algorithm_name(values["algo"])].settings_class(), values)
 
 
 def _resumed_settings(folder: RunFolder, original: Settings, changes: dict[str, Any]) -> Settings:
