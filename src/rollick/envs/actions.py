@@ -56,7 +56,7 @@ class ActionLayout:
             actions = np.rint(actions.astype(np.float64)).clip(self._low, self._high)
         # Bounds are applied last and in the space's own dtype, so rounding cannot leave them.
         actions = np.maximum(actions.astype(self._dtype, copy=False), self._low)
-        return np.minimum(actions, self._high, actions)
+        return np.minimum(actions, self._high, out=actions)
 
     def split(self, actions: Array) -> Any:
         """`to_env`'s rows one by one, each as `space.sample()` would give it."""

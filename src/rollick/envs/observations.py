@@ -1,7 +1,7 @@
 """The one conversion from an environment's observations to Rollick's `Arrays`."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,25 +70,29 @@ class ObservationLayout:
         is_flat = isinstance(space, spaces.Box) and len(space.shape) == 1
         self._flat_shape = space.shape if is_flat else None
 
-    def pack(self, observations: Sequence[Any]) -> Arrays:
-        """Convert a list of single observations. Raises ValueError for one that does not fit."""
-        if self._flat_shape is not None:
-            # The usual case, in one NumPy call. The general path words any error.
-            try:
-                vectors = np.array(observations, np.float32)
-                if vectors.shape[1:] == self._flat_shape:
-                    return {VECTOR: vectors}
-            except (TypeError, ValueError):
-                pass
-        packed = self._empty(len(observations))
-        for row, observation in enumerate(observations):
-            for leaf in self.leaves:
-                _write(packed, slice(row, row + 1), leaf, leaf.pick(observation)[None])
+    def empty(self, size: int) -> Arrays:
+        arrays: Arrays = {VECTOR: np.empty((size, len(self.categories)), np.float32)}
+        for key, shape in self.image_shapes.items():
+            arrays[key] = np.empty((size, *shape), np.uint8)
+        return arrays
+
+    def write(self, packed: Arrays, row: int, observation: Any) -> None:
+        """Copy one observation into a row. Raises ValueError if it does not fit."""
+        if type(observation) is np.ndarray and observation.shape == self._flat_shape:
+            packed[VECTOR][row] = observation
+            return
+        for leaf in self.leaves:
+            _write(packed, slice(row, row + 1), leaf, leaf.pick(observation)[None])
+
+    def pack(self, observation: Any) -> Arrays:
+        """Convert one observation to a batch of one."""
+        packed = self.empty(1)
+        self.write(packed, 0, observation)
         return packed
 
     def pack_batch(self, batch: Any, size: int) -> Arrays:
         """Convert a batch as vector environments give it: each leaf has `size` rows."""
-        packed = self._empty(size)
+        packed = self.empty(size)
         for leaf in self.leaves:
             values = leaf.pick(batch)
             if values.shape[:1] != (size,):
@@ -124,12 +128,6 @@ class ObservationLayout:
             for leaf in self.leaves
         ]
         return [leaves, self.categories.tolist()]
-
-    def _empty(self, size: int) -> Arrays:
-        images = {
-            key: np.empty((size, *shape), np.uint8) for key, shape in self.image_shapes.items()
-        }
-        return {VECTOR: np.empty((size, len(self.categories)), np.float32), **images}
 
 
 def is_image(space: spaces.Space[Any]) -> bool:

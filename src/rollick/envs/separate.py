@@ -1,7 +1,8 @@
 """A group of separate environments, each in this process or in one of its own."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import gymnasium
@@ -13,6 +14,8 @@ from rollick.envs.journal import Journal
 from rollick.envs.observations import ObservationLayout
 from rollick.errors import InputError, describe
 from rollick.randomness import global_state, restore_globals
+
+_STEP_CONTRACT = "step must return (observation, reward, terminated, truncated, info)"
 
 
 class Host:
@@ -41,7 +44,7 @@ class Host:
         result = self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise TypeError("reset must return (observation, info), as Gymnasium defines it")
-        return result[0]
+        return copy.deepcopy(result[0])
 
     def origin(self) -> State:
         process = global_state() if self._has_own_process else None
@@ -58,7 +61,7 @@ class Host:
                 raise RuntimeError("the episode ended sooner than it did before")
         if self._has_own_process and origin["process"] is not None:
             restore_globals(origin["process"])
-        return observation
+        return copy.deepcopy(observation)
 
 
 def _generator_state(generator: Any) -> Any:
@@ -73,7 +76,8 @@ class Hosts(Protocol):
     def call(self, method: str, indices: Sequence[int], *arguments: Sequence[Any]) -> list[Any]:
         """Call a `Host` method on some of them. Each of `arguments` has an item for each."""
 
-    def step(self, actions: Sequence[Any]) -> list[Any]: ...
+    def step(self, actions: Sequence[Any]) -> Iterable[Any]:
+        """Each one's result. Read it before the next: environments may share their arrays."""
 
     def close(self) -> None: ...
 
@@ -106,14 +110,12 @@ class LocalHosts:
                 raise EnvFailure(index, f"it raised {describe(error)}") from error
         return results
 
-    def step(self, actions: Sequence[Any]) -> list[Any]:
-        results: list[Any] = []
-        try:
-            for index, host in enumerate(self._hosts):
-                results.append(host.step(actions[index]))
-        except Exception as error:
-            raise EnvFailure(len(results), f"it raised {describe(error)}") from error
-        return results
+    def step(self, actions: Sequence[Any]) -> Iterator[Any]:
+        for index, host in enumerate(self._hosts):
+            try:
+                yield host.step(actions[index])
+            except Exception as error:
+                raise EnvFailure(index, f"it raised {describe(error)}") from error
 
     def close(self) -> None:
         for host in self._hosts if self._owned else ():
@@ -145,14 +147,20 @@ class SeparateEnvs(EnvGroup):
 
     def step(self, actions: Array) -> Outcome:
         self._journal.record(actions)
-        results = self._hosts.step(self.action_layout.split(actions))
-        try:
-            observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        except (TypeError, ValueError):
-            problem = "step must return (observation, reward, terminated, truncated, info)"
-            raise EnvFailure(None, problem) from None
-        packed = self._pack(observations, self._everyone)
-        return Outcome(packed, rewards, terminated, truncated, infos)
+        layout = self.observation_layout
+        packed, rewards, terminations, truncations, infos = layout.empty(self.size), [], [], [], []
+        for index, result in enumerate(self._hosts.step(self.action_layout.split(actions))):
+            try:
+                observation, reward, terminated, truncated, info = result
+                layout.write(packed, index, observation)
+            except (TypeError, ValueError) as error:
+                is_whole = isinstance(result, tuple | list) and len(result) == 5
+                raise EnvFailure(index, str(error) if is_whole else _STEP_CONTRACT) from None
+            rewards.append(reward)
+            terminations.append(terminated)
+            truncations.append(truncated)
+            infos.append(info)
+        return Outcome(packed, rewards, terminations, truncations, infos)
 
     def snapshot(self) -> State:
         origins = self._hosts.call("origin", self._everyone)
@@ -174,12 +182,10 @@ class SeparateEnvs(EnvGroup):
         return self._pack(self._hosts.call("reset", indices, seeds), indices)
 
     def _pack(self, observations: Sequence[Any], indices: list[int]) -> Arrays:
-        try:
-            return self.observation_layout.pack(observations)
-        except ValueError:
-            for index, observation in zip(indices, observations, strict=True):
-                try:
-                    self.observation_layout.pack([observation])
-                except ValueError as error:
-                    raise EnvFailure(index, str(error)) from None
-            raise
+        packed = self.observation_layout.empty(len(indices))
+        for row, observation in enumerate(observations):
+            try:
+                self.observation_layout.write(packed, row, observation)
+            except ValueError as error:
+                raise EnvFailure(indices[row], str(error)) from None
+        return packed

@@ -90,7 +90,7 @@ class VectorEnvs(EnvGroup):
 
     def _final(self, info: dict[str, Any], index: int) -> Arrays:
         try:
-            return self.observation_layout.pack([info["final_obs"]])
+            return self.observation_layout.pack(info["final_obs"])
         except (KeyError, ValueError) as error:
             problem = (
                 f"same-step autoreset needs the final observation in info['final_obs'] ({error})"

@@ -103,7 +103,7 @@ class Policy:
         try:
             size = layout.batch_size(observation)
             packed = (
-                layout.pack([observation]) if size is None else layout.pack_batch(observation, size)
+                layout.pack(observation) if size is None else layout.pack_batch(observation, size)
             )
             if invalid := self.preprocessor.find_invalid(packed):
                 raise ValueError(invalid[1])

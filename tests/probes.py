@@ -1,0 +1,135 @@
+"""Tiny environments with known answers, so that a failure names one mechanism."""
+
+import os
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Counter(gymnasium.Env):
+    """Observes its step number, pays 1, and ends after `length` steps."""
+
+    observation_space = spaces.Box(0, np.inf, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=3, terminates=True, truncates=False):
+        self.length, self.terminates, self.truncates = length, terminates, truncates
+
+    def observe(self):
+        return np.array([self.count], np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.count += 1
+        is_over = self.count >= self.length
+        return self.observe(), 1.0, is_over and self.terminates, is_over and self.truncates, {}
+
+
+class Constant(Counter):
+    def observe(self):
+        return np.ones(1, np.float32)
+
+
+class Sampler(Counter):
+    """Observes random members of any space, and insists on members of its action space."""
+
+    def __init__(self, observation_space=None, action_space=None, length=6):
+        super().__init__(length)
+        if observation_space is not None:
+            self.observation_space = observation_space
+        if action_space is not None:
+            self.action_space = action_space
+
+    def observe(self):
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        return self.observation_space.sample()
+
+    def step(self, action):
+        assert_member(action, self.action_space)
+        observation, _, *rest = super().step(action)
+        return observation, float(np.tanh(np.mean(action))), *rest
+
+
+def assert_member(action, space):
+    assert action.dtype == space.dtype
+    assert action.shape == space.shape
+    assert space.contains(action), action
+
+
+class Echo(Counter):
+    """One step: shows one of two signs, and pays for the action that belongs to it."""
+
+    def __init__(self, action_space, answers, offset=0.0):
+        super().__init__(1)
+        self.observation_space = spaces.Box(-np.inf, np.inf, (1,))
+        self.action_space, self.answers, self.offset = action_space, answers, offset
+
+    def observe(self):
+        self.sign = int(self.np_random.integers(2))
+        return np.array([self.offset + 2 * self.sign - 1], np.float32)
+
+    def step(self, action):
+        error = float(np.abs(np.asarray(action, float) - self.answers[self.sign]).sum())
+        return self.observe(), -error, True, False, {"is_success": error < 0.5}
+
+
+class Faulty(Counter):
+    """The copy that was seeded with `victim` goes wrong at its `step`-th step."""
+
+    def __init__(self, fault, victim=2, step=37):
+        super().__init__(10)
+        self.fault, self.victim, self.fault_step, self.steps = fault, victim, step, 0
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.is_victim = seed == self.victim
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.steps += 1
+        if not self.is_victim or self.steps != self.fault_step:
+            return observation, reward, *rest
+        if self.fault == "raise":
+            raise ZeroDivisionError("the motor is gone")
+        if self.fault == "die":
+            os._exit(7)
+        observations = {"nan": observation * np.nan, "shape": np.zeros(3), "none": None}
+        rewards = {"reward": np.inf, "rewards": np.ones(2), "no reward": None}
+        return observations.get(self.fault, observation), rewards.get(self.fault, reward), *rest
+
+
+class Unrepeatable(Counter):
+    """Like a real robot, it never does quite the same thing twice."""
+
+    def observe(self):
+        return super().observe() + np.random.default_rng().random(dtype=np.float32)
+
+
+class GlobalNoise(Counter):
+    """Draws its rewards from NumPy's process-wide generator, as many users' environments do."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, np.random.random() + action, *rest
+
+
+class Chatty(Counter):
+    """Prints, from Python and from below it, and leaves its process id in the working folder."""
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            print("hello from Python")
+            os.write(1, b"hello from C\n")
+            Path(f"{os.getpid()}.pid").touch()
+        return super().reset(seed=seed)
+
+
+for probe in (Counter, Faulty, Chatty):
+    gymnasium.register(f"lab/{probe.__name__}-v0", f"probes:{probe.__name__}")

@@ -1,0 +1,184 @@
+"""Loading, acting and evaluating."""
+
+import json
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rollick
+from rollick.training import checkpoint, evaluation
+
+from helpers import assert_same_run, finish, launch, table, train, weights
+from probes import Counter, Echo
+
+NEAR_1000 = np.linspace(998, 1002, 9)[:, None]
+
+
+def far_from_zero():
+    return Echo(spaces.Box(-2, 2, (1,)), [[-1], [1]], offset=1000)
+
+
+def test_best_and_last_act_in_a_new_process_as_they_did_when_saved(backend):
+    acted = {}
+
+    class Remember(rollick.Callback):
+        def on_checkpoint(self, training, path):
+            acted[path.stem] = training.policy.predict(NEAR_1000)[0].tolist()
+
+    options = {"normalize": True, "eval_freq": 100, "learning_rate": 3e-3, "backend": backend}
+    # Here learning lowers the score, which keeps the best checkpoint apart from the last.
+    options["eval_env"] = lambda: Echo(spaces.Box(-2, 2, (1,)), [[1], [-1]], offset=1000)
+    run = train("ppo", far_from_zero, 1500, callback=Remember(), **options)
+    script = (
+        "import json, sys, rollick; observations = json.loads(sys.argv[2]);"
+        "policies = {which: rollick.load(sys.argv[1], which) for which in ('best', 'last')};"
+        "print(json.dumps({k: v.predict(observations)[0].tolist() for k, v in policies.items()}))"
+    )
+    _, output, _ = finish(launch("-c", script, run.path, json.dumps(NEAR_1000.tolist())))
+    assert json.loads(output) == acted
+    assert acted["best"] != acted["last"]
+    assert acted["last"][2][0] < -0.5 < 0.5 < acted["last"][6][0]
+
+
+def test_evaluation_changes_nothing_and_reports_raw_rewards(algo):
+    plain = train(algo, "CartPole-v1", 400, normalize=True)
+    watched = train(algo, "CartPole-v1", 400, normalize=True, eval_freq=100, n_eval_envs=2)
+    assert_same_run(plain.path, watched.path)
+    statistics = [
+        rollick.load(run.path).preprocessor.state()["moments"] for run in (plain, watched)
+    ]
+    np.testing.assert_array_equal(*statistics)
+    rows = table(watched.path, "evaluations")
+    assert [row["timesteps"] for row in rows] == ["100", "200", "300", "400"]
+    assert all(row["mean_return"] == row["mean_length"] for row in rows)
+
+
+def test_evaluate_equals_a_users_own_loop_with_predict():
+    policy = rollick.load(train("ppo", "Pendulum-v1", normalize=True, frame_stack=3).path)
+    env, returns = gymnasium.make("Pendulum-v1"), []
+    for seed in (5, 6):
+        (observation, _), state, total = env.reset(seed=seed), None, 0
+        for _ in range(200):
+            action, state = policy.predict(observation, state)
+            observation, reward, *_ = env.step(action)
+            total += reward
+        returns.append(total)
+    result = rollick.evaluate(policy, "Pendulum-v1", episodes=2, seed=5)
+    assert result.returns == tuple(returns)
+    assert (result.mean_return, result.std_return) == pytest.approx(
+        (np.mean(returns), np.std(returns))
+    )
+    assert (result.mean_length, result.episodes, result.success_rate) == (200, 2, None)
+
+
+def test_episode_start_resets_only_the_marked_rows():
+    policy = rollick.load(train("ppo", "Pendulum-v1", frame_stack=2).path)
+    _, state = policy.predict(np.ones((2, 3)))
+    actions, _ = policy.predict(np.zeros((2, 3)), state, episode_start=[True, False])
+    assert actions[0] == policy.predict(np.zeros(3))[0] != actions[1]
+    with pytest.raises(rollick.InputError, match="must each be for 3 observations"):
+        policy.predict(np.zeros((3, 3)), state)
+
+
+def test_sampling_follows_the_policys_distribution(backend):
+    policy = rollick.load(train("ppo", far_from_zero, 0, log_std_init=-1, backend=backend).path)
+    actions, _ = policy.predict(np.zeros((4000, 1)), deterministic=False)
+    assert actions.std() == pytest.approx(np.exp(-1), rel=0.05)
+    policy = rollick.load(train("ppo", "Acrobot-v1", 0, backend=backend).path)
+    bias = policy.actor.network.actors[0].layers[-1].bias
+    bias.data.copy_(bias.new_tensor([0.1, 0.2, 0.7]).log())
+    actions, _ = policy.predict(np.zeros((4000, 6)), deterministic=False)
+    np.testing.assert_allclose(np.bincount(actions) / 4000, [0.1, 0.2, 0.7], atol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("observation", "message"),
+    [
+        (np.zeros(5), r"shape \(5,\)"),
+        ((np.zeros(4), {}), "malformed"),
+        ([0, np.nan, 0, 0], r"observation\[1\] is nan"),
+        ("left", "not numbers"),
+    ],
+)
+def test_predict_refuses_what_is_no_observation(observation, message):
+    with pytest.raises(rollick.InputError, match=message):
+        rollick.load(train("ppo", "CartPole-v1", 0).path).predict(observation)
+
+
+@pytest.mark.parametrize("mode", list(gymnasium.vector.AutoresetMode))
+def test_short_episodes_are_not_over_represented(mode):
+    policy = rollick.load(train("ppo", Counter).path)
+    envs = gymnasium.vector.SyncVectorEnv(
+        [lambda: Counter(1), lambda: Counter(9)], autoreset_mode=mode
+    )
+    assert rollick.evaluate(policy, envs, episodes=4).returns == (1, 9, 1, 9)
+
+
+def test_evaluate_uses_the_runs_arguments_and_wrappers():
+    wrapper = {"gymnasium.wrappers.ClipReward": {"min_reward": 0, "max_reward": 0.5}}
+    run = train("ppo", "lab/Counter-v0", env_kwargs={"length": 8}, env_wrapper=wrapper)
+    policy = rollick.load(run.path)
+    assert rollick.evaluate(policy).mean_return == 4
+    assert rollick.evaluate(policy, "lab/Counter-v0", env_kwargs={"length": 2}).mean_return == 1
+    assert rollick.evaluate(policy, Counter).mean_return == 1.5
+    assert rollick.evaluate(policy, Counter(), 1).mean_return == 3
+    assert rollick.evaluate(policy, env_wrapper=[]).mean_return == 8
+
+
+def test_an_endless_episode_is_cut_off_with_a_warning(monkeypatch, capsys):
+    monkeypatch.setattr(evaluation, "STEP_LIMIT", 40)
+    policy = rollick.load(train("ppo", Counter).path)
+    assert rollick.evaluate(policy, lambda: Counter(10**9), 2).lengths == (40, 40)
+    assert "cut off after 40 steps" in capsys.readouterr().err
+
+
+def test_best_is_by_success_and_then_by_return():
+    results = iter([(False, 9), (True, 1), (True, 2), (True, 2), (False, 50)])
+
+    class Scripted(Counter):
+        def step(self, action):
+            success, reward = next(results)
+            return self.observe(), reward, True, False, {"is_success": success}
+
+    run = train("ppo", Counter, 250, eval_env=Scripted, eval_freq=50, eval_episodes=1, save_freq=50)
+    (best,) = checkpoint.read(run.path / "checkpoints/best.safetensors", "evaluation")
+    assert (best["timesteps"], best["success_rate"], best["mean_return"]) == (150, 1, 2)
+    np.testing.assert_array_equal(weights(run.path, "best"), weights(run.path, 150))
+
+
+def test_a_vector_env_skips_evaluation_with_a_notice(capsys):
+    run = train("ppo", gymnasium.make_vec("CartPole-v1", 2), eval_freq=50, verbose=1)
+    assert "Evaluation is skipped" in capsys.readouterr().err
+    with pytest.raises(rollick.InputError, match="no checkpoint 'best'; it has: last"):
+        rollick.load(run.path, "best")
+    envs = gymnasium.make_vec("CartPole-v1", 2)
+    assert train("ppo", envs, eval_freq=50, eval_env="CartPole-v1").evaluation.episodes == 5
+
+
+def test_one_robot_is_evaluated_between_its_training_episodes():
+    made, cut = [], []
+
+    class Robot(Counter):
+        count = 7
+
+        def reset(self, **options):
+            cut.append(self.count != 7)
+            return super().reset(**options)
+
+    def make():
+        made.append(Robot(7))
+        return made[-1]
+
+    run = train("ppo", make, 35, eval_env="train", eval_freq=10, eval_episodes=2)
+    assert len(made) == 1
+    assert cut == [False] * (5 + 3 * 2)
+    assert [row["timesteps"] for row in table(run.path, "evaluations")] == ["14", "21", "35"]
+    assert [row["length"] for row in table(run.path, "episodes")] == ["7"] * 5
+
+
+def test_the_evaluation_environment_has_its_own_arguments():
+    keywords = {"env_kwargs": {"length": 4}, "eval_env_kwargs": {"length": 6}}
+    run = train("ppo", "lab/Counter-v0", eval_freq=200, **keywords)
+    assert run.evaluation.mean_length == 6

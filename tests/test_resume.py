@@ -1,0 +1,185 @@
+"""A run that stops and goes on equals one that never stopped."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium.vector import AutoresetMode
+
+import rollick
+from rollick.envs import journal
+from rollick.training import checkpoint
+
+from helpers import At, assert_same_run, table, train, weights
+from probes import Counter, GlobalNoise, Unrepeatable
+
+
+def assert_resumes_exactly(algo, make_env, total=600, stops=(137, 411), **settings):
+    straight = train(algo, make_env(), total, **settings)
+    run = train(algo, make_env(), total, callback=At(stops[0]), **settings)
+    assert stops[0] <= run.timesteps < total
+    for stop in stops[1:]:
+        rollick.resume(run.path, env=make_env(), callback=At(stop))
+    assert rollick.resume(run.path, env=make_env(), callback=[]).timesteps == straight.timesteps
+    assert_same_run(straight.path, run.path)
+    return straight.path, run.path
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
+def test_stopping_in_the_middle_of_an_episode_and_a_rollout(algo, backend, env):
+    options = {"n_envs": 3, "normalize": True, "frame_stack": 2, "learning_rate": "lin_1e-3"}
+    assert_resumes_exactly(algo, lambda: env, 2000, (137, 1111), backend=backend, **options)
+
+
+def test_stopping_at_any_step_of_a_short_run():
+    options = {"n_envs": 2, "n_steps": 2, "env_kwargs": {"max_episode_steps": 3}}
+    assert_resumes_exactly("ppo", lambda: "Pendulum-v1", 30, range(2, 30, 2), **options)
+
+
+@pytest.mark.parametrize("env", ["LunarLander-v3", "Hopper-v5", "FrozenLake-v1", "Blackjack-v1"])
+def test_real_simulators(env):
+    assert_resumes_exactly("ppo", lambda: env, n_envs=2)
+
+
+@pytest.mark.parametrize("mode", list(AutoresetMode))
+def test_a_users_vector_env(mode):
+    def make():
+        return gymnasium.make_vec("CartPole-v1", 3, "sync", {"autoreset_mode": mode})
+
+    assert_resumes_exactly("ppo", make, stops=range(100, 160, 3))
+
+
+@pytest.mark.parametrize("vec_env", ["dummy", "subproc"])
+def test_an_environment_that_uses_the_process_wide_generator(vec_env):
+    assert_resumes_exactly("a2c", lambda: GlobalNoise, n_envs=2, vec_env=vec_env, eval_freq=100)
+
+
+@pytest.mark.parametrize(
+    "device",
+    [
+        pytest.param(
+            "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
+        ),
+        pytest.param(
+            "mps", marks=pytest.mark.skipif(not torch.mps.is_available(), reason="no MPS")
+        ),
+    ],
+)
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
+def test_on_a_gpu_and_loading_its_policy_on_the_cpu(device, env):
+    path, _ = assert_resumes_exactly("ppo", lambda: env, device=device, eval_freq=300)
+    np.testing.assert_array_equal(weights(path, device=device), weights(path, device="cpu"))
+
+
+def test_an_extended_run_equals_a_longer_one(algo):
+    run = train(algo, "CartPole-v1", 333, eval_freq=200)
+    extended = rollick.resume(run.path, n_timesteps=700)
+    assert (extended.path, extended.timesteps) == (run.path, 700)
+    assert extended.seconds > run.seconds
+    assert_same_run(train(algo, "CartPole-v1", 700).path, run.path)
+    assert "n_timesteps: 700" in (run.path / "settings.yaml").read_text()
+
+
+def test_rows_written_after_the_last_checkpoint_are_not_doubled(tmp_path):
+    options = {"eval_freq": 100, "eval_episodes": 1, "save_freq": 250}
+    with pytest.raises(ZeroDivisionError):
+        train("ppo", "CartPole-v1", 600, callback=At(480, lambda training: 1 / 0), **options)
+    path = tmp_path / "logs/ppo/CartPole-v1_1"
+    with (path / "episodes.csv").open("a") as file:
+        file.write("481,0,1")
+    rollick.resume(path)
+    straight = train("ppo", "CartPole-v1", 600, **options).path
+    assert_same_run(straight, path)
+    assert table(straight, "evaluations") == table(path, "evaluations")
+    np.testing.assert_array_equal(weights(straight, "best"), weights(path, "best"))
+
+
+def test_logs_that_an_editor_saved_again_go_on_cleanly():
+    run = train("ppo", "CartPole-v1", 300)
+    log = run.path / "episodes.csv"
+    log.write_bytes(log.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
+    rollick.resume(run.path, 600)
+    assert_same_run(train("ppo", "CartPole-v1", 600).path, run.path)
+
+
+def test_an_episode_that_cannot_be_replayed_is_closed_as_truncated(capsys):
+    run = train("ppo", lambda: Unrepeatable(10), 5)
+    rollick.resume(run.path, 15, env=lambda: Unrepeatable(10))
+    assert "closed as truncated" in capsys.readouterr().err
+    (state,) = checkpoint.read(run.path / "checkpoints/last.safetensors", "training")
+    steps = state["agent"]["rollout"]["steps"]
+    assert np.flatnonzero(steps["ended"]).tolist() == [4, 14]
+    assert np.flatnonzero(steps["terminated"]).tolist() == [14]
+    assert [row["length"] for row in table(run.path, "episodes")] == ["10"]
+
+
+def test_an_endless_episode_does_not_keep_its_actions_for_ever(monkeypatch, capsys):
+    monkeypatch.setattr(journal, "MAX_STEPS", 20)
+    assert_resumes_exactly("ppo", lambda: lambda: Counter(7), n_envs=2)
+    assert "not restored" not in capsys.readouterr().err
+    run = train("ppo", lambda: Counter(1000), 50)
+    assert rollick.resume(run.path, 60, env=lambda: Counter(1000)).timesteps == 60
+    assert "too many actions" in capsys.readouterr().err
+
+
+def test_a_robot_is_not_made_to_replay_its_actions():
+    class Robot(Counter):
+        moves = 0
+
+        def step(self, action):
+            self.moves += 1
+            return super().step(action)
+
+    run, robot = train("ppo", Robot(50), 20, eval_env="train"), Robot(50)
+    rollick.resume(run.path, 25, env=robot)
+    assert robot.moves == 5
+
+
+def test_python_objects_have_to_be_passed_again():
+    def make(length):
+        return Counter(int(length[0]))
+
+    run = train("ppo", make, env_kwargs={"length": np.array([4])})
+    with pytest.raises(rollick.InputError, match=r"\.make\).*Pass env= again"):
+        rollick.resume(run.path, 300)
+    with pytest.raises(rollick.InputError, match="Pass env_kwargs= again"):
+        rollick.resume(run.path, 300, env=make)
+    assert rollick.resume(run.path, 300, env=make, env_kwargs={"length": [4]}).timesteps == 300
+
+
+def snapshot(path):
+    return {file: file.read_bytes() for file in path.rglob("*.*") if file.name != ".lock"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"n_timesteps": 100}, "has done 200 steps"),
+        ({"gamma": 0.5}, "gamma was 0.99 and cannot become 0.5"),
+        ({"env": "Acrobot-v1"}, "observation space is"),
+        ({"eval_frq": 5}, "Did you mean eval_freq"),
+    ],
+)
+def test_a_refused_resume_changes_nothing(changes, message):
+    run = train("ppo", "CartPole-v1")
+    before = snapshot(run.path)
+    with pytest.raises(rollick.InputError, match=message):
+        rollick.resume(run.path, **{"n_timesteps": 400} | changes)
+    assert snapshot(run.path) == before
+
+
+def test_resuming_a_finished_run_trains_no_further():
+    run = train("ppo", "CartPole-v1", 100, n_envs=3, eval_freq=50)
+    before, evaluations = weights(run.path), table(run.path, "evaluations")
+    assert rollick.resume(run.path).timesteps == 102
+    np.testing.assert_array_equal(weights(run.path), before)
+    assert table(run.path, "evaluations") == evaluations
+
+
+def test_a_run_in_progress_cannot_be_resumed_as_well():
+    def intrude(training):
+        with pytest.raises(rollick.InputError, match="being trained by another process"):
+            rollick.resume(training.path)
+        training.stop()
+
+    assert train("ppo", "CartPole-v1", callback=At(50, intrude)).timesteps == 50

@@ -1,0 +1,183 @@
+"""Run folders, logs, callbacks and the display."""
+
+import os
+import random
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import rollick
+from rollick.training.run_folder import RunFolder
+
+from helpers import finish, launch, table, train
+from probes import Counter
+
+
+def test_run_ten_follows_run_nine_inside_the_log_folder():
+    paths = [train("a2c", "lab/Counter-v0", 5, log_folder="runs").path for _ in range(11)]
+    assert paths == [Path(f"runs/a2c/lab-Counter-v0_{number}") for number in range(1, 12)]
+
+
+def test_a_deleted_runs_number_is_not_reused_below_a_later_one(tmp_path):
+    (tmp_path / "logs/a2c/Counter_7").mkdir(parents=True)
+    assert train("a2c", Counter, 5).path.name == "Counter_8"
+
+
+def test_runs_that_start_at_once_get_folders_of_their_own(tmp_path):
+    barrier = threading.Barrier(8)
+
+    def fill(folder):
+        (folder.path / "owner").write_text(threading.current_thread().name)
+        barrier.wait()
+
+    threads = [
+        threading.Thread(target=RunFolder.create, args=(tmp_path, "../a", fill)) for _ in range(8)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert sorted(path.name for path in tmp_path.iterdir()) == [f"a_{n}" for n in range(1, 9)]
+    assert len({path.read_text() for path in tmp_path.glob("*/owner")}) == 8
+
+
+def test_the_logs_hold_what_happened():
+    run = train("ppo", lambda: Counter(4), 32, n_envs=2, n_steps=8, normalize=True)
+    assert (run.path / "episodes.csv").read_text().splitlines()[:4] == [
+        "timesteps,env,return,length,success",
+        "8,0,4.0,4,",
+        "8,1,4.0,4,",
+        "16,0,4.0,4,",
+    ]
+    first, second = table(run.path, "metrics")
+    assert [second[key] for key in ("timesteps", "updates", "episodes")] == ["32", "2", "8"]
+    assert (first["mean_return"], first["learning_rate"]) == ("4.0", "0.0003")
+    assert float(first["entropy"]) == pytest.approx(np.log(2), abs=1e-3)
+
+
+def test_tensorboard_reads_the_same_figures_as_the_csv_across_a_resume():
+    run = train("ppo", "CartPole-v1", 100, eval_freq=50, tensorboard_log="board")
+    rollick.resume(run.path, 200)
+    events = EventAccumulator("board/ppo/CartPole-v1_1").Reload()
+    for tag, name in [("train/value_loss", "metrics"), ("eval/mean_return", "evaluations")]:
+        logged = [
+            (int(row["timesteps"]), float(row[tag.split("/")[1]])) for row in table(run.path, name)
+        ]
+        np.testing.assert_allclose(
+            [(each.step, each.value) for each in events.Scalars(tag)], logged, 1e-6
+        )
+
+
+def test_a_tensorboard_folder_that_cannot_be_made_does_not_end_the_run(capsys):
+    assert train("ppo", "CartPole-v1", tensorboard_log="/dev/null/board").timesteps == 200
+    assert "TensorBoard logging to /dev/null/board" in capsys.readouterr().err
+
+
+def test_callbacks_hear_of_everything_in_order():
+    heard = []
+
+    class Listener(rollick.Callback):
+        pass
+
+    for name in [name for name in vars(rollick.Callback) if name.startswith("on_")]:
+        setattr(
+            Listener,
+            name,
+            lambda _, training, *rest, name=name: heard.append((name[3:], training.timesteps)),
+        )
+    train("a2c", lambda: Counter(2), 2, n_steps=2, eval_freq=2, callback=Listener)
+    assert heard == [
+        ("start", 0),
+        ("step", 1),
+        ("episode", 2),
+        ("update", 2),
+        ("step", 2),
+        ("checkpoint", 2),
+        ("evaluation", 2),
+        ("checkpoint", 2),
+        ("end", 2),
+    ]
+
+
+def test_a_function_stops_the_run_by_returning_false():
+    run = train("ppo", "CartPole-v1", callback=lambda training: training.updates < 3)
+    assert run.timesteps == 48
+    assert '"status": "stopped"' in (run.path / "run.json").read_text()
+
+
+def test_training_leaves_the_process_as_it_found_it():
+    def draw():
+        return random.random(), np.random.random(), torch.rand(1).item(), torch.get_num_threads()
+
+    def seed():
+        random.seed(1), np.random.seed(1), torch.manual_seed(1)
+
+    seed()
+    expected = draw()
+    seed()
+    rollick.evaluate(rollick.load(train("ppo", "CartPole-v1", num_threads=3, backend="torch").path))
+    assert draw() == expected
+
+
+def test_environments_are_closed_unless_the_user_made_them():
+    closed = []
+
+    class Closing(Counter):
+        def close(self):
+            closed.append(self)
+
+    train("ppo", Closing())
+    assert not closed
+    train("ppo", Closing, n_envs=2, eval_freq=100)
+    assert len(closed) == 3
+
+
+def test_training_works_off_the_main_thread():
+    runs = []
+    thread = threading.Thread(target=lambda: runs.append(train("ppo", "CartPole-v1")))
+    thread.start()
+    thread.join()
+    assert runs[0].timesteps == 200
+
+
+@pytest.mark.parametrize(
+    ("settings", "line"),
+    [
+        ({}, "Backend: kernels on cpu\n"),
+        ({"activation_fn": "gelu"}, "Backend: torch on cpu, because the activation is gelu\n"),
+    ],
+)
+def test_progress_in_a_log_file_is_plain_lines(settings, line, capsys):
+    train("ppo", Counter, verbose=1, **settings)
+    output, errors = capsys.readouterr()
+    assert line in errors
+    assert "200/200 steps (100%)" in errors
+    assert "return 3.0" in errors
+    assert not output
+    assert not set(errors) & {"\r", "\x1b"}
+
+
+def test_verbose_zero_is_silent_and_two_shows_the_metrics(capsys):
+    train("ppo", Counter, eval_freq=100)
+    assert capsys.readouterr() == ("", "")
+    train("ppo", Counter, verbose=2)
+    assert capsys.readouterr().err.count("value_loss") == 12
+
+
+def test_progress_in_a_terminal_is_a_live_bar():
+    ours, theirs = pytest.importorskip("pty").openpty()
+    flags = ["--algo", "ppo", "--env", "CartPole-v1", "-n", "512"]
+    process = launch(
+        "-m", "rollick", "train", *flags, stderr=theirs, env={"TERM": "xterm", "PYTHONUTF8": "1"}
+    )
+    status, _, _ = finish(process)
+    screen = os.read(ours, 1 << 16).decode(errors="replace")
+    os.close(ours), os.close(theirs)
+    assert status == 0
+    assert "512/512 steps (100%)" in screen
+    assert "━━━━" in screen
+    assert screen.endswith("\x1b[?25h")

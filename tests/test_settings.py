@@ -1,0 +1,247 @@
+"""Settings from presets, files, flags and arguments."""
+
+import re
+from importlib import resources
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+import yaml
+
+import rollick
+from rollick.algorithms import ALGORITHMS
+from rollick.settings.plain import to_plain
+from rollick.settings.schedules import Schedule
+from rollick.settings.text import dump_yaml, parse_pairs, parse_yaml, read_file
+
+from helpers import assert_same_run, settings_for, table, train
+
+
+def from_file(content):
+    Path("settings.yaml").write_bytes(content.encode() if isinstance(content, str) else content)
+    return settings_for("ppo", "CartPole-v1", read_file(Path("settings.yaml")))
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "value"),
+    [
+        ("learning_rate", "1e-4", Schedule(1e-4, 1e-4)),
+        ("learning_rate", "lin_3e-4", Schedule(3e-4, 0)),
+        ("learning_rate", "lin_1E-3_to_1e-5", Schedule(1e-3, 1e-5)),
+        ("n_timesteps", "1e6", 1_000_000),
+        ("n_timesteps", "!!float 1e6", 1_000_000),
+        ("n_timesteps", "1_000_000", 1_000_000),
+        ("n_steps", "010", 10),
+        ("n_steps", "'64'", 64),
+        ("gamma", ".9", 0.9),
+        ("target_kl", "None", None),
+        ("clip_range_vf", "-1", None),
+        ("normalize_advantage", "False", False),
+        ("activation_fn", "nn.ReLU", "relu"),
+    ],
+)
+def test_values_read_the_same_in_files_and_flags(key, text, value):
+    assert getattr(from_file(f"{key}: {text}"), key) == value
+    assert getattr(settings_for(**parse_pairs([f"{key}:{text}"])), key) == value
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"batch_size": 64.5}, "batch_size: 64.5 is not a whole number"),
+        ({"batch_size": True}, "batch_size: True is not a whole number"),
+        ({"learning_rat": 1}, "learning_rat is not a setting of ppo. Did you mean learning_rate?"),
+        ({"lr": 1}, "Did you mean learning_rate?"),
+        (
+            {"normalize": {"norm_ob": True}},
+            "normalize.norm_ob is not a setting. Did you mean norm_obs?",
+        ),
+        ({"normalize": "maybe"}, "normalize: 'maybe' cannot be used. true, or a mapping"),
+        ({"gamma": 1.5}, "gamma: 1.5 cannot be used; it should be less than or equal to 1"),
+        ({"gamma": float("nan")}, "gamma: nan is not a finite number"),
+        ({"gamma": "0,99"}, "gamma: '0,99' is not a finite number"),
+        ({"learning_rate": -1}, "learning_rate: -1.0 is negative"),
+        ({"learning_rate": "cos_1"}, "learning_rate: 'cos_1' is not a number, lin_X"),
+        ({"learning_rate": lambda progress: 1}, "a function cannot be stored"),
+        ({"n_envs": 0}, "n_envs: 0 cannot be used"),
+        ({"net_arch": [64, 0]}, "net_arch.pi: 0 cannot be used"),
+        ({"net_arch": [10**7, 10**7]}, "Check net_arch"),
+        ({"baseline": False}, "baseline has no meaning for ppo"),
+        ({"backend": "jax"}, "'auto', 'torch' or 'kernels'"),
+        ({"backend": "kernels", "activation_fn": "gelu"}, "but the activation is gelu"),
+        ({"device": "gpu0"}, "device: 'gpu0' is not auto, cpu"),
+        ({"device": "cuda:99"}, "cuda:99 is not available"),
+        ({"preset": "fast"}, "preset: 'fast' is not auto or none"),
+        ({"env_kwargs": {"gravity": 1}}, "unexpected keyword argument 'gravity'"),
+        ({"env_wrapper": "gymnasium.wrappers.TimeLimt"}, "Did you mean TimeLimit?"),
+        ({"env_wrapper": "gymnasium.wrappers.TimeLimit"}, "TimeLimit raised TypeError"),
+        ({"gym_packages": "no_such_package"}, "cannot import no_such_package"),
+        ({"eval_env": "Acrobot-v1", "eval_freq": 10}, "but that of Acrobot-v1 is"),
+        ({"callback": 3}, "callback: 3 is not a dotted name"),
+        ({"conf_file": "absent.yaml"}, "cannot read absent.yaml: No such file"),
+        ({"log_folder": "/dev/null/logs"}, "cannot make a run folder"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_nothing_behind(settings, message, tmp_path):
+    with pytest.raises(rollick.InputError, match=re.escape(message)):
+        train("ppo", "CartPole-v1", **settings)
+    assert not list(tmp_path.iterdir())
+
+
+SHARED = gymnasium.make("CartPole-v1")
+
+
+@pytest.mark.parametrize(
+    ("algo", "env", "message"),
+    [
+        ("pop", "CartPole-v1", "The algorithms are ppo, a2c"),
+        ("ppo", "Cartpole-v1", "Did you mean CartPole-v1?"),
+        ("ppo", "not an id!", "no environment is registered"),
+        ("ppo", None, "name an algorithm and an environment"),
+        ("ppo", 7, "must be a Gymnasium id"),
+        ("ppo", lambda: None, "it must return a gymnasium.Env"),
+        ("ppo", lambda: SHARED, "the same environment on every call"),
+        ("ppo", SHARED, "n_envs is 2, but"),
+    ],
+)
+def test_bad_algorithms_and_environments(algo, env, message, tmp_path):
+    with pytest.raises(rollick.InputError, match=re.escape(message)):
+        train(algo, env, n_envs=2)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_missing_extra_gives_the_install_command(monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Absent-v0", "gymnasium.envs.box2d.absent:Absent")
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    with pytest.raises(rollick.InputError, match=re.escape('pip install "gymnasium[box2d]"')):
+        train("ppo", spec.id)
+
+
+def test_defaults_then_preset_then_file_then_arguments():
+    file = {"n_steps": 11, "n_epochs": 12, "normalize": {"clip_obs": 5}}
+    settings = settings_for(
+        "ppo", "CartPole-v1", file, n_epochs=13, normalize={"norm_reward": False}
+    )
+    assert (settings.vf_coef, settings.n_envs, settings.n_steps, settings.n_epochs) == (
+        0.5,
+        8,
+        11,
+        13,
+    )
+    assert (settings.normalize.clip_obs, settings.normalize.norm_reward) == (5, False)
+    assert settings_for(preset="none").n_envs == settings_for(env="lab/CartPole-v1").n_envs == 1
+
+
+def test_stable_baselines_spellings_and_numpy_numbers():
+    settings = settings_for(
+        "a2c",
+        use_rms_prop=False,
+        rms_prop_eps=np.float64(1e-3),
+        n_eval_episodes=np.int64(3),
+        policy_kwargs={"net_arch": (32,), "activation_fn": torch.nn.ReLU},
+    )
+    assert (settings.optimizer_class, settings.optimizer_kwargs.eps) == ("adam", 1e-3)
+    assert (settings.eval_episodes, settings.net_arch.vf, settings.activation_fn) == (
+        3,
+        [32],
+        "relu",
+    )
+
+
+def test_flags_nest_and_keep_text_as_text():
+    pairs = [
+        "a.b:1",
+        "a.c:[1, 2e0]",
+        "shape:(3, 4)",
+        "map:4x4",
+        "path:C:/a b#c",
+        "time:1:30",
+        "n:'7'",
+    ]
+    assert parse_pairs(pairs) == {
+        "a": {"b": 1, "c": [1, 2.0]},
+        "shape": (3, 4),
+        "map": "4x4",
+        "path": "C:/a b#c",
+        "time": "1:30",
+        "n": "7",
+    }
+
+
+CLEAN = "# réglages\nn_steps: 8\nnet_arch:\n  - 4\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace("\n", "\r\n"),
+        f"---\n{CLEAN}\n\n...\n",
+        '{"n_steps": 8, "net_arch": [4]}',
+    ],
+)
+def test_a_file_reads_the_same_however_it_was_saved(content):
+    assert from_file(content) == from_file(CLEAN)
+
+
+BILLIONS = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(28))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("gamma: 0.9\nnet_arch:\n\t- 4", "line 3: YAML does not allow a tab"),
+        ("gamma: 0.9\ngamma: 0.8", "line 2: gamma is given twice"),
+        ("- 1", "does not hold settings"),
+        ("gamma: [", "line 1"),
+        ("gamma: !!float many", "not readable YAML"),
+        ("a: &a [*a]", "too deep or too large"),
+        (BILLIONS, "too deep or too large"),
+        ("[" * 5000, "not readable YAML"),
+        (bytes(range(256)), "not readable YAML"),
+    ],
+    ids=range(9),
+)
+def test_a_malformed_file_gets_its_cause(content, message):
+    with pytest.raises(rollick.InputError, match=message):
+        from_file(content)
+
+
+def test_stored_values_read_back_unchanged():
+    values = {
+        "text": ["1e3", "None", "no", "1:30", "", "é: #"],
+        "shape": (1, (2.5,)),
+        "map": {1: 1e-8},
+    }
+    assert parse_yaml(dump_yaml(to_plain(values)), "here") == values
+
+
+def test_the_stored_settings_are_plain_yaml_and_train_again_unchanged(algo):
+    wrappers = [{"gymnasium.wrappers.ReshapeObservation": {"shape": (2, 2)}}]
+    options = {"env_kwargs": {"max_episode_steps": 9}, "env_wrapper": wrappers, "normalize": True}
+    first = rollick.train(algo, "CartPole-v1", n_timesteps=600, verbose=0, **options)
+    again = rollick.train(conf_file=first.path / "settings.yaml")
+    assert_same_run(first.path, again.path)
+    texts = [(run.path / "settings.yaml").read_text() for run in (first, again)]
+    assert texts[0] == texts[1]
+    assert yaml.safe_load(texts[0])["n_timesteps"] == 600
+    assert rollick.load(first.path).observation_space.shape == (2, 2)
+    assert max(int(row["length"]) for row in table(first.path, "episodes")) == 9
+
+
+def presets():
+    for algo, algorithm in ALGORITHMS.items():
+        file = resources.files("rollick.settings") / "presets" / algorithm.settings_class().presets
+        yield from ((algo, name) for name in parse_yaml(file.read_text(), file))
+
+
+@pytest.mark.parametrize(("algo", "name"), list(presets()))
+def test_every_preset_has_a_budget_and_runs(algo, name):
+    env = max(each for each in gymnasium.registry if each.startswith(f"{name}-v"))
+    assert "n_timesteps" in settings_for(algo, env).model_fields_set
+    run = rollick.train(algo, env, n_timesteps=16, n_envs=2, n_steps=4, eval_freq=-1, verbose=0)
+    assert (run.timesteps, run.backend) == (16, "kernels")
