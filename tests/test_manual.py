@@ -30,7 +30,7 @@ def test_python_examples(text):
 @pytest.mark.parametrize("text", blocks("yaml"))
 def test_settings_files(text):
     Path("example.yaml").write_text(text)
-    assert rollick.train(conf_file="example.yaml", n_timesteps=50).timesteps == 50
+    assert rollick.train(conf_file="example.yaml", n_timesteps=64).timesteps == 64
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
