@@ -1,6 +1,7 @@
 """The one place that maps algorithm names to their settings and agents."""
 
 import pkgutil
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rollick.errors import InputError, suggestion
@@ -28,6 +29,11 @@ ALGORITHMS = {
     "a2c": Algorithm("policy_gradient:A2C", "policy_gradient:PolicyGradient"),
     "maa2c": Algorithm("policy_gradient:MultiActorA2C", "policy_gradient:PolicyGradient"),
     "reinforce": Algorithm("policy_gradient:Reinforce", "policy_gradient:PolicyGradient"),
+    "dqn": Algorithm("replay:DQN", "dqn:DQN"),
+    "sac": Algorithm("replay:SAC", "sac:SAC"),
+    "tqc": Algorithm("replay:TQC", "tqc:TQC"),
+    "td3": Algorithm("replay:TD3", "td3:TD3"),
+    "ddpg": Algorithm("replay:DDPG", "td3:TD3"),
 }
 
 
@@ -39,3 +45,15 @@ def algorithm_name(name: Any) -> str:
         f"unknown algorithm {name!r}.{suggestion(str(name), ALGORITHMS)} "
         f"The algorithms are {', '.join(ALGORITHMS)}."
     )
+
+
+def require_own_settings(algo: str, keys: Iterable[str]) -> None:
+    """Refuse a setting that only other algorithms have, and name them."""
+    names = ALGORITHMS[algo].settings_class().names()
+    for key in (key for key in keys if key not in names):
+        if owners := [
+            name for name, each in ALGORITHMS.items() if key in each.settings_class().names()
+        ]:
+            raise InputError(
+                f"{key} has no meaning for {algo}. Leave it out, or use one of: {', '.join(owners)}."
+            )

@@ -8,15 +8,27 @@ import torch
 from torch import nn
 
 from rollick.arrays import Array, Arrays, State
+from rollick.data.normalizers import RewardScaler
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.transition import Transition
 from rollick.envs.actions import ActionLayout
+from rollick.envs.goals import Goals
 
 
 class Backend(NamedTuple):
     name: str
     """`kernels` or `torch`."""
     device: torch.device
+
+
+class Task(NamedTuple):
+    """All that an agent knows of its environments."""
+
+    preprocessor: Preprocessor
+    actions: ActionLayout
+    reward_scaler: RewardScaler | None
+    goals: Goals | None
+    """Present where hindsight replay is on."""
 
 
 class Diverged(ArithmeticError):  # noqa: N818
@@ -26,12 +38,18 @@ class Diverged(ArithmeticError):  # noqa: N818
 class Actor(ABC):
     """The part of an agent that chooses actions, which is all that a saved policy needs."""
 
+    has_kernels: ClassVar[bool] = True
     network: nn.Module
 
     @abstractmethod
     def __init__(
         self, settings: Any, preprocessor: Preprocessor, actions: ActionLayout, backend: Backend
     ) -> None: ...
+
+    @classmethod
+    def obstacle(cls, actions: ActionLayout) -> str | None:
+        """Why it cannot act in this action space, or None if it can."""
+        return None
 
     @abstractmethod
     def act(
@@ -51,9 +69,13 @@ class Agent(ABC):
     actor_class: ClassVar[type[Actor]]
     actor: Actor
     random: np.random.Generator
+    progress = 0.0
+    """The share of the run that is done, which the loop keeps up to date."""
 
     @abstractmethod
-    def __init__(self, settings: Any, actor: Any, random: np.random.Generator) -> None: ...
+    def __init__(
+        self, settings: Any, actor: Any, task: Task, random: np.random.Generator
+    ) -> None: ...
 
     def explore(self, inputs: Arrays, carry: Arrays, first: Array) -> tuple[Array, Arrays]:
         """Choose the actions to train on."""
@@ -71,8 +93,8 @@ class Agent(ABC):
         """Whether an update is due."""
 
     @abstractmethod
-    def update(self, progress: float) -> dict[str, float]:
-        """Learn, with the share `progress` of the run done, and return metrics by name."""
+    def update(self) -> dict[str, float]:
+        """Learn, and return metrics by name; none if there was nothing to learn from."""
 
     @abstractmethod
     def minibatch_size(self) -> int:

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rollick.agents.base import Actor, Agent, Backend, Diverged
+from rollick.agents.base import Actor, Agent, Backend, Diverged, Task
+from rollick.agents.exploration import held_noise
 from rollick.agents.policy_gradient_kernels import Kernels
 from rollick.arrays import Array, Arrays, State, take
 from rollick.data.preprocessor import Preprocessor
@@ -24,6 +25,7 @@ from rollick.nets.actor_critic import ActorCritic
 from rollick.nets.encoders import Tensors, to_tensors
 from rollick.nets.optimizer import Optimizer, step_rule
 from rollick.nets.parameters import FlatParameters
+from rollick.nets.state_dependent import StateDependent
 from rollick.settings.policy_gradient import PolicyGradientSettings
 
 _ROWS_AT_ONCE = 512
@@ -149,15 +151,20 @@ class StochasticActor(Actor):
             self.engine = Kernels(self.network, self.parameters)
         else:
             self.engine = Torch(self.network, backend.device)
-        self._distribution = self.network.distribution
+        self._settings, self._distribution = settings, self.network.distribution
 
     def act(
         self, inputs: Arrays, carry: Arrays, first: Array, random: np.random.Generator | None
     ) -> tuple[Array, Arrays]:
-        if random is None:
-            noise = np.zeros((len(first), self._distribution.width))
+        distribution = self._distribution
+        if isinstance(distribution, StateDependent):
+            noise, carry = held_noise(
+                self._settings, distribution.log_std.shape, carry, first, random
+            )
+        elif random is None:
+            noise = np.zeros((len(first), distribution.width))
         else:
-            noise = self._distribution.noise(random, len(first))
+            noise = distribution.noise(random, len(first))
         return self.engine.act(inputs, noise), carry
 
 
@@ -166,7 +173,11 @@ class PolicyGradient(Agent):
     actor: StochasticActor
 
     def __init__(
-        self, settings: PolicyGradientSettings, actor: StochasticActor, random: np.random.Generator
+        self,
+        settings: PolicyGradientSettings,
+        actor: StochasticActor,
+        task: Task,
+        random: np.random.Generator,
     ) -> None:
         self.settings = settings
         self.actor = actor
@@ -183,14 +194,14 @@ class PolicyGradient(Agent):
     def is_ready(self) -> bool:
         return self.rollout.is_full()
 
-    def update(self, progress: float) -> dict[str, float]:
+    def update(self) -> dict[str, float]:
         settings, batch = self.settings, self.rollout.take()
         rows = batch.learning_rows
         if not len(rows):
             return {}
         targets = self.targets(batch)
-        objective = self.objective(progress)
-        rule = step_rule(settings, progress, settings.max_grad_norm)
+        objective = self.objective(self.progress)
+        rule = step_rule(settings, self.progress, settings.max_grad_norm)
         batch_size = min(settings.batch_size or len(rows), len(rows))
         orders = np.tile(rows, (settings.n_epochs, 1))
         if batch_size < len(rows):

@@ -22,8 +22,8 @@ class Kernels:
             sizes, start, count = distribution.widths, 0, 0
         self._model = model = policy_gradient.Model(
             parameters=values,
-            actors=np.array([parameters.layers(actor) for actor in network.heads]),
-            critic=parameters.layers(network.critic),
+            actors=parameters.tables(network.heads),
+            critic=parameters.tables([network.critic] if network.critic else []),
             activation=mlp.ACTIVATIONS[network.heads[0].activation],
             sizes=np.array(sizes, np.int64),
             log_std=values[start : start + count],

@@ -1,5 +1,7 @@
 """Running statistics, and the reward scaling built on them."""
 
+import math
+
 import numpy as np
 
 from rollick.arrays import Array, State, restore
@@ -26,6 +28,11 @@ class RewardScaler:
             rewards, first, valid, self._gamma, self._clip, self._sums, self._moments, scaled
         )
         return scaled
+
+    def scale(self, rewards: Array) -> Array:
+        """Rewards of any shape, scaled as the statistics now stand."""
+        deviation = math.sqrt(self._moments[statistics.VARIANCE, 0] + statistics.EPSILON)
+        return (rewards / deviation).clip(-self._clip, self._clip)
 
     def state(self) -> State:
         return {"sums": self._sums, "moments": self._moments}

@@ -53,6 +53,14 @@ class EnvGroup(ABC):
         """Step with a policy's actions, [size, components]."""
 
     @abstractmethod
+    def has_method(self, name: str) -> bool:
+        """Whether the environments offer a method, such as `compute_reward`."""
+
+    @abstractmethod
+    def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Call it on the first environment, once with each tuple of arguments."""
+
+    @abstractmethod
     def snapshot(self) -> State:
         """What `restore` needs to bring new copies of the environments to where these are."""
 

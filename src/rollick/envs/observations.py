@@ -33,6 +33,11 @@ class Leaf:
     def shape(self) -> tuple[int, ...]:
         return self.space.shape or ()
 
+    def unpack(self, columns: Array) -> Array:
+        """From this leaf's columns of `VECTOR` back to the environment's form, [rows, *shape]."""
+        values = columns.reshape(len(columns), *self.shape) + _start(self.space)
+        return values.astype(self.space.dtype)
+
     def pick(self, observation: Any) -> Array:
         """This leaf's part of one observation or of a batch."""
         try:

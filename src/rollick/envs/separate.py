@@ -46,6 +46,13 @@ class Host:
             raise TypeError("reset must return (observation, info), as Gymnasium defines it")
         return copy.deepcopy(result[0])
 
+    def has_method(self, name: str) -> bool:
+        return self.env.has_wrapper_attr(name)
+
+    def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        method = self.env.get_wrapper_attr(name)
+        return [method(*arguments) for arguments in calls]
+
     def origin(self) -> State:
         process = global_state() if self._has_own_process else None
         return {"seed": self._seed, "generator": self._generator, "process": process}
@@ -161,6 +168,12 @@ class SeparateEnvs(EnvGroup):
             truncations.append(truncated)
             infos.append(info)
         return Outcome(packed, rewards, terminations, truncations, infos)
+
+    def has_method(self, name: str) -> bool:
+        return self._hosts.call("has_method", [0], [name])[0]
+
+    def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        return self._hosts.call("call_method", [0], [name], [calls])[0]
 
     def snapshot(self) -> State:
         origins = self._hosts.call("origin", self._everyone)

@@ -1,5 +1,6 @@
 """A user's own Gymnasium `VectorEnv`, in any autoreset mode, as an `EnvGroup`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,21 @@ class VectorEnvs(EnvGroup):
                 observations = replace_rows(observations, [index], self._final(infos[index], index))
                 infos[index] = infos[index].get("final_info", infos[index])
         return Outcome(observations, rewards, terminated, truncated, infos)
+
+    def has_method(self, name: str) -> bool:
+        core: Any = self._envs.unwrapped
+        return hasattr(core, name) or (
+            hasattr(core, "call") and core.call("has_wrapper_attr", name)[0]
+        )
+
+    def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        core: Any = self._envs.unwrapped
+        try:
+            if hasattr(core, name):
+                return [getattr(core, name)(*arguments) for arguments in calls]
+            return [core.call(name, *arguments)[0] for arguments in calls]
+        except Exception as error:
+            raise EnvFailure(None, f"it raised {describe(error)}") from error
 
     def snapshot(self) -> State:
         return {"seed": self._seed, "actions": self._journal.actions()}

@@ -34,6 +34,20 @@ def sample(outputs: Array, sizes: Array, log_std: Array, noise: Array, actions: 
 
 
 @helper
+def log_softmax(outputs: Array, row: int, start: int, stop: int) -> None:
+    """Turn some columns of one row from logits into log-probabilities."""
+    largest = outputs[row, start]
+    for column in range(start, stop):
+        largest = max(largest, outputs[row, column])
+    total = np.float32(0)
+    for column in range(start, stop):
+        total += np.exp(outputs[row, column] - largest)
+    normalizer = largest + np.log(total)
+    for column in range(start, stop):
+        outputs[row, column] -= normalizer
+
+
+@helper
 def assess(
     outputs: Array, sizes: Array, log_std: Array, actions: Array, log_probabilities: Array
 ) -> None:
@@ -55,15 +69,7 @@ def assess(
     for component in range(len(sizes)):
         stop = start + sizes[component]
         for row in range(len(outputs)):
-            largest = outputs[row, start]
-            for column in range(start, stop):
-                largest = max(largest, outputs[row, column])
-            total = np.float32(0)
-            for column in range(start, stop):
-                total += np.exp(outputs[row, column] - largest)
-            normalizer = largest + np.log(total)
-            for column in range(start, stop):
-                outputs[row, column] -= normalizer
+            log_softmax(outputs, row, start, stop)
             log_probabilities[row] += outputs[row, start + int(actions[row, component])]
         start = stop
 

@@ -102,6 +102,19 @@ def _multiply_by_loops(inputs: Array, weights: Array, outputs: Array) -> None:
 
 
 @helper
+def _through_activation(
+    delta: Array, row: int, outputs: Array, source: int, activation: int
+) -> None:
+    """Multiply a row of `delta` by the activation's slope at row `source` of `outputs`."""
+    if activation == TANH:
+        for unit in range(delta.shape[1]):
+            delta[row, unit] *= _ONE - outputs[source, unit] * outputs[source, unit]
+    else:
+        for unit in range(delta.shape[1]):
+            delta[row, unit] = delta[row, unit] if outputs[source, unit] > 0 else _ZERO
+
+
+@helper
 def backward(
     parameters: Array,
     gradients: Array,
@@ -125,14 +138,9 @@ def backward(
         for unit in range(width):
             bias_gradients[unit] = 0
 
-        is_hidden = layer < len(layers) - 1
         for row in range(batch):
-            if is_hidden and activation == TANH:
-                for unit in range(width):
-                    delta[row, unit] *= _ONE - outputs[row, unit] * outputs[row, unit]
-            elif is_hidden:
-                for unit in range(width):
-                    delta[row, unit] = delta[row, unit] if outputs[row, unit] > 0 else _ZERO
+            if layer < len(layers) - 1:
+                _through_activation(delta, row, outputs, row, activation)
             for unit in range(width):
                 bias_gradients[unit] += delta[row, unit]
 
@@ -142,6 +150,39 @@ def backward(
         if layer:
             weights = matrix(parameters, start, width, fan_in)
             np.dot(delta, weights, layer_outputs(deltas, layers, layer - 1, batch))
+
+
+@helper
+def input_gradients(
+    parameters: Array,
+    layers: Array,
+    activation: int,
+    workspace: Array,
+    batch: int,
+    rows: Array,
+    deltas: Array,
+) -> Array:
+    """The gradient of a network's one output with respect to its inputs, [len(rows), features].
+
+    `workspace` is as `forward` left it for a whole batch, of which only `rows` are wanted.
+    """
+    count = len(rows)
+    delta = layer_outputs(deltas, layers, len(layers) - 1, count)
+    for index in range(count):
+        delta[index, 0] = 1
+    for layer in range(len(layers) - 1, -1, -1):
+        width, fan_in = layers[layer, OUTPUTS], layers[layer, INPUTS]
+        if layer:
+            below = layer_outputs(deltas, layers, layer - 1, count)
+        else:
+            below = np.empty((count, fan_in), np.float32)
+        np.dot(delta, matrix(parameters, layers[layer, WEIGHTS], width, fan_in), below)
+        delta = below
+        if layer:
+            outputs = layer_outputs(workspace, layers, layer - 1, batch)
+            for index in range(count):
+                _through_activation(delta, index, outputs, rows[index], activation)
+    return delta
 
 
 @helper

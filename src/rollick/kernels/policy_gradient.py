@@ -1,7 +1,6 @@
 """Acting and the whole policy-gradient update. `agents.policy_gradient` defines them.
 
-`actors` is int64 [actors, depth, 4], one table of layers each; their outputs stand side by side.
-`critic` is one such table, with no rows when there is no baseline.
+`actors` and `critic` are tables as `heads` takes them; without a baseline, the critic's is empty.
 """
 
 import math
@@ -10,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.arrays import Array
-from rollick.kernels import distributions, mlp, optimizer
+from rollick.kernels import distributions, heads, mlp, optimizer
 from rollick.kernels.compiler import helper, kernel
 
 METRICS = (
@@ -61,40 +60,6 @@ class Objective(NamedTuple):
     normalizes_advantages: bool
 
 
-@helper
-def _actor_workspaces(actors: Array, batch: int) -> Array:
-    size = 0
-    for actor in range(len(actors)):
-        size = max(size, mlp.workspace_size(actors[actor], batch))
-    return np.empty((len(actors), size), np.float32)
-
-
-@helper
-def _output_width(actors: Array) -> int:
-    width = 0
-    for actor in range(len(actors)):
-        width += actors[actor, -1, mlp.OUTPUTS]
-    return width
-
-
-@helper
-def _run_actors(
-    parameters: Array,
-    actors: Array,
-    activation: int,
-    inputs: Array,
-    workspaces: Array,
-    outputs: Array,
-) -> None:
-    start = 0
-    for actor in range(len(actors)):
-        part = mlp.forward(parameters, actors[actor], activation, inputs, workspaces[actor])
-        for row in range(len(inputs)):
-            for column in range(part.shape[1]):
-                outputs[row, start + column] = part[row, column]
-        start += part.shape[1]
-
-
 @kernel
 def act(
     parameters: Array,
@@ -110,9 +75,9 @@ def act(
 
     This takes a `Model`'s fields one by one, which Numba dispatches faster than the tuple.
     """
-    outputs: Array = np.empty(noise.shape, np.float32)
-    workspaces = _actor_workspaces(actors, len(inputs))
-    _run_actors(parameters, actors, activation, inputs, workspaces, outputs)
+    outputs = heads.forward(
+        parameters, actors, activation, inputs, heads.allocate(actors, len(inputs))
+    )
     distributions.sample(outputs, sizes, log_std, noise, actions)
     total = 0.0
     for row in range(len(inputs)):
@@ -126,29 +91,18 @@ def assess(
     model: Model, inputs: Array, actions: Array, log_probabilities: Array, values: Array
 ) -> None:
     """Write `values` [rows, streams], and `log_probabilities` unless `actions` has no rows."""
+    parameters, actors, critic, activation, sizes, log_std, _ = model
     chunk = min(_CHUNK, len(inputs))
-    workspaces = _actor_workspaces(model.actors, chunk)
-    workspace = np.empty(mlp.workspace_size(model.critic, chunk), np.float32)
-    all_outputs = np.empty((chunk, _output_width(model.actors)), np.float32)
+    actor_buffers, critic_buffers = heads.allocate(actors, chunk), heads.allocate(critic, chunk)
     for start in range(0, len(inputs), _CHUNK):
-        stop = min(start + chunk, len(inputs))
-        rows, outputs = inputs[start:stop], all_outputs[: stop - start]
+        rows = slice(start, start + chunk)
         if len(actions):
-            _run_actors(model.parameters, model.actors, model.activation, rows, workspaces, outputs)
-            distributions.assess(
-                outputs,
-                model.sizes,
-                model.log_std,
-                actions[start:stop],
-                log_probabilities[start:stop],
-            )
-        if len(model.critic):
-            predicted = mlp.forward(
-                model.parameters, model.critic, model.activation, rows, workspace
-            )
-            for row in range(len(rows)):
-                for stream in range(values.shape[1]):
-                    values[start + row, stream] = predicted[row, stream]
+            outputs = heads.forward(parameters, actors, activation, inputs[rows], actor_buffers)
+            distributions.assess(outputs, sizes, log_std, actions[rows], log_probabilities[rows])
+        predicted = heads.forward(parameters, critic, activation, inputs[rows], critic_buffers)
+        for row in range(len(predicted)):
+            for stream in range(predicted.shape[1]):
+                values[start + row, stream] = predicted[row, stream]
 
 
 @helper
@@ -229,11 +183,8 @@ def update(
     log_std_gradients = gradients[log_std_start : log_std_start + len(log_std)]
     input_buffer = np.empty(batch_size * all_inputs.shape[1], np.float32)
     action_buffer = np.empty(batch_size * targets.actions.shape[1], np.float32)
-    workspaces = _actor_workspaces(actors, batch_size)
-    workspace = np.empty(mlp.workspace_size(critic, batch_size), np.float32)
-    deltas = np.empty(max(workspaces.shape[1], len(workspace)), np.float32)
-    all_outputs = np.empty((batch_size, _output_width(actors)), np.float32)
-    output_deltas = np.empty(all_outputs.shape, np.float32)
+    actor_buffers = heads.allocate(actors, batch_size)
+    critic_buffers = heads.allocate(critic, batch_size)
     log_probabilities, weights = np.empty(batch_size, np.float32), np.empty(batch_size, np.float32)
     metrics, means = np.zeros(_METRIC_COUNT), np.zeros(_METRIC_COUNT)
 
@@ -244,40 +195,21 @@ def update(
         batch = len(rows)
         inputs = mlp.gather(all_inputs, rows, input_buffer)
         actions = mlp.gather(targets.actions, rows, action_buffer)
-        outputs = all_outputs[:batch]
 
-        _run_actors(parameters, actors, activation, inputs, workspaces, outputs)
+        outputs = heads.forward(parameters, actors, activation, inputs, actor_buffers)
         distributions.assess(outputs, sizes, log_std, actions, log_probabilities)
         _policy_loss(log_probabilities, targets, rows, objective, weights, metrics)
-        entropy_weight = -objective.entropy_weight / batch
+        entropy_weight, deltas = -objective.entropy_weight / batch, actor_buffers.output_deltas
         entropy = distributions.backward(
-            outputs,
-            sizes,
-            log_std,
-            actions,
-            weights,
-            entropy_weight,
-            output_deltas,
-            log_std_gradients,
+            outputs, sizes, log_std, actions, weights, entropy_weight, deltas, log_std_gradients
         )
         metrics[ENTROPY] = entropy / batch
-        column = 0
-        for actor in range(len(actors)):
-            layers = actors[actor]
-            delta = mlp.layer_outputs(deltas, layers, len(layers) - 1, batch)
-            for row in range(batch):
-                for unit in range(delta.shape[1]):
-                    delta[row, unit] = output_deltas[row, column + unit]
-            column += delta.shape[1]
-            mlp.backward(
-                parameters, gradients, layers, activation, inputs, workspaces[actor], deltas
-            )
+        heads.backward(parameters, gradients, actors, activation, inputs, actor_buffers)
 
-        if len(critic):
-            values = mlp.forward(parameters, critic, activation, inputs, workspace)
-            delta = mlp.layer_outputs(deltas, critic, len(critic) - 1, batch)
-            metrics[VALUE_LOSS] = _value_loss(values, targets, rows, objective, delta)
-            mlp.backward(parameters, gradients, critic, activation, inputs, workspace, deltas)
+        values = heads.forward(parameters, critic, activation, inputs, critic_buffers)
+        deltas = critic_buffers.output_deltas
+        metrics[VALUE_LOSS] = _value_loss(values, targets, rows, objective, deltas)
+        heads.backward(parameters, gradients, critic, activation, inputs, critic_buffers)
 
         moved_too_far = metrics[KL] > objective.kl_limit
         if moved_too_far:

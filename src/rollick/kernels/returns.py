@@ -26,3 +26,25 @@ def generalized_advantages(
             later = rewards[step, env] + discounts[step, env] * future - values[step, env]
             advantages[step, env] = later
     return advantages
+
+
+@kernel
+def n_step_returns(
+    rewards: Array, terminated: Array, lengths: Array, gamma: float
+) -> tuple[Array, Array, Array]:
+    """Sum the first `lengths` [rows] of `rewards` [rows, steps], or as far as a termination.
+
+    Returns the discounted sums, the discount for the value that follows them, and the steps taken.
+    That discount is gamma to the power of the steps taken, or 0 after a termination.
+    """
+    returns, discounts = np.empty(len(rewards), np.float32), np.empty(len(rewards), np.float32)
+    taken = np.empty(len(rewards), np.int64)
+    for row in range(len(rewards)):
+        total, discount, step, is_over = 0.0, 1.0, 0, False
+        while step < lengths[row] and not is_over:
+            total += discount * rewards[row, step]
+            is_over = terminated[row, step]
+            discount *= 0.0 if is_over else gamma
+            step += 1
+        returns[row], discounts[row], taken[row] = total, discount, step
+    return returns, discounts, taken

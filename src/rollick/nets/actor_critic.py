@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.actions import ActionLayout
 from rollick.nets.distributions import Categorical, Gaussian
-from rollick.nets.encoders import StandardEncoder, build_encoder
+from rollick.nets.encoders import StandardEncoder, build_encoder, default_widths
 from rollick.nets.mlp import MLP, initialize_orthogonally
+from rollick.nets.state_dependent import StateDependent, means_and_latents
 from rollick.settings.policy_gradient import PolicyGradientSettings
 
 
@@ -19,18 +20,22 @@ class ActorCritic(nn.Module):
     ) -> None:
         super().__init__()
         self.encoder = build_encoder(preprocessor, settings)
-        self.distribution: Categorical | Gaussian
-        if actions.is_continuous:
+        if settings.net_arch is None:
+            actor_widths = critic_widths = default_widths(preprocessor, settings)
+        else:
+            actor_widths, critic_widths = settings.net_arch.pi, settings.net_arch.vf
+
+        self.distribution: Categorical | Gaussian | StateDependent
+        self._uses_sde = settings.use_sde
+        if settings.use_sde:
+            latent_size = [self.encoder.size, *actor_widths][-1]
+            self.distribution = StateDependent(
+                actions.components, latent_size, settings.log_std_init
+            )
+        elif actions.is_continuous:
             self.distribution = Gaussian(actions.components, settings.log_std_init)
         else:
             self.distribution = Categorical(actions.sizes.tolist())
-
-        is_standard = isinstance(self.encoder, StandardEncoder)
-        if settings.net_arch is not None:
-            actor_widths, critic_widths = settings.net_arch.pi, settings.net_arch.vf
-        else:
-            only_images = is_standard and not preprocessor.vector_size
-            actor_widths = critic_widths = [] if only_images else [64, 64]
 
         def head(hidden: list[int], outputs: int, last_gain: float) -> MLP:
             network = MLP([self.encoder.size, *hidden, outputs], settings.activation_fn)
@@ -44,11 +49,13 @@ class ActorCritic(nn.Module):
         self.heads = [head(actor_widths, width, 0.01) for width in widths]
         self.actors = nn.ModuleList(self.heads)
         self.critic = head(critic_widths, 1, 1.0) if settings.baseline else None
-        if settings.ortho_init and is_standard:
+        if settings.ortho_init and isinstance(self.encoder, StandardEncoder):
             initialize_orthogonally(self.encoder, math.sqrt(2))
 
     def outputs(self, features: Tensor) -> Tensor:
-        """The distribution's logits or means, [batch, width]."""
+        """What the distribution reads, such as logits or means, [batch, width]."""
+        if self._uses_sde:
+            return means_and_latents(self.heads, features)
         if len(self.heads) == 1:
             return self.heads[0](features)
         return torch.cat([actor(features) for actor in self.heads], dim=1)

@@ -28,6 +28,12 @@ def to_tensors(arrays: Arrays, device: torch.device) -> Tensors:
     return {key: torch.from_numpy(array).to(device) for key, array in arrays.items()}
 
 
+def default_widths(preprocessor: Preprocessor, settings: Settings) -> list[int]:
+    """The hidden layers of a head: none after the standard CNN, which ends in a wide one."""
+    is_cnn = settings.features_extractor_class is None and not preprocessor.vector_size
+    return [] if is_cnn else [64, 64]
+
+
 def build_encoder(
     preprocessor: Preprocessor, settings: Settings
 ) -> "StandardEncoder | UserEncoder":

@@ -28,10 +28,14 @@ class MLP(nn.Module):
         self._weights = [(layer.weight, layer.bias) for layer in self.linears]
 
     def forward(self, features: Tensor) -> Tensor:
+        return functional.linear(self.hidden(features), *self._weights[-1])
+
+    def hidden(self, features: Tensor) -> Tensor:
+        """What the last layer reads."""
         activate = ACTIVATIONS[self.activation]
         for weight, bias in self._weights[:-1]:
             features = activate(functional.linear(features, weight, bias))
-        return functional.linear(features, *self._weights[-1])
+        return features
 
 
 def initialize_orthogonally(module: nn.Module, gain: float) -> None:

@@ -25,7 +25,7 @@ def step_rule(settings: Settings, progress: float, max_grad_norm: float | None) 
         max_grad_norm=max_grad_norm or math.inf,
         momentum=momentum,
         square_decay=square_decay,
-        epsilon=options.eps,
+        epsilon=options.eps or settings.default_epsilon,
         weight_decay=default_decay if options.weight_decay is None else options.weight_decay,
         corrects_bias=name != "rmsprop",
         decouples_decay=name == "adamw",
@@ -41,6 +41,7 @@ class Optimizer:
         self.moments = self.gradients.new_zeros(2, len(self.gradients))
         self.count = np.zeros(1, np.int64)
         self._means, self._squares = self.moments
+        self._leaves = list(parameters.named.values())
         self._scratch = torch.empty_like(self.gradients)
         for name, view in parameters.views(self.gradients).items():
             parameters.named[name].grad = view
@@ -48,7 +49,8 @@ class Optimizer:
     def differentiate(self, loss: Tensor) -> float:
         """Fill `gradients`, and return their length."""
         self.gradients.zero_()
-        loss.backward()
+        # Named inputs spare the critics' weights when an actor's loss passes through them.
+        loss.backward(inputs=self._leaves)
         return torch.linalg.vector_norm(self.gradients).item()
 
     def step(self, rule: Rule, gradient_norm: float) -> None:

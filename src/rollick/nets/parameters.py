@@ -41,8 +41,8 @@ class FlatParameters:
     def start(self, parameter: Tensor) -> int:
         return self._starts[id(parameter)]
 
-    def layers(self, network: MLP | None) -> Array:
-        """The table by which `kernels.mlp` finds a network in `values`."""
+    def tables(self, networks: list[MLP]) -> Array:
+        """[networks, depth, 4], by which `kernels.heads` finds equally deep networks in `values`."""
         rows = [
             (
                 layer.in_features,
@@ -50,9 +50,12 @@ class FlatParameters:
                 self.start(layer.weight),
                 self.start(layer.bias),
             )
-            for layer in (network.linears if network else [])
+            for network in networks
+            for layer in network.linears
         ]
-        return np.array(rows, np.int64).reshape(-1, 4)
+        return np.array(rows, np.int64).reshape(
+            len(networks), len(rows) // max(len(networks), 1), 4
+        )
 
 
 def to_arrays(tensors: dict[str, Tensor]) -> Arrays:

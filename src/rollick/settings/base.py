@@ -5,6 +5,7 @@ Each field's docstring is its line in `rollick train --algo NAME --help`.
 """
 
 import re
+import typing
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -48,7 +49,8 @@ class Normalize(Section):
 
 
 class OptimizerOptions(Section):
-    eps: Positive = 1e-5
+    eps: Positive | None = None
+    """Where empty: 1e-5 for the policy gradients and 1e-8 for the others, as in Stable-Baselines3."""
     weight_decay: NonNegative | None = None
     """torch's default where empty: 0.01 for AdamW, otherwise 0."""
     betas: list[_Decay] = Field(default=[0.9, 0.999], min_length=2, max_length=2)
@@ -58,6 +60,9 @@ class OptimizerOptions(Section):
 class Settings(Section):
     presets: ClassVar[str]
     """The file in `presets/`."""
+    default_epsilon: ClassVar[float] = 1e-8
+    logs_by_episode: ClassVar[bool] = False
+    """`log_interval` counts episodes, not updates."""
     fixed: ClassVar[frozenset[str]] = frozenset()
     """Inherited fields that have no meaning for this algorithm, and stay at their defaults."""
 
@@ -95,6 +100,10 @@ class Settings(Section):
     """A mapping with eps, weight_decay, betas (Adam and AdamW) and alpha (RMSprop)."""
     activation_fn: ActivationName = "tanh"
     """tanh or relu; or, with torch only, elu, gelu, leakyrelu or silu."""
+    use_sde: bool = False
+    """State-dependent exploration (gSDE), for continuous actions. It runs on torch."""
+    sde_sample_freq: Integer = -1
+    """Steps for which gSDE keeps its noise. Below 1: from one update to the next."""
     features_extractor_class: Named | None = None
     """Your own torch encoder: a class, or its dotted name."""
     features_extractor_kwargs: Keywords = Field(default_factory=dict)
@@ -152,6 +161,15 @@ class Settings(Section):
         return [name for name in cls.model_fields if name not in cls.fixed]
 
     @classmethod
+    def section(cls, name: str) -> type[Section] | None:
+        """The class of a setting that is a group of its own."""
+        annotation = getattr(cls.model_fields.get(name), "annotation", None)
+        options = (annotation, *typing.get_args(annotation))
+        return next(
+            (each for each in options if isinstance(each, type) and issubclass(each, Section)), None
+        )
+
+    @classmethod
     def description(cls, name: str) -> str:
         """A field's docstring, which a subclass that only changes the default inherits."""
         fields = (getattr(parent, "model_fields", {}).get(name) for parent in cls.__mro__)
@@ -168,7 +186,15 @@ class Settings(Section):
             result["eval_episodes"] = result.pop("n_eval_episodes")
         if isinstance(result.get("policy_kwargs"), Mapping):
             result = {**result.pop("policy_kwargs"), **result}
+        for name, value in result.items():
+            # In their long form, sections merge key by key with those of other sources.
+            if section := cls.section(name):
+                result[name] = section.expand(value)
         return result
+
+    def sde_period(self) -> int | None:
+        """Each environment's steps between two updates, or None where episodes decide that."""
+        return None
 
     def evaluation_keywords(self, env: Any) -> dict[str, Any]:
         """The arguments for `env`, if it is the run's own training or evaluation environment."""

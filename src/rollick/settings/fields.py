@@ -9,6 +9,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+SHORT_FORM = "$short"
+"""Keeps a section's short form beside keys that flags add, as in `her:final her.n_sampled_goal:8`."""
+
 
 class Section(BaseModel):
     """A group of settings. It is immutable, and an unknown key is an error."""
@@ -23,7 +26,16 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _expand(cls, value: Any) -> Any:
+    def _validate_short_form(cls, value: Any) -> Any:
+        return cls.expand(value)
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        """`value` with any short form spelt out."""
+        if isinstance(value, Mapping) and SHORT_FORM in value:
+            keys = dict(value)
+            start = cls.long_form(keys.pop(SHORT_FORM))
+            return {**start, **keys} if isinstance(start, Mapping) else start
         return value if isinstance(value, cls) else cls.long_form(value)
 
     @classmethod

@@ -24,6 +24,7 @@ class Architecture(Section):
 class PolicyGradientSettings(Settings):
     """The defaults here are the plain policy gradient: one unclipped step on each rollout."""
 
+    default_epsilon = 1e-5
     multi_actor: ClassVar[bool] = False
     """Each action component has an actor network of its own."""
     whole_episodes: ClassVar[bool] = False
@@ -60,6 +61,9 @@ class PolicyGradientSettings(Settings):
     """Start from orthogonal weights."""
     log_std_init: Annotated[Number, Field(ge=-20, le=20)] = 0.0
     """Starting log standard deviation of continuous actions."""
+
+    def sde_period(self) -> int | None:
+        return None if self.whole_episodes else self.n_steps
 
     @field_validator("clip_range_vf", mode="before")
     @classmethod

@@ -3,7 +3,6 @@
 import functools
 import re
 import reprlib
-import typing
 from collections.abc import Mapping
 from importlib import resources
 from typing import Any
@@ -13,12 +12,12 @@ from pydantic_core import ErrorDetails
 
 from rollick.errors import InputError, suggestion
 from rollick.settings.base import Settings
-from rollick.settings.fields import Section
 from rollick.settings.text import merge, parse_yaml
 
 # What people guess for a setting when spelling alone would not lead them to it.
 _OTHER_NAMES = {
     "activation": "activation_fn",
+    "double": "double_q",
     "encoder": "features_extractor_class",
     "episodes": "eval_episodes",
     "lr": "learning_rate",
@@ -29,6 +28,8 @@ _OTHER_NAMES = {
 }
 _REASONS = {
     "policy": "the network follows from the observation space, so leave it out",
+    "action_noise": "set noise_type and noise_std instead",
+    "replay_buffer_class": "set her: true for hindsight replay, or n_steps for n-step returns",
     "policy_kwargs": "expressions are never run; write a mapping, or settings such as net_arch",
 }
 
@@ -40,7 +41,7 @@ def resolve(kind: type[Settings], algo: str, *layers: Mapping[str, Any]) -> Sett
     if choice not in ("auto", "none", None):
         raise InputError(f"preset: {reprlib.repr(choice)} is not auto or none.")
     base = preset(kind, given.get("env")) if choice == "auto" else {}
-    return validate(kind, merge(base, given))
+    return validate(kind, merge(kind.translate(base), given))
 
 
 def preset(kind: type[Settings], env: Any) -> dict[str, Any]:
@@ -86,7 +87,7 @@ def _explain(kind: type[Settings], details: ErrorDetails) -> str:
         case "missing":
             problem = "it is required; give it a value"
         case "extra_forbidden":
-            names = _section_keys(kind, str(location[0]))
+            names = list(getattr(kind.section(str(location[0])), "model_fields", ()))
             hint = suggestion(str(location[-1]), names) or f" The keys are {', '.join(names)}."
             return f"{key} is not a setting.{hint}"
         case "model_type":
@@ -95,11 +96,3 @@ def _explain(kind: type[Settings], details: ErrorDetails) -> str:
         case _:
             problem = f"{value} cannot be used; it {details['msg'].partition(' ')[2]}"
     return f"{key}: {problem}." if key else f"{problem}."
-
-
-def _section_keys(kind: type[Settings], name: str) -> list[str]:
-    annotation = kind.model_fields[name].annotation
-    for option in (annotation, *typing.get_args(annotation)):
-        if isinstance(option, type) and issubclass(option, Section):
-            return list(option.model_fields)
-    return []

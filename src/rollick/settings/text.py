@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from rollick.errors import InputError
+from rollick.settings.fields import SHORT_FORM
 from rollick.settings.plain import from_plain
 
 MAX_BYTES = 1 << 20
@@ -160,9 +161,12 @@ def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
         if not colon or not key or "=" in key:
             raise InputError(f"{pair!r} is not KEY:VALUE. Write it like learning_rate:1e-4.")
         value = parse_value(text, pair)
-        for part in reversed(key.strip().split(".")):
+        name, *inner = key.strip().split(".")
+        for part in reversed(inner):
             value = {part: value}
-        result = merge(result, value)
+        if inner and not isinstance(result.get(name, {}), dict):
+            result[name] = {SHORT_FORM: result[name]}
+        result = merge(result, {name: value})
     return result
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from rollick.agents.base import Diverged
-from rollick.algorithms import ALGORITHMS, algorithm_name
+from rollick.algorithms import ALGORITHMS, algorithm_name, require_own_settings
 from rollick.arrays import State
 from rollick.envs.building import build_envs, ready_made_size
 from rollick.errors import InputError, TrainingError
@@ -67,6 +67,7 @@ def train(
     settings["env"] = env
     if size := ready_made_size(env):
         settings.setdefault("n_envs", size)
+    require_own_settings(algo, [*from_file, *settings])
     resolved = resolve(ALGORITHMS[algo].settings_class(), algo, from_file, settings)
     if resolved.seed < 0:
         resolved = resolved.model_copy(update={"seed": secrets.randbelow(2**31)})

@@ -51,9 +51,9 @@ class Loop:
         """The summary of the evaluation that the best checkpoint had."""
         self.rows = dict.fromkeys(TABLES, 0)
         self._recent: collections.deque[Episode] = collections.deque(maxlen=_RECENT_EPISODES)
-        self._evaluated_at = self._numbered_at = 0
+        self._evaluated_at = self._numbered_at = self._logged_at = 0
         self._earlier_seconds = 0.0
-        self._started = self._saved_time = time.monotonic()
+        self._started = time.monotonic()
 
     @property
     def seconds(self) -> float:
@@ -67,7 +67,8 @@ class Loop:
     def run(self, folder: RunFolder, logs: Logs, display: Display) -> None:
         """Train until the budget is spent or a stop is asked for, and save."""
         self._folder, self._logs, self._display = folder, logs, display
-        self._started = self._saved_time = time.monotonic()
+        self._started = time.monotonic()
+        self._next_autosave = self._started + self.settings.autosave_seconds
         self.training.path = folder.path
         try:
             self._tell("on_start")
@@ -89,10 +90,12 @@ class Loop:
         step_hooks = [
             each.on_step for each in self.callbacks if type(each).on_step is not Callback.on_step
         ]
+        agent.progress = training.timesteps / max(training.n_timesteps, 1)
         next_duty, next_refresh = self._scheduled_duties(), 0.0
         while training.timesteps < training.n_timesteps and not training.is_stopping:
             transition, episodes = collector.step(agent.explore)
             training.timesteps = collector.timesteps
+            agent.progress = training.timesteps / training.n_timesteps
             agent.store(transition)
             for episode in episodes:
                 self._log_episode(episode)
@@ -107,16 +110,20 @@ class Loop:
                 next_refresh = now + _SECONDS_BETWEEN_REFRESHES
                 self._logs.flush()
                 self._display.show(training.timesteps, self._recent_means())
-            if now - self._saved_time >= self.settings.autosave_seconds:
+            if now >= self._next_autosave:
                 self.save("last")
 
     def _update(self) -> None:
         training = self.training
-        metrics = self.agent.update(training.timesteps / training.n_timesteps)
+        metrics = self.agent.update()
         if not metrics:
             return
         training.updates += 1
-        if training.updates == 1 or training.updates % self.settings.log_interval == 0:
+        clock = training.episodes if self.settings.logs_by_episode else training.updates
+        if training.updates == 1 or clock >= _next_multiple(
+            self._logged_at, self.settings.log_interval
+        ):
+            self._logged_at = clock
             row = {
                 "timesteps": training.timesteps,
                 "updates": training.updates,
@@ -207,9 +214,12 @@ class Loop:
 
     def save(self, which: str | int) -> None:
         self._logs.flush()
+        start = time.monotonic()
         path = self.write_checkpoint(self._folder, which)
         if which == "last":
-            self._saved_time = time.monotonic()
+            # A large replay takes long to write, and must not take over the run.
+            now = time.monotonic()
+            self._next_autosave = now + max(self.settings.autosave_seconds, 10 * (now - start))
         self._tell("on_checkpoint", path)
 
     def write_checkpoint(self, folder: RunFolder, which: str | int) -> Path:
@@ -233,6 +243,7 @@ class Loop:
             "seconds": self.seconds,
             "evaluated_at": self._evaluated_at,
             "numbered_at": self._numbered_at,
+            "logged_at": self._logged_at,
             "recent": list(self._recent),
             "rows": self.rows,
             "agent": self.agent.state(),
@@ -246,6 +257,7 @@ class Loop:
         training.updates, training.episodes = state["updates"], state["episodes"]
         self._earlier_seconds, self.rows = state["seconds"], state["rows"]
         self._evaluated_at, self._numbered_at = state["evaluated_at"], state["numbered_at"]
+        self._logged_at = state["logged_at"]
         self._recent.extend(Episode(*fields) for fields in state["recent"])
         self.agent.load_state(state["agent"])
         self.agent.random.bit_generator.state = state["agent_random"]

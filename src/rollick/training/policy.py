@@ -1,11 +1,13 @@
 """A policy together with everything it needs to act on raw observations."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from rollick.agents.base import Diverged
+from rollick.agents.base import Backend, Diverged
 from rollick.algorithms import ALGORITHMS
 from rollick.arrays import VECTOR, Arrays, State
 from rollick.data.preprocessor import Preprocessor
@@ -47,14 +49,8 @@ class Policy:
         )
         self.backend = runtime.choose_backend(settings, observations)
         actor_class = ALGORITHMS[settings.algo].agent_class().actor_class
-        with own_globals(derive_seed(settings.seed, "weights")), runtime.threads(self.backend, 1):
-            try:
-                self.actor = actor_class(settings, self.preprocessor, actions, self.backend)
-            except (MemoryError, RuntimeError) as error:
-                reason = str(error).partition("\n")[0]
-                raise InputError(
-                    f"the network cannot be built: {reason}. Check net_arch."
-                ) from error
+        with building_networks(settings, self.backend, "weights"):
+            self.actor = actor_class(settings, self.preprocessor, actions, self.backend)
         self._random = np.random.default_rng(derive_seed(settings.seed, "predict"))
 
     def predict(
@@ -129,6 +125,19 @@ class Policy:
         policy = cls(settings, *stored_layouts(state))
         policy.load_state(state)
         return policy
+
+
+@contextmanager
+def building_networks(settings: Settings, backend: Backend, purpose: str) -> Iterator[None]:
+    """Inside the block, first weights depend on nothing but the run's seed and `purpose`."""
+    with own_globals(derive_seed(settings.seed, purpose)), runtime.threads(backend, 1):
+        try:
+            yield
+        except (MemoryError, RuntimeError) as error:
+            reason = str(error).partition("\n")[0]
+            raise InputError(
+                f"the network cannot be built: {reason}. Check net_arch and batch_size."
+            ) from error
 
 
 def stored_layouts(state: State) -> tuple[ObservationLayout, ActionLayout]:

@@ -9,19 +9,24 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from rollick.agents.base import Backend
+from rollick.algorithms import ALGORITHMS
 from rollick.envs.observations import ObservationLayout
 from rollick.errors import InputError
 from rollick.kernels.mlp import ACTIVATIONS
 from rollick.settings.base import Settings
 
-# Below this many multiply-adds in a forward pass, waking a second thread costs more than it saves.
-_WORK_FOR_EACH_THREAD = 10_000_000
+# With fewer multiply-adds than this in the largest layer, a thread costs more than it saves.
+_WORK_FOR_EACH_THREAD = 2_000_000
 
 
 def obstacle_to_kernels(settings: Settings, layout: ObservationLayout) -> str | None:
     """Why the kernels cannot run this network, or None if they can."""
     if settings.device not in ("auto", "cpu"):
         return f"the device is {settings.device}"
+    if not ALGORITHMS[settings.algo].agent_class().actor_class.has_kernels:
+        return f"{settings.algo} has no kernels"
+    if settings.use_sde:
+        return "gSDE has no kernels"
     if settings.features_extractor_class is not None:
         return "the encoder is your own"
     if layout.image_shapes:
@@ -67,7 +72,7 @@ def choose_threads(settings: Settings, network: torch.nn.Module, minibatch_size:
         return settings.num_threads
     if any(isinstance(module, torch.nn.Conv2d) for module in network.modules()):
         return torch.get_num_threads()
-    work = minibatch_size * sum(parameter.numel() for parameter in network.parameters())
+    work = minibatch_size * max(parameter.numel() for parameter in network.parameters())
     return max(1, min(work // _WORK_FOR_EACH_THREAD, torch.get_num_threads()))
 
 

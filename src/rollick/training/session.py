@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from rollick.agents.base import Task
 from rollick.algorithms import ALGORITHMS
 from rollick.data.normalizers import RewardScaler
 from rollick.envs.building import build_envs, ready_made_size
+from rollick.envs.goals import Goals
 from rollick.envs.group import EnvGroup
 from rollick.errors import InputError, Interrupted, TrainingError
 from rollick.notices import notify, verbosity, warn
@@ -27,7 +29,7 @@ from rollick.training.display import Display
 from rollick.training.evaluation import Evaluation
 from rollick.training.logs import Logs
 from rollick.training.loop import Loop
-from rollick.training.policy import Policy, require_fit
+from rollick.training.policy import Policy, building_networks, require_fit
 from rollick.training.run_folder import RunFolder, as_path
 
 
@@ -53,9 +55,15 @@ def assemble(settings: Settings) -> Iterator[Loop]:
         stack.enter_context(own_globals(settings.seed))
         envs = _build(settings, settings.env, settings.n_envs, settings.env_kwargs)
         stack.enter_context(closing(envs))
+        _require_suitable(settings, envs)
         policy = Policy(settings, envs.observation_layout, envs.action_layout)
+        scaler = None
+        if settings.normalize.norm_reward:
+            scaler = RewardScaler(envs.size, settings.gamma, settings.normalize.clip_reward)
+        task = Task(policy.preprocessor, envs.action_layout, scaler, _goals(settings, envs))
         random = np.random.default_rng(derive_seed(settings.seed, "agent"))
-        agent = ALGORITHMS[settings.algo].agent_class()(settings, policy.actor, random)
+        with building_networks(settings, policy.backend, "critics"):
+            agent = ALGORITHMS[settings.algo].agent_class()(settings, policy.actor, task, random)
         count = runtime.choose_threads(settings, policy.actor.network, agent.minibatch_size())
         stack.enter_context(runtime.threads(policy.backend, count))
 
@@ -63,9 +71,6 @@ def assemble(settings: Settings) -> Iterator[Loop]:
         if eval_envs is not None and eval_envs is not envs:
             stack.enter_context(closing(eval_envs))
             require_fit(envs.observation_layout, envs.action_layout, eval_envs)
-        scaler = None
-        if settings.normalize.norm_reward:
-            scaler = RewardScaler(envs.size, settings.gamma, settings.normalize.clip_reward)
         collector = Collector(
             envs, policy.preprocessor, settings.seed, learns=True, reward_scaler=scaler
         )
@@ -73,6 +78,36 @@ def assemble(settings: Settings) -> Iterator[Loop]:
         # From here on the run must not depend on how many evaluation environments were made.
         seed_globals(derive_seed(settings.seed, "process"))
         yield Loop(policy, agent, collector, eval_envs, callbacks)
+
+
+def _suitable_algorithms(envs: EnvGroup) -> str:
+    actors = {name: each.agent_class().actor_class for name, each in ALGORITHMS.items()}
+    return ", ".join(
+        name for name, actor in actors.items() if not actor.obstacle(envs.action_layout)
+    )
+
+
+def _require_suitable(settings: Settings, envs: EnvGroup) -> None:
+    actions = envs.action_layout
+    if obstacle := ALGORITHMS[settings.algo].agent_class().actor_class.obstacle(actions):
+        raise InputError(
+            f"{settings.algo} cannot act in the action space of {envs.name}, {actions.space}: "
+            f"{obstacle}. These algorithms work with it as it is: {_suitable_algorithms(envs)}."
+        )
+    if settings.use_sde and not actions.is_continuous:
+        raise InputError(
+            f"use_sde is for continuous actions, and {envs.name} has none. Leave it out."
+        )
+
+
+def _goals(settings: Settings, envs: EnvGroup) -> Goals | None:
+    try:
+        return Goals(envs) if getattr(settings, "her", None) else None
+    except InputError as error:
+        raise InputError(
+            f"her needs a goal environment, and {envs.name} is not one: {error}. "
+            f"Without her, these algorithms work with it: {_suitable_algorithms(envs)}."
+        ) from error
 
 
 def _build(settings: Settings, env: Any, size: int, keywords: dict[str, Any]) -> EnvGroup:

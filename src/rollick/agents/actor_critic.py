@@ -1,0 +1,106 @@
+"""What SAC, TQC and TD3 share: bounded actions, action noise and a set of critics."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollick.agents.base import Task
+from rollick.agents.exploration import action_noise
+from rollick.agents.replay_agent import HeadsActor, ReplayAgent
+from rollick.arrays import Array, Arrays, State, restore
+from rollick.envs.actions import ActionLayout
+from rollick.errors import InputError
+from rollick.nets.heads import Heads
+from rollick.nets.learner import Learner
+from rollick.nets.parameters import FlatParameters
+from rollick.settings.replay import ActorCriticSettings
+
+_HUGE = 1e30
+"""Environments write the largest float for a bound that they do not have."""
+
+
+class BoundedActor(HeadsActor):
+    """Chooses continuous actions from -1 to 1, which `scale` stretches to the space's bounds."""
+
+    def __init__(self, actions: ActionLayout) -> None:
+        self.actions = actions
+        if actions.is_continuous:
+            low, high = (
+                np.asarray(bound, float).reshape(1, -1)
+                for bound in (actions.space.low, actions.space.high)
+            )
+            self._middle = ((high + low) / 2).astype(np.float32)
+            self._half_range = ((high - low) / 2).astype(np.float32)
+
+    @classmethod
+    def obstacle(cls, actions: ActionLayout) -> str | None:
+        space = actions.space
+        if not isinstance(space, spaces.Box):
+            return "it needs a Box"
+        if np.abs(np.array([space.low, space.high], float)).max() >= _HUGE:
+            return "it needs finite bounds, so give the action space some"
+        return None
+
+    def uniform(self, size: int, random: np.random.Generator) -> Array:
+        return random.uniform(-1, 1, (size, self.actions.components)).astype(np.float32)
+
+    def scale(self, actions: Array) -> Array:
+        return self._middle + self._half_range * actions if self.actions.is_continuous else actions
+
+
+class ActorCriticAgent(ReplayAgent):
+    actor: BoundedActor
+
+    def __init__(
+        self,
+        settings: ActorCriticSettings,
+        actor: Any,
+        task: Task,
+        random: np.random.Generator,
+        *,
+        critic_widths: list[int],
+        critic_outputs: int,
+        actor_has_target: bool,
+    ) -> None:
+        super().__init__(settings, actor, task, random)
+        actions = task.actions
+        if settings.noise_type and not actions.is_continuous:
+            raise InputError(
+                "noise_type is for continuous actions, and these are discrete. Leave it out."
+            )
+        network = (
+            Heads(
+                task.preprocessor,
+                settings,
+                settings.net_arch.qf if settings.net_arch else critic_widths,
+                [critic_outputs] * settings.n_critics,
+                action_size=actions.components if actions.is_continuous else 0,
+            )
+            .to(self.device)
+            .eval()
+        )
+        self.critics = Learner(network, FlatParameters(network), has_target=True)
+        self.policy = Learner(actor.network, actor.parameters, has_target=actor_has_target)
+        self.learners = {"actor": self.policy, "critics": self.critics}
+        self._noise = np.zeros((settings.n_envs, actions.components))
+        if self.on_kernels:
+            size = settings.batch_size
+            self.learners_for_kernels = (
+                self.policy.for_kernels(size),
+                self.critics.for_kernels(size),
+            )
+
+    def perturb(self, inputs: Arrays, carry: Arrays, first: Array) -> tuple[Array, Arrays]:
+        actions, carry = super().perturb(inputs, carry, first)
+        if self.settings.noise_type is None:
+            return actions, carry
+        self._noise = action_noise(self.settings, self._noise, first, self.progress, self.random)
+        return np.clip(actions + self._noise, -1, 1).astype(np.float32), carry
+
+    def state(self) -> State:
+        return super().state() | {"noise": self._noise}
+
+    def load_state(self, state: State) -> None:
+        super().load_state(state)
+        restore(self._noise, state["noise"])

@@ -1,0 +1,146 @@
+"""Deep Q-learning: Mnih et al., Nature 518, 2015.
+
+Double Q-learning is from van Hasselt et al., arXiv 1509.06461, and dueling networks are from Wang
+et al., arXiv 1511.06581.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+from torch.nn import functional
+
+from rollick.agents.base import Backend, Task
+from rollick.agents.exploration import epsilon
+from rollick.agents.replay_agent import HeadsActor, Minibatch, ReplayAgent
+from rollick.arrays import Array, Arrays
+from rollick.data.preprocessor import Preprocessor
+from rollick.data.transition import Transition
+from rollick.envs.actions import ActionLayout
+from rollick.kernels import dqn as kernels
+from rollick.kernels.learner import Samples
+from rollick.kernels.optimizer import Rule
+from rollick.nets.encoders import default_widths
+from rollick.nets.heads import Heads
+from rollick.nets.learner import Learner
+from rollick.settings import replay
+
+
+class GreedyActor(HeadsActor):
+    def __init__(
+        self,
+        settings: replay.DQN,
+        preprocessor: Preprocessor,
+        actions: ActionLayout,
+        backend: Backend,
+    ) -> None:
+        self.choices = int(actions.sizes[0])
+        self._final_epsilon = settings.exploration_final_eps
+        hidden = (
+            default_widths(preprocessor, settings)
+            if settings.net_arch is None
+            else settings.net_arch
+        )
+        widths = [self.choices, 1] if settings.dueling else [self.choices]
+        self.adopt(Heads(preprocessor, settings, hidden, widths), backend)
+
+    @classmethod
+    def obstacle(cls, actions: ActionLayout) -> str | None:
+        return None if isinstance(actions.space, spaces.Discrete) else "it needs a Discrete one"
+
+    def choose(
+        self, inputs: Arrays, carry: Arrays, first: Array, random: np.random.Generator | None
+    ) -> tuple[Array, Arrays]:
+        actions = self.outputs(inputs)[:, : self.choices].argmax(1)[:, None].astype(np.float32)
+        if random is not None:
+            actions = self.sometimes_random(actions, self._final_epsilon, random)
+        return actions, carry
+
+    def uniform(self, size: int, random: np.random.Generator) -> Array:
+        return np.floor(random.random((size, 1)) * self.choices).astype(np.float32)
+
+    def sometimes_random(self, actions: Array, chance: float, random: np.random.Generator) -> Array:
+        is_random = random.random(actions.shape) < chance
+        return (
+            np.where(is_random, self.uniform(len(actions), random), actions)
+            if is_random.any()
+            else actions
+        )
+
+
+class DQN(ReplayAgent):
+    actor_class = GreedyActor
+    metric_names = kernels.METRICS
+    actor: GreedyActor
+    settings: replay.DQN
+
+    def __init__(
+        self, settings: replay.DQN, actor: GreedyActor, task: Task, random: np.random.Generator
+    ) -> None:
+        super().__init__(settings, actor, task, random)
+        self.q = Learner(actor.network, actor.parameters, has_target=True)
+        self.learners = {"q": self.q}
+        self.weights = np.ones(0, np.float32)
+        """Each sampled row's share in the loss."""
+        self.errors = np.zeros(0, np.float32)
+        """Each sampled row's latest error."""
+        if self.on_kernels:
+            self._q_for_kernels = self.q.for_kernels(settings.batch_size)
+
+    def step_in_torch(self, batch: Minibatch, rule: Rule) -> Sequence[float]:
+        q = self.q
+        with torch.no_grad():
+            futures = self._values(q.target(batch.next_inputs))
+            chooser = (
+                self._values(q.network(batch.next_inputs)) if self.settings.double_q else futures
+            )
+            targets = batch.returns + batch.discounts * futures.gather(
+                1, chooser.argmax(1, keepdim=True)
+            )
+
+        values = self._values(q.network(batch.inputs)).gather(1, batch.actions.long())
+        losses = functional.huber_loss(values, targets, reduction="none")[:, 0]
+        loss = (self.to_device(self.weights) * losses).mean()
+        self.errors = (values.detach() - targets)[:, 0].cpu().numpy()
+        return loss.item(), values.mean().item(), q.minimize(loss, rule)
+
+    def _values(self, outputs: Tensor) -> Tensor:
+        if not self.settings.dueling:
+            return outputs
+        advantages, value = outputs[:, :-1], outputs[:, -1:]
+        return value + advantages - advantages.mean(1, keepdim=True)
+
+    def steps_in_kernels(self, samples: Samples, rule: Rule) -> Sequence[float]:
+        self.errors = np.empty(len(samples.inputs), np.float32)
+        size, choices, double = self.settings.batch_size, self.actor.choices, self.settings.double_q
+        return kernels.update(
+            self._q_for_kernels, samples, size, self.weights, choices, double, rule, self.errors
+        )
+
+    def learn(self, steps: int, rule: Rule) -> Sequence[float]:
+        settings, priorities = self.settings, self.replay.priorities
+        if priorities is None:
+            self.weights = np.ones(steps * settings.batch_size, np.float32)
+            return super().learn(steps, rule)
+        beta = settings.prioritized_replay_beta.at(self.progress)
+        slots, self.weights = priorities.draw(self.random.random(settings.batch_size), beta)
+        metrics = self.fit(self.sampler(slots, self.random), rule)
+        priorities.update(slots, self.errors, settings.prioritized_replay_alpha)
+        return metrics
+
+    def perturb(self, inputs: Arrays, carry: Arrays, first: Array) -> tuple[Array, Arrays]:
+        actions, carry = self.actor.choose(inputs, carry, first, None)
+        chance = epsilon(self.settings, self.progress)
+        return self.actor.sometimes_random(actions, chance, self.random), carry
+
+    def store(self, transition: Transition) -> None:
+        interval, before = self.settings.target_update_interval, self.timesteps
+        super().store(transition)
+        if self.timesteps // interval > before // interval:
+            self.q.move_target(self.settings.tau)
+
+    def update(self) -> dict[str, float]:
+        metrics = super().update()
+        return metrics and metrics | {"epsilon": epsilon(self.settings, self.progress)}

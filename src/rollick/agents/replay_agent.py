@@ -1,0 +1,216 @@
+"""What DQN, SAC, TQC and TD3 share: storing steps, deciding when to learn, and sampling."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollick.agents.base import Actor, Agent, Backend, Diverged, Task
+from rollick.arrays import VECTOR, Array, Arrays, State
+from rollick.data.replay import Replay
+from rollick.data.sampler import Sample, Sampler
+from rollick.data.transition import Transition
+from rollick.kernels import heads, mlp
+from rollick.kernels.learner import Samples
+from rollick.kernels.optimizer import Rule
+from rollick.nets.encoders import Tensors, to_tensors
+from rollick.nets.heads import Heads
+from rollick.nets.learner import Learner
+from rollick.nets.optimizer import step_rule
+from rollick.nets.parameters import FlatParameters
+from rollick.settings.replay import ReplaySettings
+
+_NUMBERS_AT_ONCE = 1 << 18
+"""The kernels take the minibatches of many gradient steps in one call, up to this many inputs."""
+
+
+class Minibatch(NamedTuple):
+    """A `Sample` on the device. `returns` and `discounts` are [batch, 1]."""
+
+    inputs: Tensors
+    actions: Tensor
+    returns: Tensor
+    discounts: Tensor
+    next_inputs: Tensors
+
+
+class HeadsActor(Actor):
+    """An actor that chooses in NumPy, from the outputs of one `Heads` network."""
+
+    network: Heads
+
+    def adopt(self, network: Heads, backend: Backend) -> None:
+        self.backend = backend
+        self.network = network.to(backend.device).eval()
+        self.parameters = FlatParameters(network)
+        if backend.name == "kernels":
+            tables, activation = self.parameters.tables(network.heads), network.heads[0].activation
+            self._for_kernels = self.parameters.values.numpy(), tables, mlp.ACTIVATIONS[activation]
+
+    def outputs(self, inputs: Arrays) -> Array:
+        if self.backend.name == "kernels":
+            outputs = heads.evaluate(*self._for_kernels, inputs[VECTOR])
+        else:
+            with torch.inference_mode():
+                outputs = self.network(to_tensors(inputs, self.backend.device)).cpu().numpy()
+        if not np.isfinite(outputs).all():
+            raise Diverged("the policy's output")
+        return outputs
+
+    @abstractmethod
+    def choose(
+        self, inputs: Arrays, carry: Arrays, first: Array, random: np.random.Generator | None
+    ) -> tuple[Array, Arrays]:
+        """Like `act`, but with actions as the replay holds them."""
+
+    @abstractmethod
+    def uniform(self, size: int, random: np.random.Generator) -> Array:
+        """Random actions, in that same form."""
+
+    def scale(self, actions: Array) -> Array:
+        """From that form to the one that `act` returns."""
+        return actions
+
+    def act(
+        self, inputs: Arrays, carry: Arrays, first: Array, random: np.random.Generator | None
+    ) -> tuple[Array, Arrays]:
+        actions, carry = self.choose(inputs, carry, first, random)
+        return self.scale(actions), carry
+
+
+class ReplayAgent(Agent):
+    """A subclass gives one gradient step in torch, and the kernel that takes many."""
+
+    metric_names: ClassVar[Sequence[str]]
+    actor: HeadsActor
+    learners: dict[str, Learner]
+
+    def __init__(
+        self, settings: ReplaySettings, actor: Any, task: Task, random: np.random.Generator
+    ) -> None:
+        self.settings: Any = settings
+        self.actor = actor
+        self.random = random
+        self.device = actor.backend.device
+        self.on_kernels = actor.backend.name == "kernels"
+        preprocessor = task.preprocessor
+        self.replay = Replay(
+            preprocessor.layout,
+            task.actions.components,
+            settings.n_envs,
+            settings.buffer_size,
+            settings.frame_stack,
+            getattr(settings, "prioritized_replay", False),
+        )
+        self.sampler = Sampler(self.replay, settings, preprocessor, task.reward_scaler, task.goals)
+        self.timesteps = 0
+        self._ticks = self._collected = 0
+        """Steps or episodes towards `train_freq`, and steps of experience, since the last turn."""
+        self._steps_at_once = 1
+        if self.on_kernels and self.replay.priorities is None:
+            self._steps_at_once += _NUMBERS_AT_ONCE // (
+                settings.batch_size * preprocessor.vector_size
+            )
+
+    @abstractmethod
+    def step_in_torch(self, batch: Minibatch, rule: Rule) -> Sequence[float]:
+        """One gradient step. Returns the values of `metric_names`."""
+
+    def steps_in_kernels(self, samples: Samples, rule: Rule) -> Sequence[float]:
+        """A gradient step for each `batch_size` rows. Returns the sums of `metric_names`."""
+        raise NotImplementedError
+
+    def perturb(self, inputs: Arrays, carry: Arrays, first: Array) -> tuple[Array, Arrays]:
+        """Exploring actions once the warm-up is over, as the replay holds them."""
+        return self.actor.choose(inputs, carry, first, self.random)
+
+    def explore(self, inputs: Arrays, carry: Arrays, first: Array) -> tuple[Array, Arrays]:
+        if self.timesteps < self.settings.learning_starts:
+            self._chosen = self.actor.uniform(len(first), self.random)
+        else:
+            self._chosen, carry = self.perturb(inputs, carry, first)
+        return self.actor.scale(self._chosen), carry
+
+    def store(self, transition: Transition) -> None:
+        self.replay.add(transition, self._chosen)
+        count, unit = self.settings.train_freq
+        if self._ticks >= count:
+            self._ticks = self._collected = 0
+        steps = np.count_nonzero(transition.valid)
+        self.timesteps += steps
+        self._collected += steps
+        self._ticks += bool(steps) if unit == "step" else np.count_nonzero(transition.ended)
+
+    def truncate(self) -> None:
+        self.replay.truncate()
+
+    def is_ready(self) -> bool:
+        settings = self.settings
+        return self._ticks >= settings.train_freq[0] and self.timesteps > settings.learning_starts
+
+    def update(self) -> dict[str, float]:
+        settings = self.settings
+        steps = self._collected if settings.gradient_steps < 0 else settings.gradient_steps
+        if not steps:
+            return {}
+        rule = step_rule(settings, self.progress, settings.max_grad_norm)
+        sums = [0.0] * len(self.metric_names)
+        for done in range(0, steps, self._steps_at_once):
+            results = self.learn(min(self._steps_at_once, steps - done), rule)
+            for index, value in enumerate(results):
+                if not math.isfinite(value):
+                    raise Diverged(self.metric_names[index])
+                sums[index] += value
+        means = {name: total / steps for name, total in zip(self.metric_names, sums, strict=True)}
+        return means | {"learning_rate": rule.learning_rate}
+
+    def learn(self, steps: int, rule: Rule) -> Sequence[float]:
+        """Draw minibatches for that many gradient steps, and take them."""
+        slots = self.replay.draw(self.random.random(steps * self.settings.batch_size))
+        return self.fit(self.sampler(slots, self.random), rule)
+
+    def fit(self, sample: Sample, rule: Rule) -> Sequence[float]:
+        inputs, actions, returns, discounts, next_inputs, _ = sample
+        if self.on_kernels:
+            samples = Samples(inputs[VECTOR], actions, returns, discounts, next_inputs[VECTOR])
+            return self.steps_in_kernels(samples, rule)
+        columns = (self.to_device(each) for each in (actions, returns[:, None], discounts[:, None]))
+        batch = Minibatch(
+            to_tensors(inputs, self.device), *columns, to_tensors(next_inputs, self.device)
+        )  # type: ignore[call-arg]
+        for learner in self.learners.values():
+            learner.network.encoder.train()
+        metrics = self.step_in_torch(batch, rule)
+        for learner in self.learners.values():
+            learner.network.encoder.eval()
+        return metrics
+
+    def to_device(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    def minibatch_size(self) -> int:
+        return self.settings.batch_size
+
+    def first_update(self) -> str:
+        count, unit = self.settings.train_freq
+        return (
+            f"one comes every train_freq = {count} {unit}s, once more than learning_starts = "
+            f"{self.settings.learning_starts:,} steps are stored"
+        )
+
+    def state(self) -> State:
+        return {
+            "counts": [self.timesteps, self._ticks, self._collected],
+            "learners": {name: learner.state() for name, learner in self.learners.items()},
+            "replay": self.replay.state(),
+        }
+
+    def load_state(self, state: State) -> None:
+        self.timesteps, self._ticks, self._collected = state["counts"]
+        for name, learner in self.learners.items():
+            learner.load_state(state["learners"][name])
+        self.replay.load_state(state["replay"])

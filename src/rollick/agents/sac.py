@@ -1,0 +1,240 @@
+"""Soft actor-critic: Haarnoja et al., arXiv 1812.05905.
+
+With discrete actions, a critic values every action and expectations are exact, as in Christodoulou,
+arXiv 1910.07207.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rollick.agents.actor_critic import ActorCriticAgent, BoundedActor
+from rollick.agents.base import Backend, Task
+from rollick.agents.exploration import held_noise
+from rollick.agents.replay_agent import Minibatch
+from rollick.arrays import Array, Arrays, State
+from rollick.data.preprocessor import Preprocessor
+from rollick.envs.actions import ActionLayout
+from rollick.kernels import sac as kernels
+from rollick.kernels.learner import Samples
+from rollick.kernels.optimizer import Rule
+from rollick.kernels.sac import HIGHEST_LOG_STD, LOWEST_LOG_STD
+from rollick.nets.encoders import Tensors
+from rollick.nets.heads import Heads
+from rollick.nets.optimizer import Optimizer
+from rollick.nets.parameters import FlatParameters
+from rollick.nets.state_dependent import StateDependent
+from rollick.settings import replay
+
+_DEFAULT_WIDTHS = [256, 256]
+_SDE_MEAN_LIMIT = 2.0
+"""Keeps tanh from flattening gSDE's noise, as in Stable-Baselines3."""
+
+
+class SoftActor(BoundedActor):
+    """Its outputs are logits, or means and then log standard deviations, or what gSDE reads."""
+
+    def __init__(
+        self,
+        settings: replay.SAC,
+        preprocessor: Preprocessor,
+        actions: ActionLayout,
+        backend: Backend,
+    ) -> None:
+        super().__init__(actions)
+        self._settings = settings
+        hidden = settings.net_arch.pi if settings.net_arch else _DEFAULT_WIDTHS
+        if actions.is_continuous:
+            width = actions.components * (1 if settings.use_sde else 2)
+        else:
+            width = int(actions.sizes[0])
+        network = Heads(preprocessor, settings, hidden, [width])
+        if settings.use_sde:
+            latent_size = network.heads[0].linears[-1].in_features
+            network.exploration = StateDependent(width, latent_size, settings.log_std_init)
+        self.adopt(network, backend)
+
+    @classmethod
+    def obstacle(cls, actions: ActionLayout) -> str | None:
+        if actions.is_continuous:
+            return super().obstacle(actions)
+        return (
+            None
+            if isinstance(actions.space, spaces.Discrete)
+            else "it needs a Box or a Discrete one"
+        )
+
+    def choose(
+        self, inputs: Arrays, carry: Arrays, first: Array, random: np.random.Generator | None
+    ) -> tuple[Array, Arrays]:
+        outputs, components = self.outputs(inputs), self.actions.components
+        if not self.actions.is_continuous:
+            scores = outputs if random is None else outputs + random.gumbel(size=outputs.shape)
+            return scores.argmax(1)[:, None].astype(np.float32), carry
+        means, rest = outputs[:, :components], outputs[:, components:]
+        if self._settings.use_sde:
+            assert self.network.exploration is not None
+            spread = self.network.exploration.log_std.detach().exp().cpu().numpy()
+            noise, carry = held_noise(self._settings, spread.shape, carry, first, random)
+            means = means.clip(-_SDE_MEAN_LIMIT, _SDE_MEAN_LIMIT) + (
+                rest[:, None] * spread * noise
+            ).sum(2)
+        elif random is not None:
+            spread = np.exp(np.minimum(np.maximum(rest, LOWEST_LOG_STD), HIGHEST_LOG_STD))
+            means = means + spread * random.standard_normal(means.shape, np.float32)
+        return np.tanh(means), carry
+
+    def uniform(self, size: int, random: np.random.Generator) -> Array:
+        if self.actions.is_continuous:
+            return super().uniform(size, random)
+        return random.integers(self.actions.sizes, size=(size, 1)).astype(np.float32)
+
+    def sample(self, inputs: Tensors, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """Differentiable actions from standard normal `scores`, and log-probabilities [batch, 1]."""
+        outputs, components = self.network(inputs), scores.shape[1]
+        means = outputs[:, :components]
+        if self.network.exploration is None:
+            log_std = outputs[:, components:].clamp(LOWEST_LOG_STD, HIGHEST_LOG_STD)
+        else:
+            means = means.clamp(-_SDE_MEAN_LIMIT, _SDE_MEAN_LIMIT)
+            log_std = self.network.exploration.log_spread(outputs)
+        unsquashed = means + log_std.exp() * scores
+        log_density = -0.5 * scores.square() - log_std - 0.5 * math.log(2 * math.pi)
+        # This is log(1 - tanh(u)^2), in a form that stays exact where tanh rounds to 1.
+        log_slope = 2 * (math.log(2) - unsquashed - functional.softplus(-2 * unsquashed))
+        return unsquashed.tanh(), (log_density - log_slope).sum(1, keepdim=True)
+
+
+class SAC(ActorCriticAgent):
+    actor_class: type[SoftActor] = SoftActor
+    metric_names = kernels.METRICS
+    actor: SoftActor
+    settings: replay.SAC
+
+    def __init__(
+        self, settings: replay.SAC, actor: SoftActor, task: Task, random: np.random.Generator
+    ) -> None:
+        actions = task.actions
+        self._choices = 0 if actions.is_continuous else int(actions.sizes[0])
+        outputs = self._choices or getattr(settings, "n_quantiles", 1)
+        super().__init__(
+            settings,
+            actor,
+            task,
+            random,
+            critic_widths=_DEFAULT_WIDTHS,
+            critic_outputs=outputs,
+            actor_has_target=False,
+        )
+        usual_entropy = 0.5 * math.log(self._choices) if self._choices else -actions.components
+        self.target_entropy = float(
+            usual_entropy if settings.target_entropy is None else settings.target_entropy
+        )
+        start = torch.tensor([settings.first_log_temperature()], device=self.device)
+        self.temperature = Optimizer(
+            FlatParameters(nn.ParameterDict({"logarithm": nn.Parameter(start)}))
+        )
+        self.log_temperature = self.temperature.parameters.values
+        self._learns_temperature = isinstance(settings.ent_coef, str)
+        if self.on_kernels:
+            tensors = self.log_temperature, self.temperature.gradients, self.temperature.moments
+            logarithm, gradient, moments = (tensor.numpy() for tensor in tensors)
+            self._temperature_for_kernels = kernels.Temperature(
+                logarithm,
+                gradient,
+                moments,
+                self.temperature.count,
+                self.target_entropy,
+                self._learns_temperature,
+            )
+
+    def step_in_torch(self, batch: Minibatch, rule: Rule) -> Sequence[float]:
+        alpha = math.exp(min(self.log_temperature.item(), 700))
+        next_scores, scores = self.to_device(self._scores(len(batch.actions)))
+        with torch.no_grad():
+            values, logs = self._policy_values(self.critics.target, batch.next_inputs, next_scores)
+            targets = batch.returns + batch.discounts * (self.future(values) - alpha * logs)
+        critic_loss = self.critic_loss(self._taken_values(batch), targets)
+        norm = self.critics.minimize(critic_loss, rule)
+
+        values, logs = self._policy_values(self.critics.network, batch.inputs, scores)
+        actor_loss = (alpha * logs - self.worth(values)).mean()
+        norm += 0 * self.policy.minimize(actor_loss, rule)  # Only a NaN shows.
+
+        entropy = -logs.mean().item()
+        if self._learns_temperature:
+            # The gradient of log(alpha) * (entropy - target), with respect to log(alpha).
+            self.temperature.gradients.fill_(entropy - self.target_entropy)
+            self.temperature.step(_unregularized(rule), 0.0)
+        if self.critics.optimizer.count[0] % self.settings.target_update_interval == 0:
+            self.critics.move_target(self.settings.tau)
+        return critic_loss.item(), actor_loss.item(), entropy, alpha, targets.mean().item(), norm
+
+    def future(self, values: Tensor) -> Tensor:
+        """What targets make of the critics' `values` [batch, critics x outputs]."""
+        return values.amin(1, keepdim=True)
+
+    def worth(self, values: Tensor) -> Tensor:
+        """What the actor maximises, [batch, 1]."""
+        return values.amin(1, keepdim=True)
+
+    def critic_loss(self, values: Tensor, targets: Tensor) -> Tensor:
+        return 0.5 * (values - targets).square().mean(0).sum()
+
+    def _policy_values(
+        self, critics: Heads, inputs: Tensors, scores: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The values and log-probability of the policy's action: of a sample, or in expectation."""
+        if not self._choices:
+            actions, logs = self.actor.sample(inputs, scores)
+            return critics(inputs, actions), logs
+        logs = self.actor.network(inputs).log_softmax(1)
+        with torch.no_grad():
+            values = critics(inputs).unflatten(1, (-1, self._choices)).amin(1)
+        return (logs.exp() * values).sum(1, keepdim=True), (logs.exp() * logs).sum(1, keepdim=True)
+
+    def _taken_values(self, batch: Minibatch) -> Tensor:
+        if not self._choices:
+            return self.critics.network(batch.inputs, batch.actions)
+        values = self.critics.network(batch.inputs).unflatten(1, (-1, self._choices))
+        return values.take_along_dim(batch.actions.long()[:, None], 2)[..., 0]
+
+    def _scores(self, rows: int) -> Array:
+        components = 0 if self._choices else self.actor.actions.components
+        return self.random.standard_normal((2, rows, components), np.float32)
+
+    def steps_in_kernels(self, samples: Samples, rule: Rule) -> Sequence[float]:
+        settings = self.settings
+        return kernels.update(
+            *self.learners_for_kernels,
+            self._temperature_for_kernels,
+            samples,
+            settings.batch_size,
+            self._scores(len(samples.actions)),
+            settings.target_update_interval,
+            settings.tau,
+            rule,
+            _unregularized(rule),
+        ).tolist()
+
+    def state(self) -> State:
+        logarithm = self.log_temperature.cpu().numpy()
+        return super().state() | {
+            "log_temperature": logarithm,
+            "temperature": self.temperature.state(),
+        }
+
+    def load_state(self, state: State) -> None:
+        super().load_state(state)
+        self.log_temperature.copy_(torch.from_numpy(state["log_temperature"]))
+        self.temperature.load_state(state["temperature"])
+
+
+def _unregularized(rule: Rule) -> Rule:
+    """Clipping and weight decay are meant for the networks, not the temperature."""
+    return rule._replace(max_grad_norm=math.inf, weight_decay=0.0)

@@ -1,0 +1,112 @@
+"""Twin delayed deterministic policy gradients: Fujimoto et al., arXiv 1802.09477.
+
+With one critic, no delay and no smoothing noise, this is DDPG.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from rollick.agents.actor_critic import ActorCriticAgent, BoundedActor
+from rollick.agents.base import Backend, Task
+from rollick.agents.replay_agent import Minibatch
+from rollick.arrays import Array, Arrays, State, restore
+from rollick.data.preprocessor import Preprocessor
+from rollick.envs.actions import ActionLayout
+from rollick.kernels import td3 as kernels
+from rollick.kernels.learner import Samples
+from rollick.kernels.optimizer import Rule
+from rollick.nets.heads import Heads
+from rollick.settings import replay
+
+
+def _default_widths(preprocessor: Preprocessor) -> list[int]:
+    return [256, 256] if preprocessor.image_shapes else [400, 300]
+
+
+class DeterministicActor(BoundedActor):
+    def __init__(
+        self,
+        settings: replay.TD3,
+        preprocessor: Preprocessor,
+        actions: ActionLayout,
+        backend: Backend,
+    ) -> None:
+        super().__init__(actions)
+        hidden = settings.net_arch.pi if settings.net_arch else _default_widths(preprocessor)
+        self.adopt(Heads(preprocessor, settings, hidden, [actions.components]), backend)
+
+    def choose(
+        self, inputs: Arrays, carry: Arrays, first: Array, random: np.random.Generator | None
+    ) -> tuple[Array, Arrays]:
+        return np.tanh(self.outputs(inputs)), carry
+
+
+class TD3(ActorCriticAgent):
+    actor_class = DeterministicActor
+    metric_names = kernels.METRICS
+    settings: replay.TD3
+
+    def __init__(
+        self,
+        settings: replay.TD3,
+        actor: DeterministicActor,
+        task: Task,
+        random: np.random.Generator,
+    ) -> None:
+        widths = _default_widths(task.preprocessor)
+        super().__init__(
+            settings,
+            actor,
+            task,
+            random,
+            critic_widths=widths,
+            critic_outputs=1,
+            actor_has_target=True,
+        )
+        self._actor_loss = np.full(1, np.nan)
+        """The latest: the actor does not step in every update."""
+
+    def step_in_torch(self, batch: Minibatch, rule: Rule) -> Sequence[float]:
+        policy, critics = self.policy, self.critics
+        with torch.no_grad():
+            noise = self.to_device(self._smoothing(len(batch.actions)))
+            next_actions = (policy.target(batch.next_inputs).tanh() + noise).clamp(-1, 1)
+            futures = critics.target(batch.next_inputs, next_actions).amin(1, keepdim=True)
+            targets = batch.returns + batch.discounts * futures
+        critic_loss = (
+            (critics.network(batch.inputs, batch.actions) - targets).square().mean(0).sum()
+        )
+        norm = critics.minimize(critic_loss, rule)
+
+        if critics.optimizer.count[0] % self.settings.policy_delay == 0:
+            actions = policy.network(batch.inputs).tanh()
+            actor_loss = -critics.network(batch.inputs, actions, count=1).mean()
+            self._actor_loss[0] = actor_loss.item()
+            norm += 0 * policy.minimize(actor_loss, rule)  # Only a NaN shows.
+            critics.move_target(self.settings.tau)
+            policy.move_target(self.settings.tau)
+        return critic_loss.item(), targets.mean().item(), norm
+
+    def steps_in_kernels(self, samples: Samples, rule: Rule) -> Sequence[float]:
+        settings, noise = self.settings, self._smoothing(len(samples.actions))
+        options = settings.batch_size, noise, settings.policy_delay, settings.tau
+        return kernels.update(*self.learners_for_kernels, samples, *options, rule, self._actor_loss)
+
+    def _smoothing(self, rows: int) -> Array:
+        settings = self.settings
+        noise = self.random.standard_normal((rows, self.actor.actions.components), np.float32)
+        noise *= settings.target_policy_noise
+        return noise.clip(-settings.target_noise_clip, settings.target_noise_clip, out=noise)
+
+    def update(self) -> dict[str, float]:
+        metrics = super().update()
+        return metrics and metrics | {"actor_loss": float(self._actor_loss[0])}
+
+    def state(self) -> State:
+        return super().state() | {"actor_loss": self._actor_loss}
+
+    def load_state(self, state: State) -> None:
+        super().load_state(state)
+        restore(self._actor_loss, state["actor_loss"])

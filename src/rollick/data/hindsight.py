@@ -1,0 +1,45 @@
+"""Hindsight experience replay (Andrychowicz et al., arXiv 1707.01495), as a function of samples."""
+
+import numpy as np
+
+from rollick.arrays import VECTOR, Array, Arrays
+from rollick.data.replay import Replay
+from rollick.envs.goals import Goals
+from rollick.settings.replay import Hindsight
+
+
+def choose_goals(
+    replay: Replay, slots: Array, goals: Goals, settings: Hindsight, random: np.random.Generator
+) -> tuple[Array, Array]:
+    """The rows of `slots` to relabel, and for each a goal that its episode achieved [rows, size].
+
+    Candidates are the states that the episode's steps led to: for `future`, this step's and later
+    ones. An episode that is still open counts as far as it has come.
+    """
+    rows = np.flatnonzero(random.random(len(slots)) * (settings.n_sampled_goal + 1) >= 1)
+    before, after = replay.reach(slots[rows])
+    earliest = {"future": 1, "final": after, "episode": 1 - before}[
+        settings.goal_selection_strategy
+    ]
+    sources = replay.shift(slots[rows], random.integers(earliest, after + 1))
+    return rows, replay.observations[VECTOR][sources, goals.achieved]
+
+
+def relabel(
+    replay: Replay, paths: Array, desired: Array, goals: Goals, terminated: Array
+) -> tuple[Array, Array]:
+    """The rewards and terminations of `paths` [rows, steps], had the goals been `desired`.
+
+    The stored `terminated` stands where the environment cannot compute it.
+    """
+    achieved = replay.observations[VECTOR][replay.shift(paths.ravel(), 1), goals.achieved]
+    desired = np.repeat(desired, paths.shape[1], axis=0)
+    if goals.terminated is not None:
+        terminated = goals.terminated(achieved, desired).reshape(paths.shape) != 0
+    return goals.reward(achieved, desired).reshape(paths.shape), terminated
+
+
+def show_goals(frames: Arrays, rows: Array, desired: Array, goals: Goals) -> None:
+    """Write `desired` into every stacked frame of those rows."""
+    vectors = frames[VECTOR]
+    vectors.reshape(len(vectors), -1, goals.frame_size)[rows, :, goals.desired] = desired[:, None]

@@ -1,0 +1,210 @@
+"""A ring of past experience, in which each observation is stored once."""
+
+import math
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from rollick.arrays import Array, Arrays, State, restore
+from rollick.data.priorities import Priorities
+from rollick.data.transition import Transition
+from rollick.envs.observations import ObservationLayout
+from rollick.errors import InputError
+from rollick.kernels import replay as kernels
+
+_CHUNK_BYTES = 1 << 26
+"""A checkpoint holds the replay in pieces, so that loading never needs room for two copies."""
+
+
+class Replay:
+    """Each environment writes its own ring of slots, interleaved: slot = position * envs + env.
+
+    A slot holds one observation, unstacked and raw, and the step taken from it. That step's
+    successor is always the environment's next slot, so an episode's final observation takes a slot
+    in which no step starts.
+    """
+
+    def __init__(
+        self,
+        layout: ObservationLayout,
+        components: int,
+        envs: int,
+        size: int,
+        frame_stack: int = 1,
+        prioritized: bool = False,
+    ) -> None:
+        self.envs, self.length = envs, size // envs
+        self.capacity = self.length * envs
+        self._frame_stack = frame_stack
+        examples = layout.empty(1)
+        slot_bytes = sum(array.nbytes for array in examples.values()) + 4 * components + 22
+        _require_memory(self.capacity, slot_bytes + prioritized * Priorities.MOST_BYTES_FOR_A_SLOT)
+
+        # Pages of zeros cost nothing until they are written.
+        self.observations = {
+            key: np.zeros((self.capacity, *array.shape[1:]), array.dtype)
+            for key, array in examples.items()
+        }
+        self.actions = np.zeros((self.capacity, components), np.float32)
+        self.rewards = np.zeros(self.capacity, np.float32)
+        self.terminated = np.zeros(self.capacity, bool)
+        self.priorities = Priorities(self.capacity) if prioritized else None
+        self._is_step = np.zeros(self.capacity, bool)
+        self._ages = np.zeros(self.capacity, np.int32)
+        """Steps since the episode's start."""
+        self._remaining = np.zeros(self.capacity, np.int32)
+        """Steps until the episode's end; 0 while it is open."""
+        self._queue = np.zeros((self.length, envs), np.int64)
+        self._written, self._added, self._dropped = self._counts = np.zeros((3, envs), np.int64)
+        self._is_open = [False] * envs
+
+    def __len__(self) -> int:
+        """The number of steps that can be drawn."""
+        return int((self._added - self._dropped).sum())
+
+    def add(self, transition: Transition, actions: Array) -> None:
+        """Store a step of every environment, with `actions` in the form that the learner reads."""
+        for env, is_valid in enumerate(transition.valid.tolist()):
+            if not is_valid:
+                continue
+            if not self._is_open[env]:
+                self._write(env, transition.observations, 0)
+                self._is_open[env] = True
+            slot = self._newest(env)
+            self.actions[slot] = actions[env]
+            self.rewards[slot] = transition.rewards[env]
+            self.terminated[slot] = transition.terminated[env]
+            self._is_step[slot] = True
+            self._queue[self._added[env] % self.length, env] = slot
+            self._added[env] += 1
+            if self.priorities is not None:
+                self.priorities.add(slot)
+            self._write(env, transition.next_observations, self._ages[slot] + 1)
+            if transition.ended[env]:
+                self._close(env)
+
+    def truncate(self) -> None:
+        """End every open episode at its latest observation."""
+        for env in range(self.envs):
+            if self._is_open[env]:
+                self._close(env)
+
+    def draw(self, uniforms: Array) -> Array:
+        """The slot of a step for each number in [0, 1)."""
+        return kernels.draw(uniforms, self._queue, self._added, self._dropped)
+
+    def paths(self, slots: Array, steps: int) -> tuple[Array, Array]:
+        """The slots of the next `steps` steps [rows, steps], and how many of them there are."""
+        return kernels.paths(slots, self._is_step, self.envs, steps)
+
+    def shift(self, slots: Array, steps: Array | int) -> Array:
+        """The slots that many steps later in the same environments."""
+        return (slots + steps * self.envs) % self.capacity
+
+    def reach(self, slots: Array) -> tuple[Array, Array]:
+        """How many stored observations of its own episode lie before and after each slot."""
+        positions, envs = np.divmod(slots, self.envs)
+        written = self._written[envs]
+        newer = (written - 1 - positions) % self.length
+        older = np.minimum(written, self.length) - 1 - newer
+        remaining = self._remaining[slots]
+        return np.minimum(self._ages[slots], older), np.where(remaining, remaining, newer)
+
+    def frames(self, slots: Array) -> Arrays:
+        """Copies of the frame stacks that the policy had at these slots."""
+        if self._frame_stack == 1:
+            return {key: array.take(slots, 0) for key, array in self.observations.items()}
+        ages = self._ages[slots].astype(np.int64)
+        sources = [
+            self.shift(slots, -np.minimum(ages, back))
+            for back in reversed(range(self._frame_stack))
+        ]
+        return {
+            key: np.concatenate([array.take(source, 0) for source in sources], axis=-1)
+            for key, array in self.observations.items()
+        }
+
+    def state(self) -> State:
+        """Only the filled part."""
+        filled = min(int(self._written.max()), self.length) * self.envs
+        arrays = {}
+        for name, array in self._arrays().items():
+            rows = max(1, _CHUNK_BYTES // max(1, array[0].nbytes))
+            arrays[name] = [
+                array[start : min(start + rows, filled)] for start in range(0, filled, rows)
+            ]
+        return {
+            "arrays": arrays,
+            "counts": self._counts,
+            "is_open": self._is_open,
+            "priorities": self.priorities and self.priorities.state(filled),
+        }
+
+    def load_state(self, state: State) -> None:
+        """This empties `state` as it goes."""
+        for name, array in self._arrays().items():
+            pieces, start = state["arrays"][name], 0
+            while pieces:
+                piece = pieces.pop(0)
+                restore(array[start : start + len(piece)], piece)
+                start += len(piece)
+        restore(self._counts, state["counts"])
+        self._is_open = state["is_open"]
+        if self.priorities is not None:
+            self.priorities.load_state(state["priorities"])
+
+    def _arrays(self) -> Arrays:
+        return {
+            **{f"observations.{key}": array for key, array in self.observations.items()},
+            "actions": self.actions,
+            "rewards": self.rewards,
+            "terminated": self.terminated,
+            "is_step": self._is_step,
+            "ages": self._ages,
+            "remaining": self._remaining,
+            "queue": self._queue.reshape(-1),
+        }
+
+    def _newest(self, env: int) -> int:
+        return (int(self._written[env]) - 1) % self.length * self.envs + env
+
+    def _write(self, env: int, observations: Arrays, age: int) -> None:
+        self._written[env] += 1
+        slot = self._newest(env)
+        # The oldest step that is left must still have all its frames.
+        doomed = (slot + (self._frame_stack - 1) * self.envs) % self.capacity
+        if self._is_step[doomed]:
+            self._is_step[doomed] = False
+            self._dropped[env] += 1
+            if self.priorities is not None:
+                self.priorities.remove(doomed)
+        for key, array in self.observations.items():
+            array[slot] = observations[key][env]
+        self._ages[slot], self._remaining[slot] = age, 0
+
+    def _close(self, env: int) -> None:
+        final = self._newest(env)
+        distances = np.arange(1, min(self._ages[final] + 1, self.length))
+        self._remaining[(final - distances * self.envs) % self.capacity] = distances
+        self._is_open[env] = False
+
+
+def _require_memory(slots: int, slot_bytes: int) -> None:
+    needed, memory = slots * slot_bytes, machine_memory()
+    if needed > memory:
+        raise InputError(
+            f"buffer_size: a replay of {slots:,} observations needs {needed:,} bytes "
+            f"({needed / 1e9:,.1f} GB), but this machine has {memory / 1e9:,.1f} GB of memory. "
+            f"Lower buffer_size, to {math.floor(0.75 * memory / slot_bytes):,} at most."
+        )
+
+
+def machine_memory() -> int:
+    """The machine's bytes, or a container's limit."""
+    limits = [psutil.virtual_memory().total]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits)

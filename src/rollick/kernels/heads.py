@@ -1,0 +1,79 @@
+"""Several MLPs that read one input, with their outputs side by side.
+
+That covers one network, an actor for each action component, dueling streams and twin critics.
+`tables` is int64 [heads, depth, 4]: a table of layers for each, as `mlp` describes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rollick.arrays import Array
+from rollick.kernels import mlp
+from rollick.kernels.compiler import helper, kernel
+
+
+class Buffers(NamedTuple):
+    """Room for passes over batches of up to some size."""
+
+    workspaces: Array
+    deltas: Array
+    outputs: Array
+    output_deltas: Array
+    """Where a loss writes its gradient with respect to `outputs`, [batch, width]."""
+
+
+@helper
+def allocate(tables: Array, batch: int) -> Buffers:
+    size = width = 0
+    for head in range(len(tables)):
+        size = max(size, mlp.workspace_size(tables[head], batch))
+        width += tables[head, -1, mlp.OUTPUTS]
+    return Buffers(
+        np.empty((len(tables), size), np.float32),
+        np.empty(size, np.float32),
+        np.empty((batch, width), np.float32),
+        np.empty((batch, width), np.float32),
+    )
+
+
+@helper
+def forward(
+    parameters: Array, tables: Array, activation: int, inputs: Array, buffers: Buffers
+) -> Array:
+    """inputs [batch, features] -> outputs [batch, width], a view into `buffers`."""
+    outputs, start = buffers.outputs[: len(inputs)], 0
+    for head in range(len(tables)):
+        part = mlp.forward(parameters, tables[head], activation, inputs, buffers.workspaces[head])
+        for row in range(len(inputs)):
+            for column in range(part.shape[1]):
+                outputs[row, start + column] = part[row, column]
+        start += part.shape[1]
+    return outputs
+
+
+@helper
+def backward(
+    parameters: Array,
+    gradients: Array,
+    tables: Array,
+    activation: int,
+    inputs: Array,
+    buffers: Buffers,
+) -> None:
+    """After `forward`, turn `output_deltas` into these networks' part of the flat `gradients`."""
+    start = 0
+    for head in range(len(tables)):
+        layers, workspace = tables[head], buffers.workspaces[head]
+        delta = mlp.layer_outputs(buffers.deltas, layers, len(layers) - 1, len(inputs))
+        for row in range(len(inputs)):
+            for column in range(delta.shape[1]):
+                delta[row, column] = buffers.output_deltas[row, start + column]
+        start += delta.shape[1]
+        mlp.backward(parameters, gradients, layers, activation, inputs, workspace, buffers.deltas)
+
+
+@kernel
+def evaluate(parameters: Array, tables: Array, activation: int, inputs: Array) -> Array:
+    """`forward`, for acting."""
+    return forward(parameters, tables, activation, inputs, allocate(tables, len(inputs)))

@@ -1,0 +1,167 @@
+"""SAC's gradient steps, for continuous and for discrete actions. `agents.sac` defines them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rollick.arrays import Array
+from rollick.kernels import distributions, learner, mlp, optimizer
+from rollick.kernels.compiler import helper, kernel
+
+METRICS = ("critic_loss", "actor_loss", "entropy", "ent_coef", "mean_target", "gradient_norm")
+_METRIC_COUNT = len(METRICS)
+LOWEST_LOG_STD, HIGHEST_LOG_STD = -20.0, 2.0
+_LOG_CONSTANT = 0.5 * math.log(2 * math.pi) + math.log(4)
+
+
+class Temperature(NamedTuple):
+    """Each array but `moments` is [1]."""
+
+    logarithm: Array
+    gradient: Array
+    moments: Array
+    steps: Array
+    target_entropy: float
+    is_learned: bool
+
+
+@helper
+def _sample(outputs: Array, noise: Array, actions: Array, log_probabilities: Array) -> None:
+    """Squashed normal actions, from `outputs` [batch, 2 x components]: the means, then log_std."""
+    components = noise.shape[1]
+    for row in range(len(outputs)):
+        total, product = 0.0, 1.0
+        for column in range(components):
+            log_std = min(max(outputs[row, components + column], LOWEST_LOG_STD), HIGHEST_LOG_STD)
+            score = noise[row, column]
+            unsquashed = outputs[row, column] + np.exp(np.float32(log_std)) * score
+            actions[row, column] = mlp.tanh(unsquashed)
+            # log(1 - tanh(u)^2) = log 4 - 2 |u| - 2 log(1 + exp(-2 |u|)), which never overflows.
+            total += 2 * abs(unsquashed) - 0.5 * score * score - log_std - _LOG_CONSTANT
+            product *= 1 + np.exp(np.float32(-2) * abs(unsquashed))
+        log_probabilities[row] = total + 2 * math.log(product)
+
+
+@helper
+def _continuous_futures(
+    actor: learner.Learner, critics: learner.Learner, inputs: Array, noise: Array, alpha: float
+) -> Array:
+    """The soft value of each of `inputs`, by the target critics."""
+    actions, futures = np.empty(noise.shape, np.float32), np.empty(len(inputs), np.float32)
+    _sample(learner.predict(actor, inputs), noise, actions, futures)
+    values = learner.predict_target(critics, learner.join(inputs, actions))
+    for row in range(len(inputs)):
+        futures[row] = values[row, learner.smallest(values, row, 0, 1)] - alpha * futures[row]
+    return futures
+
+
+@helper
+def _continuous_actor_loss(
+    actor: learner.Learner, critics: learner.Learner, inputs: Array, noise: Array, alpha: float
+) -> tuple[float, float]:
+    """Write the actor's `output_deltas`, and return the loss and the entropy."""
+    size, components = noise.shape
+    actions, log_probabilities = np.empty(noise.shape, np.float32), np.empty(size, np.float32)
+    outputs, deltas = learner.predict(actor, inputs), actor.buffers.output_deltas
+    _sample(outputs, noise, actions, log_probabilities)
+    value, slopes = learner.value_slopes(critics, len(critics.tables), inputs, actions)
+    entropy = 0.0
+    for row in range(size):
+        entropy -= log_probabilities[row] / size
+        for column in range(components):
+            action, log_std = actions[row, column], outputs[row, components + column]
+            slope = 2 * alpha * action - slopes[row, column] * (1 - action * action)
+            deltas[row, column] = slope / size
+            deltas[row, components + column] = 0
+            if LOWEST_LOG_STD <= log_std <= HIGHEST_LOG_STD:
+                through_action = slope * np.exp(log_std) * noise[row, column]
+                deltas[row, components + column] = (through_action - alpha) / size
+    return -alpha * entropy - value, entropy
+
+
+@helper
+def _discrete_values(
+    actor: learner.Learner, values: Array, inputs: Array, alpha: float
+) -> tuple[Array, float]:
+    """Each row's soft value under the policy, and the mean entropy.
+
+    In passing this writes `output_deltas` for the actor's loss, which is minus their mean.
+    """
+    logs, deltas = learner.predict(actor, inputs), actor.buffers.output_deltas
+    size, choices = logs.shape
+    soft_values, entropy = np.empty(size, np.float32), 0.0
+    for row in range(size):
+        distributions.log_softmax(logs, row, 0, choices)
+        expected = 0.0
+        for choice in range(choices):
+            probability = np.exp(logs[row, choice])
+            value = values[row, learner.smallest(values, row, choice, choices)]
+            deltas[row, choice] = value - alpha * logs[row, choice]
+            expected += probability * deltas[row, choice]
+            entropy -= probability * logs[row, choice] / size
+        for choice in range(choices):
+            deltas[row, choice] = (
+                np.exp(logs[row, choice]) * (expected - deltas[row, choice]) / size
+            )
+        soft_values[row] = expected
+    return soft_values, entropy
+
+
+@kernel
+def update(
+    actor: learner.Learner,
+    critics: learner.Learner,
+    temperature: Temperature,
+    samples: learner.Samples,
+    size: int,
+    noise: Array,
+    target_interval: int,
+    tau: float,
+    rule: optimizer.Rule,
+    temperature_rule: optimizer.Rule,
+) -> Array:
+    """Step on each minibatch, and return the sums of `METRICS`.
+
+    `noise` is normal, [2, rows, components]; for discrete actions it has no components.
+    """
+    sums, is_discrete = np.zeros(_METRIC_COUNT), noise.shape[2] == 0
+    for start in range(0, len(samples.inputs), size):
+        batch = learner.minibatch(samples, start, size)
+        alpha = math.exp(np.float64(temperature.logarithm[0]))
+        if is_discrete:
+            values = learner.predict_target(critics, batch.next_inputs)
+            targets, _ = _discrete_values(actor, values, batch.next_inputs, alpha)
+        else:
+            scores = noise[0][start : start + size]
+            targets = _continuous_futures(actor, critics, batch.next_inputs, scores, alpha)
+        mean_target = 0.0
+        for row in range(size):
+            targets[row] = batch.returns[row] + batch.discounts[row] * targets[row]
+            mean_target += targets[row] / size
+        critic_loss, norm = learner.fit_critics(critics, batch, targets, 0.5, rule)
+
+        if is_discrete:
+            values = learner.predict(critics, batch.inputs)
+            soft_values, entropy = _discrete_values(actor, values, batch.inputs, alpha)
+            actor_loss = 0.0
+            for soft_value in soft_values:
+                actor_loss -= soft_value / size
+        else:
+            scores = noise[1][start : start + size]
+            actor_loss, entropy = _continuous_actor_loss(
+                actor, critics, batch.inputs, scores, alpha
+            )
+        norm += 0 * learner.descend(actor, batch.inputs, rule)  # Only a NaN shows.
+
+        if temperature.is_learned:
+            logarithm, gradient, moments, steps, target_entropy, _ = temperature
+            gradient[0] = entropy - target_entropy
+            optimizer.step(logarithm, gradient, moments, steps, temperature_rule)
+        if critics.steps[0] % target_interval == 0:
+            learner.move_target(critics, tau)
+        for index, metric in enumerate(
+            (critic_loss, actor_loss, entropy, alpha, mean_target, norm)
+        ):
+            sums[index] += metric
+    return sums

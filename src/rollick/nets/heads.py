@@ -1,0 +1,46 @@
+"""The network of every replay learner: an encoder, and MLP heads that read its features."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rollick.data.preprocessor import Preprocessor
+from rollick.nets.encoders import Tensors, build_encoder
+from rollick.nets.mlp import MLP
+from rollick.nets.state_dependent import StateDependent, means_and_latents
+from rollick.settings.base import Settings
+
+
+class Heads(nn.Module):
+    """One head for each of `widths`, with their outputs side by side: [batch, sum(widths)]."""
+
+    def __init__(
+        self,
+        preprocessor: Preprocessor,
+        settings: Settings,
+        hidden: Sequence[int],
+        widths: Sequence[int],
+        *,
+        action_size: int = 0,
+    ) -> None:
+        """With an `action_size`, the heads read an action after the features, as critics do."""
+        super().__init__()
+        self.encoder = build_encoder(preprocessor, settings)
+        size = self.encoder.size + action_size
+        self.heads = [MLP([size, *hidden, width], settings.activation_fn) for width in widths]
+        self.networks = nn.ModuleList(self.heads)
+        self.exploration: StateDependent | None = None
+        """If set, the outputs are the ones that it reads."""
+
+    def forward(
+        self, inputs: Tensors, actions: Tensor | None = None, count: int | None = None
+    ) -> Tensor:
+        """`count` runs only the first heads."""
+        features = self.encoder(inputs)
+        if actions is not None:
+            features = torch.cat([features, actions], dim=1)
+        if self.exploration is not None:
+            return means_and_latents(self.heads, features)
+        outputs = [head(features) for head in self.heads[:count]]
+        return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=1)

@@ -1,0 +1,69 @@
+"""A network with its optimiser and, if wanted, a slowly following target."""
+
+import copy
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollick.arrays import State
+from rollick.kernels import learner as kernels
+from rollick.kernels.mlp import ACTIVATIONS
+from rollick.kernels.optimizer import Rule
+from rollick.nets.heads import Heads
+from rollick.nets.optimizer import Optimizer
+from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
+
+
+class Learner:
+    def __init__(self, network: Heads, parameters: FlatParameters, *, has_target: bool) -> None:
+        self.network = network
+        self._has_target = has_target
+        if has_target:
+            self.target = copy.deepcopy(network)
+            self._target_values = FlatParameters(self.target).values
+            self.target.requires_grad_(False)
+        self.parameters = parameters
+        self.optimizer = Optimizer(parameters)
+
+    def minimize(self, loss: Tensor, rule: Rule) -> float:
+        """Step, unless the gradient is not finite. Returns the gradient's norm."""
+        norm = self.optimizer.differentiate(loss)
+        if math.isfinite(norm):
+            self.optimizer.step(rule, norm)
+        return norm
+
+    @torch.no_grad()
+    def move_target(self, tau: float) -> None:
+        self._target_values.lerp_(self.parameters.values, tau)
+        # Buffers, such as batch normalisation's statistics, are running averages already.
+        for target, source in zip(self.target.buffers(), self.network.buffers(), strict=True):
+            target.copy_(source)
+
+    def for_kernels(self, batch_size: int) -> kernels.Learner:
+        """Views of the same memory."""
+        tables, optimizer = self.parameters.tables(self.network.heads), self.optimizer
+        return kernels.Learner(
+            parameters=self.parameters.values.numpy(),
+            target=self._target_values.numpy() if self._has_target else np.empty(0, np.float32),
+            tables=tables,
+            activation=ACTIVATIONS[self.network.heads[0].activation],
+            gradients=optimizer.gradients.numpy(),
+            moments=optimizer.moments.numpy(),
+            steps=optimizer.count,
+            buffers=kernels.allocate(tables, batch_size),
+        )
+
+    def state(self) -> State:
+        return {
+            "weights": to_arrays(self.network.state_dict()),
+            "target": to_arrays(self.target.state_dict()) if self._has_target else None,
+            "optimizer": self.optimizer.state(),
+        }
+
+    def load_state(self, state: State) -> None:
+        load_arrays(self.network.state_dict(), state["weights"])
+        if self._has_target:
+            load_arrays(self.target.state_dict(), state["target"])
+        self.optimizer.load_state(state["optimizer"])

@@ -1,0 +1,49 @@
+# Keys are environment ids without their version. Many values are those that RL Baselines3 Zoo
+# (DLR-RM/rl-baselines3-zoo, MIT) found by tuning. docs/results.md says which have been measured.
+
+# Classic control
+CartPole:
+  n_timesteps: 50_000
+  net_arch: [64, 64]
+  learning_rate: lin_1e-3
+  learning_starts: 1000
+Pendulum:
+  n_timesteps: 20_000
+  net_arch: [64, 64]
+  learning_rate: 1e-3
+MountainCarContinuous:
+  n_timesteps: 50_000
+  net_arch: [64, 64]
+  buffer_size: 50_000
+  batch_size: 512
+  learning_starts: 0
+  train_freq: 32
+  gradient_steps: 32
+  gamma: 0.9999
+  tau: 0.01
+  ent_coef: 0.1
+  use_sde: true
+  log_std_init: -3.67
+
+# Box2D
+LunarLanderContinuous: &lander
+  n_timesteps: 500_000
+  net_arch: [400, 300]
+  learning_rate: lin_7.3e-4
+  learning_starts: 10_000
+  tau: 0.01
+BipedalWalker: *lander
+
+# MuJoCo
+Ant: &mujoco
+  n_timesteps: 1_000_000
+  learning_starts: 10_000
+HalfCheetah: *mujoco
+Hopper: *mujoco
+Walker2d: *mujoco
+Swimmer:
+  <<: *mujoco
+  gamma: 0.999
+Humanoid:
+  <<: *mujoco
+  n_timesteps: 2_000_000

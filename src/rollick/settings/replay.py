@@ -1,0 +1,252 @@
+"""The learners that train on a replay: DQN, SAC, TQC, TD3 and DDPG."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
+
+from rollick.settings.base import ActivationName, Settings
+from rollick.settings.fields import (
+    Count,
+    Fraction,
+    Integer,
+    NonNegative,
+    Number,
+    Positive,
+    Section,
+    choice,
+    number,
+    whole_number,
+)
+from rollick.settings.schedules import Rate, Schedule, constant
+
+_SDE = frozenset({"use_sde", "sde_sample_freq"})
+_Share = Annotated[Number, Field(gt=0, le=1)]
+
+
+class Hindsight(Section):
+    n_sampled_goal: Count = 4
+    goal_selection_strategy: Annotated[
+        Literal["future", "final", "episode"], BeforeValidator(choice)
+    ] = "future"
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        if isinstance(value, int) and value in (0, 1):
+            return {} if value else None
+        return {"goal_selection_strategy": value} if isinstance(value, str) else value
+
+
+class Architecture(Section):
+    pi: list[Count]
+    qf: list[Count]
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        return {"pi": value, "qf": value} if isinstance(value, list | tuple) else value
+
+
+def _frequency(value: Any) -> list[Any]:
+    count, unit = value if isinstance(value, list | tuple) and len(value) == 2 else (value, "step")
+    if unit not in ("step", "episode") or whole_number(count) < 1:
+        raise ValueError(f"{value!r:.60} is not a count from 1, such as 4 or [1, episode]")
+    return [whole_number(count), unit]
+
+
+def _temperature(value: Any) -> float | str:
+    if value == "auto":
+        return value
+    is_learned = isinstance(value, str) and value.startswith("auto_")
+    try:
+        start = number(value.removeprefix("auto_") if is_learned else value)
+    except ValueError:
+        start = -1
+    if start < 0 or (is_learned and not start):
+        raise ValueError(f"{value!r:.60} is not auto, auto_X (learned from X) or a number from 0")
+    return value if is_learned else start
+
+
+def _noise_name(value: Any) -> Any:
+    """RL Zoo takes any name with `lin` and `normal` in it for decaying noise."""
+    if not isinstance(value, str):
+        return value
+    name = value.lower().replace("_", "-")
+    if name == "none":
+        return None
+    return "linear-normal" if "lin" in name and "normal" in name else name
+
+
+_NoiseName = Annotated[
+    Literal["normal", "linear-normal", "ornstein-uhlenbeck"] | None, BeforeValidator(_noise_name)
+]
+
+
+class ReplaySettings(Settings):
+    logs_by_episode = True
+
+    activation_fn: ActivationName = "relu"
+    log_interval: Count = 4
+    """Episodes between rows of metrics."""
+
+    buffer_size: Count = 1_000_000
+    """Observations in the replay: one for each step, and one more for each episode."""
+    learning_starts: Annotated[Integer, Field(ge=0)] = 100
+    """Steps of random actions before the first update."""
+    batch_size: Count = 256
+    """Samples in a gradient step."""
+    train_freq: Annotated[list[Any], PlainValidator(_frequency)] = Field(default=[1, "step"])
+    """Steps of the environments between updates, or [N, episode]."""
+    gradient_steps: Annotated[Integer, Field(ge=-1)] = 1
+    """Gradient steps in an update. -1: one for each step collected."""
+    n_steps: Annotated[Count, Field(le=1000)] = 1
+    """Rewards summed before bootstrapping: the n of n-step returns."""
+    tau: _Share = 0.005
+    """How far the target network moves each time; 1 is a hard update."""
+    max_grad_norm: Positive | None = None
+    """Longer gradients are scaled down to this length. Empty: no limit."""
+    her: Hindsight | None = None
+    """Hindsight replay: true, future, final, episode, or a mapping with goal_selection_strategy
+    and n_sampled_goal."""
+
+    @model_validator(mode="after")
+    def _check_buffer(self) -> Self:
+        if self.buffer_size < (least := self.n_envs * (self.frame_stack + 2)):
+            raise ValueError(
+                f"buffer_size is too small to hold a step of each env; use {least} or more"
+            )
+        return self
+
+    def sde_period(self) -> int | None:
+        count, unit = self.train_freq
+        return count if unit == "step" else None
+
+
+class DQN(ReplaySettings):
+    """Mnih et al., "Human-level control through deep reinforcement learning", Nature 518, 2015."""
+
+    presets = "dqn.yaml"
+    fixed = _SDE
+
+    learning_rate: Rate = constant(1e-4)
+    batch_size: Count = 32
+    train_freq: Annotated[list[Any], PlainValidator(_frequency)] = Field(default=[4, "step"])
+    tau: _Share = 1.0
+    max_grad_norm: Positive | None = 10.0
+    target_update_interval: Count = 10_000
+    """Environment steps between moves of the target network."""
+    net_arch: list[Count] | None = None
+    """Hidden widths. Empty: [64, 64], or none after a CNN."""
+    double_q: bool = False
+    """The online network chooses the next action, and the target values it."""
+    dueling: bool = False
+    """Separate networks for the state's value and the actions' advantages."""
+    prioritized_replay: bool = False
+    """Sample steps in proportion to their latest error."""
+    prioritized_replay_alpha: Fraction = 0.6
+    """The power to which errors are raised."""
+    prioritized_replay_beta: Rate = Schedule(0.4, 1.0)
+    """How much of that bias the loss corrects; a schedule."""
+    exploration_initial_eps: Fraction = 1.0
+    """The chance of a random action at the start."""
+    exploration_final_eps: Fraction = 0.05
+    """The chance of a random action in the end."""
+    exploration_fraction: Fraction = 0.1
+    """The share of the run over which that chance falls."""
+    exploration_schedule: Literal["linear", "exponential", "stretched"] = "linear"
+    """How it falls: linear, exponential or stretched."""
+    stretched_a: Fraction = 0.5
+    """Where the stretched schedule drops."""
+    stretched_b: _Share = 0.1
+    """How gently it drops."""
+    stretched_c: NonNegative = 0.1
+    """Its slope before and after the drop."""
+
+
+class ActorCriticSettings(ReplaySettings):
+    net_arch: Architecture | None = None
+    """Hidden widths: a list, or lists under pi and qf. Empty: [256, 256]; for TD3 and DDPG on
+    vectors, [400, 300]."""
+    n_critics: Annotated[Count, Field(le=100)] = 2
+    """Critics whose lowest value is used."""
+    noise_type: _NoiseName = None
+    """Noise on continuous actions: normal, linear-normal or ornstein-uhlenbeck."""
+    noise_std: NonNegative = 0.1
+    """Its spread, where the action space runs from -1 to 1."""
+    noise_std_final: NonNegative = 0.0
+    """The spread of linear-normal noise at the end of the run."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_spread_asks_for_noise(cls, values: Any) -> Any:
+        if isinstance(values, Mapping) and "noise_std" in values:
+            return {"noise_type": "normal", **values}
+        return values
+
+
+class SAC(ActorCriticSettings):
+    """Haarnoja et al., arXiv 1812.05905; for discrete actions, Christodoulou, arXiv 1910.07207."""
+
+    presets = "sac.yaml"
+
+    ent_coef: Annotated[float | str, PlainValidator(_temperature)] = "auto"
+    """The temperature: auto learns it, auto_X starts that from X, and a number fixes it."""
+    target_entropy: Number | None = None
+    """What a learned temperature aims for. Empty or auto: minus the number of action components,
+    or half the greatest entropy of a discrete action."""
+    target_update_interval: Count = 1
+    """Gradient steps between moves of the target critics."""
+    log_std_init: Annotated[Number, Field(ge=-20, le=20)] = -3.0
+    """Starting log standard deviation of gSDE's noise."""
+
+    @field_validator("target_entropy", mode="before")
+    @classmethod
+    def _auto_is_empty(cls, value: Any) -> Any:
+        return None if value == "auto" else value
+
+    def first_log_temperature(self) -> float:
+        start = float(str(self.ent_coef).removeprefix("auto").lstrip("_") or 1)
+        return math.log(start) if start else -math.inf
+
+
+class TQC(SAC):
+    """Kuznetsov et al., arXiv 2005.04269."""
+
+    presets = "tqc.yaml"
+
+    n_quantiles: Annotated[Count, Field(le=1000)] = 25
+    """Quantiles that each critic predicts."""
+    top_quantiles_to_drop_per_net: Annotated[Integer, Field(ge=0)] = 2
+    """The highest quantiles that targets leave out, for each critic."""
+
+    @model_validator(mode="after")
+    def _check_quantiles(self) -> Self:
+        if self.top_quantiles_to_drop_per_net >= self.n_quantiles:
+            raise ValueError("top_quantiles_to_drop_per_net must be less than n_quantiles")
+        return self
+
+
+class TD3(ActorCriticSettings):
+    """Fujimoto et al., arXiv 1802.09477."""
+
+    presets = "td3.yaml"
+    fixed = _SDE
+
+    learning_rate: Rate = constant(1e-3)
+    noise_type: _NoiseName = "normal"
+    policy_delay: Count = 2
+    """Critic steps for each step of the actor and the targets."""
+    target_policy_noise: NonNegative = 0.2
+    """The spread of the noise that smooths the target's action."""
+    target_noise_clip: NonNegative = 0.5
+    """The limit of that noise."""
+
+
+class DDPG(TD3):
+    """Lillicrap et al., arXiv 1509.02971: TD3 with one critic, no delay and no smoothing."""
+
+    fixed = _SDE | {"policy_delay", "target_policy_noise", "target_noise_clip"}
+
+    n_critics: Annotated[Count, Field(le=100)] = 1
+    policy_delay: Count = 1
+    target_policy_noise: NonNegative = 0.0
