@@ -26,7 +26,13 @@ class BitFlipping(gymnasium.Env):
         self.state[action] ^= 1
         self.steps += 1
         solved = bool(self.compute_terminated(self.state, self.goal, {}))
-        return self._observe(), solved - 1.0, solved, self.steps >= self.bits, {"is_success": solved}
+        return (
+            self._observe(),
+            solved - 1.0,
+            solved,
+            self.steps >= self.bits,
+            {"is_success": solved},
+        )
 
     def compute_terminated(self, achieved_goal, desired_goal, info):
         return (achieved_goal == desired_goal).all(axis=-1)

@@ -6,6 +6,7 @@ the environments and the network, training and, for Rollick, writing the run fol
 """
 
 import json
+import os
 import sys
 import tempfile
 import time
@@ -31,22 +32,43 @@ def train_rollick(job: dict, steps: int, seed: int) -> int:
     return run.timesteps
 
 
+def build_peer(library, job: dict, seed: int):
+    from stable_baselines3.common.env_util import make_vec_env
+
+    settings = dict(job["settings"])
+    envs = make_vec_env(job["env"], settings.pop("n_envs", 1), seed=seed)
+    if "net_arch" in settings:
+        settings["policy_kwargs"] = {"net_arch": settings.pop("net_arch")}
+    settings.pop("noise_type", None)  # The cases turn it off, which is the peers' default.
+    algorithm = getattr(library, job["algo"].upper())
+    return algorithm("MlpPolicy", envs, seed=seed, device="cpu", **settings)
+
+
 def train_stable_baselines(job: dict, steps: int, seed: int) -> int:
     import stable_baselines3
     import torch
-    from stable_baselines3.common.env_util import make_vec_env
 
     torch.set_num_threads(job["threads"])
-    settings = dict(job["settings"])
-    envs = make_vec_env(job["env"], settings.pop("n_envs", 1), seed=seed)
-    algorithm = getattr(stable_baselines3, job["algo"].upper())
-    model = algorithm("MlpPolicy", envs, seed=seed, device="cpu", **settings)
-    return model.learn(steps).num_timesteps
+    return build_peer(stable_baselines3, job, seed).learn(steps).num_timesteps
+
+
+def train_sbx(job: dict, steps: int, seed: int) -> int:
+    """One model goes on learning, because JAX would compile again for each new one."""
+    if "model" not in job:
+        # XLA sizes its thread pool by the cores that the process may use.
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: job["threads"]])
+        import sbx
+
+        job["model"] = build_peer(sbx, job, seed)
+    before = job["model"].num_timesteps
+    return job["model"].learn(steps, reset_num_timesteps=False).num_timesteps - before
 
 
 def main() -> None:
     job = json.loads(sys.argv[1])
-    train = {"rollick": train_rollick, "sb3": train_stable_baselines}[job["library"]]
+    train = {"rollick": train_rollick, "SB3": train_stable_baselines, "SBX": train_sbx}[
+        job["library"]
+    ]
     train(job, job["warm_up_steps"], seed=0)
     print("ready", flush=True)
     for line in sys.stdin:

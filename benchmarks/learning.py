@@ -14,6 +14,14 @@ CASES = [
     "ppo:Acrobot-v1",
     "ppo:LunarLander-v3",
     "ppo:HalfCheetah-v5",
+    "dqn:CartPole-v1",
+    "dqn:MountainCar-v0",
+    "sac:CartPole-v1",
+    "sac:Pendulum-v1",
+    "tqc:Pendulum-v1",
+    "td3:Pendulum-v1",
+    "ddpg:Pendulum-v1",
+    "sac:HalfCheetah-v5:100000",
 ]
 SEEDS = (0, 1, 2)
 EPISODES = 100
@@ -21,17 +29,18 @@ EVALUATION_SEED = 1_000_000
 
 
 def score(case: str, seed: int) -> tuple[int, float]:
-    algo, env = case.split(":", 1)
+    algo, env, *steps = case.split(":")
+    budget = {"n_timesteps": steps[0]} if steps else {}
     with tempfile.TemporaryDirectory() as folder:
         options = {"verbose": 0, "eval_freq": -1, "num_threads": 1, "log_folder": folder}
-        run = rollick.train(algo, env, seed=seed, **options)
+        run = rollick.train(algo, env, seed=seed, **budget, **options)
         result = rollick.evaluate(rollick.load(run.path), episodes=EPISODES, seed=EVALUATION_SEED)
     return run.timesteps, result.mean_return
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=CASES, metavar="ALGO:ENV")
+    parser.add_argument("cases", nargs="*", default=CASES, metavar="ALGO:ENV[:STEPS]")
     parser.add_argument("--jobs", type=int, default=2)
     arguments = parser.parse_args()
     with ProcessPoolExecutor(arguments.jobs) as pool:
@@ -43,7 +52,7 @@ def main() -> None:
             each = ", ".join(f"{value:,.1f}" for value in returns)
             mean = statistics.fmean(returns)
             print(
-                f"| {case.replace(':', ' | ', 1)} | {steps[0]:,} | {mean:,.1f} | {each} |",
+                f"| {' | '.join(case.split(':')[:2])} | {steps[0]:,} | {mean:,.1f} | {each} |",
                 flush=True,
             )
 

@@ -1,10 +1,11 @@
-"""Rollick's speed beside Stable-Baselines3 and RL Zoo. Run it on an idle machine.
+"""Rollick's speed beside Stable-Baselines3, SBX and RL Zoo. Run it on an idle machine.
 
 The contestants take turns, round after round, so that a slow minute on a shared machine hits them
 alike. Each figure is the median of the rounds; the peer's is that of its best thread count.
 """
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -29,21 +30,57 @@ CHEETAH = {
     "steps": 20_480,
     "warm_up_steps": 2048,
 }
+DQN = {
+    "algo": "dqn",
+    "env": "CartPole-v1",
+    "settings": {
+        "net_arch": [256, 256],
+        "batch_size": 64,
+        "train_freq": 256,
+        "gradient_steps": 128,
+        "learning_starts": 0,
+    },
+    "steps": 10_240,
+    "warm_up_steps": 1024,
+}
+
+
+def pendulum(algo: str, width: int, batch_size: int, steps: int) -> dict:
+    settings = {
+        "net_arch": [width, width],
+        "batch_size": batch_size,
+        "learning_starts": 0,
+        "noise_type": None,
+    }
+    return {
+        "algo": algo,
+        "env": "Pendulum-v1",
+        "settings": settings,
+        "steps": steps,
+        "warm_up_steps": 200,
+    }
+
+
+# The job, Rollick's backends, and the peers.
 CASES = {
-    "cartpole": (CARTPOLE, ["kernels", "torch"]),
-    "cheetah": (CHEETAH, ["kernels"]),
+    "ppo-cartpole": (CARTPOLE, ["kernels", "torch"], ["SB3"]),
+    "ppo-cheetah": (CHEETAH, ["kernels"], ["SB3"]),
+    "sac-64": (pendulum("sac", 64, 100, 1500), ["kernels"], ["SB3", "SBX"]),
+    "sac-256": (pendulum("sac", 256, 256, 500), ["kernels"], ["SB3", "SBX"]),
+    "td3-256": (pendulum("td3", 256, 256, 600), ["kernels"], ["SB3", "SBX"]),
+    "dqn": (DQN, ["kernels"], ["SB3", "SBX"]),
 }
 THREAD_COUNTS = sorted({1, 2, min(os.cpu_count() or 1, 8)})
 
 
 def warm_case(name: str, peer_python: str, rounds: int) -> None:
-    case, backends = CASES[name]
+    case, backends, peers = CASES[name]
     jobs = {
         backend: (sys.executable, {"library": "rollick", "backend": backend})
         for backend in backends
     }
-    for threads in THREAD_COUNTS:
-        jobs[f"SB3, {threads} threads"] = (peer_python, {"library": "sb3", "threads": threads})
+    for peer, threads in itertools.product(peers, THREAD_COUNTS):
+        jobs[f"{peer}, {threads} threads"] = (peer_python, {"library": peer, "threads": threads})
 
     speeds = {label: [] for label in jobs}
     with ExitStack() as stack:
@@ -61,11 +98,17 @@ def warm_case(name: str, peer_python: str, rounds: int) -> None:
                 print(seed, file=process.stdin, flush=True)
                 speeds[label].append(float(process.stdout.readline()))
 
-    peer = max(statistics.median(speeds[label]) for label in speeds if label not in backends)
+    medians = {label: statistics.median(values) for label, values in speeds.items()}
+    best = {
+        peer: max(medians[f"{peer}, {count} threads"] for count in THREAD_COUNTS) for peer in peers
+    }
     for label, values in speeds.items():
-        median = statistics.median(values)
         spread = f"{min(values):,.0f} to {max(values):,.0f}"
-        print(f"| {name} | {label} | {median:,.0f} steps/s | {spread} | {median / peer:.2f}x |")
+        ratios = ", ".join(f"{medians[label] / speed:.2f}x {peer}" for peer, speed in best.items())
+        print(
+            f"| {name} | {label} | {medians[label]:,.0f} steps/s | {spread} | {ratios} |",
+            flush=True,
+        )
 
 
 def measure_process(command: list[str]) -> tuple[float, float]:

@@ -1,5 +1,7 @@
 import pytest
 
+from helpers import Learner
+
 
 @pytest.fixture(autouse=True)
 def scratch_folder(tmp_path, monkeypatch):
@@ -14,4 +16,23 @@ def backend(request):
 
 @pytest.fixture(params=["ppo", "a2c", "maa2c", "reinforce"])
 def algo(request):
+    return request.param
+
+
+LEARNERS = [
+    Learner(algo, is_discrete, backend)
+    for algo, is_discrete in [
+        ("dqn", True),
+        ("sac", True),
+        ("sac", False),
+        ("td3", False),
+        ("ddpg", False),
+    ]
+    for backend in ("kernels", "torch")
+] + [Learner("tqc", False, "torch")]
+
+
+@pytest.fixture(params=LEARNERS, ids=str)
+def learner(request):
+    """Each replay learner, on each backend and kind of action that it has."""
     return request.param

@@ -4,17 +4,26 @@ import csv
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from gymnasium import spaces
 
 import rollick
 from rollick.algorithms import ALGORITHMS
 from rollick.settings.resolve import resolve
+from rollick.training.assembly import assemble
 
 QUIET = {"seed": 0, "verbose": 0, "eval_freq": -1, "preset": "none", "device": "cpu"}
-SHORT_UPDATES = {"ppo": {"n_steps": 16, "batch_size": 16, "n_epochs": 2}}
+SMALL_REPLAY = {"net_arch": [16], "batch_size": 16, "learning_starts": 20, "buffer_size": 1000}
+SHORT_UPDATES = {
+    "ppo": {"n_steps": 16, "batch_size": 16, "n_epochs": 2},
+    "dqn": SMALL_REPLAY | {"target_update_interval": 25},
+    **dict.fromkeys(["sac", "tqc", "td3", "ddpg"], SMALL_REPLAY),
+}
 
 
 def train(algo, env, n_timesteps=200, **settings):
@@ -27,9 +36,38 @@ def settings_for(algo="ppo", env="CartPole-v1", *layers, **settings):
     return resolve(ALGORITHMS[algo].settings_class(), algo, *layers, {"env": env, **settings})
 
 
+@contextmanager
+def assembled(algo, env, **settings):
+    """A run's parts, for tests that drive them by hand."""
+    with assemble(
+        settings_for(algo, env, **QUIET | SHORT_UPDATES.get(algo, {}) | settings)
+    ) as loop:
+        yield loop
+
+
+def gather(loop, steps):
+    """Collect and store without learning, and return the transitions."""
+    transitions = []
+    for _ in range(steps):
+        transitions.append(loop.collector.step(loop.agent.explore)[0])
+        loop.agent.store(transitions[-1])
+    return transitions
+
+
+def assert_resumes_exactly(algo, make_env, total=600, stops=(137, 411), **settings):
+    straight = train(algo, make_env(), total, **settings)
+    run = train(algo, make_env(), total, callback=At(stops[0]), **settings)
+    assert stops[0] <= run.timesteps < total
+    for stop in stops[1:]:
+        rollick.resume(run.path, env=make_env(), callback=At(stop))
+    assert rollick.resume(run.path, env=make_env(), callback=[]).timesteps == straight.timesteps
+    assert_same_run(straight.path, run.path)
+    return straight.path, run.path
+
+
 def table(path, name):
-    with (Path(path) / f"{name}.csv").open(newline="") as file:
-        return list(csv.DictReader(file))
+    file = Path(path) / f"{name}.csv"
+    return list(csv.DictReader(file.read_text().splitlines())) if file.exists() else []
 
 
 def weights(path, which="last", **options):
@@ -75,3 +113,24 @@ def finish(process):
     finally:
         process.kill()
     return process.returncode, output, errors
+
+
+class Learner(NamedTuple):
+    algo: str
+    is_discrete: bool
+    backend: str
+
+    def __str__(self):
+        return f"{self.algo}-{'discrete' if self.is_discrete else 'continuous'}-{self.backend}"
+
+    @property
+    def task(self):
+        return "CartPole-v1" if self.is_discrete else "Pendulum-v1"
+
+    def suit(self, env):
+        """Give a probe that ignores its actions the kind that this learner takes."""
+        env.action_space = spaces.Discrete(2) if self.is_discrete else spaces.Box(-1, 1, (1,))
+        return env
+
+    def train(self, env, n_timesteps=200, **settings):
+        return train(self.algo, env, n_timesteps, backend=self.backend, **settings)

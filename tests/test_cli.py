@@ -94,7 +94,10 @@ def test_bad_input_gets_one_message_and_status_two(command, message, capsys, tmp
 def test_a_failure_while_running_gives_status_one(capsys):
     flags = "train --algo a2c --env lab/Faulty-v0 --env-kwargs fault:nan --seed 0 -params n_envs:3"
     assert main(flags.split()) == 1
-    assert "The last good checkpoint is kept. To go on: rollick resume" in capsys.readouterr().err
+    assert (
+        "The last good checkpoint, from step 108, is kept. To go on: rollick resume"
+        in capsys.readouterr().err
+    )
 
 
 @pytest.mark.parametrize("command", ["--help", "train --help", "eval -h", "train -h --algo ppo"])

@@ -7,10 +7,10 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import rollick
+from rollick.agents.policy_gradient import minibatch_bounds
 from rollick.arrays import VECTOR
-from rollick.training import session
 
-from helpers import QUIET, settings_for, table, train, weights
+from helpers import assembled, gather, table, train, weights
 from probes import Constant, Counter, Echo
 
 
@@ -37,14 +37,13 @@ def test_termination_wins_over_truncation(algo, backend):
 
 def first_targets(algo, env, steps=None, **settings):
     """The batch and targets of the first update, with a critic whose value is 10 x the input."""
-    resolved = settings_for(algo, env, **QUIET | {"net_arch": [], "gamma": 0.5} | settings)
-    with session.assemble(resolved) as loop:
+    with assembled(algo, env, net_arch=[], gamma=0.5, **settings) as loop:
         agent = loop.agent
         if critic := agent.actor.network.critic:
             torch.nn.init.constant_(critic.linears[0].weight, 10)
         for _ in range(steps or 1):
             while not agent.is_ready():
-                agent.store(loop.collector.step(agent.explore)[0])
+                gather(loop, 1)
             batch = agent.rollout.take()
         targets, rows = agent.targets(batch), batch.learning_rows
     return batch.inputs[VECTOR][rows, 0].tolist(), targets.returns[rows, 0].tolist()
@@ -157,3 +156,11 @@ def test_a_seed_decides_the_run_and_a_drawn_one_is_recorded():
     other = train("ppo", "CartPole-v1", seed=-1)
     np.testing.assert_array_equal(weights(drawn.path), weights(again.path))
     assert not np.array_equal(weights(drawn.path), weights(other.path))
+
+
+@pytest.mark.parametrize(
+    ("rows", "size", "bounds"),
+    [(65, 64, [0, 65]), (66, 64, [0, 64, 66]), (1, 64, [0, 1]), (3, 1, [0, 1, 2, 3])],
+)
+def test_a_lone_last_row_joins_the_minibatch_before_it(rows, size, bounds):
+    assert minibatch_bounds(rows, size).tolist() == bounds

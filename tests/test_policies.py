@@ -1,6 +1,7 @@
 """Loading, acting and evaluating."""
 
 import json
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -11,7 +12,7 @@ import rollick
 from rollick.training import checkpoint, evaluation
 
 from helpers import assert_same_run, finish, launch, table, train, weights
-from probes import Counter, Echo
+from probes import Counter, Echo, Sampler
 
 NEAR_1000 = np.linspace(998, 1002, 9)[:, None]
 
@@ -123,7 +124,7 @@ def test_evaluate_uses_the_runs_arguments_and_wrappers():
     assert rollick.evaluate(policy).mean_return == 4
     assert rollick.evaluate(policy, "lab/Counter-v0", env_kwargs={"length": 2}).mean_return == 1
     assert rollick.evaluate(policy, Counter).mean_return == 1.5
-    assert rollick.evaluate(policy, Counter(), 1).mean_return == 3
+    assert rollick.evaluate(policy, Counter(), 1).mean_return == 1.5
     assert rollick.evaluate(policy, env_wrapper=[]).mean_return == 8
 
 
@@ -182,3 +183,35 @@ def test_the_evaluation_environment_has_its_own_arguments():
     keywords = {"env_kwargs": {"length": 4}, "eval_env_kwargs": {"length": 6}}
     run = train("ppo", "lab/Counter-v0", eval_freq=200, **keywords)
     assert run.evaluation.mean_length == 6
+
+
+def test_a_function_that_returns_its_one_environment_is_not_reset_mid_episode():
+    only = Counter(7)
+    run = train("ppo", lambda: only, 70, eval_freq=10, eval_episodes=1)
+    assert [row["length"] for row in table(run.path, "episodes")] == ["7"] * 10
+
+
+def test_the_runs_arguments_go_only_to_the_runs_environment():
+    policy = rollick.load(train("ppo", partial(Counter), env_kwargs={"length": 7}).path)
+    assert rollick.evaluate(policy, partial(Counter, length=20), 1).mean_return == 20
+    policy = rollick.load(train("ppo", "lab/Counter", env_kwargs={"length": 7}).path)
+    assert rollick.evaluate(policy, "lab/Counter-v0", 1).mean_return == 7
+
+
+def test_a_time_limit_without_a_spec_is_respected(monkeypatch):
+    monkeypatch.setattr(evaluation, "STEP_LIMIT", 40)
+    policy = rollick.load(train("ppo", Counter).path)
+    assert rollick.evaluate(policy, gymnasium.wrappers.TimeLimit(Counter(99), 50), 1).lengths == (
+        50,
+    )
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_predict_takes_a_list_of_nested_observations(count):
+    space = spaces.Tuple([spaces.Box(-1, 1, (3,)), spaces.Box(-1, 1, (3,))], seed=0)
+    policy = rollick.load(train("ppo", lambda: Sampler(space, spaces.Box(-1, 1, (1,))), 0).path)
+    observations = [space.sample() for _ in range(count)]
+    singles = [policy.predict(observation)[0] for observation in observations]
+    np.testing.assert_allclose(policy.predict(observations)[0], singles, atol=1e-7)
+    with pytest.raises(rollick.InputError, match="has 3 parts"):
+        policy.predict((*observations[0], np.zeros(3)))

@@ -10,19 +10,8 @@ import rollick
 from rollick.envs import journal
 from rollick.training import checkpoint
 
-from helpers import At, assert_same_run, table, train, weights
+from helpers import At, assert_resumes_exactly, assert_same_run, table, train, weights
 from probes import Counter, GlobalNoise, Unrepeatable
-
-
-def assert_resumes_exactly(algo, make_env, total=600, stops=(137, 411), **settings):
-    straight = train(algo, make_env(), total, **settings)
-    run = train(algo, make_env(), total, callback=At(stops[0]), **settings)
-    assert stops[0] <= run.timesteps < total
-    for stop in stops[1:]:
-        rollick.resume(run.path, env=make_env(), callback=At(stop))
-    assert rollick.resume(run.path, env=make_env(), callback=[]).timesteps == straight.timesteps
-    assert_same_run(straight.path, run.path)
-    return straight.path, run.path
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
@@ -119,7 +108,7 @@ def test_an_endless_episode_does_not_keep_its_actions_for_ever(monkeypatch, caps
     assert "not restored" not in capsys.readouterr().err
     run = train("ppo", lambda: Counter(1000), 50)
     assert rollick.resume(run.path, 60, env=lambda: Counter(1000)).timesteps == 60
-    assert "too many actions" in capsys.readouterr().err
+    assert "too many to replay" in capsys.readouterr().err
 
 
 def test_a_robot_is_not_made_to_replay_its_actions():
@@ -183,3 +172,46 @@ def test_a_run_in_progress_cannot_be_resumed_as_well():
         training.stop()
 
     assert train("ppo", "CartPole-v1", callback=At(50, intrude)).timesteps == 50
+
+
+def test_a_box2d_world_that_gymnasium_reuses(capsys):
+    keywords = {"max_episode_steps": 100}
+    assert_resumes_exactly("ppo", lambda: "BipedalWalker-v3", 700, (350, 550), env_kwargs=keywords)
+    assert "not restored" not in capsys.readouterr().err
+
+
+def test_a_wrapper_with_a_memory_of_rewards_is_noticed(capsys):
+    run = train("ppo", "Pendulum-v1", 300, env_wrapper="gymnasium.wrappers.NormalizeReward")
+    rollick.resume(run.path, 310)
+    assert "gave other rewards" in capsys.readouterr().err
+
+
+def test_stopping_adds_no_evaluation_and_so_keeps_the_same_best():
+    straight, stopped = assert_resumes_exactly("ppo", lambda: "CartPole-v1", eval_freq=400)
+    assert table(straight, "evaluations") == table(stopped, "evaluations")
+    np.testing.assert_array_equal(weights(straight, "best"), weights(stopped, "best"))
+
+
+def test_an_evaluation_that_fails_costs_no_training(tmp_path):
+    class Broken(Counter):
+        def step(self, action):
+            raise OSError("unplugged")
+
+    with pytest.raises(rollick.TrainingError, match=r"evaluation env 0 .* unplugged"):
+        train("ppo", Counter, eval_env=Broken, eval_freq=1000)
+    failed = rollick.resume(tmp_path / "logs/ppo/Counter_1", env=Counter, eval_env=Counter)
+    assert_same_run(train("ppo", Counter).path, failed.path)
+
+
+def test_scores_on_another_task_do_not_compete_for_best():
+    run = train("ppo", "lab/Counter-v0", eval_freq=200, eval_env_kwargs={"length": 50})
+    first = weights(run.path, "best")
+    rollick.resume(run.path, 400, eval_env_kwargs={"length": 5})
+    np.testing.assert_array_equal(weights(run.path, "best"), weights(run.path))
+    np.testing.assert_array_equal(weights(run.path, 200), first)
+
+
+def test_verbose_is_for_one_start_only():
+    run = train("ppo", Counter, verbose=1)
+    rollick.resume(run.path, 300, env=Counter, verbose=0)
+    assert "verbose: 1" in (run.path / "settings.yaml").read_text()

@@ -181,3 +181,18 @@ def test_progress_in_a_terminal_is_a_live_bar():
     assert "512/512 steps (100%)" in screen
     assert "━━━━" in screen
     assert screen.endswith("\x1b[?25h")
+
+
+def test_numpys_false_stops_a_run_from_on_step_too():
+    class Until(rollick.Callback):
+        def on_step(self, training):
+            return np.int64(training.timesteps) < 30
+
+    assert train("ppo", Counter, callback=Until()).timesteps == 30
+
+
+def test_runs_of_one_name_get_tensorboard_folders_of_their_own():
+    runs = [train("ppo", Counter, log_folder=name, tensorboard_log="board") for name in "ab"]
+    rollick.resume(runs[1].path, 300, env=Counter)
+    counts = {path.name: len(list(path.iterdir())) for path in Path("board/ppo").iterdir()}
+    assert counts == {"Counter_1": 1, "Counter_1-2": 2}

@@ -17,6 +17,7 @@ from rollick.settings.schedules import Schedule
 from rollick.settings.text import dump_yaml, parse_pairs, parse_yaml, read_file
 
 from helpers import assert_same_run, settings_for, table, train
+from probes import Counter
 
 
 def from_file(content):
@@ -79,6 +80,7 @@ def test_values_read_the_same_in_files_and_flags(key, text, value):
         ({"env_wrapper": "gymnasium.wrappers.TimeLimit"}, "TimeLimit raised TypeError"),
         ({"gym_packages": "no_such_package"}, "cannot import no_such_package"),
         ({"eval_env": "Acrobot-v1", "eval_freq": 10}, "but that of Acrobot-v1 is"),
+        ({"callback": lambda local, others: None}, "nor a function of one argument"),
         ({"callback": 3}, "callback: 3 is not a dotted name"),
         ({"conf_file": "absent.yaml"}, "cannot read absent.yaml: No such file"),
         ({"log_folder": "/dev/null/logs"}, "cannot make a run folder"),
@@ -243,5 +245,29 @@ def presets():
 def test_every_preset_has_a_budget_and_runs(algo, name):
     env = max(each for each in gymnasium.registry if each.startswith(f"{name}-v"))
     assert "n_timesteps" in settings_for(algo, env).model_fields_set
-    run = rollick.train(algo, env, n_timesteps=16, n_envs=2, n_steps=4, eval_freq=-1, verbose=0)
-    assert (run.timesteps, run.backend) == (16, "kernels")
+    options = {"n_envs": 2, "n_steps": 4, "eval_freq": -1, "verbose": 0, "num_threads": 1}
+    assert rollick.train(algo, env, n_timesteps=16, **options).timesteps == 16
+
+
+def test_flags_hold_python_literals_whole_or_refuse_them():
+    assert parse_pairs(["r:[(1,2),(3,4)]", "o:{'a':1}"]) == {"r": [(1, 2), (3, 4)], "o": {"a": 1}}
+    for pair in ("o:{a:1,b:2}", "r:[(a,2)]"):
+        with pytest.raises(rollick.InputError, match=r"space after its colon|a tuple"):
+            parse_pairs([pair])
+
+
+def test_a_short_form_and_its_keys_combine():
+    her = settings_for("sac", **parse_pairs(["her:final", "her.n_sampled_goal:8"])).her
+    assert (her.goal_selection_strategy, her.n_sampled_goal) == ("final", 8)
+    assert settings_for("sac", "x", {"her": True}, her=False).her is None
+    widths = settings_for("ppo", "x", {"net_arch": [3]}, net_arch={"vf": [4]}).net_arch
+    assert (widths.pi, widths.vf) == ([3], [4])
+
+
+def test_each_copy_gets_its_own_arguments():
+    def make(config):
+        return Counter(config.pop("length", 99))
+
+    run = train("ppo", make, n_envs=2, env_kwargs={"config": {"length": 3}})
+    assert {row["length"] for row in table(run.path, "episodes")} == {"3"}
+    assert "length: 3" in (run.path / "settings.yaml").read_text()

@@ -187,6 +187,7 @@ class Encoder(torch.nn.Module):
         super().__init__()
         self.shapes = {key: part.shape for key, part in space.items()}
         size = sum(int(np.prod(shape)) for shape in self.shapes.values())
+        self.register_buffer("mask", torch.tensor(-np.inf))
         self.layers = torch.nn.Sequential(
             torch.nn.Linear(size, features), torch.nn.BatchNorm1d(features), torch.nn.Dropout(0.3)
         )

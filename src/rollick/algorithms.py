@@ -54,6 +54,5 @@ def require_own_settings(algo: str, keys: Iterable[str]) -> None:
         if owners := [
             name for name, each in ALGORITHMS.items() if key in each.settings_class().names()
         ]:
-            raise InputError(
-                f"{key} has no meaning for {algo}. Leave it out, or use one of: {', '.join(owners)}."
-            )
+            listing = ", ".join(owners)
+            raise InputError(f"{key} has no meaning for {algo}. Leave it out, or use: {listing}.")

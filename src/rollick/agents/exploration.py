@@ -40,7 +40,7 @@ def action_noise(
     progress: float,
     random: np.random.Generator,
 ) -> Array:
-    """The noise after `previous` [envs, components]. Each environment's starts anew with its episode."""
+    """The noise after `previous` [envs, components]. It starts anew with each episode."""
     spread, scores = settings.noise_std, random.standard_normal(previous.shape)
     if settings.noise_type == "ornstein-uhlenbeck":
         kept = previous * (1 - _PULL * _TIME_STEP) * ~first[:, None]

@@ -112,16 +112,15 @@ class Torch:
         inputs: Arrays,
         targets: Targets,
         orders: Array,
-        batch_size: int,
+        bounds: Array,
         objective: Objective,
         optimizer: Optimizer,
         rule: Rule,
     ) -> Array:
-        """Take a step for each minibatch of `orders` [epochs, rows]; return the mean `METRICS`."""
-        starts = range(0, orders.shape[1], batch_size)
+        """Step on each minibatch that `bounds` cuts from `orders`; return mean `METRICS`."""
         history = []
         self.network.train()
-        for rows in (order[start : start + batch_size] for order in orders for start in starts):
+        for rows in (rows for order in orders for rows in np.split(order, bounds[1:-1])):
             minibatch = to_tensors(take(inputs, rows), self.device)
             wanted = to_tensors(take(targets._asdict(), rows), self.device)
             total, metrics = loss(self.network, minibatch, wanted, objective)
@@ -202,12 +201,12 @@ class PolicyGradient(Agent):
         targets = self.targets(batch)
         objective = self.objective(self.progress)
         rule = step_rule(settings, self.progress, settings.max_grad_norm)
-        batch_size = min(settings.batch_size or len(rows), len(rows))
+        bounds = minibatch_bounds(len(rows), settings.batch_size or len(rows))
         orders = np.tile(rows, (settings.n_epochs, 1))
-        if batch_size < len(rows):
+        if len(bounds) > 2:
             self.random.permuted(orders, axis=1, out=orders)
         means = self.actor.engine.learn(
-            batch.inputs, targets, orders, batch_size, objective, self.optimizer, rule
+            batch.inputs, targets, orders, bounds, objective, self.optimizer, rule
         )
 
         metrics = dict(zip(METRICS, means.tolist(), strict=True))
@@ -280,6 +279,11 @@ class PolicyGradient(Agent):
 
 
 _ONLY_WITH_CLIPPING = ("approx_kl", "old_approx_kl", "clip_fraction")
+
+
+def minibatch_bounds(rows: int, size: int) -> Array:
+    """A lone last row joins the minibatch before it: alone, it could not be normalised."""
+    return np.array([*range(0, max(rows - (size > 1), 1), size), rows])
 
 
 def _ratio_of_variances(errors: Array, returns: Array) -> float:

@@ -50,12 +50,12 @@ class Kernels:
         inputs: Arrays,
         targets: policy_gradient.Targets,
         orders: Array,
-        batch_size: int,
+        bounds: Array,
         objective: policy_gradient.Objective,
         optimizer: Optimizer,
         rule: Rule,
     ) -> Array:
         buffers = (optimizer.gradients.numpy(), optimizer.moments.numpy(), optimizer.count)
         return policy_gradient.update(
-            self._model, inputs[VECTOR], targets, orders, batch_size, objective, *buffers, rule
+            self._model, inputs[VECTOR], targets, orders, bounds, objective, *buffers, rule
         )

@@ -140,10 +140,10 @@ class ReplayAgent(Agent):
         count, unit = self.settings.train_freq
         if self._ticks >= count:
             self._ticks = self._collected = 0
-        steps = np.count_nonzero(transition.valid)
+        steps = sum(transition.valid.tolist())
         self.timesteps += steps
         self._collected += steps
-        self._ticks += bool(steps) if unit == "step" else np.count_nonzero(transition.ended)
+        self._ticks += bool(steps) if unit == "step" else sum(transition.ended.tolist())
 
     def truncate(self) -> None:
         self.replay.truncate()
@@ -178,10 +178,13 @@ class ReplayAgent(Agent):
         if self.on_kernels:
             samples = Samples(inputs[VECTOR], actions, returns, discounts, next_inputs[VECTOR])
             return self.steps_in_kernels(samples, rule)
-        columns = (self.to_device(each) for each in (actions, returns[:, None], discounts[:, None]))
         batch = Minibatch(
-            to_tensors(inputs, self.device), *columns, to_tensors(next_inputs, self.device)
-        )  # type: ignore[call-arg]
+            to_tensors(inputs, self.device),
+            self.to_device(actions),
+            self.to_device(returns[:, None]),
+            self.to_device(discounts[:, None]),
+            to_tensors(next_inputs, self.device),
+        )
         for learner in self.learners.values():
             learner.network.encoder.train()
         metrics = self.step_in_torch(batch, rule)

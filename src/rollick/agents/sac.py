@@ -95,7 +95,7 @@ class SoftActor(BoundedActor):
         return random.integers(self.actions.sizes, size=(size, 1)).astype(np.float32)
 
     def sample(self, inputs: Tensors, scores: Tensor) -> tuple[Tensor, Tensor]:
-        """Differentiable actions from standard normal `scores`, and log-probabilities [batch, 1]."""
+        """Differentiable actions from normal `scores`, and log-probabilities [batch, 1]."""
         outputs, components = self.network(inputs), scores.shape[1]
         means = outputs[:, :components]
         if self.network.exploration is None:
@@ -111,7 +111,7 @@ class SoftActor(BoundedActor):
 
 
 class SAC(ActorCriticAgent):
-    actor_class: type[SoftActor] = SoftActor
+    actor_class = SoftActor
     metric_names = kernels.METRICS
     actor: SoftActor
     settings: replay.SAC
@@ -205,8 +205,10 @@ class SAC(ActorCriticAgent):
         return values.take_along_dim(batch.actions.long()[:, None], 2)[..., 0]
 
     def _scores(self, rows: int) -> Array:
+        """Two sets of normal noise for each minibatch: for the targets, and for the actor."""
         components = 0 if self._choices else self.actor.actions.components
-        return self.random.standard_normal((2, rows, components), np.float32)
+        size = self.settings.batch_size
+        return self.random.standard_normal((2 * rows // size, size, components), np.float32)
 
     def steps_in_kernels(self, samples: Samples, rule: Rule) -> Sequence[float]:
         settings = self.settings

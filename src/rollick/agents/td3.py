@@ -91,8 +91,11 @@ class TD3(ActorCriticAgent):
 
     def steps_in_kernels(self, samples: Samples, rule: Rule) -> Sequence[float]:
         settings, noise = self.settings, self._smoothing(len(samples.actions))
-        options = settings.batch_size, noise, settings.policy_delay, settings.tau
-        return kernels.update(*self.learners_for_kernels, samples, *options, rule, self._actor_loss)
+        actor, critics = self.learners_for_kernels
+        size, delay, tau = settings.batch_size, settings.policy_delay, settings.tau
+        return kernels.update(
+            actor, critics, samples, size, noise, delay, tau, rule, self._actor_loss
+        )
 
     def _smoothing(self, rows: int) -> Array:
         settings = self.settings

@@ -1,5 +1,7 @@
 """Hindsight experience replay (Andrychowicz et al., arXiv 1707.01495), as a function of samples."""
 
+from typing import Any
+
 import numpy as np
 
 from rollick.arrays import VECTOR, Array, Arrays
@@ -18,7 +20,7 @@ def choose_goals(
     """
     rows = np.flatnonzero(random.random(len(slots)) * (settings.n_sampled_goal + 1) >= 1)
     before, after = replay.reach(slots[rows])
-    earliest = {"future": 1, "final": after, "episode": 1 - before}[
+    earliest: Any = {"future": 1, "final": after, "episode": 1 - before}[
         settings.goal_selection_strategy
     ]
     sources = replay.shift(slots[rows], random.integers(earliest, after + 1))

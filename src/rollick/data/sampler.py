@@ -1,4 +1,4 @@
-"""From a replay to what a learner trains on. Priorities, hindsight and n-step returns combine here."""
+"""From a replay to what a learner trains on. Hindsight and n-step returns combine here."""
 
 from typing import NamedTuple
 

@@ -14,6 +14,7 @@ from rollick.envs.separate import Hosts, LocalHosts, SeparateEnvs
 from rollick.envs.vector import VectorEnvs
 from rollick.errors import InputError, describe, suggestion
 from rollick.notices import warn
+from rollick.settings.plain import copy_containers
 from rollick.settings.references import Reference, import_module
 
 _EXTRAS = ("box2d", "mujoco")
@@ -75,6 +76,16 @@ def build_envs(
         raise
 
 
+def with_version(env: Any, packages: Sequence[str]) -> Any:
+    """An id with its version spelt out, so that a stored run always means the same task."""
+    if not isinstance(env, str):
+        return env
+    for package in packages:
+        import_module(package)
+    module, colon, _ = env.rpartition(":")
+    return module + colon + _find_spec(env).id
+
+
 def _find_spec(env_id: str) -> EnvSpec:
     """The registered spec. Workers get this, since they may never see the registration."""
     module, _, name = env_id.rpartition(":")
@@ -104,6 +115,8 @@ def _make(
 ) -> gymnasium.Env[Any, Any]:
     for package in packages:
         import_module(package)
+    # Each copy gets its own lists and mappings, in case it changes them.
+    keywords = copy_containers(keywords)
     name = source.id if isinstance(source, EnvSpec) else getattr(source, "__name__", "the function")
     try:
         if isinstance(source, EnvSpec):
@@ -118,7 +131,7 @@ def _make(
     for wrapper, arguments in wrappers:
         name = getattr(wrapper, "__name__", "a wrapper")
         try:
-            wrapped = wrapper(env, **arguments)
+            wrapped = wrapper(env, **copy_containers(arguments))
             if not isinstance(wrapped, gymnasium.Env):
                 raise TypeError(f"it returned a {type(wrapped).__name__}, not a gymnasium.Env")
         except Exception as error:

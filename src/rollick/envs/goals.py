@@ -45,7 +45,7 @@ def _bind(envs: EnvGroup, name: str, leaf: Leaf) -> GoalFunction:
     """
 
     def one_by_one(achieved: Array, desired: Array) -> Array:
-        calls = [(each, goal, {}) for each, goal in zip(achieved, desired, strict=True)]
+        calls: list[Any] = [(each, goal, {}) for each, goal in zip(achieved, desired, strict=True)]
         return np.array(envs.call_method(name, calls), np.float64).reshape(len(calls))
 
     def at_once(achieved: Array, desired: Array) -> Array:

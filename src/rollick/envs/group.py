@@ -37,6 +37,8 @@ class EnvGroup(ABC):
     observation_layout: ObservationLayout
     action_layout: ActionLayout
     step_limit: int | None = None
+    identities: frozenset[int] = frozenset()
+    """The `id` of each of its environments that lives in this process."""
     resets_on_next_step = False
     """The step after an episode's end only resets that environment, and ignores its action."""
 
@@ -65,8 +67,8 @@ class EnvGroup(ABC):
         """What `restore` needs to bring new copies of the environments to where these are."""
 
     @abstractmethod
-    def restore(self, snapshot: State) -> Arrays | None:
-        """Replay a snapshot, and return the observations it leads to, or None if it cannot."""
+    def restore(self, snapshot: State) -> tuple[Arrays, Array] | None:
+        """Replay a snapshot, if it can. Returns the observations and the episodes' returns."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -1,7 +1,7 @@
 """The one conversion from an environment's observations to Rollick's `Arrays`."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,11 +105,31 @@ class ObservationLayout:
             _write(packed, slice(None), leaf, values)
         return packed
 
-    def batch_size(self, observation: Any) -> int | None:
-        """The number of rows if this is a batch, or None if it is a single observation."""
+    def read(self, given: Any) -> tuple[Arrays, bool]:
+        """Convert one observation, a list of them or a batch, and say whether there are several."""
+        is_nested = isinstance(self.space, spaces.Dict | spaces.Tuple)
+        if (
+            is_nested
+            and type(given) is list
+            and all(isinstance(each, dict | tuple) for each in given)
+        ):
+            packed = self.empty(len(given))
+            for row, observation in enumerate(given):
+                self.write(packed, row, observation)
+            return packed, True
+        if (
+            isinstance(self.space, spaces.Tuple)
+            and isinstance(given, Sized)
+            and len(given) != len(self.space)
+        ):
+            raise ValueError(
+                f"observation has {len(given)} parts, but its space has {len(self.space)}"
+            )
         leaf = self.leaves[0]
-        shape = leaf.pick(observation).shape
-        return shape[0] if len(shape) == len(leaf.shape) + 1 else None
+        shape = leaf.pick(given).shape
+        if len(shape) == len(leaf.shape) + 1:
+            return self.pack_batch(given, shape[0]), True
+        return self.pack(given), False
 
     def describe_entry(self, column: int, value: float) -> str:
         """What is wrong with an entry of `VECTOR`, in the environment's own terms."""

@@ -19,7 +19,7 @@ from typing import IO, Any, cast
 import cloudpickle
 
 from rollick.envs.group import EnvFailure
-from rollick.envs.separate import Host
+from rollick.envs.host import Host
 from rollick.errors import InputError, describe
 from rollick.randomness import seed_globals
 

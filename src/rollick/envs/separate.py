@@ -1,78 +1,20 @@
 """A group of separate environments, each in this process or in one of its own."""
 
 import contextlib
-import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
-import gymnasium
+import numpy as np
 
 from rollick.arrays import Array, Arrays, State
 from rollick.envs.actions import ActionLayout
 from rollick.envs.group import EnvFailure, EnvGroup, Outcome
+from rollick.envs.host import Host
 from rollick.envs.journal import Journal
 from rollick.envs.observations import ObservationLayout
 from rollick.errors import InputError, describe
-from rollick.randomness import global_state, restore_globals
 
 _STEP_CONTRACT = "step must return (observation, reward, terminated, truncated, info)"
-
-
-class Host:
-    """One environment, and how its current episode began."""
-
-    def __init__(self, env: gymnasium.Env[Any, Any], *, has_own_process: bool = False) -> None:
-        self.env = env
-        self._has_own_process = has_own_process
-        self.step = env.step
-        self.close = env.close
-        self._seed = 0
-        self._generator: Any = None
-
-    def facts(self) -> tuple[Any, Any, str, int | None]:
-        """The two spaces, a name and the step limit."""
-        spec = self.env.spec
-        name = spec.id if spec else type(self.env.unwrapped).__name__
-        limit = spec.max_episode_steps if spec else None
-        return self.env.observation_space, self.env.action_space, name, limit
-
-    def reset(self, seed: int | None) -> Any:
-        if seed is None:
-            self._generator = _generator_state(self.env.np_random)
-        else:
-            self._seed, self._generator = seed, None
-        result = self.env.reset(seed=seed)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise TypeError("reset must return (observation, info), as Gymnasium defines it")
-        return copy.deepcopy(result[0])
-
-    def has_method(self, name: str) -> bool:
-        return self.env.has_wrapper_attr(name)
-
-    def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
-        method = self.env.get_wrapper_attr(name)
-        return [method(*arguments) for arguments in calls]
-
-    def origin(self) -> State:
-        process = global_state() if self._has_own_process else None
-        return {"seed": self._seed, "generator": self._generator, "process": process}
-
-    def replay(self, origin: State, actions: Sequence[Any]) -> Any:
-        observation = self.reset(origin["seed"])
-        if origin["generator"] is not None and _generator_state(self.env.np_random):
-            self.env.np_random.bit_generator.state = origin["generator"]
-            observation = self.reset(None)
-        for number, action in enumerate(actions, 1):
-            observation, _, terminated, truncated, _ = self.step(action)
-            if (terminated or truncated) and number < len(actions):
-                raise RuntimeError("the episode ended sooner than it did before")
-        if self._has_own_process and origin["process"] is not None:
-            restore_globals(origin["process"])
-        return copy.deepcopy(observation)
-
-
-def _generator_state(generator: Any) -> Any:
-    return generator.bit_generator.state if hasattr(generator, "bit_generator") else None
 
 
 class Hosts(Protocol):
@@ -137,10 +79,11 @@ class SeparateEnvs(EnvGroup):
         self.size = len(hosts)
         self._everyone = list(range(self.size))
         facts = hosts.call("facts", self._everyone)
-        observation_space, action_space, self.name, self.step_limit = facts[0]
+        observation_space, action_space, self.name, self.step_limit, _ = facts[0]
+        self.identities = frozenset(each[-1] for each in facts if each[-1] is not None)
         self.observation_layout = ObservationLayout(observation_space)
         self.action_layout = ActionLayout(action_space)
-        for index, (observations, actions, _, _) in enumerate(facts):
+        for index, (observations, actions, *_) in enumerate(facts):
             agrees = self.observation_layout.agrees_with(ObservationLayout(observations))
             if not agrees or actions != action_space:
                 raise InputError(f"environment {index} has other spaces than environment 0.")
@@ -179,13 +122,14 @@ class SeparateEnvs(EnvGroup):
         origins = self._hosts.call("origin", self._everyone)
         return {"origins": origins, "actions": self._journal.actions()}
 
-    def restore(self, snapshot: State) -> Arrays | None:
+    def restore(self, snapshot: State) -> tuple[Arrays, Array] | None:
         if snapshot.get("origins") is None or snapshot["actions"] is None:
             return None
         self._journal.load(snapshot["actions"])
         actions = [self.action_layout.split(taken) for taken in snapshot["actions"]]
-        observations = self._hosts.call("replay", self._everyone, snapshot["origins"], actions)
-        return self._pack(observations, self._everyone)
+        results = self._hosts.call("replay", self._everyone, snapshot["origins"], actions)
+        observations, returns = zip(*results, strict=True)
+        return self._pack(observations, self._everyone), np.array(returns)
 
     def close(self) -> None:
         self._hosts.close()

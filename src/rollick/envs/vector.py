@@ -76,17 +76,21 @@ class VectorEnvs(EnvGroup):
     def snapshot(self) -> State:
         return {"seed": self._seed, "actions": self._journal.actions()}
 
-    def restore(self, snapshot: State) -> Arrays | None:
+    def restore(self, snapshot: State) -> tuple[Arrays, Array] | None:
         if snapshot.get("seed") is None or snapshot["actions"] is None:
             return None
-        observations = self.start(snapshot["seed"])
+        observations, returns = self.start(snapshot["seed"]), np.zeros(self.size)
         ended: list[int] = []
         for actions in np.stack(snapshot["actions"], axis=1):
             if ended and not self.resets_on_next_step:
                 self.reset(ended)
-            observations, _, terminated, truncated, _ = self.step(actions)
+            observations, rewards, terminated, truncated, _ = self.step(actions)
+            returns[ended] = 0
+            returns += np.ravel(rewards)
+            if self.resets_on_next_step:
+                returns[ended] = 0
             ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
-        return observations
+        return observations, returns
 
     def close(self) -> None:
         """The user made these environments, and so the user closes them."""

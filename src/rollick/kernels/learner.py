@@ -59,7 +59,7 @@ def predict_target(learner: Learner, inputs: Array) -> Array:
 
 @helper
 def descend(learner: Learner, inputs: Array, rule: optimizer.Rule) -> float:
-    """After `predict` and a loss that wrote `output_deltas`: step, and return the gradient's norm."""
+    """After `predict`, and a loss that wrote `output_deltas`: step, and return the norm."""
     parameters, _, tables, activation, gradients, moments, steps, buffers = learner
     heads.backward(parameters, gradients, tables, activation, inputs, buffers)
     return optimizer.step(parameters, gradients, moments, steps, rule)

@@ -168,18 +168,21 @@ def update(
     all_inputs: Array,
     targets: Targets,
     orders: Array,
-    batch_size: int,
+    bounds: Array,
     objective: Objective,
     gradients: Array,
     moments: Array,
     count: Array,
     rule: optimizer.Rule,
 ) -> Array:
-    """Take a step for each minibatch of each epoch's rows in `orders` [epochs, rows].
+    """Take a step for each minibatch of `orders` [epochs, rows], which `bounds` cuts into them.
 
     Returns the mean of each of `METRICS`. One that is not finite means that training diverged.
     """
     parameters, actors, critic, activation, sizes, log_std, log_std_start = model
+    minibatches, batch_size = len(bounds) - 1, 0
+    for index in range(minibatches):
+        batch_size = max(batch_size, bounds[index + 1] - bounds[index])
     log_std_gradients = gradients[log_std_start : log_std_start + len(log_std)]
     input_buffer = np.empty(batch_size * all_inputs.shape[1], np.float32)
     action_buffer = np.empty(batch_size * targets.actions.shape[1], np.float32)
@@ -188,10 +191,9 @@ def update(
     log_probabilities, weights = np.empty(batch_size, np.float32), np.empty(batch_size, np.float32)
     metrics, means = np.zeros(_METRIC_COUNT), np.zeros(_METRIC_COUNT)
 
-    minibatches = -(-orders.shape[1] // batch_size)
     for done in range(len(orders) * minibatches):
-        start = done % minibatches * batch_size
-        rows = orders[done // minibatches][start : start + batch_size]
+        epoch, index = divmod(done, minibatches)
+        rows = orders[epoch][bounds[index] : bounds[index + 1]]
         batch = len(rows)
         inputs = mlp.gather(all_inputs, rows, input_buffer)
         actions = mlp.gather(targets.actions, rows, action_buffer)

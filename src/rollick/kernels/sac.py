@@ -123,7 +123,7 @@ def update(
 ) -> Array:
     """Step on each minibatch, and return the sums of `METRICS`.
 
-    `noise` is normal, [2, rows, components]; for discrete actions it has no components.
+    `noise` is normal, [2 x steps, size, components]; for discrete actions it has no components.
     """
     sums, is_discrete = np.zeros(_METRIC_COUNT), noise.shape[2] == 0
     for start in range(0, len(samples.inputs), size):
@@ -133,7 +133,7 @@ def update(
             values = learner.predict_target(critics, batch.next_inputs)
             targets, _ = _discrete_values(actor, values, batch.next_inputs, alpha)
         else:
-            scores = noise[0][start : start + size]
+            scores = noise[2 * start // size]
             targets = _continuous_futures(actor, critics, batch.next_inputs, scores, alpha)
         mean_target = 0.0
         for row in range(size):
@@ -148,7 +148,7 @@ def update(
             for soft_value in soft_values:
                 actor_loss -= soft_value / size
         else:
-            scores = noise[1][start : start + size]
+            scores = noise[2 * start // size + 1]
             actor_loss, entropy = _continuous_actor_loss(
                 actor, critics, batch.inputs, scores, alpha
             )

@@ -21,7 +21,7 @@ def update(
     rule: optimizer.Rule,
     actor_loss: Array,
 ) -> tuple[float, float, float]:
-    """Step on each minibatch and return the sums of `METRICS`. `actor_loss` [1] keeps the latest."""
+    """Step on each minibatch and return the sums of `METRICS`. `actor_loss` gets the latest."""
     targets = np.empty(size, np.float32)
     actions = np.empty((size, noise.shape[1]), np.float32)
     critic_loss = mean_target = norms = 0.0

@@ -42,7 +42,7 @@ class FlatParameters:
         return self._starts[id(parameter)]
 
     def tables(self, networks: list[MLP]) -> Array:
-        """[networks, depth, 4], by which `kernels.heads` finds equally deep networks in `values`."""
+        """[networks, depth, 4], by which `kernels.heads` finds equally deep networks."""
         rows = [
             (
                 layer.in_features,

@@ -50,7 +50,7 @@ class Normalize(Section):
 
 class OptimizerOptions(Section):
     eps: Positive | None = None
-    """Where empty: 1e-5 for the policy gradients and 1e-8 for the others, as in Stable-Baselines3."""
+    """Where empty: 1e-5 for policy gradients and 1e-8 for the rest, as in Stable-Baselines3."""
     weight_decay: NonNegative | None = None
     """torch's default where empty: 0.01 for AdamW, otherwise 0."""
     betas: list[_Decay] = Field(default=[0.9, 0.999], min_length=2, max_length=2)
@@ -184,8 +184,12 @@ class Settings(Section):
             result[name] = one_or_many(result[name])
         if "n_eval_episodes" in result:
             result["eval_episodes"] = result.pop("n_eval_episodes")
-        if isinstance(result.get("policy_kwargs"), Mapping):
-            result = {**result.pop("policy_kwargs"), **result}
+        if isinstance(result.get("policy_kwargs"), Mapping | None):
+            result = {**(result.pop("policy_kwargs", None) or {}), **result}
+        if result.get("seed", 0) is None:
+            result["seed"] = -1
+        if isinstance(result.get("verbose"), bool):
+            result["verbose"] = int(result["verbose"])
         for name, value in result.items():
             # In their long form, sections merge key by key with those of other sources.
             if section := cls.section(name):
@@ -209,9 +213,10 @@ class Settings(Section):
 
 
 def _is_same(env: Any, ours: Any) -> bool:
-    # Of a function, a saved run knows only the name.
+    # Of a function, a saved run knows only the name, and a lambda has none.
     if isinstance(ours, Unsaved):
-        return not isinstance(env, str) and Unsaved.of(env).description == ours.description
+        name = getattr(env, "__qualname__", "<lambda>")
+        return name == ours.description and not name.endswith("<lambda>")
     return env is ours or (isinstance(env, str) and env == ours)
 
 

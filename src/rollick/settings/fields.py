@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 SHORT_FORM = "$short"
-"""Keeps a section's short form beside keys that flags add, as in `her:final her.n_sampled_goal:8`."""
+"""Keeps a short form beside the keys that flags add, as in `her:final her.n_sampled_goal:8`."""
 
 
 class Section(BaseModel):

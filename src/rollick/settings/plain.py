@@ -47,3 +47,10 @@ def from_plain(value: Any) -> Any:
     if value.keys() == {"$tuple"} and isinstance(value["$tuple"], list):
         return tuple(from_plain(value["$tuple"]))
     return {key: from_plain(item) for key, item in value.items()}
+
+
+def copy_containers(value: Any) -> Any:
+    """New lists and dicts around the same objects."""
+    if type(value) is dict:
+        return {key: copy_containers(item) for key, item in value.items()}
+    return [copy_containers(item) for item in value] if type(value) is list else value

@@ -65,6 +65,12 @@ def validate(kind: type[Settings], values: Mapping[str, Any]) -> Settings:
     return settings
 
 
+def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    """`settings` with `changes` laid over them, checked again."""
+    values = {name: getattr(settings, name) for name in settings.names()}
+    return validate(type(settings), merge(values, settings.translate(changes)))
+
+
 def _unknown(kind: type[Settings], key: str, algo: Any) -> str:
     if key in kind.fixed:
         return f"{key} has no meaning for {algo}. Leave it out, or choose another algorithm."

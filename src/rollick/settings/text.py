@@ -50,7 +50,7 @@ class _Loader(yaml.SafeLoader):
                 limits = f"the limits are {MAX_DEPTH} levels and {MAX_VALUES:,} values"
                 raise _problem(f"it is too deep or too large; {limits}", current)
             if isinstance(current, yaml.MappingNode):
-                _refuse_repeated_keys(current)
+                _check_keys(current)
                 pending += [(child, depth + 1) for pair in current.value for child in pair]
             elif isinstance(current, yaml.SequenceNode):
                 pending += [(child, depth + 1) for child in current.value]
@@ -72,10 +72,12 @@ def _problem(text: str, node: yaml.Node) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=text, problem_mark=node.start_mark)
 
 
-def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
+def _check_keys(node: yaml.MappingNode) -> None:
     seen = set()
-    for key, _ in node.value:
+    for key, value in node.value:
         if isinstance(key, yaml.ScalarNode) and key.tag != _TAG + "merge":
+            if ":" in key.value and not key.style and value.value == "":
+                raise _problem(f"{key.value} needs a space after its colon", key)
             if key.value in seen:
                 raise _problem(f"{key.value} is given twice; remove one", key)
             seen.add(key.value)
@@ -140,13 +142,14 @@ def read_file(path: Path) -> dict[str, Any]:
 def parse_value(text: str, source: str) -> Any:
     """A flag's value: a number, a boolean, a list, a mapping, a tuple, or else the text itself."""
     text = text.strip()
-    if text.startswith("("):
+    if text.startswith(("(", "[", "{")):
         try:
             return ast.literal_eval(text)
         except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-            raise InputError(
-                f"{source}: a tuple may hold only plain values, as (64, 64)."
-            ) from None
+            if re.search(r"(^|[\[,:])\s*\(", text):
+                raise InputError(
+                    f"{source}: a value with a tuple in it may hold only numbers and quoted text."
+                ) from None
     is_text = _Scalars().resolve(yaml.ScalarNode, text, (True, False)) == _TAG + "str"
     if is_text and not text.startswith(("[", "{", "!!", "'", '"')):
         return text

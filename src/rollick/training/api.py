@@ -2,51 +2,39 @@
 
 import os
 import secrets
-from collections.abc import Mapping
 from contextlib import closing
-from pathlib import Path
 from typing import Any, TypeAlias
+
+from gymnasium.vector import VectorEnv
 
 from rollick.agents.base import Diverged
 from rollick.algorithms import ALGORITHMS, algorithm_name, require_own_settings
 from rollick.arrays import State
-from rollick.envs.building import build_envs, ready_made_size
+from rollick.envs.building import build_envs, ready_made_size, with_version
 from rollick.errors import InputError, TrainingError
-from rollick.notices import notify, warn
+from rollick.notices import notify
 from rollick.settings import stored
 from rollick.settings.base import Settings
 from rollick.settings.fields import whole_number
 from rollick.settings.plain import Unsaved
-from rollick.settings.references import import_module
-from rollick.settings.resolve import resolve, validate
-from rollick.settings.text import merge, parse_yaml
+from rollick.settings.resolve import changed, resolve
 from rollick.training import checkpoint, session
+from rollick.training.assembly import assemble
 from rollick.training.evaluation import Evaluation, run_episodes
 from rollick.training.policy import Policy, require_fit, stored_layouts
 from rollick.training.run_folder import RunFolder, as_path, read_settings
+from rollick.training.run_settings import (
+    ENCODER,
+    EVALUATION_TASK,
+    resumed_settings,
+    runnable,
+    stored_settings,
+)
 from rollick.training.session import Run
 
 __all__ = ["Run", "evaluate", "load", "resume", "train"]
 
 PathLike: TypeAlias = str | os.PathLike[str]
-
-_ENCODER = ("features_extractor_class", "features_extractor_kwargs")
-_CHANGEABLE = frozenset(
-    {
-        *("n_timesteps", "env", "env_kwargs", "env_wrapper", "gym_packages", "vec_env"),
-        *("replay_on_resume", "backend", "device", "num_threads", *_ENCODER),
-        *("eval_env", "eval_env_kwargs", "eval_freq", "eval_episodes", "n_eval_envs"),
-        *(
-            "save_freq",
-            "autosave_seconds",
-            "tensorboard_log",
-            "log_interval",
-            "verbose",
-            "callback",
-        ),
-    }
-)
-"""What a resumed run may have differently. The rest defines the run."""
 
 
 def train(
@@ -69,9 +57,9 @@ def train(
         settings.setdefault("n_envs", size)
     require_own_settings(algo, [*from_file, *settings])
     resolved = resolve(ALGORITHMS[algo].settings_class(), algo, from_file, settings)
-    if resolved.seed < 0:
-        resolved = resolved.model_copy(update={"seed": secrets.randbelow(2**31)})
-    with session.assemble(_runnable(resolved)) as loop:
+    seed = secrets.randbelow(2**31) if resolved.seed < 0 else resolved.seed
+    resolved = changed(resolved, {"seed": seed, "env": with_version(env, resolved.gym_packages)})
+    with assemble(runnable(resolved)) as loop:
         return session.start(loop)
 
 
@@ -86,7 +74,8 @@ def resume(path: PathLike, n_timesteps: int | None = None, **changes: Any) -> Ru
         last = folder.find_checkpoint("last")
         policy_state, state = checkpoint.read(last, "policy", "training")
         changes |= {} if n_timesteps is None else {"n_timesteps": n_timesteps}
-        settings = _resumed_settings(folder, _stored_settings(policy_state, last), changes)
+        original = stored_settings(policy_state, last)
+        settings, lasting = resumed_settings(folder, original, changes)
         with checkpoint.reading(last):
             done, total = state["collector"]["timesteps"], settings.n_timesteps
             # A run can pass its total by less than one step of all its environments.
@@ -94,17 +83,33 @@ def resume(path: PathLike, n_timesteps: int | None = None, **changes: Any) -> Ru
                 raise InputError(
                     f"the run has done {done} steps. n_timesteps is the new total; give more."
                 )
-        with session.assemble(settings) as loop:
+        with assemble(settings) as loop:
             with checkpoint.reading(last):
                 require_fit(*stored_layouts(policy_state), loop.collector.envs)
                 loop.policy.load_state(policy_state)
                 loop.load_state(state)
-            if folder.checkpoint("best").exists():
-                # After a crash it can be newer than the last checkpoint, so it keeps its own score.
-                (loop.best,) = checkpoint.read(folder.checkpoint("best"), "evaluation")
+            loop.best = _best_so_far(folder, original, settings)
             if done >= total:
                 notify("The run has done its %d steps. Give a larger total to extend it.", total)
-            return session.go_on(loop, folder)
+            return session.go_on(loop, folder, lasting)
+
+
+def _best_so_far(folder: RunFolder, before: Settings, after: Settings) -> State | None:
+    """The score to beat. The best checkpoint holds it, since after a crash it can be the newer."""
+    best = folder.checkpoint("best")
+    if not best.exists():
+        return None
+    (figures,) = checkpoint.read(best, "evaluation")
+    old, new = before.written(), after.written()
+    if all(old[name] == new[name] for name in EVALUATION_TASK if not _is_object(old[name])):
+        return figures
+    kept = best.replace(folder.checkpoint(int(figures["timesteps"])))
+    notify("The environment has changed, so earlier scores no longer count. The best was %s.", kept)
+    return None
+
+
+def _is_object(written: Any) -> bool:
+    return "$unsaved" in repr(written)
 
 
 def load(
@@ -124,13 +129,13 @@ def load(
     if not os.path.isfile(file):  # noqa: PTH113  (pathlib's raises for some bad paths)
         file = RunFolder.open(file).find_checkpoint(which)
     (state,) = checkpoint.read(file, "policy")
-    settings = _stored_settings(state, file)
-    encoder = zip(_ENCODER, (features_extractor_class, features_extractor_kwargs), strict=True)
+    settings = stored_settings(state, file)
+    encoder = zip(ENCODER, (features_extractor_class, features_extractor_kwargs), strict=True)
     changes = {name: value for name, value in encoder if value is not None}
     backend = "torch" if settings.backend == "torch" else "auto"
-    settings = _changed(settings, {"device": device, "backend": backend, **changes})
-    stored.require_saved(settings, _ENCODER)
-    stored.require_consent(settings, set(_ENCODER) - changes.keys())
+    settings = changed(settings, {"device": device, "backend": backend, **changes})
+    stored.require_saved(settings, ENCODER)
+    stored.require_consent(settings, set(ENCODER) - changes.keys())
     with checkpoint.reading(file):
         return Policy.from_state(state, settings)
 
@@ -147,8 +152,8 @@ def evaluate(
 ) -> Evaluation:
     """Play whole episodes, the k-th from `seed + k`, and report the environment's own rewards.
 
-    `env` is anything that `train` takes; left out, it is the one that the run evaluated on. An id
-    or a function gets the run's `env_wrapper`, and the run's own also gets its `env_kwargs`.
+    `env` is anything that `train` takes; left out, it is the one that the run evaluated on. All but
+    a `VectorEnv` get the run's `env_wrapper`, and the run's own also gets its `env_kwargs`.
     """
     if not isinstance(policy, Policy):
         raise InputError(f"policy is {policy!r:.80}; pass what rollick.load returns.")
@@ -165,12 +170,12 @@ def evaluate(
         from_run.append("gym_packages")
     is_ready = ready_made_size(env) is not None
     keywords = {} if is_ready else settings.evaluation_keywords(env)
-    if env_wrapper is not None or is_ready:
-        settings = _changed(settings, {"env_wrapper": env_wrapper})
+    if env_wrapper is not None or isinstance(env, VectorEnv):
+        settings = changed(settings, {"env_wrapper": env_wrapper})
     else:
         from_run.append("env_wrapper")
     settings = settings.model_copy(update={"env_kwargs": keywords})
-    settings = _changed(settings, {"env_kwargs": env_kwargs or {}})
+    settings = changed(settings, {"env_kwargs": env_kwargs or {}})
     stored.require_saved(settings, ["env_kwargs", "env_wrapper"])
     stored.require_consent(settings, from_run)
 
@@ -189,57 +194,3 @@ def _at_least(lowest: int, name: str, value: Any) -> int:
     except ValueError as error:
         raise InputError(f"{name}: {error}.") from None
     return number
-
-
-def _changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
-    values = {name: getattr(settings, name) for name in settings.names()}
-    return validate(type(settings), merge(values, settings.translate(changes)))
-
-
-def _stored_settings(policy_state: State, source: Path) -> Settings:
-    with checkpoint.reading(source):
-        values = parse_yaml(policy_state["settings"], source)
-        return validate(ALGORITHMS[algorithm_name(values["algo"])].settings_class(), values)
-
-
-def _resumed_settings(folder: RunFolder, original: Settings, changes: dict[str, Any]) -> Settings:
-    """The folder's settings with `changes`, as long as they still describe the same run."""
-    changes = original.translate(changes)
-    if changes.get("env", "") is None:
-        del changes["env"]
-    values = read_settings(folder.settings)
-    values.pop("preset", None)
-    settings = _changed(validate(type(original), values), changes)
-    before, after = original.written(), settings.written()
-    for name in before.keys() - _CHANGEABLE - {"log_folder"}:
-        if before[name] != after[name]:
-            raise InputError(
-                f"{name} was {before[name]} and cannot become {after[name]} within a run. "
-                f"Set it back, or start a new run with -conf {folder.settings}."
-            )
-    if "gym_packages" in changes:
-        for package in settings.gym_packages:
-            import_module(package)
-        packages = dict.fromkeys([*values.get("gym_packages", []), *settings.gym_packages])
-        settings = _changed(settings, {"gym_packages": list(packages)})
-    stored.require_consent(
-        settings,
-        [name for name in settings.names() if name not in changes or name == "gym_packages"],
-    )
-    return _runnable(settings)
-
-
-def _runnable(settings: Settings) -> Settings:
-    """The last checks before anything is built."""
-    kept = [each for each in settings.callback if not isinstance(each.target, Unsaved)]
-    if len(kept) < len(settings.callback):
-        warn("the run had callbacks that could not be stored. Pass callback= to use them again.")
-        settings = _changed(settings, {"callback": kept})
-    stored.require_saved(settings, settings.names())
-    size = ready_made_size(settings.env)
-    if size and size != settings.n_envs:
-        raise InputError(
-            f"n_envs is {settings.n_envs}, but the environment that was passed in has {size}. "
-            "Make them agree, or pass an id or a function."
-        )
-    return settings

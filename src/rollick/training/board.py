@@ -1,5 +1,6 @@
 """TensorBoard event files."""
 
+import itertools
 import os
 import socket
 import time
@@ -10,6 +11,12 @@ from typing import IO, Any
 
 from rollick.errors import describe
 from rollick.notices import warn
+
+
+def unused_name(parent: Path, name: str) -> str:
+    """Runs from two log folders can have one name, and TensorBoard would show only the later."""
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(each for each in names if not os.path.lexists(parent / each))
 
 
 class Board:

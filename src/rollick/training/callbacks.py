@@ -1,8 +1,11 @@
 """How users watch a run, and stop it."""
 
+import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from rollick.errors import InputError, describe
 from rollick.settings.references import Reference
@@ -36,8 +39,8 @@ class Callback:
     def on_start(self, training: Training) -> None:
         """Before the first step, of a resumed run too."""
 
-    def on_step(self, training: Training) -> None:
-        """After each step of the environments, and any update that it led to."""
+    def on_step(self, training: Training) -> bool | None:
+        """After each step of the environments, and any update. Returning False stops the run."""
 
     def on_episode(self, training: Training, episode: Episode) -> None:
         """After each training episode."""
@@ -55,12 +58,17 @@ class Callback:
         """Last of all, however the run ended."""
 
 
+def asks_to_stop(result: Any) -> bool:
+    """False does, as in Stable-Baselines3, and so does NumPy's False."""
+    return isinstance(result, bool | np.bool_) and not result
+
+
 class _AfterUpdates(Callback):
     def __init__(self, function: Callable[[Training], Any]) -> None:
         self._function = function
 
     def on_update(self, training: Training, metrics: dict[str, float]) -> None:
-        if self._function(training) is False:
+        if asks_to_stop(self._function(training)):
             training.stop()
 
 
@@ -74,6 +82,16 @@ def build_callback(reference: Reference) -> Callback:
             raise InputError(f"callback: {target.__name__} raised {describe(error)}.") from error
     if isinstance(target, Callback):
         return target
-    if callable(target) and not isinstance(target, type):
+    if callable(target) and not isinstance(target, type) and _takes_one_argument(target):
         return _AfterUpdates(target)
-    raise InputError(f"callback: {target!r:.80} is neither a rollick.Callback nor a function.")
+    raise InputError(
+        f"callback: {target!r:.80} is neither a rollick.Callback nor a function of one argument."
+    )
+
+
+def _takes_one_argument(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except (TypeError, ValueError) as error:
+        return isinstance(error, ValueError)  # Some built-in functions have no signature to check.
+    return True

@@ -1,6 +1,7 @@
 """Stepping environments. This is the only place that knows how episodes end."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from rollick.data.preprocessor import Preprocessor
 from rollick.data.transition import Transition
 from rollick.envs.group import EnvFailure, EnvGroup, Outcome
 from rollick.errors import TrainingError
+from rollick.notices import warn
 
 Chooser = Callable[[Arrays, Arrays, Array], tuple[Array, Arrays]]
 """(inputs, carry, first) -> (actions, carry)"""
@@ -26,6 +28,12 @@ class Episode(NamedTuple):
     length: int
     success: bool | None
     """The last step's `info["is_success"]`, where there is one."""
+
+
+class EnvError(TrainingError):
+    """An environment of `envs` raised, or returned something unusable."""
+
+    envs: EnvGroup | None = None
 
 
 class Collector:
@@ -158,7 +166,7 @@ class Collector:
             "returns": self._returns,
             "starts": self._starts,
             "reward_scaler": self._reward_scaler and self._reward_scaler.state(),
-            "envs": self.envs.snapshot(),
+            "envs": self._snapshot(),
         }
 
     def load_state(self, state: State) -> None:
@@ -180,10 +188,24 @@ class Collector:
         except EnvFailure as failure:
             return failure.problem
         if reached is None:
-            return "too many actions would have to be replayed"
-        if not all(np.array_equal(reached[key], rows) for key, rows in self._observations.items()):
+            return "their actions were not kept, or were too many to replay"
+        observations, returns = reached
+        if not all(
+            np.array_equal(observations[key], rows) for key, rows in self._observations.items()
+        ):
             return "replaying the same actions led to another observation"
+        if np.delete(returns != self._returns, self._finished).any():
+            warn(
+                "replaying the open episodes led to the same observations, but gave other rewards. "
+                "If the environments keep a state of their own, the run may differ from here on."
+            )
         return None
+
+    def _snapshot(self) -> State:
+        # A worker that has died must not cost the checkpoint too.
+        with suppress(EnvFailure):
+            return self.envs.snapshot()
+        return {}
 
     def _admit(self, observations: Arrays, indices: list[int] | None = None) -> Arrays:
         """Check observations before they can reach any statistics."""
@@ -215,10 +237,12 @@ class Collector:
             mask[index] = True
         return mask
 
-    def _error(self, failure: EnvFailure, when: str) -> TrainingError:
+    def _error(self, failure: EnvFailure, when: str) -> EnvError:
         role = "env" if self._learns else "evaluation env"
         who = f"an {role}" if failure.index is None else f"{role} {failure.index}"
-        return TrainingError(f"{who} ({self.envs.name}) failed {when}: {failure.problem}.")
+        error = EnvError(f"{who} ({self.envs.name}) failed {when}: {failure.problem}.")
+        error.envs = self.envs
+        return error
 
 
 def _checked_rewards(rewards: Sequence[Any]) -> Array:

@@ -13,8 +13,8 @@ from rollick.errors import TrainingError
 from rollick.notices import notify, warn
 from rollick.randomness import derive_seed, global_state, restore_globals
 from rollick.training import checkpoint
-from rollick.training.callbacks import Callback, Training
-from rollick.training.collector import Collector, Episode
+from rollick.training.callbacks import Callback, Training, asks_to_stop
+from rollick.training.collector import Collector, EnvError, Episode
 from rollick.training.display import Display
 from rollick.training.evaluation import Evaluation, rank, run_episodes, summarize, summary
 from rollick.training.logs import TABLES, Logs
@@ -46,9 +46,11 @@ class Loop:
         self.callbacks = callbacks
         self.training = Training(policy, self.settings.n_timesteps)
         self.signal: int | None = None
-        self.evaluation: Evaluation | None = None
+        self._evaluation: Evaluation | None = None
         self.best: dict[str, Any] | None = None
         """The summary of the evaluation that the best checkpoint had."""
+        self.saved_at = 0
+        self.board_name: str | None = None
         self.rows = dict.fromkeys(TABLES, 0)
         self._recent: collections.deque[Episode] = collections.deque(maxlen=_RECENT_EPISODES)
         self._evaluated_at = self._numbered_at = self._logged_at = 0
@@ -72,18 +74,33 @@ class Loop:
         self.training.path = folder.path
         try:
             self._tell("on_start")
-            self._steps()
-            if self.signal is None and self.training.timesteps > self._evaluated_at:
-                self._evaluate()
+            self._train()
             self.save("last")
             display.show(self.training.timesteps, self._recent_means(), final=True)
         except Diverged as error:
             raise TrainingError(
                 f"training diverged at step {self.training.timesteps}: {error} is not finite. "
                 "Lower learning_rate, or set normalize if rewards or observations are large."
-            ) from None
+            ) from error
         finally:
             self._tell("on_end")
+
+    def current_evaluation(self) -> Evaluation | None:
+        """The latest evaluation, unless the run has moved on since."""
+        return self._evaluation if self._evaluated_at == self.training.timesteps else None
+
+    def _train(self) -> None:
+        training = self.training
+        try:
+            self._steps()
+            if training.timesteps >= max(training.n_timesteps, self._evaluated_at + 1):
+                self._evaluate()
+        except EnvError as error:
+            # Nothing of the failed step was stored, so all that was learned is still good.
+            if error.envs is self.collector.envs:
+                self._truncate_episodes()
+            self.save("last")
+            raise
 
     def _steps(self) -> None:
         training, agent, collector = self.training, self.agent, self.collector
@@ -103,7 +120,8 @@ class Loop:
                 self._update()
 
             for hook in step_hooks:
-                hook(training)
+                if asks_to_stop(hook(training)):
+                    training.stop()
             if training.timesteps >= next_duty:
                 next_duty = self._scheduled_duties()
             if (now := time.monotonic()) >= next_refresh:
@@ -120,9 +138,8 @@ class Loop:
             return
         training.updates += 1
         clock = training.episodes if self.settings.logs_by_episode else training.updates
-        if training.updates == 1 or clock >= _next_multiple(
-            self._logged_at, self.settings.log_interval
-        ):
+        next_row = _next_multiple(self._logged_at, self.settings.log_interval)
+        if training.updates == 1 or clock >= next_row:
             self._logged_at = clock
             row = {
                 "timesteps": training.timesteps,
@@ -183,22 +200,22 @@ class Loop:
             self._truncate_episodes()
         seed = derive_seed(settings.seed, "evaluation", timesteps)
         try:
-            self.evaluation = run_episodes(
+            self._evaluation = run_episodes(
                 self.policy, self.eval_envs, settings.eval_episodes, seed, check=self._check_signal
             )
         except _CutShort:
             return  # It is still due, so a resumed run starts with it.
         self._evaluated_at = timesteps
-        figures = summary(self.evaluation)
+        figures = summary(self._evaluation)
         self._logs.add("evaluations", {"timesteps": timesteps, **figures})
         is_best = self.best is None or rank(figures) > rank(self.best)
         notify(
-            "Evaluation at %s steps: %s%s", f"{timesteps:,}", self.evaluation, " (best)" * is_best
+            "Evaluation at %s steps: %s%s", f"{timesteps:,}", self._evaluation, " (best)" * is_best
         )
         if is_best:
             self.best = figures
             self.save("best")
-        self._tell("on_evaluation", self.evaluation)
+        self._tell("on_evaluation", self._evaluation)
 
     def _check_signal(self) -> None:
         if self.signal is not None:
@@ -218,7 +235,7 @@ class Loop:
         path = self.write_checkpoint(self._folder, which)
         if which == "last":
             # A large replay takes long to write, and must not take over the run.
-            now = time.monotonic()
+            self.saved_at, now = self.training.timesteps, time.monotonic()
             self._next_autosave = now + max(self.settings.autosave_seconds, 10 * (now - start))
         self._tell("on_checkpoint", path)
 
@@ -226,7 +243,9 @@ class Loop:
         """Every checkpoint can act; only the last one can also resume."""
         sections = {"policy": self.policy.state()}
         if not all(
-            math.isfinite(each.sum(dtype=float)) for each in sections["policy"]["weights"].values()
+            each.isfinite().all()
+            for each in self.policy.actor.network.parameters()
+            if each.requires_grad
         ):
             raise Diverged("a weight")
         if which == "last":
@@ -244,6 +263,7 @@ class Loop:
             "evaluated_at": self._evaluated_at,
             "numbered_at": self._numbered_at,
             "logged_at": self._logged_at,
+            "board_name": self.board_name,
             "recent": list(self._recent),
             "rows": self.rows,
             "agent": self.agent.state(),
@@ -257,15 +277,15 @@ class Loop:
         training.updates, training.episodes = state["updates"], state["episodes"]
         self._earlier_seconds, self.rows = state["seconds"], state["rows"]
         self._evaluated_at, self._numbered_at = state["evaluated_at"], state["numbered_at"]
-        self._logged_at = state["logged_at"]
+        self._logged_at, self.board_name = state["logged_at"], state["board_name"]
         self._recent.extend(Episode(*fields) for fields in state["recent"])
         self.agent.load_state(state["agent"])
         self.agent.random.bit_generator.state = state["agent_random"]
         self.collector.load_state(state["collector"])
-        training.timesteps = self.collector.timesteps
+        training.timesteps = self.saved_at = self.collector.timesteps
 
-        replays = settings.replay_on_resume
-        if replays or (replays is None and settings.eval_env != "train"):
+        is_one_of_a_kind = settings.eval_env == "train" or self.eval_envs is self.collector.envs
+        if not is_one_of_a_kind if settings.replay_on_resume is None else settings.replay_on_resume:
             obstacle = self.collector.replay(state["collector"])
         else:
             obstacle = None if state["collector"]["seed"] is not None else "replay_on_resume is off"

@@ -97,15 +97,12 @@ class Policy:
     def _read(self, observation: Any) -> tuple[Arrays, bool]:
         layout = self.preprocessor.layout
         try:
-            size = layout.batch_size(observation)
-            packed = (
-                layout.pack(observation) if size is None else layout.pack_batch(observation, size)
-            )
+            packed, is_batch = layout.read(observation)
             if invalid := self.preprocessor.find_invalid(packed):
                 raise ValueError(invalid[1])
         except ValueError as error:
             raise InputError(f"{error}. Pass one observation from the space, or a batch.") from None
-        return packed, size is not None
+        return packed, is_batch
 
     def state(self) -> State:
         return {

@@ -1,0 +1,87 @@
+"""One environment, with what is needed to replay its episode."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rollick.arrays import State
+from rollick.randomness import global_state, restore_globals
+
+
+class Host:
+    """One environment, and how its current episode began."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], *, has_own_process: bool = False) -> None:
+        self.env = env
+        self._has_own_process = has_own_process
+        self.step = env.step
+        self.close = env.close
+        self._seed = 0
+        self._generator: Any = None
+
+    def facts(self) -> tuple[Any, Any, str, int | None, int | None]:
+        """The two spaces, a name, the step limit, and the `id` if the trainer can see it."""
+        env, limits = self.env, []
+        name = env.spec.id if env.spec else type(env.unwrapped).__name__
+        while isinstance(env, gymnasium.Wrapper):
+            if isinstance(env, gymnasium.wrappers.TimeLimit):
+                limits.append(env._max_episode_steps)
+            env = env.env
+        spaces = self.env.observation_space, self.env.action_space
+        return *spaces, name, min(limits, default=None), None if self._has_own_process else id(env)
+
+    def reset(self, seed: int | None) -> Any:
+        if seed is None:
+            self._generator = _generator_state(self.env.np_random)
+        else:
+            self._seed, self._generator = seed, None
+        _forget_earlier_episodes(self.env.unwrapped)
+        result = self.env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise TypeError("reset must return (observation, info), as Gymnasium defines it")
+        return copy.deepcopy(result[0])
+
+    def has_method(self, name: str) -> bool:
+        return self.env.has_wrapper_attr(name)
+
+    def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        method = self.env.get_wrapper_attr(name)
+        return [method(*arguments) for arguments in calls]
+
+    def origin(self) -> State:
+        process = global_state() if self._has_own_process else None
+        return {"seed": self._seed, "generator": self._generator, "process": process}
+
+    def replay(self, origin: State, actions: Sequence[Any]) -> tuple[Any, float]:
+        observation, total = self.reset(origin["seed"]), 0.0
+        if origin["generator"] is not None and _generator_state(self.env.np_random):
+            self.env.np_random.bit_generator.state = origin["generator"]
+            observation = self.reset(None)
+        for number, action in enumerate(actions, 1):
+            observation, reward, terminated, truncated, _ = self.step(action)
+            total += np.asarray(reward, np.float64).item()
+            if (terminated or truncated) and number < len(actions):
+                raise RuntimeError("the episode ended sooner than it did before")
+        if self._has_own_process and origin["process"] is not None:
+            restore_globals(origin["process"])
+        return copy.deepcopy(observation), total
+
+
+def _forget_earlier_episodes(env: Any) -> None:
+    """Give these two a new Box2D world for each episode, as Gymnasium does for LunarLander.
+
+    A used world orders its contacts by its history, so a replay in a new one would drift.
+    """
+    if type(env).__module__ in (
+        "gymnasium.envs.box2d.bipedal_walker",
+        "gymnasium.envs.box2d.car_racing",
+    ):
+        env._destroy()
+        env.world = type(env.world)(gravity=tuple(env.world.gravity))
+
+
+def _generator_state(generator: Any) -> Any:
+    return generator.bit_generator.state if hasattr(generator, "bit_generator") else None

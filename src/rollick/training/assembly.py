@@ -1,0 +1,129 @@
+"""Building a run's parts from its settings, and refusing those that do not fit together."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+import numpy as np
+
+from rollick.agents.base import Task
+from rollick.algorithms import ALGORITHMS
+from rollick.data.normalizers import RewardScaler
+from rollick.envs.building import build_envs, ready_made_size
+from rollick.envs.goals import Goals
+from rollick.envs.group import EnvGroup
+from rollick.errors import InputError, TrainingError
+from rollick.notices import notify, verbosity
+from rollick.randomness import derive_seed, own_globals, seed_globals
+from rollick.settings.base import Settings
+from rollick.training import runtime
+from rollick.training.callbacks import build_callback
+from rollick.training.collector import Collector
+from rollick.training.loop import Loop
+from rollick.training.policy import Policy, building_networks, require_fit
+
+
+@contextmanager
+def assemble(settings: Settings) -> Iterator[Loop]:
+    """Build a run's parts. Nothing is written, so bad input leaves nothing behind."""
+    with ExitStack() as stack:
+        stack.enter_context(verbosity(settings.verbose))
+        stack.enter_context(own_globals(settings.seed))
+        envs = _build(settings, settings.env, settings.n_envs, settings.env_kwargs)
+        stack.enter_context(closing(envs))
+        _require_suitable(settings, envs)
+        policy = Policy(settings, envs.observation_layout, envs.action_layout)
+        scaler = None
+        if settings.normalize.norm_reward:
+            scaler = RewardScaler(envs.size, settings.gamma, settings.normalize.clip_reward)
+        task = Task(policy.preprocessor, envs.action_layout, scaler, _goals(settings, envs))
+        random = np.random.default_rng(derive_seed(settings.seed, "agent"))
+        with building_networks(settings, policy.backend, "critics"):
+            agent = ALGORITHMS[settings.algo].agent_class()(settings, policy.actor, task, random)
+        count = runtime.choose_threads(settings, policy.actor.network, agent.minibatch_size())
+        stack.enter_context(runtime.threads(policy.backend, count))
+
+        eval_envs = _evaluation_envs(settings, envs)
+        if eval_envs is not None and eval_envs is not envs:
+            stack.enter_context(closing(eval_envs))
+            require_fit(envs.observation_layout, envs.action_layout, eval_envs)
+            require_reset(Collector(eval_envs, policy.preprocessor, settings.seed))
+        collector = Collector(
+            envs, policy.preprocessor, settings.seed, learns=True, reward_scaler=scaler
+        )
+        callbacks = [build_callback(reference) for reference in settings.callback]
+        # From here on the run must not depend on how many evaluation environments were made.
+        seed_globals(derive_seed(settings.seed, "process"))
+        yield Loop(policy, agent, collector, eval_envs, callbacks)
+
+
+def require_reset(collector: Collector) -> None:
+    """An environment that cannot even start is bad input, not a failure of the run."""
+    try:
+        collector.prepare()
+    except TrainingError as error:
+        raise InputError(f"{error} Mend the environment's reset.") from error
+
+
+def _suitable_algorithms(envs: EnvGroup) -> str:
+    actors = {name: each.agent_class().actor_class for name, each in ALGORITHMS.items()}
+    return ", ".join(
+        name for name, actor in actors.items() if not actor.obstacle(envs.action_layout)
+    )
+
+
+def _require_suitable(settings: Settings, envs: EnvGroup) -> None:
+    actions = envs.action_layout
+    if obstacle := ALGORITHMS[settings.algo].agent_class().actor_class.obstacle(actions):
+        raise InputError(
+            f"{settings.algo} cannot act in the action space of {envs.name}, {actions.space}: "
+            f"{obstacle}. These algorithms work with it as it is: {_suitable_algorithms(envs)}."
+        )
+    if settings.use_sde and not actions.is_continuous:
+        raise InputError(
+            f"use_sde is for continuous actions, and {envs.name} has none. Leave it out."
+        )
+
+
+def _goals(settings: Settings, envs: EnvGroup) -> Goals | None:
+    try:
+        return Goals(envs) if getattr(settings, "her", None) else None
+    except InputError as error:
+        raise InputError(
+            f"her needs a goal environment, and {envs.name} is not one: {error}. "
+            f"Without her, these algorithms work with it: {_suitable_algorithms(envs)}."
+        ) from error
+
+
+def _build(settings: Settings, env: Any, size: int, keywords: dict[str, Any]) -> EnvGroup:
+    in_processes = settings.vec_env == "subproc"
+    if env is not settings.env and ready_made_size(env):
+        in_processes = False
+    return build_envs(
+        env,
+        size,
+        keywords,
+        settings.env_wrapper,
+        settings.gym_packages,
+        in_processes=in_processes,
+        seed=settings.seed,
+    )
+
+
+def _evaluation_envs(settings: Settings, envs: EnvGroup) -> EnvGroup | None:
+    env = settings.eval_env
+    if settings.eval_freq < 1:
+        return None
+    if env == "train" or (env is settings.env and ready_made_size(env)):
+        return envs
+    if env is None and ready_made_size(settings.env):
+        notify(
+            "Evaluation is skipped: this environment cannot be copied. Pass eval_env to turn it on."
+        )
+        return None
+    env = settings.env if env is None else env
+    copies = _build(settings, env, settings.n_eval_envs, settings.evaluation_keywords(env))
+    if copies.identities & envs.identities:
+        notify("There is only one copy of the environment, so it serves for evaluation too.")
+        return envs
+    return copies

@@ -1,0 +1,87 @@
+"""The settings that a run starts, loads or resumes with."""
+
+from pathlib import Path
+from typing import Any
+
+from rollick.algorithms import ALGORITHMS, algorithm_name
+from rollick.arrays import State
+from rollick.envs.building import ready_made_size
+from rollick.errors import InputError
+from rollick.notices import warn
+from rollick.settings import stored
+from rollick.settings.base import Settings
+from rollick.settings.plain import Unsaved
+from rollick.settings.references import import_module
+from rollick.settings.resolve import changed, validate
+from rollick.settings.text import parse_yaml
+from rollick.training import checkpoint
+from rollick.training.run_folder import RunFolder, read_settings
+
+ENCODER = ("features_extractor_class", "features_extractor_kwargs")
+EVALUATION_TASK = ("env", "env_kwargs", "env_wrapper", "eval_env", "eval_env_kwargs")
+_CHANGEABLE = frozenset(
+    (
+        *ENCODER,
+        *EVALUATION_TASK,
+        *("n_timesteps", "gym_packages", "vec_env", "replay_on_resume"),
+        *("backend", "device", "num_threads", "eval_freq", "eval_episodes", "n_eval_envs"),
+        *("save_freq", "autosave_seconds", "tensorboard_log", "log_interval", "verbose"),
+        "callback",
+    )
+)
+"""What a resumed run may have differently. The rest defines the run."""
+
+
+def stored_settings(policy_state: State, source: Path) -> Settings:
+    with checkpoint.reading(source):
+        values = parse_yaml(policy_state["settings"], source)
+        return validate(ALGORITHMS[algorithm_name(values["algo"])].settings_class(), values)
+
+
+def resumed_settings(
+    folder: RunFolder, original: Settings, changes: dict[str, Any]
+) -> tuple[Settings, Settings]:
+    """The folder's settings with `changes`, as long as they still describe the same run.
+
+    Returns those to run with, and those to store: `verbose` is for this time only.
+    """
+    changes = original.translate(changes)
+    if changes.get("env", "") is None:
+        del changes["env"]
+    values = read_settings(folder.settings)
+    values.pop("preset", None)
+    settings = changed(validate(type(original), values), changes)
+    before, after = original.written(), settings.written()
+    for name in before.keys() - _CHANGEABLE:
+        if before[name] != after[name]:
+            raise InputError(
+                f"{name} was {before[name]} and cannot become {after[name]} within a run. "
+                f"Set it back, or start a new run with -conf {folder.settings}."
+            )
+    if "gym_packages" in changes:
+        for package in settings.gym_packages:
+            import_module(package)
+        packages = dict.fromkeys([*values.get("gym_packages", []), *settings.gym_packages])
+        settings = changed(settings, {"gym_packages": list(packages)})
+    stored.require_consent(
+        settings,
+        [name for name in settings.names() if name not in changes or name == "gym_packages"],
+    )
+    lasting = changed(settings, {"verbose": values.get("verbose", original.verbose)})
+    return runnable(settings), lasting
+
+
+def runnable(settings: Settings) -> Settings:
+    """The last checks before anything is built."""
+    kept = [each for each in settings.callback if not isinstance(each.target, Unsaved)]
+    if len(kept) < len(settings.callback):
+        warn("the run had callbacks that could not be stored. Pass callback= to use them again.")
+        settings = changed(settings, {"callback": kept})
+    stored.require_saved(settings, settings.names())
+    size = ready_made_size(settings.env)
+    if size and size != settings.n_envs:
+        raise InputError(
+            f"n_envs is {settings.n_envs}, but the environment that was passed in has {size}. "
+            "Make them agree, or pass an id or a function."
+        )
+    return settings
