@@ -44,7 +44,8 @@ def success_rate(task: str, her: bool, seed: int) -> float:
         options = {"verbose": 0, "eval_freq": -1, "num_threads": 1, "log_folder": folder}
         run = rollick.train(her=her, seed=seed, **TASKS[task], **options)
         result = rollick.evaluate(rollick.load(run.path), TASKS[task]["env"], 100, seed=1_000_000)
-    return result.success_rate
+    # The maze has no `is_success`; it pays 1 and ends when the goal is reached.
+    return result.mean_return if result.success_rate is None else result.success_rate
 
 
 def main() -> None:

@@ -206,3 +206,22 @@ def test_sacs_log_probability_equals_torch_distributions(use_sde):
         torch.distributions.Normal(means, spread), torch.distributions.TanhTransform()
     )
     torch.testing.assert_close(logs[:, 0], squashed.log_prob(actions).sum(1), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("algo", "is_discrete"), KINDS)
+@pytest.mark.parametrize("share_off", [0.0, 0.5, 0.995, 1.0])
+def test_wide_layers_with_units_that_are_off_for_the_whole_batch(algo, is_discrete, share_off):
+    env, gradients = "CartPole-v1" if is_discrete else "Pendulum-v1", []
+    for backend in ("kernels", "torch"):
+        with assembled(algo, env, net_arch=[200, 200, 200], batch_size=400, backend=backend) as loop:
+            random = np.random.default_rng(0)
+            for learner in loop.agent.learners.values():
+                learner.optimizer.gradients.fill_(1)
+                for layer in (layer for head in learner.network.heads for layer in head.linears[1:3]):
+                    layer.bias.data[random.permutation(200)[: round(200 * share_off)]] = -100
+            gather(loop, 30)
+            for _ in range(2):
+                loop.agent.learn(1, step_rule(loop.settings, 0.0, None)._replace(learning_rate=0.0))
+            gradients.append([each.optimizer.gradients for each in loop.agent.learners.values()])
+    for ours, theirs in zip(*gradients, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3 * theirs.abs().max().item())

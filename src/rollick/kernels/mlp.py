@@ -26,6 +26,8 @@ _Q1, _Q2, _Q3, _Q4 = np.array([0.467491861, 2.60344927e-2, 3.35377309e-4, 8.1718
 
 # Up to this many rows, BLAS spends longer rearranging the weights than multiplying by them.
 _FEW_ROWS = 2
+# From this many multiply-adds in a layer, it pays to look for units that have no gradient.
+_WORTH_A_SEARCH = 5_000_000
 
 
 @helper
@@ -115,6 +117,65 @@ def _through_activation(
 
 
 @helper
+def _multiply(delta: Array, weights: Array, below: Array) -> None:
+    if len(weights) > 1:
+        np.dot(delta, weights, below)
+        return
+    for row in range(len(delta)):
+        factor = delta[row, 0]
+        for feature in range(weights.shape[1]):
+            below[row, feature] = factor * weights[0, feature]
+
+
+@helper
+def _without_idle_units(delta: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """The units whose `delta` is not all zeros, their columns of it, and their rows of `weights`.
+
+    In a wide ReLU layer, a third to a half of the units are often off for a whole batch. Leaving
+    them out changes no sum. `delta` is overwritten.
+    """
+    batch, width = delta.shape
+    live, count = np.empty(width, np.uint32), 0
+    if batch * weights.size >= _WORTH_A_SEARCH:
+        sizes = np.zeros(width, np.float32)
+        for row in range(batch):
+            for unit in range(width):
+                sizes[unit] += abs(delta[row, unit])
+        for unit in range(width):
+            live[count] = unit
+            count += sizes[unit] != 0
+    if count == 0 or count > 0.85 * width:
+        for unit in range(width):
+            live[unit] = unit
+        return live, delta, weights
+
+    columns = delta.reshape(-1)[: batch * count].reshape((batch, count))
+    for row in range(batch):
+        for index in range(count):
+            columns[row, index] = delta[row, live[index]]
+    rows = gather(weights, live[:count], np.empty(count * weights.shape[1], np.float32))
+    return live[:count], columns, rows
+
+
+@helper
+def _spread_rows(values: Array, live: Array) -> None:
+    """Move the first rows to the places `live`, and fill the others with zeros."""
+    source = len(live) - 1
+    for row in range(len(values) - 1, -1, -1):
+        if source == row:
+            return
+        target = values[row]
+        if source >= 0 and live[source] == row:
+            moved = values[source]
+            for column in range(len(target)):
+                target[column] = moved[column]
+            source -= 1
+        else:
+            for column in range(len(target)):
+                target[column] = 0
+
+
+@helper
 def backward(
     parameters: Array,
     gradients: Array,
@@ -146,10 +207,12 @@ def backward(
 
         start = layers[layer, WEIGHTS]
         below = layer_outputs(workspace, layers, layer - 1, batch) if layer else inputs
-        np.dot(delta.T, below, matrix(gradients, start, width, fan_in))
+        weights = matrix(parameters, start, width, fan_in)
+        live, delta, weights = _without_idle_units(delta, weights)
+        np.dot(delta.T, below, matrix(gradients, start, len(live), fan_in))
+        _spread_rows(matrix(gradients, start, width, fan_in), live)
         if layer:
-            weights = matrix(parameters, start, width, fan_in)
-            np.dot(delta, weights, layer_outputs(deltas, layers, layer - 1, batch))
+            _multiply(delta, weights, layer_outputs(deltas, layers, layer - 1, batch))
 
 
 @helper
@@ -176,7 +239,9 @@ def input_gradients(
             below = layer_outputs(deltas, layers, layer - 1, count)
         else:
             below = np.empty((count, fan_in), np.float32)
-        np.dot(delta, matrix(parameters, layers[layer, WEIGHTS], width, fan_in), below)
+        weights = matrix(parameters, layers[layer, WEIGHTS], width, fan_in)
+        _, delta, weights = _without_idle_units(delta, weights)
+        _multiply(delta, weights, below)
         delta = below
         if layer:
             outputs = layer_outputs(workspace, layers, layer - 1, batch)
