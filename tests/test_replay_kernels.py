@@ -2,16 +2,20 @@
 
 import math
 
+import numba
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 
+import rollick
 from rollick.arrays import VECTOR
 from rollick.data.sampler import Sample
+from rollick.kernels import team as team_kernels
+from rollick.kernels.team import Team
 from rollick.nets.optimizer import step_rule
 
-from helpers import assembled, gather, train, weights
+from helpers import assembled, assert_resumes_exactly, gather, train, weights
 from probes import Counter, Sampler
 
 KINDS = [("dqn", True), ("sac", True), ("sac", False), ("td3", False), ("ddpg", False)]
@@ -106,6 +110,38 @@ def test_weights_targets_and_temperature_move_as_in_torch(algo, is_discrete, see
     )
     for our_leaf, their_leaf in zip(leaves(ours), leaves(theirs), strict=True):
         np.testing.assert_allclose(our_leaf, their_leaf, atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("algo", "is_discrete"), KINDS)
+@pytest.mark.parametrize(("seed", "threads"), [(30, 2), (31, 3), (32, 4)])
+def test_a_team_of_threads_takes_the_same_steps_as_torch(algo, is_discrete, seed, threads):
+    options = {"batch_size": 24, "max_grad_norm": 1.0}
+    ours, our_metrics = learn(algo, is_discrete, seed, "kernels", 6, num_threads=threads, **options)
+    theirs, their_metrics = learn(algo, is_discrete, seed, "torch", 6, **options)
+    assert ours.team.size == threads
+    np.testing.assert_allclose(our_metrics, their_metrics, rtol=1e-3, atol=1e-4)
+    for our_leaf, their_leaf in zip(leaves(ours.state()), leaves(theirs.state()), strict=True):
+        np.testing.assert_allclose(our_leaf, their_leaf, atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("algo", "is_discrete"), KINDS)
+def test_a_team_resumes_exactly_and_stops_together_when_it_diverges(algo, is_discrete):
+    env = "CartPole-v1" if is_discrete else "Pendulum-v1"
+    options = {"num_threads": 2, "train_freq": 3, "gradient_steps": 3}
+    assert_resumes_exactly(algo, lambda: env, 100, (55,), **options)
+    with pytest.raises(rollick.TrainingError, match="diverged"):
+        train(algo, env, learning_rate=1e25, **options)
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_a_member_that_fails_does_not_leave_the_others_waiting(failing):
+    team, meet = Team(3), numba.njit(nogil=True)(lambda member: team_kernels.meet(member))
+
+    def work(rank):
+        return 1 / 0 if rank == failing else meet(team.members[rank])
+
+    with pytest.raises(ZeroDivisionError):
+        team.run(work)
 
 
 @pytest.mark.parametrize(("algo", "is_discrete"), KINDS)
@@ -213,11 +249,15 @@ def test_sacs_log_probability_equals_torch_distributions(use_sde):
 def test_wide_layers_with_units_that_are_off_for_the_whole_batch(algo, is_discrete, share_off):
     env, gradients = "CartPole-v1" if is_discrete else "Pendulum-v1", []
     for backend in ("kernels", "torch"):
-        with assembled(algo, env, net_arch=[200, 200, 200], batch_size=400, backend=backend) as loop:
+        with assembled(
+            algo, env, net_arch=[200, 200, 200], batch_size=400, backend=backend
+        ) as loop:
             random = np.random.default_rng(0)
             for learner in loop.agent.learners.values():
                 learner.optimizer.gradients.fill_(1)
-                for layer in (layer for head in learner.network.heads for layer in head.linears[1:3]):
+                for layer in (
+                    layer for head in learner.network.heads for layer in head.linears[1:3]
+                ):
                     layer.bias.data[random.permutation(200)[: round(200 * share_off)]] = -100
             gather(loop, 30)
             for _ in range(2):

@@ -85,11 +85,11 @@ class ActorCriticAgent(ReplayAgent):
         self.learners = {"actor": self.policy, "critics": self.critics}
         self._noise = np.zeros((settings.n_envs, actions.components))
         if self.on_kernels:
-            size = settings.batch_size
-            self.learners_for_kernels = (
-                self.policy.for_kernels(size),
-                self.critics.for_kernels(size),
+            views = (
+                each.for_kernels(self.team, self.share) for each in (self.policy, self.critics)
             )
+            self.learners_for_kernels = list(zip(*views, strict=True))
+            """The actor and the critics, for each member of the team."""
 
     def perturb(self, inputs: Arrays, carry: Arrays, first: Array) -> tuple[Array, Arrays]:
         actions, carry = super().perturb(inputs, carry, first)

@@ -22,13 +22,14 @@ class Backend(NamedTuple):
 
 
 class Task(NamedTuple):
-    """All that an agent knows of its environments."""
+    """All that an agent knows of its environments and its machine."""
 
     preprocessor: Preprocessor
     actions: ActionLayout
     reward_scaler: RewardScaler | None
     goals: Goals | None
     """Present where hindsight replay is on."""
+    threads: int
 
 
 class Diverged(ArithmeticError):  # noqa: N818
@@ -96,9 +97,9 @@ class Agent(ABC):
     def update(self) -> dict[str, float]:
         """Learn, and return metrics by name; none if there was nothing to learn from."""
 
-    @abstractmethod
-    def minibatch_size(self) -> int:
-        """The usual number of rows in one gradient step."""
+    def blas_threads(self, threads: int) -> int:
+        """How many of the run's threads go to matrix products, and are not the agent's own."""
+        return threads
 
     @abstractmethod
     def first_update(self) -> str:

@@ -5,6 +5,7 @@ et al., arXiv 1511.06581.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -73,6 +74,7 @@ class GreedyActor(HeadsActor):
 class DQN(ReplayAgent):
     actor_class = GreedyActor
     metric_names = kernels.METRICS
+    kernel = kernels.update
     actor: GreedyActor
     settings: replay.DQN
 
@@ -87,7 +89,7 @@ class DQN(ReplayAgent):
         self.errors = np.zeros(0, np.float32)
         """Each sampled row's latest error."""
         if self.on_kernels:
-            self._q_for_kernels = self.q.for_kernels(settings.batch_size)
+            self._q_for_kernels = self.q.for_kernels(self.team, self.share)
 
     def step_in_torch(self, batch: Minibatch, rule: Rule) -> Sequence[float]:
         q = self.q
@@ -112,12 +114,14 @@ class DQN(ReplayAgent):
         advantages, value = outputs[:, :-1], outputs[:, -1:]
         return value + advantages - advantages.mean(1, keepdim=True)
 
-    def steps_in_kernels(self, samples: Samples, rule: Rule) -> Sequence[float]:
-        self.errors = np.empty(len(samples.inputs), np.float32)
-        size, choices, double = self.settings.batch_size, self.actor.choices, self.settings.double_q
-        return kernels.update(
-            self._q_for_kernels, samples, size, self.weights, choices, double, rule, self.errors
-        )
+    def kernel_arguments(self, shares: list[Samples], rule: Rule) -> list[tuple[Any, ...]]:
+        self.errors = np.empty_like(self.weights)
+        choices, double = self.actor.choices, self.settings.double_q
+        parts = self._q_for_kernels, shares, self.split(self.weights), self.split(self.errors)
+        return [
+            (q, samples, self.share, weights, choices, double, rule, errors)
+            for q, samples, weights, errors in zip(*parts, strict=True)
+        ]
 
     def learn(self, steps: int, rule: Rule) -> Sequence[float]:
         settings, priorities = self.settings, self.replay.priorities

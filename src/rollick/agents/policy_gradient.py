@@ -261,10 +261,6 @@ class PolicyGradient(Agent):
             normalizes_advantages=settings.normalize_advantage,
         )
 
-    def minibatch_size(self) -> int:
-        rollout = self.settings.n_envs * self.settings.n_steps
-        return min(self.settings.batch_size or rollout, rollout)
-
     def first_update(self) -> str:
         steps = f"n_envs x n_steps = {self.settings.n_envs * self.settings.n_steps:,} steps"
         whole = " and a whole episode from each environment" if self.settings.whole_episodes else ""

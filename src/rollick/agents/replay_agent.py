@@ -14,9 +14,10 @@ from rollick.arrays import VECTOR, Array, Arrays, State
 from rollick.data.replay import Replay
 from rollick.data.sampler import Sample, Sampler
 from rollick.data.transition import Transition
-from rollick.kernels import heads, mlp
+from rollick.kernels import heads, mlp, team
 from rollick.kernels.learner import Samples
 from rollick.kernels.optimizer import Rule
+from rollick.kernels.team import Team
 from rollick.nets.encoders import Tensors, to_tensors
 from rollick.nets.heads import Heads
 from rollick.nets.learner import Learner
@@ -86,6 +87,8 @@ class ReplayAgent(Agent):
     """A subclass gives one gradient step in torch, and the kernel that takes many."""
 
     metric_names: ClassVar[Sequence[str]]
+    kernel: ClassVar[Any]
+    """Takes a gradient step for each minibatch, and returns the sums of `metric_names`."""
     actor: HeadsActor
     learners: dict[str, Learner]
 
@@ -110,6 +113,9 @@ class ReplayAgent(Agent):
         self.timesteps = 0
         self._ticks = self._collected = 0
         """Steps or episodes towards `train_freq`, and steps of experience, since the last turn."""
+        self.team = Team(_team_size(task.threads, settings.batch_size) if self.on_kernels else 1)
+        self.share = settings.batch_size // self.team.size
+        """Each member's rows of a minibatch."""
         self._steps_at_once = 1
         if self.on_kernels and self.replay.priorities is None:
             self._steps_at_once += _NUMBERS_AT_ONCE // (
@@ -120,9 +126,9 @@ class ReplayAgent(Agent):
     def step_in_torch(self, batch: Minibatch, rule: Rule) -> Sequence[float]:
         """One gradient step. Returns the values of `metric_names`."""
 
-    def steps_in_kernels(self, samples: Samples, rule: Rule) -> Sequence[float]:
-        """A gradient step for each `batch_size` rows. Returns the sums of `metric_names`."""
-        raise NotImplementedError
+    @abstractmethod
+    def kernel_arguments(self, shares: list[Samples], rule: Rule) -> list[tuple[Any, ...]]:
+        """Each member's arguments for `kernel`, given its share of the samples."""
 
     def perturb(self, inputs: Arrays, carry: Arrays, first: Array) -> tuple[Array, Arrays]:
         """Exploring actions once the warm-up is over, as the replay holds them."""
@@ -164,7 +170,7 @@ class ReplayAgent(Agent):
             for index, value in enumerate(results):
                 if not math.isfinite(value):
                     raise Diverged(self.metric_names[index])
-                sums[index] += value
+                sums[index] += float(value)
         means = {name: total / steps for name, total in zip(self.metric_names, sums, strict=True)}
         return means | {"learning_rate": rule.learning_rate}
 
@@ -176,8 +182,8 @@ class ReplayAgent(Agent):
     def fit(self, sample: Sample, rule: Rule) -> Sequence[float]:
         inputs, actions, returns, discounts, next_inputs, _ = sample
         if self.on_kernels:
-            samples = Samples(inputs[VECTOR], actions, returns, discounts, next_inputs[VECTOR])
-            return self.steps_in_kernels(samples, rule)
+            columns = inputs[VECTOR], actions, returns, discounts, next_inputs[VECTOR]
+            return self._fit_in_kernels(Samples(*columns), rule)
         batch = Minibatch(
             to_tensors(inputs, self.device),
             self.to_device(actions),
@@ -192,11 +198,24 @@ class ReplayAgent(Agent):
             learner.network.encoder.eval()
         return metrics
 
+    def _fit_in_kernels(self, samples: Samples, rule: Rule) -> Sequence[float]:
+        kernel, size = type(self).kernel, self.team.size
+        if size == 1:
+            return kernel(*self.kernel_arguments([samples], rule)[0])
+        shares = [Samples(*parts) for parts in zip(*map(self.split, samples), strict=True)]
+        arguments = self.kernel_arguments(shares, rule)
+        results = self.team.run(lambda rank: kernel(*arguments[rank]))
+        return [sum(values) / size for values in zip(*results, strict=True)]
+
+    def split(self, rows: Array) -> Array:
+        """Each member's share, as a view [members, rows / members, ...]."""
+        return rows.reshape(self.team.size, len(rows) // self.team.size, *rows.shape[1:])
+
+    def blas_threads(self, threads: int) -> int:
+        return threads if self.team.size == 1 else 1
+
     def to_device(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.device)
-
-    def minibatch_size(self) -> int:
-        return self.settings.batch_size
 
     def first_update(self) -> str:
         count, unit = self.settings.train_freq
@@ -217,3 +236,12 @@ class ReplayAgent(Agent):
         for name, learner in self.learners.items():
             learner.load_state(state["learners"][name])
         self.replay.load_state(state["replay"])
+
+
+def _team_size(threads: int, batch_size: int) -> int:
+    """The most threads that share a minibatch evenly."""
+    return max(
+        size
+        for size in range(1, 1 + (threads if team.IS_AVAILABLE else 1))
+        if batch_size % size == 0
+    )

@@ -6,6 +6,7 @@ arXiv 1910.07207.
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -113,6 +114,7 @@ class SoftActor(BoundedActor):
 class SAC(ActorCriticAgent):
     actor_class = SoftActor
     metric_names = kernels.METRICS
+    kernel = kernels.update
     actor: SoftActor
     settings: replay.SAC
 
@@ -142,12 +144,10 @@ class SAC(ActorCriticAgent):
         self.log_temperature = self.temperature.parameters.values
         self._learns_temperature = isinstance(settings.ent_coef, str)
         if self.on_kernels:
-            tensors = self.log_temperature, self.temperature.gradients, self.temperature.moments
-            logarithm, gradient, moments = (tensor.numpy() for tensor in tensors)
             self._temperature_for_kernels = kernels.Temperature(
-                logarithm,
-                gradient,
-                moments,
+                self.log_temperature.numpy(),
+                self.temperature.share_gradients(self.team.size),
+                self.temperature.moments.numpy(),
                 self.temperature.count,
                 self.target_entropy,
                 self._learns_temperature,
@@ -210,19 +210,15 @@ class SAC(ActorCriticAgent):
         size = self.settings.batch_size
         return self.random.standard_normal((2 * rows // size, size, components), np.float32)
 
-    def steps_in_kernels(self, samples: Samples, rule: Rule) -> Sequence[float]:
-        settings = self.settings
-        return kernels.update(
-            *self.learners_for_kernels,
-            self._temperature_for_kernels,
-            samples,
-            settings.batch_size,
-            self._scores(len(samples.actions)),
-            settings.target_update_interval,
-            settings.tau,
-            rule,
-            _unregularized(rule),
-        ).tolist()
+    def kernel_arguments(self, shares: list[Samples], rule: Rule) -> list[tuple[Any, ...]]:
+        settings, share, temperature = self.settings, self.share, self._temperature_for_kernels
+        scores = self._scores(len(shares) * len(shares[0].actions))
+        options = settings.target_update_interval, settings.tau, rule, _unregularized(rule)
+        arguments = []
+        for rank, learners in enumerate(self.learners_for_kernels):
+            own = np.ascontiguousarray(scores[:, rank * share : (rank + 1) * share])
+            arguments.append((*learners, temperature, shares[rank], share, own, *options))
+        return arguments
 
     def state(self) -> State:
         logarithm = self.log_temperature.cpu().numpy()

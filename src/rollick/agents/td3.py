@@ -4,6 +4,7 @@ With one critic, no delay and no smoothing noise, this is DDPG.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ import torch
 from rollick.agents.actor_critic import ActorCriticAgent, BoundedActor
 from rollick.agents.base import Backend, Task
 from rollick.agents.replay_agent import Minibatch
-from rollick.arrays import Array, Arrays, State, restore
+from rollick.arrays import Array, Arrays, State
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.actions import ActionLayout
 from rollick.kernels import td3 as kernels
@@ -46,6 +47,7 @@ class DeterministicActor(BoundedActor):
 class TD3(ActorCriticAgent):
     actor_class = DeterministicActor
     metric_names = kernels.METRICS
+    kernel = kernels.update
     settings: replay.TD3
 
     def __init__(
@@ -65,8 +67,8 @@ class TD3(ActorCriticAgent):
             critic_outputs=1,
             actor_has_target=True,
         )
-        self._actor_loss = np.full(1, np.nan)
-        """The latest: the actor does not step in every update."""
+        self._actor_loss = np.full(self.team.size, np.nan)
+        """Each member's latest: the actor does not step in every update."""
 
     def step_in_torch(self, batch: Minibatch, rule: Rule) -> Sequence[float]:
         policy, critics = self.policy, self.critics
@@ -89,13 +91,15 @@ class TD3(ActorCriticAgent):
             policy.move_target(self.settings.tau)
         return critic_loss.item(), targets.mean().item(), norm
 
-    def steps_in_kernels(self, samples: Samples, rule: Rule) -> Sequence[float]:
-        settings, noise = self.settings, self._smoothing(len(samples.actions))
-        actor, critics = self.learners_for_kernels
-        size, delay, tau = settings.batch_size, settings.policy_delay, settings.tau
-        return kernels.update(
-            actor, critics, samples, size, noise, delay, tau, rule, self._actor_loss
-        )
+    def kernel_arguments(self, shares: list[Samples], rule: Rule) -> list[tuple[Any, ...]]:
+        noises = self.split(self._smoothing(len(shares) * len(shares[0].actions)))
+        delay, tau = self.settings.policy_delay, self.settings.tau
+        return [
+            (*learners, samples, self.share, noises[rank], delay, tau, rule, self._actor_loss)
+            for rank, (learners, samples) in enumerate(
+                zip(self.learners_for_kernels, shares, strict=True)
+            )
+        ]
 
     def _smoothing(self, rows: int) -> Array:
         settings = self.settings
@@ -105,11 +109,11 @@ class TD3(ActorCriticAgent):
 
     def update(self) -> dict[str, float]:
         metrics = super().update()
-        return metrics and metrics | {"actor_loss": float(self._actor_loss[0])}
+        return metrics and metrics | {"actor_loss": sum(self._actor_loss.tolist()) / self.team.size}
 
     def state(self) -> State:
-        return super().state() | {"actor_loss": self._actor_loss}
+        return super().state() | {"actor_loss": self._actor_loss.mean()}
 
     def load_state(self, state: State) -> None:
         super().load_state(state)
-        restore(self._actor_loss, state["actor_loss"])
+        self._actor_loss[:] = state["actor_loss"]

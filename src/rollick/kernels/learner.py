@@ -5,21 +5,23 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.arrays import Array
-from rollick.kernels import heads, mlp, optimizer
+from rollick.kernels import heads, mlp, optimizer, team
 from rollick.kernels.compiler import helper, kernel
 
 
 class Learner(NamedTuple):
-    """A network with its target and its optimiser."""
+    """A network with its target and its optimiser, as one member of a team sees them."""
 
     parameters: Array
     target: Array
     tables: Array
     activation: int
     gradients: Array
+    """[members, size]"""
     moments: Array
     steps: Array
     buffers: heads.Buffers
+    member: team.Member
 
 
 class Samples(NamedTuple):
@@ -47,29 +49,31 @@ def minibatch(samples: Samples, start: int, size: int) -> Samples:
 @helper
 def predict(learner: Learner, inputs: Array) -> Array:
     """The outputs, which last until this learner's next pass."""
-    parameters, _, tables, activation, _, _, _, buffers = learner
+    parameters, _, tables, activation, _, _, _, buffers, _ = learner
     return heads.forward(parameters, tables, activation, inputs, buffers)
 
 
 @helper
 def predict_target(learner: Learner, inputs: Array) -> Array:
-    _, target, tables, activation, _, _, _, buffers = learner
+    _, target, tables, activation, _, _, _, buffers, _ = learner
     return heads.forward(target, tables, activation, inputs, buffers)
 
 
 @helper
 def descend(learner: Learner, inputs: Array, rule: optimizer.Rule) -> float:
     """After `predict`, and a loss that wrote `output_deltas`: step, and return the norm."""
-    parameters, _, tables, activation, gradients, moments, steps, buffers = learner
-    heads.backward(parameters, gradients, tables, activation, inputs, buffers)
-    return optimizer.step(parameters, gradients, moments, steps, rule)
+    parameters, _, tables, activation, gradients, moments, steps, buffers, member = learner
+    heads.backward(parameters, gradients[member.rank], tables, activation, inputs, buffers)
+    return team.step(member, parameters, gradients, moments, steps, rule)
 
 
 @helper
 def move_target(learner: Learner, tau: float) -> None:
-    parameters, target, share = learner.parameters, learner.target, np.float32(tau)
+    member, share = learner.member, np.float32(tau)
+    parameters, target = team.part(member, learner.parameters), team.part(member, learner.target)
     for index in range(len(target)):
         target[index] += share * (parameters[index] - target[index])
+    team.meet(member)
 
 
 @helper
@@ -123,7 +127,7 @@ def value_slopes(
     """The mean of the lowest value among the first `count` critics, and each row's gradient of that
     value with respect to its action, [batch, components].
     """
-    parameters, _, tables, activation, _, _, _, buffers = critics
+    parameters, _, tables, activation, _, _, _, buffers, _ = critics
     values = heads.forward(parameters, tables[:count], activation, join(inputs, actions), buffers)
     batch, total = len(inputs), 0.0
     lowest = np.empty(batch, np.int64)

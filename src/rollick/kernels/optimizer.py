@@ -27,11 +27,16 @@ class Rule(NamedTuple):
 
 
 @helper
-def length(vector: Array) -> float:
+def squared_length(vector: Array) -> np.float32:
     total = _ZERO
     for index in range(len(vector)):
         total += vector[index] * vector[index]
-    return math.sqrt(total)
+    return total
+
+
+@helper
+def length(vector: Array) -> float:
+    return math.sqrt(squared_length(vector))
 
 
 @helper
@@ -42,13 +47,27 @@ def step(parameters: Array, gradients: Array, moments: Array, count: Array, rule
     steps so far. Nothing changes if the length is not finite.
     """
     norm = length(gradients)
-    if not math.isfinite(norm):
-        return norm
-    count[0] += 1
+    if math.isfinite(norm):
+        count[0] += 1
+        apply(parameters, gradients, moments[0], moments[1], count[0], norm, rule)
+    return norm
+
+
+@helper
+def apply(
+    parameters: Array,
+    gradients: Array,
+    means: Array,
+    squares: Array,
+    count: int,
+    norm: float,
+    rule: Rule,
+) -> None:
+    """Take step number `count` on any part of the vectors. `norm` is that of the whole gradient."""
     mean_correction = square_correction = 1.0
     if rule.corrects_bias:
-        mean_correction -= math.pow(rule.momentum, float(count[0]))
-        square_correction -= math.pow(rule.square_decay, float(count[0]))
+        mean_correction -= math.pow(rule.momentum, float(count))
+        square_correction -= math.pow(rule.square_decay, float(count))
 
     clip = np.float32(min(1.0, rule.max_grad_norm / (norm + 1e-6)))
     penalty = np.float32(0.0 if rule.decouples_decay else rule.weight_decay)
@@ -59,7 +78,6 @@ def step(parameters: Array, gradients: Array, moments: Array, count: Array, rule
     rate = np.float32(rule.learning_rate * math.sqrt(square_correction) / mean_correction)
     epsilon = np.float32(rule.epsilon * math.sqrt(square_correction))
 
-    means, squares = moments[0], moments[1]
     for index in range(len(parameters)):
         gradient = clip * gradients[index] + penalty * parameters[index]
         mean = momentum * means[index] + mean_share * gradient
@@ -67,4 +85,3 @@ def step(parameters: Array, gradients: Array, moments: Array, count: Array, rule
         means[index] = _ZERO if abs(mean) < _TINY else mean
         squares[index] = _ZERO if square < _TINY else square
         parameters[index] = shrink * parameters[index] - rate * mean / (np.sqrt(square) + epsilon)
-    return norm

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.arrays import Array
-from rollick.kernels import distributions, learner, mlp, optimizer
+from rollick.kernels import distributions, learner, mlp, optimizer, team
 from rollick.kernels.compiler import helper, kernel
 
 METRICS = ("critic_loss", "actor_loss", "entropy", "ent_coef", "mean_target", "gradient_norm")
@@ -16,10 +16,10 @@ _LOG_CONSTANT = 0.5 * math.log(2 * math.pi) + math.log(4)
 
 
 class Temperature(NamedTuple):
-    """Each array but `moments` is [1]."""
+    """Its logarithm is [1], with an optimiser like a `Learner`'s."""
 
     logarithm: Array
-    gradient: Array
+    gradients: Array
     moments: Array
     steps: Array
     target_entropy: float
@@ -155,9 +155,9 @@ def update(
         norm += 0 * learner.descend(actor, batch.inputs, rule)  # Only a NaN shows.
 
         if temperature.is_learned:
-            logarithm, gradient, moments, steps, target_entropy, _ = temperature
-            gradient[0] = entropy - target_entropy
-            optimizer.step(logarithm, gradient, moments, steps, temperature_rule)
+            logarithm, gradients, moments, steps, target_entropy, _ = temperature
+            gradients[actor.member.rank, 0] = entropy - target_entropy
+            team.step(actor.member, logarithm, gradients, moments, steps, temperature_rule)
         if critics.steps[0] % target_interval == 0:
             learner.move_target(critics, tau)
         for index, metric in enumerate(

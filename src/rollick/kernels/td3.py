@@ -19,9 +19,12 @@ def update(
     delay: int,
     tau: float,
     rule: optimizer.Rule,
-    actor_loss: Array,
+    actor_losses: Array,
 ) -> tuple[float, float, float]:
-    """Step on each minibatch and return the sums of `METRICS`. `actor_loss` gets the latest."""
+    """Step on each minibatch and return the sums of `METRICS`.
+
+    Each member of the team keeps its latest loss in `actor_losseses`.
+    """
     targets = np.empty(size, np.float32)
     actions = np.empty((size, noise.shape[1]), np.float32)
     critic_loss = mean_target = norms = 0.0
@@ -52,7 +55,7 @@ def update(
                     actor.buffers.output_deltas[row, column] = (
                         -slopes[row, column] * squashing / size
                     )
-            actor_loss[0] = -value
+            actor_losses[actor.member.rank] = -value
             norms += 0 * learner.descend(actor, batch.inputs, rule)  # Only a NaN shows.
             learner.move_target(critics, tau)
             learner.move_target(actor, tau)

@@ -11,6 +11,7 @@ from rollick.arrays import State
 from rollick.kernels import learner as kernels
 from rollick.kernels.mlp import ACTIVATIONS
 from rollick.kernels.optimizer import Rule
+from rollick.kernels.team import Team
 from rollick.nets.heads import Heads
 from rollick.nets.optimizer import Optimizer
 from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
@@ -41,19 +42,24 @@ class Learner:
         for target, source in zip(self.target.buffers(), self.network.buffers(), strict=True):
             target.copy_(source)
 
-    def for_kernels(self, batch_size: int) -> kernels.Learner:
-        """Views of the same memory."""
+    def for_kernels(self, team: Team, rows: int) -> list[kernels.Learner]:
+        """Views of the same memory for each member of a team, with room for `rows` rows each."""
         tables, optimizer = self.parameters.tables(self.network.heads), self.optimizer
-        return kernels.Learner(
-            parameters=self.parameters.values.numpy(),
-            target=self._target_values.numpy() if self._has_target else np.empty(0, np.float32),
-            tables=tables,
-            activation=ACTIVATIONS[self.network.heads[0].activation],
-            gradients=optimizer.gradients.numpy(),
-            moments=optimizer.moments.numpy(),
-            steps=optimizer.count,
-            buffers=kernels.allocate(tables, batch_size),
-        )
+        gradients = optimizer.share_gradients(team.size)
+        return [
+            kernels.Learner(
+                parameters=self.parameters.values.numpy(),
+                target=self._target_values.numpy() if self._has_target else np.empty(0, np.float32),
+                tables=tables,
+                activation=ACTIVATIONS[self.network.heads[0].activation],
+                gradients=gradients,
+                moments=optimizer.moments.numpy(),
+                steps=optimizer.count,
+                buffers=kernels.allocate(tables, rows),
+                member=member,
+            )
+            for member in team.members
+        ]
 
     def state(self) -> State:
         return {

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rollick.arrays import State
+from rollick.arrays import Array, State
 from rollick.kernels.optimizer import Rule
 from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
 from rollick.settings.base import Settings
@@ -45,6 +45,12 @@ class Optimizer:
         self._scratch = torch.empty_like(self.gradients)
         for name, view in parameters.views(self.gradients).items():
             parameters.named[name].grad = view
+
+    def share_gradients(self, members: int) -> Array:
+        """For the kernels: room for a gradient from each thread. `gradients` becomes the first."""
+        shared = self.gradients.new_zeros(members, len(self.gradients))
+        self.gradients = shared[0]
+        return shared.numpy()
 
     def differentiate(self, loss: Tensor) -> float:
         """Fill `gradients`, and return their length."""

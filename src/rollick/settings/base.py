@@ -196,6 +196,10 @@ class Settings(Section):
                 result[name] = section.expand(value)
         return result
 
+    def minibatch_size(self) -> int:
+        """The usual number of rows in one gradient step."""
+        raise NotImplementedError
+
     def sde_period(self) -> int | None:
         """Each environment's steps between two updates, or None where episodes decide that."""
         return None

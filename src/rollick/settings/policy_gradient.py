@@ -62,6 +62,10 @@ class PolicyGradientSettings(Settings):
     log_std_init: Annotated[Number, Field(ge=-20, le=20)] = 0.0
     """Starting log standard deviation of continuous actions."""
 
+    def minibatch_size(self) -> int:
+        rollout = self.n_envs * self.n_steps
+        return min(self.batch_size or rollout, rollout)
+
     def sde_period(self) -> int | None:
         return None if self.whole_episodes else self.n_steps
 

@@ -117,6 +117,9 @@ class ReplaySettings(Settings):
             )
         return self
 
+    def minibatch_size(self) -> int:
+        return self.batch_size
+
     def sde_period(self) -> int | None:
         count, unit = self.train_freq
         return count if unit == "step" else None

@@ -36,12 +36,12 @@ def assemble(settings: Settings) -> Iterator[Loop]:
         scaler = None
         if settings.normalize.norm_reward:
             scaler = RewardScaler(envs.size, settings.gamma, settings.normalize.clip_reward)
-        task = Task(policy.preprocessor, envs.action_layout, scaler, _goals(settings, envs))
+        count = runtime.choose_threads(settings, policy.actor.network)
+        task = Task(policy.preprocessor, envs.action_layout, scaler, _goals(settings, envs), count)
         random = np.random.default_rng(derive_seed(settings.seed, "agent"))
         with building_networks(settings, policy.backend, "critics"):
             agent = ALGORITHMS[settings.algo].agent_class()(settings, policy.actor, task, random)
-        count = runtime.choose_threads(settings, policy.actor.network, agent.minibatch_size())
-        stack.enter_context(runtime.threads(policy.backend, count))
+        stack.enter_context(runtime.threads(policy.backend, agent.blas_threads(count)))
 
         eval_envs = _evaluation_envs(settings, envs)
         if eval_envs is not None and eval_envs is not envs:

@@ -17,6 +17,7 @@ from rollick.settings.base import Settings
 
 # With fewer multiply-adds than this in the largest layer, a thread costs more than it saves.
 _WORK_FOR_EACH_THREAD = 2_000_000
+_MOST_THREADS_FOR_MLPS = 4
 
 
 def obstacle_to_kernels(settings: Settings, layout: ObservationLayout) -> str | None:
@@ -66,14 +67,16 @@ def _device(name: str) -> torch.device:
     return device
 
 
-def choose_threads(settings: Settings, network: torch.nn.Module, minibatch_size: int) -> int:
+def choose_threads(settings: Settings, network: torch.nn.Module) -> int:
     """As many threads as an update keeps busy, up to torch's own limit."""
     if settings.num_threads > 0:
         return settings.num_threads
     if any(isinstance(module, torch.nn.Conv2d) for module in network.modules()):
         return torch.get_num_threads()
-    work = minibatch_size * max(parameter.numel() for parameter in network.parameters())
-    return max(1, min(work // _WORK_FOR_EACH_THREAD, torch.get_num_threads()))
+    work = settings.minibatch_size() * max(parameter.numel() for parameter in network.parameters())
+    return max(
+        1, min(work // _WORK_FOR_EACH_THREAD, _MOST_THREADS_FOR_MLPS, torch.get_num_threads())
+    )
 
 
 @functools.cache
