@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint format setup
+.PHONY: demo test lint format setup peers
 
 demo: $(READY)
 	$(BIN)/rollick train --algo ppo --env CartPole-v1 --seed 0
@@ -22,6 +22,10 @@ format: $(READY)
 	$(BIN)/ruff format .
 
 setup: $(READY)
+
+peers:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet -c constraints.txt -r benchmarks/requirements-peers.txt
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

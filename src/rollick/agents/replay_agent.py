@@ -126,9 +126,9 @@ class ReplayAgent(Agent):
     def step_in_torch(self, batch: Minibatch, rule: Rule) -> Sequence[float]:
         """One gradient step. Returns the values of `metric_names`."""
 
-    @abstractmethod
     def kernel_arguments(self, shares: list[Samples], rule: Rule) -> list[tuple[Any, ...]]:
         """Each member's arguments for `kernel`, given its share of the samples."""
+        raise NotImplementedError("an agent without kernels sets has_kernels = False on its actor")
 
     def perturb(self, inputs: Arrays, carry: Arrays, first: Array) -> tuple[Array, Arrays]:
         """Exploring actions once the warm-up is over, as the replay holds them."""
