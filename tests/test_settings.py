@@ -182,6 +182,7 @@ CLEAN = "# réglages\nn_steps: 8\nnet_arch:\n  - 4\n"
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
         CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(" ", "\xa0"),
         f"---\n{CLEAN}\n\n...\n",
         '{"n_steps": 8, "net_arch": [4]}',
     ],
@@ -198,6 +199,7 @@ BILLIONS = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" 
     [
         ("gamma: 0.9\nnet_arch:\n\t- 4", "line 3: YAML does not allow a tab"),
         ("gamma: 0.9\ngamma: 0.8", "line 2: gamma is given twice"),
+        ("```yaml\ngamma: 0.9\n```", "line 1: a backtick"),
         ("- 1", "does not hold settings"),
         ("gamma: [", "line 1"),
         ("gamma: !!float many", "not readable YAML"),
@@ -206,7 +208,7 @@ BILLIONS = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" 
         ("[" * 5000, "not readable YAML"),
         (bytes(range(256)), "not readable YAML"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_malformed_file_gets_its_cause(content, message):
     with pytest.raises(rollick.InputError, match=message):

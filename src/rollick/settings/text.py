@@ -101,6 +101,8 @@ def parse_yaml(text: str, source: object) -> Any:
         problem = f"{error.context or ''} {error.problem}".strip()
         if "'\\t'" in problem:
             problem = "YAML does not allow a tab here; use spaces"
+        elif "'`'" in problem:
+            problem = "a backtick cannot start a value; remove any ``` lines copied from a page"
         raise InputError(f"{source}{line}: {problem}.") from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
         reason = str(error).partition("\n")[0]
@@ -133,7 +135,11 @@ def read_file(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot read {path}: {reason}. Check the path.") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is over 1 MiB, too large for settings. Check the path.")
-    data = parse_yaml(decode(content), path)
+    # Text copied from a web page has no-break spaces where YAML needs plain ones.
+    text = re.sub(
+        r"(?m)^[ \xa0-]+|[:,]\xa0+", lambda gap: gap[0].replace("\xa0", " "), decode(content)
+    )
+    data = parse_yaml(text, path)
     if not isinstance(data, dict | None):
         raise InputError(f"{path} does not hold settings. Write lines such as `n_steps: 128`.")
     return data or {}
