@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers import TransformReward
 
 import rollick
 from rollick.arrays import VECTOR
@@ -99,6 +100,41 @@ def test_without_compute_terminated_only_the_reward_changes():
     }
 
 
+def test_a_termination_that_no_goal_caused_is_kept():
+    def crashing():
+        env = WalkThatEnds()
+        env.terminates = True
+        return env
+
+    rows, _ = relabelled(crashing, 10, her="episode")
+    assert {(goal, discount) for place, goal, _, discount, _ in rows if place == 9} == {
+        (goal, 0) for goal in range(1, 11)
+    }
+
+
+def test_a_compute_terminated_that_is_not_implemented_counts_as_absent():
+    class Unfinished(Walk):
+        def compute_terminated(self, achieved_goal, desired_goal, info):
+            raise NotImplementedError
+
+    assert relabelled(Unfinished, 10) == relabelled(Walk, 10)
+
+
+def test_a_fixed_real_goal_does_not_flatten_the_normalised_ones():
+    policy = rollick.load(train("dqn", Walk, 10, her=True, normalize=True).path)
+    inputs = policy.preprocessor.inputs({VECTOR: np.float32([[3, 3], [7, 7]])})[VECTOR]
+    pooled = np.array([*range(11), *[UNREACHED] * 11])
+    expected = (np.array([[3, 3], [7, 7]]) - pooled.mean()) / pooled.std()
+    np.testing.assert_allclose(inputs, expected, atol=1e-3)
+
+
+def test_rewards_that_compute_reward_does_not_give_get_one_warning(capsys):
+    train("dqn", Walk, 40, her=True)
+    assert "compute_reward" not in capsys.readouterr().err
+    train("dqn", Walk, 40, her=True, env_wrapper=lambda env: TransformReward(env, abs))
+    assert capsys.readouterr().err.count("compute_reward does not give") == 1
+
+
 def test_the_real_goals_termination_is_undone_for_another_goal():
     with assembled("dqn", lambda: BitFlipping(2), her="episode", gamma=0.5) as loop:
         gather(loop, 200)
@@ -158,6 +194,12 @@ class NoReward(Counter):
     observation_space = Walk.observation_space
 
 
+class Shifted(Walk):
+    observation_space = spaces.Dict(
+        achieved_goal=spaces.Discrete(10), desired_goal=spaces.Discrete(5, start=5)
+    )
+
+
 class NeedsInfo(Walk):
     def compute_reward(self, achieved_goal, desired_goal, info):
         return info["crashed"]
@@ -171,6 +213,7 @@ class NeedsInfo(Walk):
             "CartPole-v1",
             "not a Dict with an achieved_goal.*ppo, a2c, maa2c, reinforce, dqn, sac",
         ),
+        ("dqn", Shifted, "of one kind and shape"),
         ("dqn", NoReward, "has no compute_reward"),
         ("dqn", NeedsInfo, "fails on two goals and an empty info: it raised KeyError"),
         ("ppo", Walk, "her has no meaning for ppo.*dqn, sac, tqc, td3, ddpg"),

@@ -215,3 +215,8 @@ def test_verbose_is_for_one_start_only():
     run = train("ppo", Counter, verbose=1)
     rollick.resume(run.path, 300, env=Counter, verbose=0)
     assert "verbose: 1" in (run.path / "settings.yaml").read_text()
+
+
+def test_another_number_of_threads_gets_a_warning(capsys):
+    rollick.resume(train("ppo", "CartPole-v1", num_threads=2).path, 210, num_threads=1)
+    assert "set num_threads to 2" in capsys.readouterr().err

@@ -32,13 +32,24 @@ def relabel(
 ) -> tuple[Array, Array]:
     """The rewards and terminations of `paths` [rows, steps], had the goals been `desired`.
 
-    The stored `terminated` stands where the environment cannot compute it.
+    A stored termination stands unless the environment says that the real goal caused it.
     """
     achieved = replay.observations[VECTOR][replay.shift(paths.ravel(), 1), goals.achieved]
     desired = np.repeat(desired, paths.shape[1], axis=0)
     if goals.terminated is not None:
+        ends = np.flatnonzero(terminated)
+        real = replay.observations[VECTOR][paths.ravel()[ends], goals.desired]
+        accidents = ends[goals.terminated(achieved[ends], real) == 0]
         terminated = goals.terminated(achieved, desired).reshape(paths.shape) != 0
+        terminated.flat[accidents] = True
     return goals.reward(achieved, desired).reshape(paths.shape), terminated
+
+
+def rewards_agree(replay: Replay, slots: Array, goals: Goals) -> bool:
+    """Whether `compute_reward` gives the stored rewards for the real goals, but for a few."""
+    vectors = replay.observations[VECTOR]
+    computed = goals.reward(vectors[replay.shift(slots, 1), goals.achieved], vectors[slots, goals.desired])
+    return bool(np.isclose(computed, replay.rewards[slots], rtol=1e-3, atol=1e-4).mean() > 0.9)
 
 
 def show_goals(frames: Arrays, rows: Array, desired: Array, goals: Goals) -> None:

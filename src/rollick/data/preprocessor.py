@@ -22,6 +22,7 @@ class Preprocessor:
         self._clip = clip or 0.0
         self._categories = layout.categories
         self._moments = new_moments(len(self._categories))
+        self._swap: Array | None = None
         self._changes_vectors = bool(self._clip or self._categories.any())
         self.widths = np.maximum(self._categories, 1)
         """How many inputs each column of one frame's `VECTOR` becomes."""
@@ -43,6 +44,14 @@ class Preprocessor:
         """Include observations in the statistics."""
         if self._clip:
             statistics.update_moments(self._moments, observations[VECTOR])
+            if self._swap is not None:
+                statistics.update_moments(self._moments, observations[VECTOR].take(self._swap, 1))
+
+    def pool(self, first: slice, second: slice) -> None:
+        """Give two parts the statistics of both, so that one's values can stand in for the other's."""
+        columns = np.arange(len(self._categories))
+        self._swap = columns.copy()
+        self._swap[first], self._swap[second] = columns[second], columns[first]
 
     def begin(self, observations: Arrays) -> Arrays:
         """The frames at an episode's start: its first observation, repeated."""

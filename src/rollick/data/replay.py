@@ -196,15 +196,16 @@ def _require_memory(slots: int, slot_bytes: int) -> None:
     if needed > memory:
         raise InputError(
             f"buffer_size: a replay of {slots:,} observations needs {needed:,} bytes "
-            f"({needed / 1e9:,.1f} GB), but this machine has {memory / 1e9:,.1f} GB of memory. "
-            f"Lower buffer_size, to {math.floor(0.75 * memory / slot_bytes):,} at most."
+            f"({needed / 1e9:,.1f} GB), but this machine has room for {memory / 1e9:,.1f} GB. "
+            f"Lower buffer_size, to {math.floor(0.75 * memory / slot_bytes):,} at most. "
+            "If a wrapper stacks frames, use frame_stack instead, which stores each only once."
         )
 
 
 def machine_memory() -> int:
-    """The machine's bytes, or a container's limit."""
+    """The machine's bytes, or a container's limit, less what this process already uses."""
     limits = [psutil.virtual_memory().total]
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
             limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limits)
+    return max(0, min(limits) - psutil.Process().memory_info().rss)

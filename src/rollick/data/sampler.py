@@ -11,6 +11,7 @@ from rollick.data.preprocessor import Preprocessor
 from rollick.data.replay import Replay
 from rollick.envs.goals import Goals
 from rollick.kernels.returns import n_step_returns
+from rollick.notices import warn
 from rollick.settings.replay import ReplaySettings
 
 
@@ -41,12 +42,14 @@ class Sampler:
         self._preprocessor = preprocessor
         self._reward_scaler = reward_scaler
         self._goals = goals
+        self._has_checked_rewards = False
 
     def __call__(self, slots: Array, random: np.random.Generator) -> Sample:
         replay, settings, goals = self._replay, self._settings, self._goals
         paths, lengths = replay.paths(slots, settings.n_steps)
         rewards, terminated = replay.rewards[paths], replay.terminated[paths]
         if goals is not None and settings.her is not None:
+            self._check_rewards(slots, goals)
             rows, desired = hindsight.choose_goals(replay, slots, goals, settings.her, random)
             rewards[rows], terminated[rows] = hindsight.relabel(
                 replay, paths[rows], desired, goals, terminated[rows]
@@ -61,3 +64,11 @@ class Sampler:
             hindsight.show_goals(next_frames, rows, desired, goals)
         inputs, next_inputs = map(self._preprocessor.inputs, (frames, next_frames))
         return Sample(inputs, replay.actions.take(slots, 0), returns, discounts, next_inputs, slots)
+
+    def _check_rewards(self, slots: Array, goals: Goals) -> None:
+        if not self._has_checked_rewards and not hindsight.rewards_agree(self._replay, slots, goals):
+            warn(
+                "compute_reward does not give the rewards that step gave, so relabelled samples "
+                "have another reward than the rest. Check for reward wrappers, or a use of info."
+            )
+        self._has_checked_rewards = True

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from rollick.arrays import VECTOR, Array
 from rollick.envs.group import EnvFailure, EnvGroup
@@ -24,10 +25,10 @@ class Goals:
         layout = envs.observation_layout
         leaves = {leaf.path: leaf for leaf in layout.leaves if leaf.key == VECTOR}
         achieved, desired = leaves.get(("achieved_goal",)), leaves.get(("desired_goal",))
-        if achieved is None or desired is None or achieved.shape != desired.shape:
+        if achieved is None or desired is None or not _are_alike(achieved, desired):
             raise InputError(
                 "its observations are not a Dict with an achieved_goal and a desired_goal of one "
-                "shape, neither of them an image"
+                "kind and shape, neither of them an image"
             )
         if not envs.has_method("compute_reward"):
             raise InputError("it has no compute_reward(achieved_goal, desired_goal, info)")
@@ -36,7 +37,19 @@ class Goals:
         self.reward = _bind(envs, "compute_reward", achieved)
         self.terminated: GoalFunction | None = None
         if envs.has_method("compute_terminated"):
-            self.terminated = _bind(envs, "compute_terminated", achieved)
+            try:
+                self.terminated = _bind(envs, "compute_terminated", achieved)
+            except InputError as error:
+                # gymnasium-robotics' base class has the method, and leaves it to raise this.
+                if "NotImplementedError" not in str(error):
+                    raise
+
+
+def _are_alike(first: Leaf, second: Leaf) -> bool:
+    """Whether one's packed values mean the same in the other's columns."""
+    if isinstance(first.space, spaces.Box) and isinstance(second.space, spaces.Box):
+        return first.shape == second.shape
+    return first.space == second.space
 
 
 def _bind(envs: EnvGroup, name: str, leaf: Leaf) -> GoalFunction:

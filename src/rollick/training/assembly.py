@@ -37,7 +37,9 @@ def assemble(settings: Settings) -> Iterator[Loop]:
         if settings.normalize.norm_reward:
             scaler = RewardScaler(envs.size, settings.gamma, settings.normalize.clip_reward)
         count = runtime.choose_threads(settings, policy.actor.network)
-        task = Task(policy.preprocessor, envs.action_layout, scaler, _goals(settings, envs), count)
+        if goals := _goals(settings, envs):
+            policy.preprocessor.pool(goals.achieved, goals.desired)
+        task = Task(policy.preprocessor, envs.action_layout, scaler, goals, count)
         random = np.random.default_rng(derive_seed(settings.seed, "agent"))
         with building_networks(settings, policy.backend, "critics"):
             agent = ALGORITHMS[settings.algo].agent_class()(settings, policy.actor, task, random)
@@ -54,7 +56,7 @@ def assemble(settings: Settings) -> Iterator[Loop]:
         callbacks = [build_callback(reference) for reference in settings.callback]
         # From here on the run must not depend on how many evaluation environments were made.
         seed_globals(derive_seed(settings.seed, "process"))
-        yield Loop(policy, agent, collector, eval_envs, callbacks)
+        yield Loop(policy, agent, collector, eval_envs, callbacks, count)
 
 
 def require_reset(collector: Collector) -> None:

@@ -37,6 +37,7 @@ class Loop:
         collector: Collector,
         eval_envs: EnvGroup | None,
         callbacks: list[Callback],
+        threads: int,
     ) -> None:
         self.settings = policy.settings
         self.policy = policy
@@ -44,6 +45,7 @@ class Loop:
         self.collector = collector
         self.eval_envs = eval_envs
         self.callbacks = callbacks
+        self.threads = threads
         self.training = Training(policy, self.settings.n_timesteps)
         self.signal: int | None = None
         self._evaluation: Evaluation | None = None
@@ -54,7 +56,7 @@ class Loop:
         self.rows = dict.fromkeys(TABLES, 0)
         self._recent: collections.deque[Episode] = collections.deque(maxlen=_RECENT_EPISODES)
         self._evaluated_at = self._numbered_at = self._logged_at = 0
-        self._earlier_seconds = 0.0
+        self._earlier_seconds = self._save_seconds = 0.0
         self._started = time.monotonic()
 
     @property
@@ -186,7 +188,8 @@ class Loop:
         if timesteps >= _next_multiple(self._numbered_at, settings.save_freq):
             self._numbered_at = timesteps
             self.save(timesteps)
-            self.save("last")
+            if self._save_seconds < 1 or time.monotonic() >= self._next_autosave:
+                self.save("last")
         return min(
             _next_multiple(self._evaluated_at, eval_freq),
             _next_multiple(self._numbered_at, settings.save_freq),
@@ -236,7 +239,8 @@ class Loop:
         if which == "last":
             # A large replay takes long to write, and must not take over the run.
             self.saved_at, now = self.training.timesteps, time.monotonic()
-            self._next_autosave = now + max(self.settings.autosave_seconds, 10 * (now - start))
+            self._save_seconds = now - start
+            self._next_autosave = now + max(self.settings.autosave_seconds, 10 * self._save_seconds)
         self._tell("on_checkpoint", path)
 
     def write_checkpoint(self, folder: RunFolder, which: str | int) -> Path:
@@ -264,6 +268,7 @@ class Loop:
             "numbered_at": self._numbered_at,
             "logged_at": self._logged_at,
             "board_name": self.board_name,
+            "threads": self.threads,
             "recent": list(self._recent),
             "rows": self.rows,
             "agent": self.agent.state(),
@@ -284,6 +289,11 @@ class Loop:
         self.collector.load_state(state["collector"])
         training.timesteps = self.saved_at = self.collector.timesteps
 
+        if state["threads"] != self.threads:
+            warn(
+                f"the run had {state['threads']} threads and now has {self.threads}, which changes "
+                f"rounding. To go on bit for bit, set num_threads to {state['threads']}."
+            )
         is_one_of_a_kind = settings.eval_env == "train" or self.eval_envs is self.collector.envs
         if not is_one_of_a_kind if settings.replay_on_resume is None else settings.replay_on_resume:
             obstacle = self.collector.replay(state["collector"])
