@@ -12,7 +12,7 @@ from rollick.agents.policy_gradient import Torch, minibatch_bounds
 from rollick.arrays import VECTOR
 from rollick.envs.actions import ActionLayout
 from rollick.envs.observations import ObservationLayout
-from rollick.kernels import mlp, optimizer
+from rollick.kernels import mlp, optimizer, product
 from rollick.kernels.policy_gradient import METRICS, Objective, Targets
 from rollick.kernels.returns import generalized_advantages
 from rollick.nets.optimizer import Optimizer, step_rule
@@ -169,6 +169,23 @@ def test_optimiser_steps_equal_torch_optims(name, options, backend):
             buffers = stepper.parameters.values, stepper.gradients, stepper.moments
             kernel_step(*(buffer.numpy() for buffer in buffers), stepper.count, rule)
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-5, rtol=0)
+
+
+@numba.njit
+def multiply_by_tiles(left, right, result):
+    product.multiply(left, right, result, True)
+
+
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC"])
+def test_tiled_products_equal_numpys_and_stay_inside_their_result(orders):
+    random = np.random.default_rng(0)
+    for rows, inner, columns in [(6, 2, 16), (7, 3, 32), (100, 300, 48), (5, 4, 16), (9, 4, 17)]:
+        left = np.asarray(random.normal(size=(rows, inner)), np.float32, order=orders[0])
+        right = np.asarray(random.normal(size=(inner, columns)), np.float32, order=orders[1])
+        padded = np.full((rows + 2, columns), np.nan, np.float32)
+        multiply_by_tiles(left, right, padded[1:-1])
+        np.testing.assert_allclose(padded[1:-1], left @ right, atol=1e-4)
+        assert np.isnan(padded[[0, -1]]).all()
 
 
 def test_tanh_is_as_good_as_float32_allows():

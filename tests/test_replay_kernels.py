@@ -115,7 +115,7 @@ def test_weights_targets_and_temperature_move_as_in_torch(algo, is_discrete, see
 @pytest.mark.parametrize(("algo", "is_discrete"), KINDS)
 @pytest.mark.parametrize(("seed", "threads"), [(30, 2), (31, 3), (32, 4)])
 def test_a_team_of_threads_takes_the_same_steps_as_torch(algo, is_discrete, seed, threads):
-    options = {"batch_size": 24, "max_grad_norm": 1.0}
+    options = {"batch_size": 768, "max_grad_norm": 1.0}
     ours, our_metrics = learn(algo, is_discrete, seed, "kernels", 6, num_threads=threads, **options)
     theirs, their_metrics = learn(algo, is_discrete, seed, "torch", 6, **options)
     assert ours.team.size == threads
@@ -127,7 +127,7 @@ def test_a_team_of_threads_takes_the_same_steps_as_torch(algo, is_discrete, seed
 @pytest.mark.parametrize(("algo", "is_discrete"), KINDS)
 def test_a_team_resumes_exactly_and_stops_together_when_it_diverges(algo, is_discrete):
     env = "CartPole-v1" if is_discrete else "Pendulum-v1"
-    options = {"num_threads": 2, "train_freq": 3, "gradient_steps": 3}
+    options = {"num_threads": 2, "batch_size": 128, "train_freq": 3, "gradient_steps": 3}
     assert_resumes_exactly(algo, lambda: env, 100, (55,), **options)
     with pytest.raises(rollick.TrainingError, match="diverged"):
         train(algo, env, learning_rate=1e25, **options)
@@ -250,7 +250,7 @@ def test_wide_layers_with_units_that_are_off_for_the_whole_batch(algo, is_discre
     env, gradients = "CartPole-v1" if is_discrete else "Pendulum-v1", []
     for backend in ("kernels", "torch"):
         with assembled(
-            algo, env, net_arch=[200, 200, 200], batch_size=400, backend=backend
+            algo, env, net_arch=[208, 208, 208], batch_size=400, backend=backend
         ) as loop:
             random = np.random.default_rng(0)
             for learner in loop.agent.learners.values():
@@ -258,7 +258,7 @@ def test_wide_layers_with_units_that_are_off_for_the_whole_batch(algo, is_discre
                 for layer in (
                     layer for head in learner.network.heads for layer in head.linears[1:3]
                 ):
-                    layer.bias.data[random.permutation(200)[: round(200 * share_off)]] = -100
+                    layer.bias.data[random.permutation(208)[: round(208 * share_off)]] = -100
             gather(loop, 30)
             for _ in range(2):
                 loop.agent.learn(1, step_rule(loop.settings, 0.0, None)._replace(learning_rate=0.0))

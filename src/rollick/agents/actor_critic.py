@@ -85,9 +85,7 @@ class ActorCriticAgent(ReplayAgent):
         self.learners = {"actor": self.policy, "critics": self.critics}
         self._noise = np.zeros((settings.n_envs, actions.components))
         if self.on_kernels:
-            views = (
-                each.for_kernels(self.team, self.share) for each in (self.policy, self.critics)
-            )
+            views = self.for_kernels(self.policy), self.for_kernels(self.critics)
             self.learners_for_kernels = list(zip(*views, strict=True))
             """The actor and the critics, for each member of the team."""
 

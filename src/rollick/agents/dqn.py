@@ -89,7 +89,7 @@ class DQN(ReplayAgent):
         self.errors = np.zeros(0, np.float32)
         """Each sampled row's latest error."""
         if self.on_kernels:
-            self._q_for_kernels = self.q.for_kernels(self.team, self.share)
+            self._q_for_kernels = self.for_kernels(self.q)
 
     def step_in_torch(self, batch: Minibatch, rule: Rule) -> Sequence[float]:
         q = self.q

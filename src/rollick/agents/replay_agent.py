@@ -14,7 +14,8 @@ from rollick.arrays import VECTOR, Array, Arrays, State
 from rollick.data.replay import Replay
 from rollick.data.sampler import Sample, Sampler
 from rollick.data.transition import Transition
-from rollick.kernels import heads, mlp, team
+from rollick.kernels import heads, mlp, product, team
+from rollick.kernels import learner as learner_kernels
 from rollick.kernels.learner import Samples
 from rollick.kernels.optimizer import Rule
 from rollick.kernels.team import Team
@@ -27,6 +28,8 @@ from rollick.settings.replay import ReplaySettings
 
 _NUMBERS_AT_ONCE = 1 << 18
 """The kernels take the minibatches of many gradient steps in one call, up to this many inputs."""
+_SMALLEST_SHARE = 64
+"""With fewer rows for each, exchanging gradients costs a team more than BLAS's threads do."""
 
 
 class Minibatch(NamedTuple):
@@ -116,6 +119,7 @@ class ReplayAgent(Agent):
         self.team = Team(_team_size(task.threads, settings.batch_size) if self.on_kernels else 1)
         self.share = settings.batch_size // self.team.size
         """Each member's rows of a minibatch."""
+        self._by_tiles = self.blas_threads(task.threads) == 1 and product.pays_off(self.share)
         self._steps_at_once = 1
         if self.on_kernels and self.replay.priorities is None:
             self._steps_at_once += _NUMBERS_AT_ONCE // (
@@ -207,6 +211,9 @@ class ReplayAgent(Agent):
         results = self.team.run(lambda rank: kernel(*arguments[rank]))
         return [sum(values) / size for values in zip(*results, strict=True)]
 
+    def for_kernels(self, learner: Learner) -> list[learner_kernels.Learner]:
+        return learner.for_kernels(self.team, self.share, self._by_tiles)
+
     def split(self, rows: Array) -> Array:
         """Each member's share, as a view [members, rows / members, ...]."""
         return rows.reshape(self.team.size, len(rows) // self.team.size, *rows.shape[1:])
@@ -239,9 +246,6 @@ class ReplayAgent(Agent):
 
 
 def _team_size(threads: int, batch_size: int) -> int:
-    """The most threads that share a minibatch evenly."""
-    return max(
-        size
-        for size in range(1, 1 + (threads if team.IS_AVAILABLE else 1))
-        if batch_size % size == 0
-    )
+    """The most threads that share a minibatch evenly, with enough rows for each."""
+    most = min(threads, batch_size // _SMALLEST_SHARE) if team.IS_AVAILABLE else 1
+    return max((size for size in range(1, most + 1) if batch_size % size == 0), default=1)

@@ -48,7 +48,9 @@ def relabel(
 def rewards_agree(replay: Replay, slots: Array, goals: Goals) -> bool:
     """Whether `compute_reward` gives the stored rewards for the real goals, but for a few."""
     vectors = replay.observations[VECTOR]
-    computed = goals.reward(vectors[replay.shift(slots, 1), goals.achieved], vectors[slots, goals.desired])
+    computed = goals.reward(
+        vectors[replay.shift(slots, 1), goals.achieved], vectors[slots, goals.desired]
+    )
     return bool(np.isclose(computed, replay.rewards[slots], rtol=1e-3, atol=1e-4).mean() > 0.9)
 
 

@@ -48,7 +48,7 @@ class Preprocessor:
                 statistics.update_moments(self._moments, observations[VECTOR].take(self._swap, 1))
 
     def pool(self, first: slice, second: slice) -> None:
-        """Give two parts the statistics of both, so that one's values can stand in for the other's."""
+        """Give two parts the statistics of both, so that one can stand in for the other."""
         columns = np.arange(len(self._categories))
         self._swap = columns.copy()
         self._swap[first], self._swap[second] = columns[second], columns[first]

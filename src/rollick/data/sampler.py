@@ -66,7 +66,9 @@ class Sampler:
         return Sample(inputs, replay.actions.take(slots, 0), returns, discounts, next_inputs, slots)
 
     def _check_rewards(self, slots: Array, goals: Goals) -> None:
-        if not self._has_checked_rewards and not hindsight.rewards_agree(self._replay, slots, goals):
+        if not self._has_checked_rewards and not hindsight.rewards_agree(
+            self._replay, slots, goals
+        ):
             warn(
                 "compute_reward does not give the rewards that step gave, so relabelled samples "
                 "have another reward than the rest. Check for reward wrappers, or a use of info."

@@ -21,6 +21,7 @@ class Buffers(NamedTuple):
     outputs: Array
     output_deltas: Array
     """Where a loss writes its gradient with respect to `outputs`, [batch, width]."""
+    by_tiles: bool
 
 
 @helper
@@ -34,6 +35,7 @@ def allocate(tables: Array, batch: int) -> Buffers:
         np.empty(size, np.float32),
         np.empty((batch, width), np.float32),
         np.empty((batch, width), np.float32),
+        False,
     )
 
 
@@ -44,7 +46,8 @@ def forward(
     """inputs [batch, features] -> outputs [batch, width], a view into `buffers`."""
     outputs, start = buffers.outputs[: len(inputs)], 0
     for head in range(len(tables)):
-        part = mlp.forward(parameters, tables[head], activation, inputs, buffers.workspaces[head])
+        layers, workspace = tables[head], buffers.workspaces[head]
+        part = mlp.forward(parameters, layers, activation, inputs, workspace, buffers.by_tiles)
         for row in range(len(inputs)):
             for column in range(part.shape[1]):
                 outputs[row, start + column] = part[row, column]
@@ -70,7 +73,16 @@ def backward(
             for column in range(delta.shape[1]):
                 delta[row, column] = buffers.output_deltas[row, start + column]
         start += delta.shape[1]
-        mlp.backward(parameters, gradients, layers, activation, inputs, workspace, buffers.deltas)
+        mlp.backward(
+            parameters,
+            gradients,
+            layers,
+            activation,
+            inputs,
+            workspace,
+            buffers.deltas,
+            buffers.by_tiles,
+        )
 
 
 @kernel

@@ -155,6 +155,7 @@ def value_slopes(
                 batch,
                 rows[:found],
                 buffers.deltas,
+                buffers.by_tiles,
             )
             for index in range(found):
                 for column in range(actions.shape[1]):

@@ -5,12 +5,14 @@ and where its weights [outputs, inputs] and biases start in the flat parameter v
 activation follows every layer but the last.
 
 A workspace is a flat buffer that holds every layer's outputs [batch, width], one after another.
+`by_tiles` chooses between BLAS and the tiles of `product`.
 """
 
 import numpy as np
 
 from rollick.arrays import Array
 from rollick.kernels.compiler import helper
+from rollick.kernels.product import multiply
 
 INPUTS, OUTPUTS, WEIGHTS, BIASES = range(4)
 TANH, RELU = range(2)
@@ -63,7 +65,12 @@ def layer_outputs(workspace: Array, layers: Array, layer: int, batch: int) -> Ar
 
 @helper
 def forward(
-    parameters: Array, layers: Array, activation: int, inputs: Array, workspace: Array
+    parameters: Array,
+    layers: Array,
+    activation: int,
+    inputs: Array,
+    workspace: Array,
+    by_tiles: bool,
 ) -> Array:
     """inputs [batch, features] -> outputs [batch, width], a view into `workspace`."""
     batch = len(inputs)
@@ -75,7 +82,7 @@ def forward(
         if batch <= _FEW_ROWS or width == 1:
             _multiply_by_loops(inputs, weights, outputs)
         else:
-            np.dot(inputs, weights.T, outputs)
+            multiply(inputs, weights.T, outputs, by_tiles)
 
         is_hidden = layer < len(layers) - 1
         for row in range(batch):
@@ -117,9 +124,9 @@ def _through_activation(
 
 
 @helper
-def _multiply(delta: Array, weights: Array, below: Array) -> None:
+def _pass_down(delta: Array, weights: Array, below: Array, by_tiles: bool) -> None:
     if len(weights) > 1:
-        np.dot(delta, weights, below)
+        multiply(delta, weights, below, by_tiles)
         return
     for row in range(len(delta)):
         factor = delta[row, 0]
@@ -184,6 +191,7 @@ def backward(
     inputs: Array,
     workspace: Array,
     deltas: Array,
+    by_tiles: bool,
 ) -> None:
     """Write this network's part of the flat `gradients`.
 
@@ -209,10 +217,10 @@ def backward(
         below = layer_outputs(workspace, layers, layer - 1, batch) if layer else inputs
         weights = matrix(parameters, start, width, fan_in)
         live, delta, weights = _without_idle_units(delta, weights)
-        np.dot(delta.T, below, matrix(gradients, start, len(live), fan_in))
+        multiply(delta.T, below, matrix(gradients, start, len(live), fan_in), by_tiles)
         _spread_rows(matrix(gradients, start, width, fan_in), live)
         if layer:
-            _multiply(delta, weights, layer_outputs(deltas, layers, layer - 1, batch))
+            _pass_down(delta, weights, layer_outputs(deltas, layers, layer - 1, batch), by_tiles)
 
 
 @helper
@@ -224,6 +232,7 @@ def input_gradients(
     batch: int,
     rows: Array,
     deltas: Array,
+    by_tiles: bool,
 ) -> Array:
     """The gradient of a network's one output with respect to its inputs, [len(rows), features].
 
@@ -241,7 +250,7 @@ def input_gradients(
             below = np.empty((count, fan_in), np.float32)
         weights = matrix(parameters, layers[layer, WEIGHTS], width, fan_in)
         _, delta, weights = _without_idle_units(delta, weights)
-        _multiply(delta, weights, below)
+        _pass_down(delta, weights, below, by_tiles)
         delta = below
         if layer:
             outputs = layer_outputs(workspace, layers, layer - 1, batch)

@@ -42,7 +42,7 @@ class Learner:
         for target, source in zip(self.target.buffers(), self.network.buffers(), strict=True):
             target.copy_(source)
 
-    def for_kernels(self, team: Team, rows: int) -> list[kernels.Learner]:
+    def for_kernels(self, team: Team, rows: int, by_tiles: bool) -> list[kernels.Learner]:
         """Views of the same memory for each member of a team, with room for `rows` rows each."""
         tables, optimizer = self.parameters.tables(self.network.heads), self.optimizer
         gradients = optimizer.share_gradients(team.size)
@@ -55,7 +55,7 @@ class Learner:
                 gradients=gradients,
                 moments=optimizer.moments.numpy(),
                 steps=optimizer.count,
-                buffers=kernels.allocate(tables, rows),
+                buffers=kernels.allocate(tables, rows)._replace(by_tiles=by_tiles),
                 member=member,
             )
             for member in team.members
