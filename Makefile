@@ -30,4 +30,6 @@ peers:
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[all,dev]"
+	@# Memory Gym pins an old Gymnasium, but works with the current one.
+	$(BIN)/pip install --quiet -c constraints.txt --no-deps memory-gym
 	touch $@

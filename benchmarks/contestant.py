@@ -33,15 +33,29 @@ def train_rollick(job: dict, steps: int, seed: int) -> int:
 
 
 def build_peer(library, job: dict, seed: int):
-    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+    from stable_baselines3.common.vec_env import VecFrameStack
 
-    settings = dict(job["settings"])
-    envs = make_vec_env(job["env"], settings.pop("n_envs", 1), seed=seed)
+    settings, algorithm = dict(job["settings"]), getattr(library, job["algo"].upper())
+    size, policy, network = settings.pop("n_envs", 1), "MlpPolicy", {}
+    if settings.pop("atari", False):
+        import ale_py  # noqa: F401  (it registers the games)
+
+        envs, policy = VecFrameStack(make_atari_env(job["env"], size, seed=seed), 4), "CnnPolicy"
+    else:
+        envs = make_vec_env(job["env"], size, seed=seed)
     if "net_arch" in settings:
-        settings["policy_kwargs"] = {"net_arch": settings.pop("net_arch")}
+        network["net_arch"] = settings.pop("net_arch")
+    if memory := settings.pop("memory", None):
+        from sb3_contrib import RecurrentPPO
+
+        algorithm, policy, network["lstm_hidden_size"] = (
+            RecurrentPPO,
+            "MlpLstmPolicy",
+            memory["dim"],
+        )
     settings.pop("noise_type", None)  # The cases turn it off, which is the peers' default.
-    algorithm = getattr(library, job["algo"].upper())
-    return algorithm("MlpPolicy", envs, seed=seed, device="cpu", **settings)
+    return algorithm(policy, envs, seed=seed, device="cpu", policy_kwargs=network, **settings)
 
 
 def train_stable_baselines(job: dict, steps: int, seed: int) -> int:

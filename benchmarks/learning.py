@@ -28,14 +28,19 @@ EPISODES = 100
 EVALUATION_SEED = 1_000_000
 
 
-def score(case: str, seed: int) -> tuple[int, float]:
-    algo, env, *steps = case.split(":")
-    budget = {"n_timesteps": steps[0]} if steps else {}
+def learn(algo: str, env: str, seed: int, **settings) -> tuple[int, rollick.Evaluation]:
+    """The steps that a run took, and how its last policy does."""
     with tempfile.TemporaryDirectory() as folder:
         options = {"verbose": 0, "eval_freq": -1, "num_threads": 1, "log_folder": folder}
-        run = rollick.train(algo, env, seed=seed, **budget, **options)
+        run = rollick.train(algo, env, seed=seed, **options, **settings)
         result = rollick.evaluate(rollick.load(run.path), episodes=EPISODES, seed=EVALUATION_SEED)
-    return run.timesteps, result.mean_return
+    return run.timesteps, result
+
+
+def score(case: str, seed: int) -> tuple[int, float]:
+    algo, env, *steps = case.split(":")
+    timesteps, result = learn(algo, env, seed, **{"n_timesteps": steps[0]} if steps else {})
+    return timesteps, result.mean_return
 
 
 def main() -> None:

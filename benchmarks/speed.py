@@ -43,6 +43,19 @@ DQN = {
     "steps": 10_240,
     "warm_up_steps": 1024,
 }
+PONG = {
+    "algo": "ppo",
+    "env": "PongNoFrameskip-v4",
+    "settings": {"atari": True, "n_envs": 8, "n_steps": 128, "batch_size": 256, "n_epochs": 4},
+    "steps": 8192,
+    "warm_up_steps": 1024,
+}
+
+
+def lstm(dim: int, steps: int, **settings) -> dict:
+    """The actor and the critic have an LSTM each. For SB3 this is sb3-contrib's RecurrentPPO."""
+    settings["memory"] = {"kind": "lstm", "dim": dim}
+    return CARTPOLE | {"settings": settings, "steps": steps, "warm_up_steps": 512}
 
 
 def pendulum(algo: str, width: int, batch_size: int, steps: int) -> dict:
@@ -69,6 +82,17 @@ CASES = {
     "sac-256": (pendulum("sac", 256, 256, 500), ["kernels"], ["SB3", "SBX"]),
     "td3-256": (pendulum("td3", 256, 256, 600), ["kernels"], ["SB3", "SBX"]),
     "dqn": (DQN, ["kernels"], ["SB3", "SBX"]),
+    "lstm-64": (
+        lstm(64, 10_240, n_envs=8, n_steps=32, batch_size=256, n_epochs=20, net_arch=[64]),
+        ["torch"],
+        ["SB3"],
+    ),
+    "lstm-256": (
+        lstm(256, 5120, n_envs=8, n_steps=128, batch_size=128, n_epochs=10),
+        ["torch"],
+        ["SB3"],
+    ),
+    "pong": (PONG, ["torch"], ["SB3"]),
 }
 THREAD_COUNTS = sorted({1, 2, min(os.cpu_count() or 1, 8)})
 

@@ -113,7 +113,7 @@ def test_acting_and_assessing_equal_torch(seed):
     reference = Torch(actor.network, torch.device("cpu"))
     noise = actor.network.distribution.noise(np.random.default_rng(seed), len(targets.actions))
     for shifts in (noise, 0 * noise):
-        ours, theirs = actor.engine.act(inputs, shifts), reference.act(inputs, shifts)
+        ours, theirs = (each.act(inputs, {}, None, shifts)[0] for each in (actor.engine, reference))
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
     ours, theirs = (each.assess(inputs, targets.actions) for each in (actor.engine, reference))
     np.testing.assert_allclose(ours[0], theirs[0], atol=2e-5)

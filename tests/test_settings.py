@@ -12,9 +12,11 @@ import yaml
 
 import rollick
 from rollick.algorithms import ALGORITHMS
+from rollick.envs.registry import find_spec
 from rollick.settings.plain import to_plain
 from rollick.settings.schedules import Schedule
 from rollick.settings.text import dump_yaml, parse_pairs, parse_yaml, read_file
+from rollick.training.run_settings import new_settings
 
 from helpers import assert_same_run, settings_for, table, train
 from probes import Counter
@@ -237,6 +239,14 @@ def test_the_stored_settings_are_plain_yaml_and_train_again_unchanged(algo):
     assert max(int(row["length"]) for row in table(first.path, "episodes")) == 9
 
 
+MEMBERS = {
+    "any atari": "ALE/Pong-v5",
+    "any minigrid": "MiniGrid-Empty-5x5-v0",
+    "any memory_gym": "MortarMayhem-Grid-v0",
+    "any mujoco": "Reacher-v5",
+}
+
+
 def presets():
     for algo, algorithm in ALGORITHMS.items():
         file = resources.files("rollick.settings") / "presets" / algorithm.settings_class().presets
@@ -245,10 +255,22 @@ def presets():
 
 @pytest.mark.parametrize(("algo", "name"), list(presets()))
 def test_every_preset_has_a_budget_and_runs(algo, name):
-    env = max(each for each in gymnasium.registry if each.startswith(f"{name}-v"))
-    assert "n_timesteps" in settings_for(algo, env).model_fields_set
+    env = MEMBERS.get(name) or find_spec(name).id
+    assert "n_timesteps" in new_settings(algo, env, {}, {}).model_fields_set
+    for memory in ("gru", "trxl", "gtrxl"):
+        assert new_settings(algo, env, {}, {"memory": memory}).memory.kind == memory
     options = {"n_envs": 2, "n_steps": 4, "eval_freq": -1, "verbose": 0, "num_threads": 1}
     assert rollick.train(algo, env, n_timesteps=16, **options).timesteps == 16
+
+
+def test_a_presets_additions_come_with_their_option():
+    def memory(**given):
+        return new_settings("ppo", MEMBERS["any minigrid"], {}, given).memory
+
+    assert memory() is None
+    assert (memory(memory="gru").shared, memory(memory="trxl").length) == (True, 32)
+    assert memory(memory={"kind": "trxl", "length": 5}).length == 5
+    assert not memory(memory="gru", preset="none").shared
 
 
 def test_flags_hold_python_literals_whole_or_refuse_them():

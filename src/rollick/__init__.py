@@ -6,6 +6,7 @@ The names in `__all__` are the public interface. Everything in the submodules is
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from rollick.envs.tasks import register_tasks
 from rollick.errors import InputError, Interrupted, RollickError, TrainingError
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ __all__ = [
     "resume",
     "train",
 ]
+
+register_tasks()
 
 
 def __getattr__(name: str) -> Any:

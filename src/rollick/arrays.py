@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -14,6 +15,9 @@ has its own key and is uint8 [batch, height, width, channels].
 """
 
 VECTOR = "vector"
+
+Carry: TypeAlias = dict[str, Any]
+"""What an actor remembers between steps: arrays or tensors, with a row for each environment."""
 
 State: TypeAlias = dict[str, Any]
 """What a checkpoint stores of one part: nested dicts and lists of arrays and JSON values."""
@@ -30,6 +34,13 @@ def replace_rows(arrays: Arrays, rows: Any, values: Arrays) -> Arrays:
     for key, copy in copies.items():
         copy[rows] = values[key]
     return copies
+
+
+def episode_columns(first: Array) -> Array:
+    """Number the episodes in sequences [time, batch] whose starts are `first`, column by column."""
+    starts = first.copy()
+    starts[0] = True
+    return np.cumsum(starts.T).reshape(first.shape[::-1]).T - 1
 
 
 def restore(target: Array, stored: Array) -> None:

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from rollick.agents.base import Task
 from rollick.agents.exploration import action_noise
 from rollick.agents.replay_agent import HeadsActor, ReplayAgent
-from rollick.arrays import Array, Arrays, State, restore
+from rollick.arrays import Array, Arrays, Carry, State, restore
 from rollick.envs.actions import ActionLayout
 from rollick.errors import InputError
 from rollick.nets.heads import Heads
@@ -76,6 +76,7 @@ class ActorCriticAgent(ReplayAgent):
                 settings.net_arch.qf if settings.net_arch else critic_widths,
                 [critic_outputs] * settings.n_critics,
                 action_size=actions.components if actions.is_continuous else 0,
+                acts=False,
             )
             .to(self.device)
             .eval()
@@ -89,7 +90,7 @@ class ActorCriticAgent(ReplayAgent):
             self.learners_for_kernels = list(zip(*views, strict=True))
             """The actor and the critics, for each member of the team."""
 
-    def perturb(self, inputs: Arrays, carry: Arrays, first: Array) -> tuple[Array, Arrays]:
+    def perturb(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         actions, carry = super().perturb(inputs, carry, first)
         if self.settings.noise_type is None:
             return actions, carry

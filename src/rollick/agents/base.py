@@ -5,14 +5,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
-from torch import nn
 
-from rollick.arrays import Array, Arrays, State
+from rollick.arrays import Array, Arrays, Carry, State
 from rollick.data.normalizers import RewardScaler
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.transition import Transition
 from rollick.envs.actions import ActionLayout
 from rollick.envs.goals import Goals
+from rollick.nets.network import Network
 
 
 class Backend(NamedTuple):
@@ -40,7 +40,7 @@ class Actor(ABC):
     """The part of an agent that chooses actions, which is all that a saved policy needs."""
 
     has_kernels: ClassVar[bool] = True
-    network: nn.Module
+    network: Network
 
     @abstractmethod
     def __init__(
@@ -54,13 +54,13 @@ class Actor(ABC):
 
     @abstractmethod
     def act(
-        self, inputs: Arrays, carry: Arrays, first: Array, random: np.random.Generator | None
-    ) -> tuple[Array, Arrays]:
+        self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
+    ) -> tuple[Array, Carry]:
         """Return actions, float32 [batch, components], and the next carry.
 
         `carry` is what the actor remembers between steps: empty at first, and opaque to callers.
-        `first` [batch] marks the rows that start an episode. Without `random`, it takes the most
-        likely actions.
+        Its tensors change in place. `first` [batch] marks the rows that start an episode. Without
+        `random`, it takes the most likely actions.
         """
 
 
@@ -78,7 +78,7 @@ class Agent(ABC):
         self, settings: Any, actor: Any, task: Task, random: np.random.Generator
     ) -> None: ...
 
-    def explore(self, inputs: Arrays, carry: Arrays, first: Array) -> tuple[Array, Arrays]:
+    def explore(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         """Choose the actions to train on."""
         return self.actor.act(inputs, carry, first, self.random)
 

@@ -16,7 +16,7 @@ from torch.nn import functional
 from rollick.agents.base import Backend, Task
 from rollick.agents.exploration import epsilon
 from rollick.agents.replay_agent import HeadsActor, Minibatch, ReplayAgent
-from rollick.arrays import Array, Arrays
+from rollick.arrays import Array, Arrays, Carry
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.transition import Transition
 from rollick.envs.actions import ActionLayout
@@ -52,9 +52,10 @@ class GreedyActor(HeadsActor):
         return None if isinstance(actions.space, spaces.Discrete) else "it needs a Discrete one"
 
     def choose(
-        self, inputs: Arrays, carry: Arrays, first: Array, random: np.random.Generator | None
-    ) -> tuple[Array, Arrays]:
-        actions = self.outputs(inputs)[:, : self.choices].argmax(1)[:, None].astype(np.float32)
+        self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
+    ) -> tuple[Array, Carry]:
+        outputs, carry = self.outputs(inputs, carry, first)
+        actions = outputs[:, : self.choices].argmax(1)[:, None].astype(np.float32)
         if random is not None:
             actions = self.sometimes_random(actions, self._final_epsilon, random)
         return actions, carry
@@ -106,7 +107,11 @@ class DQN(ReplayAgent):
         losses = functional.huber_loss(values, targets, reduction="none")[:, 0]
         loss = (self.to_device(self.weights) * losses).mean()
         self.errors = (values.detach() - targets)[:, 0].cpu().numpy()
-        return loss.item(), values.mean().item(), q.minimize(loss, rule)
+        return (
+            loss.item(),
+            values.mean().item(),
+            q.minimize(self.with_reconstruction(loss, batch), rule),
+        )
 
     def _values(self, outputs: Tensor) -> Tensor:
         if not self.settings.dueling:
@@ -125,16 +130,22 @@ class DQN(ReplayAgent):
 
     def learn(self, steps: int, rule: Rule) -> Sequence[float]:
         settings, priorities = self.settings, self.replay.priorities
+        uniforms = self.random.random(steps * self.draws)
         if priorities is None:
-            self.weights = np.ones(steps * settings.batch_size, np.float32)
-            return super().learn(steps, rule)
-        beta = settings.prioritized_replay_beta.at(self.progress)
-        slots, self.weights = priorities.draw(self.random.random(settings.batch_size), beta)
-        metrics = self.fit(self.sampler(slots, self.random), rule)
-        priorities.update(slots, self.errors, settings.prioritized_replay_alpha)
+            slots, weights = self.replay.draw(uniforms), np.ones(len(uniforms), np.float32)
+        else:
+            beta = settings.prioritized_replay_beta.at(self.progress)
+            slots, weights = priorities.draw(uniforms, beta)
+        sample = self.sampler(slots, self.random)
+        windows = sample.windows
+        self.weights = weights if windows is None else weights[windows.rows % windows.width]
+        metrics = self.fit(sample, rule)
+        if priorities is not None:
+            errors = self.errors if windows is None else windows.summarize(self.errors)
+            priorities.update(slots, errors, settings.prioritized_replay_alpha)
         return metrics
 
-    def perturb(self, inputs: Arrays, carry: Arrays, first: Array) -> tuple[Array, Arrays]:
+    def perturb(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         actions, carry = self.actor.choose(inputs, carry, first, None)
         chance = epsilon(self.settings, self.progress)
         return self.actor.sometimes_random(actions, chance, self.random), carry

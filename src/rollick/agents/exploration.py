@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rollick.arrays import Array, Arrays
+from rollick.arrays import Array, Carry
 from rollick.settings.base import Settings
 from rollick.settings.replay import DQN, ActorCriticSettings
 
@@ -53,10 +53,10 @@ def action_noise(
 def held_noise(
     settings: Settings,
     shape: tuple[int, ...],
-    carry: Arrays,
+    carry: Carry,
     first: Array,
     random: np.random.Generator | None,
-) -> tuple[Array, Arrays]:
+) -> tuple[Array, Carry]:
     """gSDE's noise [envs, *shape] for this step, and the carry that holds it for the next ones."""
     if random is None:
         return np.zeros((len(first), *shape), np.float32), carry

@@ -5,15 +5,17 @@ A2C (Huang et al., arXiv 2205.09123). With whole episodes and plain returns, tha
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rollick.agents.base import Actor, Agent, Backend, Diverged, Task
+from rollick.agents.chunks import Chunks
 from rollick.agents.exploration import held_noise
 from rollick.agents.policy_gradient_kernels import Kernels
-from rollick.arrays import Array, Arrays, State, take
+from rollick.arrays import Array, Arrays, Carry, State, take
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.rollout import Batch, Rollout
 from rollick.data.transition import Transition
@@ -23,20 +25,19 @@ from rollick.kernels.policy_gradient import METRICS, Objective, Targets
 from rollick.kernels.returns import generalized_advantages
 from rollick.nets.actor_critic import ActorCritic
 from rollick.nets.encoders import Tensors, to_tensors
+from rollick.nets.network import Inputs
 from rollick.nets.optimizer import Optimizer, step_rule
-from rollick.nets.parameters import FlatParameters
+from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
 from rollick.nets.state_dependent import StateDependent
 from rollick.settings.policy_gradient import PolicyGradientSettings
 
-_ROWS_AT_ONCE = 512
-
 
 def loss(
-    network: ActorCritic, inputs: Tensors, targets: Tensors, objective: Objective
+    network: ActorCritic, inputs: Inputs, targets: Tensors, objective: Objective
 ) -> tuple[Tensor, list[float]]:
     """A minibatch's loss, and `METRICS` but for the last. `targets` has the fields of `Targets`."""
-    features = network.encoder(inputs)
-    outputs = network.outputs(features)
+    features = network.features(inputs)
+    outputs = network.outputs(features[0])
     log_probabilities, entropies = network.distribution.assess(outputs, targets["actions"])
     entropy = entropies.mean()
 
@@ -61,7 +62,7 @@ def loss(
 
     total, value_loss = policy_loss, policy_loss.new_zeros(())
     if network.critic is not None:
-        values, limit = network.values(features), objective.value_clip_range
+        values, limit = network.values(features[-1]), objective.value_clip_range
         if not math.isinf(limit):
             values = targets["values"] + (values - targets["values"]).clamp(-limit, limit)
         value_loss = torch.nn.functional.mse_loss(
@@ -70,7 +71,11 @@ def loss(
         total = total.add(value_loss, alpha=objective.value_weight)
     if objective.entropy_weight:
         total = total.sub(entropy, alpha=objective.entropy_weight)
-    return total, [policy_loss.item(), value_loss.item(), entropy.item(), *drift]
+    reconstruction = 0.0
+    if network.decoder is not None:
+        error = network.reconstruction_loss(features[0], inputs)
+        total, reconstruction = total + network.decoder.weight * error, error.item()
+    return total, [policy_loss.item(), value_loss.item(), entropy.item(), *drift, reconstruction]
 
 
 class Torch:
@@ -80,36 +85,37 @@ class Torch:
         self.network = network
         self.device = device
 
-    def act(self, inputs: Arrays, noise: Array) -> Array:
+    def act(self, inputs: Arrays, carry: Carry, first: Array, noise: Array) -> tuple[Array, Carry]:
         network = self.network
         with torch.inference_mode():
-            outputs = network.outputs(network.encoder(to_tensors(inputs, self.device)))
+            features, carry = network.step(to_tensors(inputs, self.device), carry, first)
+            outputs = network.outputs(features)
             if not math.isfinite(outputs.sum().item()):
                 raise Diverged("the policy's output")
             shifts = torch.from_numpy(noise.astype(np.float32)).to(self.device)
             actions = network.distribution.sample(outputs, shifts).cpu().numpy()
         if actions.dtype == np.float32 and not np.isfinite(actions).all():
             raise Diverged("the policy's output")
-        return actions.astype(np.float32)
+        return actions.astype(np.float32), carry
 
     @torch.inference_mode()
-    def assess(self, inputs: Arrays, actions: Array | None) -> tuple[Array, Array]:
-        """Log-probabilities [rows], or zeros without `actions`, and values [rows, streams]."""
-        network, rows = self.network, len(next(iter(inputs.values())))
-        log_probabilities, values = np.zeros(rows, np.float32), []
-        for start in range(0, rows, _ROWS_AT_ONCE):
-            chunk = slice(start, start + _ROWS_AT_ONCE)
-            features = network.encoder(to_tensors(take(inputs, chunk), self.device))
-            values.append(network.values(features).cpu().numpy())
-            if actions is not None:
-                taken = torch.from_numpy(actions[chunk]).to(self.device)
-                logs, _ = network.distribution.assess(network.outputs(features), taken)
-                log_probabilities[chunk] = logs.cpu().numpy()
-        return log_probabilities, np.concatenate(values)
+    def assess(self, inputs: Arrays | list[Tensor], actions: Array | None) -> tuple[Array, Array]:
+        """Log-probabilities [rows], or zeros without `actions`, and values [rows, streams].
+
+        With memory, `inputs` are its outputs.
+        """
+        network = self.network
+        features = inputs if isinstance(inputs, list) else [network.encode(inputs, self.device)]
+        values = network.values(features[-1]).cpu().numpy()
+        if actions is None:
+            return np.zeros(len(values), np.float32), values
+        taken = torch.from_numpy(actions).to(self.device)
+        logs, _ = network.distribution.assess(network.outputs(features[0]), taken)
+        return logs.cpu().numpy(), values
 
     def learn(
         self,
-        inputs: Arrays,
+        inputs: Arrays | Chunks,
         targets: Targets,
         orders: Array,
         bounds: Array,
@@ -117,11 +123,18 @@ class Torch:
         optimizer: Optimizer,
         rule: Rule,
     ) -> Array:
-        """Step on each minibatch that `bounds` cuts from `orders`; return mean `METRICS`."""
+        """Step on each minibatch that `bounds` cuts from `orders`; return mean `METRICS`.
+
+        `orders` [epochs, units] holds rows of `inputs` or, with memory, its chunks.
+        """
         history = []
         self.network.train()
-        for rows in (rows for order in orders for rows in np.split(order, bounds[1:-1])):
-            minibatch = to_tensors(take(inputs, rows), self.device)
+        for units in (units for order in orders for units in np.split(order, bounds[1:-1])):
+            minibatch: Inputs
+            if isinstance(inputs, Chunks):
+                minibatch, rows = inputs.minibatch(units)
+            else:
+                minibatch, rows = to_tensors(take(inputs, units), self.device), units
             wanted = to_tensors(take(targets._asdict(), rows), self.device)
             total, metrics = loss(self.network, minibatch, wanted, objective)
             norm = optimizer.differentiate(total)
@@ -145,7 +158,8 @@ class StochasticActor(Actor):
     ) -> None:
         self.network = ActorCritic(preprocessor, actions, settings).to(backend.device).eval()
         self.parameters = FlatParameters(self.network)
-        self.engine: Kernels | Torch
+        self.engine: Any
+        """`Kernels` or `Torch`."""
         if backend.name == "kernels":
             self.engine = Kernels(self.network, self.parameters)
         else:
@@ -153,8 +167,8 @@ class StochasticActor(Actor):
         self._settings, self._distribution = settings, self.network.distribution
 
     def act(
-        self, inputs: Arrays, carry: Arrays, first: Array, random: np.random.Generator | None
-    ) -> tuple[Array, Arrays]:
+        self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
+    ) -> tuple[Array, Carry]:
         distribution = self._distribution
         if isinstance(distribution, StateDependent):
             noise, carry = held_noise(
@@ -164,7 +178,7 @@ class StochasticActor(Actor):
             noise = np.zeros((len(first), distribution.width))
         else:
             noise = distribution.noise(random, len(first))
-        return self.engine.act(inputs, noise), carry
+        return self.engine.act(inputs, carry, first, noise)
 
 
 class PolicyGradient(Agent):
@@ -183,6 +197,8 @@ class PolicyGradient(Agent):
         self.random = random
         self.optimizer = Optimizer(actor.parameters)
         self.rollout = Rollout(settings.n_envs, settings.n_steps, settings.whole_episodes)
+        self._carries = actor.network.blank_carries(np.zeros(settings.n_envs))
+        """Each memory's, from the start of the rollout."""
 
     def store(self, transition: Transition) -> None:
         self.rollout.add(transition)
@@ -195,18 +211,20 @@ class PolicyGradient(Agent):
 
     def update(self) -> dict[str, float]:
         settings, batch = self.settings, self.rollout.take()
-        rows = batch.learning_rows
+        rows, chunks = batch.learning_rows, self.chunks(batch)
         if not len(rows):
             return {}
-        targets = self.targets(batch)
+        targets = self.targets(batch, chunks)
         objective = self.objective(self.progress)
         rule = step_rule(settings, self.progress, settings.max_grad_norm)
-        bounds = minibatch_bounds(len(rows), settings.batch_size or len(rows))
-        orders = np.tile(rows, (settings.n_epochs, 1))
+        units = chunks.useful if chunks else rows
+        size = settings.batch_size // settings.chunk_length() if settings.batch_size else len(units)
+        bounds = minibatch_bounds(len(units), size)
+        orders = np.tile(units, (settings.n_epochs, 1))
         if len(bounds) > 2:
             self.random.permuted(orders, axis=1, out=orders)
         means = self.actor.engine.learn(
-            batch.inputs, targets, orders, bounds, objective, self.optimizer, rule
+            chunks or batch.inputs, targets, orders, bounds, objective, self.optimizer, rule
         )
 
         metrics = dict(zip(METRICS, means.tolist(), strict=True))
@@ -215,6 +233,10 @@ class PolicyGradient(Agent):
             + objective.value_weight * metrics["value_loss"]
             - objective.entropy_weight * metrics["entropy"]
         )
+        if (decoder := self.actor.network.decoder) is None:
+            del metrics["reconstruction_loss"]
+        else:
+            metrics["loss"] += decoder.weight * metrics["reconstruction_loss"]
         for name, value in metrics.items():
             if not math.isfinite(value):
                 raise Diverged(name)
@@ -226,16 +248,28 @@ class PolicyGradient(Agent):
             return metrics | {"clip_range": objective.clip_range}
         return {name: value for name, value in metrics.items() if name not in _ONLY_WITH_CLIPPING}
 
-    def targets(self, batch: Batch) -> Targets:
+    def chunks(self, batch: Batch) -> Chunks | None:
+        """With memory, the batch after its pass through that, which moves the carries on."""
+        if not self._carries:
+            return None
+        network, length = self.actor.network, self.settings.chunk_length()
+        chunks = Chunks(network, batch, self._carries, length, self.actor.engine.device)
+        self._carries = chunks.last_carries
+        return chunks
+
+    def targets(self, batch: Batch, chunks: Chunks | None = None) -> Targets:
         """Advantages and returns. The weights have not changed since acting, so the values and old
         log-probabilities come from one batched pass here, in place of a small one on every step.
         """
         settings, engine = self.settings, self.actor.engine
         actions = None if settings.clip_range is None else batch.actions
-        log_probabilities, values = engine.assess(batch.inputs, actions)
+        inputs, edges = (
+            (chunks.features, chunks.edge_features) if chunks else (batch.inputs, batch.edge_inputs)
+        )
+        log_probabilities, values = engine.assess(inputs, actions)
         next_values = np.empty_like(values)
         next_values[: -settings.n_envs] = values[settings.n_envs :]
-        next_values[batch.edge_rows] = engine.assess(batch.edge_inputs, None)[1]
+        next_values[batch.edge_rows] = engine.assess(edges, None)[1]
 
         shape = batch.rewards.shape
         advantages = generalized_advantages(
@@ -267,11 +301,17 @@ class PolicyGradient(Agent):
         return f"one needs {steps}{whole}"
 
     def state(self) -> State:
-        return {"optimizer": self.optimizer.state(), "rollout": self.rollout.state()}
+        return {
+            "optimizer": self.optimizer.state(),
+            "rollout": self.rollout.state(),
+            "carries": [to_arrays(carry) for carry in self._carries],
+        }
 
     def load_state(self, state: State) -> None:
         self.optimizer.load_state(state["optimizer"])
         self.rollout.load_state(state["rollout"])
+        for index, carry in enumerate(self._carries):
+            load_arrays(carry, state["carries"][index])
 
 
 _ONLY_WITH_CLIPPING = ("approx_kl", "old_approx_kl", "clip_fraction")

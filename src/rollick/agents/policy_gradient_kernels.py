@@ -3,7 +3,7 @@
 import numpy as np
 
 from rollick.agents.base import Diverged
-from rollick.arrays import VECTOR, Array, Arrays
+from rollick.arrays import VECTOR, Array, Arrays, Carry
 from rollick.kernels import mlp, policy_gradient
 from rollick.kernels.optimizer import Rule
 from rollick.nets.actor_critic import ActorCritic
@@ -32,11 +32,11 @@ class Kernels:
         self._actor = (values, model.actors, model.activation, model.sizes, model.log_std)
         self._no_actions = np.empty((0, self._components), np.float32)
 
-    def act(self, inputs: Arrays, noise: Array) -> Array:
+    def act(self, inputs: Arrays, carry: Carry, first: Array, noise: Array) -> tuple[Array, Carry]:
         actions = np.empty((len(noise), self._components), np.float32)
         if not policy_gradient.act(*self._actor, inputs[VECTOR], noise, actions):
             raise Diverged("the policy's output")
-        return actions
+        return actions, carry
 
     def assess(self, inputs: Arrays, actions: Array | None) -> tuple[Array, Array]:
         rows = len(inputs[VECTOR])

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from rollick.agents.base import Actor, Agent, Backend, Diverged, Task
-from rollick.arrays import VECTOR, Array, Arrays, State
+from rollick.arrays import VECTOR, Array, Arrays, Carry, State
 from rollick.data.replay import Replay
 from rollick.data.sampler import Sample, Sampler
 from rollick.data.transition import Transition
@@ -19,9 +19,10 @@ from rollick.kernels import learner as learner_kernels
 from rollick.kernels.learner import Samples
 from rollick.kernels.optimizer import Rule
 from rollick.kernels.team import Team
-from rollick.nets.encoders import Tensors, to_tensors
+from rollick.nets.encoders import to_tensors
 from rollick.nets.heads import Heads
 from rollick.nets.learner import Learner
+from rollick.nets.network import Inputs, Sequences
 from rollick.nets.optimizer import step_rule
 from rollick.nets.parameters import FlatParameters
 from rollick.settings.replay import ReplaySettings
@@ -35,11 +36,11 @@ _SMALLEST_SHARE = 64
 class Minibatch(NamedTuple):
     """A `Sample` on the device. `returns` and `discounts` are [batch, 1]."""
 
-    inputs: Tensors
+    inputs: Inputs
     actions: Tensor
     returns: Tensor
     discounts: Tensor
-    next_inputs: Tensors
+    next_inputs: Inputs
 
 
 class HeadsActor(Actor):
@@ -55,20 +56,22 @@ class HeadsActor(Actor):
             tables, activation = self.parameters.tables(network.heads), network.heads[0].activation
             self._for_kernels = self.parameters.values.numpy(), tables, mlp.ACTIVATIONS[activation]
 
-    def outputs(self, inputs: Arrays) -> Array:
+    def outputs(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         if self.backend.name == "kernels":
             outputs = heads.evaluate(*self._for_kernels, inputs[VECTOR])
         else:
             with torch.inference_mode():
-                outputs = self.network(to_tensors(inputs, self.backend.device)).cpu().numpy()
+                tensors = to_tensors(inputs, self.backend.device)
+                features, carry = self.network.step(tensors, carry, first)
+                outputs = self.network.outputs(features).cpu().numpy()
         if not np.isfinite(outputs).all():
             raise Diverged("the policy's output")
-        return outputs
+        return outputs, carry
 
     @abstractmethod
     def choose(
-        self, inputs: Arrays, carry: Arrays, first: Array, random: np.random.Generator | None
-    ) -> tuple[Array, Arrays]:
+        self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
+    ) -> tuple[Array, Carry]:
         """Like `act`, but with actions as the replay holds them."""
 
     @abstractmethod
@@ -80,8 +83,8 @@ class HeadsActor(Actor):
         return actions
 
     def act(
-        self, inputs: Arrays, carry: Arrays, first: Array, random: np.random.Generator | None
-    ) -> tuple[Array, Arrays]:
+        self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
+    ) -> tuple[Array, Carry]:
         actions, carry = self.choose(inputs, carry, first, random)
         return self.scale(actions), carry
 
@@ -120,6 +123,9 @@ class ReplayAgent(Agent):
         self.share = settings.batch_size // self.team.size
         """Each member's rows of a minibatch."""
         self._by_tiles = self.blas_threads(task.threads) == 1 and product.pays_off(self.share)
+        self.draws = settings.batch_size // settings.chunk_length()
+        """Steps drawn for a minibatch. With memory, a chunk begins at each."""
+        self._reconstruction = {"reconstruction_loss": math.nan} if actor.network.decoder else {}
         self._steps_at_once = 1
         if self.on_kernels and self.replay.priorities is None:
             self._steps_at_once += _NUMBERS_AT_ONCE // (
@@ -134,13 +140,16 @@ class ReplayAgent(Agent):
         """Each member's arguments for `kernel`, given its share of the samples."""
         raise NotImplementedError("an agent without kernels sets has_kernels = False on its actor")
 
-    def perturb(self, inputs: Arrays, carry: Arrays, first: Array) -> tuple[Array, Arrays]:
+    def perturb(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         """Exploring actions once the warm-up is over, as the replay holds them."""
         return self.actor.choose(inputs, carry, first, self.random)
 
-    def explore(self, inputs: Arrays, carry: Arrays, first: Array) -> tuple[Array, Arrays]:
+    def explore(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         if self.timesteps < self.settings.learning_starts:
             self._chosen = self.actor.uniform(len(first), self.random)
+            if self.settings.memory:
+                # The episode in which the warm-up ends is remembered from its start.
+                _, carry = self.actor.outputs(inputs, carry, first)
         else:
             self._chosen, carry = self.perturb(inputs, carry, first)
         return self.actor.scale(self._chosen), carry
@@ -176,31 +185,48 @@ class ReplayAgent(Agent):
                     raise Diverged(self.metric_names[index])
                 sums[index] += float(value)
         means = {name: total / steps for name, total in zip(self.metric_names, sums, strict=True)}
-        return means | {"learning_rate": rule.learning_rate}
+        return means | self._reconstruction | {"learning_rate": rule.learning_rate}
 
     def learn(self, steps: int, rule: Rule) -> Sequence[float]:
         """Draw minibatches for that many gradient steps, and take them."""
-        slots = self.replay.draw(self.random.random(steps * self.settings.batch_size))
+        slots = self.replay.draw(self.random.random(steps * self.draws))
         return self.fit(self.sampler(slots, self.random), rule)
 
     def fit(self, sample: Sample, rule: Rule) -> Sequence[float]:
-        inputs, actions, returns, discounts, next_inputs, _ = sample
         if self.on_kernels:
-            columns = inputs[VECTOR], actions, returns, discounts, next_inputs[VECTOR]
-            return self._fit_in_kernels(Samples(*columns), rule)
-        batch = Minibatch(
-            to_tensors(inputs, self.device),
-            self.to_device(actions),
-            self.to_device(returns[:, None]),
-            self.to_device(discounts[:, None]),
-            to_tensors(next_inputs, self.device),
-        )
+            steps = sample.actions, sample.returns, sample.discounts
+            samples = Samples(sample.inputs[VECTOR], *steps, sample.next_inputs[VECTOR])
+            return self._fit_in_kernels(samples, rule)
+        batch = self.minibatch(sample)
         for learner in self.learners.values():
             learner.network.encoder.train()
         metrics = self.step_in_torch(batch, rule)
         for learner in self.learners.values():
             learner.network.encoder.eval()
         return metrics
+
+    def minibatch(self, sample: Sample) -> Minibatch:
+        tensors = to_tensors(sample.inputs, self.device)
+        inputs: Inputs
+        next_inputs: Inputs
+        if (windows := sample.windows) is None or sample.next_rows is None:
+            inputs, next_inputs = tensors, to_tensors(sample.next_inputs, self.device)
+        else:
+            carries = self.actor.network.blank_carries(windows.ages)
+            inputs = Sequences(tensors, windows.first, carries, windows.rows, windows.burn_in)
+            next_inputs = inputs._replace(rows=sample.next_rows)
+        steps = sample.actions, sample.returns[:, None], sample.discounts[:, None]
+        actions, returns, discounts = map(self.to_device, steps)
+        return Minibatch(inputs, actions, returns, discounts, next_inputs)
+
+    def with_reconstruction(self, loss: Tensor, batch: Minibatch) -> Tensor:
+        """The acting network's `loss`, plus its decoder's if it has one."""
+        network = self.actor.network
+        if network.decoder is None:
+            return loss
+        error = network.reconstruction_loss(network.features(batch.inputs)[0], batch.inputs)
+        self._reconstruction = {"reconstruction_loss": error.item()}
+        return loss + network.decoder.weight * error
 
     def _fit_in_kernels(self, samples: Samples, rule: Rule) -> Sequence[float]:
         kernel, size = type(self).kernel, self.team.size
@@ -236,10 +262,12 @@ class ReplayAgent(Agent):
             "counts": [self.timesteps, self._ticks, self._collected],
             "learners": {name: learner.state() for name, learner in self.learners.items()},
             "replay": self.replay.state(),
+            "reconstruction": self._reconstruction,
         }
 
     def load_state(self, state: State) -> None:
         self.timesteps, self._ticks, self._collected = state["counts"]
+        self._reconstruction = state.get("reconstruction", {})
         for name, learner in self.learners.items():
             learner.load_state(state["learners"][name])
         self.replay.load_state(state["replay"])

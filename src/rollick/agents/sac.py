@@ -18,15 +18,15 @@ from rollick.agents.actor_critic import ActorCriticAgent, BoundedActor
 from rollick.agents.base import Backend, Task
 from rollick.agents.exploration import held_noise
 from rollick.agents.replay_agent import Minibatch
-from rollick.arrays import Array, Arrays, State
+from rollick.arrays import Array, Arrays, Carry, State
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.actions import ActionLayout
 from rollick.kernels import sac as kernels
 from rollick.kernels.learner import Samples
 from rollick.kernels.optimizer import Rule
 from rollick.kernels.sac import HIGHEST_LOG_STD, LOWEST_LOG_STD
-from rollick.nets.encoders import Tensors
 from rollick.nets.heads import Heads
+from rollick.nets.network import Inputs
 from rollick.nets.optimizer import Optimizer
 from rollick.nets.parameters import FlatParameters
 from rollick.nets.state_dependent import StateDependent
@@ -71,9 +71,10 @@ class SoftActor(BoundedActor):
         )
 
     def choose(
-        self, inputs: Arrays, carry: Arrays, first: Array, random: np.random.Generator | None
-    ) -> tuple[Array, Arrays]:
-        outputs, components = self.outputs(inputs), self.actions.components
+        self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
+    ) -> tuple[Array, Carry]:
+        outputs, carry = self.outputs(inputs, carry, first)
+        components = self.actions.components
         if not self.actions.is_continuous:
             scores = outputs if random is None else outputs + random.gumbel(size=outputs.shape)
             return scores.argmax(1)[:, None].astype(np.float32), carry
@@ -95,7 +96,7 @@ class SoftActor(BoundedActor):
             return super().uniform(size, random)
         return random.integers(self.actions.sizes, size=(size, 1)).astype(np.float32)
 
-    def sample(self, inputs: Tensors, scores: Tensor) -> tuple[Tensor, Tensor]:
+    def sample(self, inputs: Inputs, scores: Tensor) -> tuple[Tensor, Tensor]:
         """Differentiable actions from normal `scores`, and log-probabilities [batch, 1]."""
         outputs, components = self.network(inputs), scores.shape[1]
         means = outputs[:, :components]
@@ -164,7 +165,8 @@ class SAC(ActorCriticAgent):
 
         values, logs = self._policy_values(self.critics.network, batch.inputs, scores)
         actor_loss = (alpha * logs - self.worth(values)).mean()
-        norm += 0 * self.policy.minimize(actor_loss, rule)  # Only a NaN shows.
+        total = self.with_reconstruction(actor_loss, batch)
+        norm += 0 * self.policy.minimize(total, rule)  # Only a NaN shows.
 
         entropy = -logs.mean().item()
         if self._learns_temperature:
@@ -187,7 +189,7 @@ class SAC(ActorCriticAgent):
         return 0.5 * (values - targets).square().mean(0).sum()
 
     def _policy_values(
-        self, critics: Heads, inputs: Tensors, scores: Tensor
+        self, critics: Heads, inputs: Inputs, scores: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The values and log-probability of the policy's action: of a sample, or in expectation."""
         if not self._choices:
@@ -207,7 +209,7 @@ class SAC(ActorCriticAgent):
     def _scores(self, rows: int) -> Array:
         """Two sets of normal noise for each minibatch: for the targets, and for the actor."""
         components = 0 if self._choices else self.actor.actions.components
-        size = self.settings.batch_size
+        size = min(self.settings.batch_size, rows)
         return self.random.standard_normal((2 * rows // size, size, components), np.float32)
 
     def kernel_arguments(self, shares: list[Samples], rule: Rule) -> list[tuple[Any, ...]]:

@@ -12,7 +12,7 @@ import torch
 from rollick.agents.actor_critic import ActorCriticAgent, BoundedActor
 from rollick.agents.base import Backend, Task
 from rollick.agents.replay_agent import Minibatch
-from rollick.arrays import Array, Arrays, State
+from rollick.arrays import Array, Arrays, Carry, State
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.actions import ActionLayout
 from rollick.kernels import td3 as kernels
@@ -39,9 +39,10 @@ class DeterministicActor(BoundedActor):
         self.adopt(Heads(preprocessor, settings, hidden, [actions.components]), backend)
 
     def choose(
-        self, inputs: Arrays, carry: Arrays, first: Array, random: np.random.Generator | None
-    ) -> tuple[Array, Arrays]:
-        return np.tanh(self.outputs(inputs)), carry
+        self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
+    ) -> tuple[Array, Carry]:
+        outputs, carry = self.outputs(inputs, carry, first)
+        return np.tanh(outputs), carry
 
 
 class TD3(ActorCriticAgent):
@@ -86,7 +87,8 @@ class TD3(ActorCriticAgent):
             actions = policy.network(batch.inputs).tanh()
             actor_loss = -critics.network(batch.inputs, actions, count=1).mean()
             self._actor_loss[0] = actor_loss.item()
-            norm += 0 * policy.minimize(actor_loss, rule)  # Only a NaN shows.
+            total = self.with_reconstruction(actor_loss, batch)
+            norm += 0 * policy.minimize(total, rule)  # Only a NaN shows.
             critics.move_target(self.settings.tau)
             policy.move_target(self.settings.tau)
         return critic_loss.item(), targets.mean().item(), norm

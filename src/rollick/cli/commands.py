@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 
 import rollick
 from rollick.cli.parser import setting_flags
+from rollick.compat.ppo_trxl import to_settings
 from rollick.errors import InputError
+from rollick.notices import notify
+from rollick.settings.policy_gradient import PPO
 from rollick.settings.references import import_module
 from rollick.settings.text import merge, parse_pairs
 
@@ -44,13 +47,24 @@ def evaluate(arguments: Namespace) -> Result:
         arguments.env,
         arguments.episodes,
         arguments.seed,
-        deterministic=not arguments.stochastic,
+        deterministic=arguments.deterministic,
         env_kwargs=parse_pairs(arguments.env_kwargs),
     )
     return Result(f"Evaluation: {evaluation}", summary(evaluation))
 
 
-COMMANDS = {"train": train, "resume": resume, "eval": evaluate}
+def ppo_trxl(arguments: Namespace) -> Result:
+    import torch
+
+    for package in arguments.gym_packages:
+        import_module(package)
+    settings = merge(PPO.translate(to_settings(arguments)), PPO.translate(_settings(arguments)))
+    if settings["device"] == "auto" and not torch.cuda.is_available():
+        notify("There is no CUDA device, so this runs on the CPU.")
+    return _report(rollick.train(**settings))
+
+
+COMMANDS = {"train": train, "resume": resume, "eval": evaluate, "ppo-trxl": ppo_trxl}
 
 
 def _settings(arguments: Namespace) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from rollick import __version__
 from rollick.algorithms import ALGORITHMS, algorithm_name
+from rollick.compat import ppo_trxl
 from rollick.errors import InputError, suggestion
 
 # Flags that set the setting of the same name: their other spellings, placeholder and help.
@@ -86,6 +87,7 @@ def _add_settings(parser: argparse.ArgumentParser, skipped: Sequence[str] = ()) 
             parser.add_argument(
                 *spellings, "--" + name.replace("_", "-"), metavar=placeholder, help=about
             )
+    parser.set_defaults(setting_flags=[name for name in _SETTING_FLAGS if name not in skipped])
     _add_pairs(parser, "-params", "--hyperparams", about="any settings, as n_steps:128 gamma:0.98")
     _add_pairs(parser, "--eval-env-kwargs", about="arguments for the evaluation environment")
     _add_shared(parser)
@@ -95,8 +97,8 @@ def setting_flags(arguments: argparse.Namespace) -> dict[str, str]:
     """The settings that were given as flags of their own, still as text."""
     return {
         name: text
-        for name in _SETTING_FLAGS
-        if (text := getattr(arguments, name, None)) is not None
+        for name in arguments.setting_flags
+        if (text := getattr(arguments, name)) is not None
     }
 
 
@@ -129,12 +131,24 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         "--seed", default=0, metavar="S", help="episode k starts from S + k (default: 0)"
     )
     evaluate.add_argument("--best", action="store_true", help="the best checkpoint, not the last")
-    evaluate.add_argument("--stochastic", action="store_true", help="sample actions")
+    actions = evaluate.add_mutually_exclusive_group()
+    for flag, about in (
+        ("--stochastic", "sample actions, as is usual on Atari"),
+        ("--deterministic", "take the most likely actions, as is usual elsewhere"),
+    ):
+        is_on = flag == "--deterministic"
+        actions.add_argument(
+            flag, dest="deterministic", action="store_const", const=is_on, help=about
+        )
     evaluate.add_argument("--env", metavar="ID", help="another environment than the run's")
     evaluate.add_argument(
         "--device", default="auto", metavar="NAME", help=_SETTING_FLAGS["device"][2]
     )
     _add_shared(evaluate)
+
+    transformer = commands.add_parser("ppo-trxl", help="PPO with Transformer-XL, from flags")
+    ppo_trxl.add_flags(transformer)
+    _add_settings(transformer, [name for name in _SETTING_FLAGS if name != "log_folder"])
 
     arguments = parser.parse_args(words)
     if getattr(arguments, "help", False):

@@ -1,10 +1,13 @@
-"""From observations to network inputs: frame stacking, one-hot categories and normalising."""
+"""From observations to network inputs: stacking, one-hot categories, normalising and masking."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from rollick.arrays import VECTOR, Array, Arrays, State, restore
 from rollick.data.normalizers import new_moments
 from rollick.envs.observations import ObservationLayout
+from rollick.errors import InputError
 from rollick.kernels import statistics
 
 
@@ -15,18 +18,34 @@ class Preprocessor:
     are never normalised.
     """
 
-    def __init__(self, layout: ObservationLayout, frame_stack: int, clip: float | None) -> None:
-        """`clip` bounds the standardised entries; None turns normalising off."""
+    def __init__(
+        self,
+        layout: ObservationLayout,
+        frame_stack: int,
+        clip: float | None,
+        masked: Sequence[int] = (),
+    ) -> None:
+        """`clip` bounds the standardised entries; None turns normalising off.
+
+        The columns of `VECTOR` that are `masked` always read zero.
+        """
         self.layout = layout
         self.frame_stack = frame_stack
         self._clip = clip or 0.0
         self._categories = layout.categories
         self._moments = new_moments(len(self._categories))
         self._swap: Array | None = None
-        self._changes_vectors = bool(self._clip or self._categories.any())
+        self._changes_vectors = bool(self._clip or self._categories.any() or masked)
         self.widths = np.maximum(self._categories, 1)
         """How many inputs each column of one frame's `VECTOR` becomes."""
         self.vector_size = frame_stack * int(self.widths.sum())
+        if masked and max(masked) >= len(self.widths):
+            raise InputError(
+                f"masked_indices: there is no entry {max(masked)}. They count from 0, and the "
+                f"observation has {len(self.widths)} outside any images."
+            )
+        is_masked = np.isin(range(len(self.widths)), masked).repeat(self.widths)
+        self._masked = np.flatnonzero(np.tile(is_masked, frame_stack))
         self.image_shapes = {
             key: (height, width, frame_stack * channels)
             for key, (height, width, channels) in layout.image_shapes.items()
@@ -79,6 +98,8 @@ class Preprocessor:
         vectors = frames[VECTOR]
         features = np.empty((len(vectors), self.vector_size), np.float32)
         statistics.to_features(vectors, self._categories, self._moments, self._clip, features)
+        if len(self._masked):
+            features[:, self._masked] = 0
         return {**frames, VECTOR: features}
 
     def state(self) -> State:

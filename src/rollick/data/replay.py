@@ -51,8 +51,8 @@ class Replay:
         self.rewards = np.zeros(self.capacity, np.float32)
         self.terminated = np.zeros(self.capacity, bool)
         self.priorities = Priorities(self.capacity) if prioritized else None
-        self._is_step = np.zeros(self.capacity, bool)
-        self._ages = np.zeros(self.capacity, np.int32)
+        self.is_step = np.zeros(self.capacity, bool)
+        self.ages = np.zeros(self.capacity, np.int32)
         """Steps since the episode's start."""
         self._remaining = np.zeros(self.capacity, np.int32)
         """Steps until the episode's end; 0 while it is open."""
@@ -76,12 +76,12 @@ class Replay:
             self.actions[slot] = actions[env]
             self.rewards[slot] = transition.rewards[env]
             self.terminated[slot] = transition.terminated[env]
-            self._is_step[slot] = True
+            self.is_step[slot] = True
             self._queue[self._added[env] % self.length, env] = slot
             self._added[env] += 1
             if self.priorities is not None:
                 self.priorities.add(slot)
-            self._write(env, transition.next_observations, self._ages[slot] + 1)
+            self._write(env, transition.next_observations, self.ages[slot] + 1)
             if transition.ended[env]:
                 self._close(env)
 
@@ -97,26 +97,29 @@ class Replay:
 
     def paths(self, slots: Array, steps: int) -> tuple[Array, Array]:
         """The slots of the next `steps` steps [rows, steps], and how many of them there are."""
-        return kernels.paths(slots, self._is_step, self.envs, steps)
+        return kernels.paths(slots, self.is_step, self.envs, steps)
 
     def shift(self, slots: Array, steps: Array | int) -> Array:
         """The slots that many steps later in the same environments."""
         return (slots + steps * self.envs) % self.capacity
 
+    def neighbours(self, slots: Array) -> tuple[Array, Array]:
+        """How many slots of its environment lie before each with all their frames, and after it."""
+        older, newer = self._stored_around(slots)
+        is_full = self._written[slots % self.envs] > self.length
+        return np.maximum(older - is_full * (self._frame_stack - 1), 0), newer
+
     def reach(self, slots: Array) -> tuple[Array, Array]:
         """How many stored observations of its own episode lie before and after each slot."""
-        positions, envs = np.divmod(slots, self.envs)
-        written = self._written[envs]
-        newer = (written - 1 - positions) % self.length
-        older = np.minimum(written, self.length) - 1 - newer
+        older, newer = self._stored_around(slots)
         remaining = self._remaining[slots]
-        return np.minimum(self._ages[slots], older), np.where(remaining, remaining, newer)
+        return np.minimum(self.ages[slots], older), np.where(remaining, remaining, newer)
 
     def frames(self, slots: Array) -> Arrays:
         """Copies of the frame stacks that the policy had at these slots."""
         if self._frame_stack == 1:
             return {key: array.take(slots, 0) for key, array in self.observations.items()}
-        ages = self._ages[slots].astype(np.int64)
+        ages = self.ages[slots].astype(np.int64)
         sources = [
             self.shift(slots, -np.minimum(ages, back))
             for back in reversed(range(self._frame_stack))
@@ -161,11 +164,17 @@ class Replay:
             "actions": self.actions,
             "rewards": self.rewards,
             "terminated": self.terminated,
-            "is_step": self._is_step,
-            "ages": self._ages,
+            "is_step": self.is_step,
+            "ages": self.ages,
             "remaining": self._remaining,
             "queue": self._queue.reshape(-1),
         }
+
+    def _stored_around(self, slots: Array) -> tuple[Array, Array]:
+        positions, envs = np.divmod(slots, self.envs)
+        written = self._written[envs]
+        newer = (written - 1 - positions) % self.length
+        return np.minimum(written, self.length) - 1 - newer, newer
 
     def _newest(self, env: int) -> int:
         return (int(self._written[env]) - 1) % self.length * self.envs + env
@@ -175,18 +184,18 @@ class Replay:
         slot = self._newest(env)
         # The oldest step that is left must still have all its frames.
         doomed = (slot + (self._frame_stack - 1) * self.envs) % self.capacity
-        if self._is_step[doomed]:
-            self._is_step[doomed] = False
+        if self.is_step[doomed]:
+            self.is_step[doomed] = False
             self._dropped[env] += 1
             if self.priorities is not None:
                 self.priorities.remove(doomed)
         for key, array in self.observations.items():
             array[slot] = observations[key][env]
-        self._ages[slot], self._remaining[slot] = age, 0
+        self.ages[slot], self._remaining[slot] = age, 0
 
     def _close(self, env: int) -> None:
         final = self._newest(env)
-        distances = np.arange(1, min(self._ages[final] + 1, self.length))
+        distances = np.arange(1, min(self.ages[final] + 1, self.length))
         self._remaining[(final - distances * self.envs) % self.capacity] = distances
         self._is_open[env] = False
 

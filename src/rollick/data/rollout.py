@@ -9,7 +9,16 @@ import numpy as np
 from rollick.arrays import Array, Arrays, State
 from rollick.data.transition import Transition
 
-_FIELDS = ("inputs", "next_inputs", "actions", "scaled_rewards", "terminated", "ended", "valid")
+_FIELDS = (
+    "inputs",
+    "next_inputs",
+    "actions",
+    "scaled_rewards",
+    "first",
+    "terminated",
+    "ended",
+    "valid",
+)
 _keep = operator.attrgetter(*_FIELDS)
 
 
@@ -21,13 +30,14 @@ class Batch(NamedTuple):
     actions: Array
     """[rows, components]"""
     rewards: Array
-    """[time, envs], like the two flags."""
+    """[time, envs], like the three flags."""
+    first: Array
     terminated: Array
     ended: Array
     learning_rows: Array
     """The rows that losses may use."""
     edge_rows: Array
-    """Rows whose successor is not the next step's input: the last step's, and episodes' ends."""
+    """Rows whose successor counts but is not the next input: truncations, and the last step."""
     edge_inputs: Arrays
     """Those successors."""
 
@@ -65,8 +75,8 @@ class Rollout:
     def take(self) -> Batch:
         """Hand over what has been gathered, and begin the next rollout."""
         inputs, next_inputs, actions, *columns = zip(*self._steps, strict=True)
-        rewards, terminated, ended, usable = map(np.array, columns)
-        edges = ended.copy()
+        rewards, first, terminated, ended, usable = map(np.array, columns)
+        edges = ended & ~terminated
         edges[-1] = True
         edge_times = np.flatnonzero(edges.any(axis=1))
         successors = _join([next_inputs[time] for time in edge_times])
@@ -85,6 +95,7 @@ class Rollout:
             inputs=_join(inputs),
             actions=np.concatenate(actions),
             rewards=rewards.astype(np.float32),
+            first=first,
             terminated=terminated,
             ended=ended,
             learning_rows=np.flatnonzero(usable),
@@ -100,7 +111,10 @@ class Rollout:
         return {"steps": columns, "carried": self._carried, "finished": self._finished}
 
     def load_state(self, state: State) -> None:
-        columns = [_unstack(state["steps"][name]) for name in _FIELDS if state["steps"]]
+        steps = state["steps"]
+        # Only a memory reads `first`, and runs without one may not have stored it.
+        steps = steps and {"first": np.zeros_like(steps["valid"])} | steps
+        columns = [_unstack(steps[name]) for name in _FIELDS if steps]
         self._steps = list(zip(*columns, strict=True))
         self._carried, self._finished = state["carried"], state["finished"]
 

@@ -1,4 +1,4 @@
-"""From a replay to what a learner trains on. Hindsight and n-step returns combine here."""
+"""From a replay to what a learner trains on. Hindsight, n-step returns and memory combine here."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from rollick.data import hindsight
 from rollick.data.normalizers import RewardScaler
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.replay import Replay
+from rollick.data.windows import Windows
 from rollick.envs.goals import Goals
 from rollick.kernels.returns import n_step_returns
 from rollick.notices import warn
@@ -24,6 +25,10 @@ class Sample(NamedTuple):
     discounts: Array
     next_inputs: Arrays
     slots: Array
+    windows: Windows | None = None
+    """With memory, both inputs are these whole, and the steps are their `rows`."""
+    next_rows: Array | None = None
+    """With memory, the rows of the windows to bootstrap from."""
 
 
 class Sampler:
@@ -45,25 +50,58 @@ class Sampler:
         self._has_checked_rewards = False
 
     def __call__(self, slots: Array, random: np.random.Generator) -> Sample:
+        """The steps at `slots` or, with memory, the chunks of steps that begin there."""
         replay, settings, goals = self._replay, self._settings, self._goals
-        paths, lengths = replay.paths(slots, settings.n_steps)
+        windows = None
+        if settings.memory is not None:
+            lengths = settings.memory.burn_in_steps(), settings.chunk_length(), settings.n_steps
+            windows = Windows.around(slots, replay, *lengths)
+            slots = windows.slots[windows.rows]
+
+        paths, taken = replay.paths(slots, settings.n_steps)
         rewards, terminated = replay.rewards[paths], replay.terminated[paths]
-        if goals is not None and settings.her is not None:
-            self._check_rewards(slots, goals)
-            rows, desired = hindsight.choose_goals(replay, slots, goals, settings.her, random)
+        if goals is not None:
+            (rows, desired), shown = self._choose_goals(slots, windows, goals, random)
             rewards[rows], terminated[rows] = hindsight.relabel(
                 replay, paths[rows], desired, goals, terminated[rows]
             )
         if self._reward_scaler is not None:
             rewards = self._reward_scaler.scale(rewards)
-        returns, discounts, taken = n_step_returns(rewards, terminated, lengths, settings.gamma)
+        returns, discounts, taken = n_step_returns(rewards, terminated, taken, settings.gamma)
 
-        frames, next_frames = replay.frames(slots), replay.frames(replay.shift(slots, taken))
-        if goals is not None:
-            hindsight.show_goals(frames, rows, desired, goals)
-            hindsight.show_goals(next_frames, rows, desired, goals)
-        inputs, next_inputs = map(self._preprocessor.inputs, (frames, next_frames))
-        return Sample(inputs, replay.actions.take(slots, 0), returns, discounts, next_inputs, slots)
+        def inputs_at(places: Array) -> Arrays:
+            frames = replay.frames(places)
+            if goals is not None:
+                hindsight.show_goals(frames, *shown, goals)
+            return self._preprocessor.inputs(frames)
+
+        step = replay.actions.take(slots, 0), returns, discounts
+        if windows is None:
+            return Sample(inputs_at(slots), *step, inputs_at(replay.shift(slots, taken)), slots)
+        inputs = inputs_at(windows.slots)
+        return Sample(inputs, *step, inputs, slots, windows, windows.rows + taken * windows.width)
+
+    def _choose_goals(
+        self, slots: Array, windows: Windows | None, goals: Goals, random: np.random.Generator
+    ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        """The steps that get another goal, with those goals; and the same for the inputs."""
+        replay, options = self._replay, self._settings.her
+        assert options is not None
+        self._check_rewards(slots, goals)
+        if windows is None:
+            chosen = hindsight.choose_goals(replay, slots, goals, options, random)
+            return chosen, chosen
+        # A memory must see one goal throughout an episode, so its earliest step chooses for all.
+        episodes = windows.episodes()
+        names, earliest = np.unique(episodes[windows.rows], return_index=True)
+        changed, desired = hindsight.choose_goals(replay, slots[earliest], goals, options, random)
+        choices = np.full(episodes.max() + 1, -1)
+        choices[names[changed]] = range(len(changed))
+        steps, inputs = choices[episodes[windows.rows]], choices[episodes]
+        return (
+            (np.flatnonzero(steps >= 0), desired[steps[steps >= 0]]),
+            (np.flatnonzero(inputs >= 0), desired[inputs[inputs >= 0]]),
+        )
 
     def _check_rewards(self, slots: Array, goals: Goals) -> None:
         if not self._has_checked_rewards and not hindsight.rewards_agree(

@@ -13,19 +13,21 @@ class Transition(NamedTuple):
     """As the environments gave them."""
     inputs: Arrays
     """As the policy saw them: stacked, one-hot and normalised."""
+    first: Array
+    """The inputs begin an episode."""
     actions: Array
     """As the policy chose them, before any clipping."""
     rewards: Array
-    """As the environments gave them, float64."""
+    """As the environments gave them, or on Atari their sign; float64."""
     scaled_rewards: Array
     """After reward normalising, if that is on."""
     next_observations: Arrays
     """The true successors: at an episode's end, its final observation."""
     next_inputs: Arrays
     terminated: Array
-    """The task is over, so no value follows. It wins over truncation."""
+    """No value follows: the task is over or, on Atari, a life is lost. It wins over truncation."""
     ended: Array
-    """Terminated or truncated."""
+    """The episode is over, for whatever reason."""
     valid: Array
     """False where the step only reset its environment. Such a row is not experience."""
     infos: Sequence[Any]

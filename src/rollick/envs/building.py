@@ -2,22 +2,42 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
+from rollick.envs.atari import AtariScreens, shows_screens
+from rollick.envs.atari_group import AtariEnvs
 from rollick.envs.group import EnvFailure, EnvGroup
+from rollick.envs.minigrid import prepare_minigrid
 from rollick.envs.processes import ProcessHosts
+from rollick.envs.registry import family, find_spec
 from rollick.envs.separate import Hosts, LocalHosts, SeparateEnvs
 from rollick.envs.vector import VectorEnvs
-from rollick.errors import InputError, describe, suggestion
-from rollick.notices import warn
+from rollick.errors import InputError, describe
+from rollick.extras import install_command
+from rollick.settings.base import Settings
+from rollick.settings.families import Atari, MiniGrid
 from rollick.settings.plain import copy_containers
 from rollick.settings.references import Reference, import_module
 
-_EXTRAS = ("box2d", "mujoco")
+
+class Recipe(NamedTuple):
+    """How each copy of an environment is made. The parts apply in this order."""
+
+    packages: Sequence[str] = ()
+    keywords: dict[str, Any] | None = None
+    atari: Atari | None = None
+    wrappers: Sequence[Reference] = ()
+    minigrid: MiniGrid = MiniGrid()
+
+    @classmethod
+    def of(cls, settings: Settings, keywords: dict[str, Any]) -> "Recipe":
+        return cls(
+            settings.gym_packages, keywords, settings.atari, settings.env_wrapper, settings.minigrid
+        )
 
 
 def ready_made_size(env: Any) -> int | None:
@@ -30,37 +50,41 @@ def ready_made_size(env: Any) -> int | None:
 def build_envs(
     env: Any,
     size: int = 1,
-    keywords: dict[str, Any] | None = None,
-    wrappers: Sequence[Reference] = (),
-    packages: Sequence[str] = (),
+    recipe: Recipe | None = None,
     *,
     in_processes: bool = False,
     seed: int = 0,
+    threads: int = 0,
 ) -> EnvGroup:
-    """`size` copies of an id or a function's result; a ready environment stands for itself."""
-    for package in packages:
-        import_module(package)
-    is_ready = ready_made_size(env) is not None
+    """`size` copies of an id or a function's result; a ready environment stands for itself.
+
+    `threads` limits those that step Atari games; below 1, there is one for each core.
+    """
+    recipe = recipe or Recipe()
+    is_ready, keywords = ready_made_size(env) is not None, recipe.keywords or {}
     if is_ready and (keywords or in_processes):
         raise InputError(
             f"{'env_kwargs' if keywords else 'vec_env=subproc'} cannot apply to an environment "
             "that is already made. Pass an id or a function instead."
         )
+    source = _source(env, recipe)
     if isinstance(env, VectorEnv):
-        if wrappers:
-            raise InputError(
-                "env_wrapper cannot apply to a VectorEnv. Wrap its environments yourself."
-            )
+        given = {
+            "env_wrapper": recipe.wrappers,
+            "atari": recipe.atari,
+            "minigrid": recipe.minigrid != MiniGrid(),
+        }
+        for name in filter(given.get, given):
+            raise InputError(f"{name} cannot apply to a VectorEnv. Wrap its environments yourself.")
         return VectorEnvs(env)
+    is_plain = isinstance(source, EnvSpec) and not recipe.wrappers and not in_processes
+    if recipe.atari and is_plain and AtariEnvs.can_make(source, keywords):
+        try:
+            return AtariEnvs(source, keywords, size, recipe.atari, threads)
+        except (TypeError, RuntimeError, AssertionError) as error:
+            raise InputError(_explain(source.id, source, error)) from error
 
-    wrap = [(each.resolve("env_wrapper", gymnasium.Wrapper), each.keywords) for each in wrappers]
-    source = _find_spec(env) if isinstance(env, str) else env
-    if not (is_ready or isinstance(source, EnvSpec) or callable(source)):
-        raise InputError(
-            f"env is {env!r:.60}, but it must be a Gymnasium id such as CartPole-v1, "
-            "a function that returns an Env, or a VectorEnv."
-        )
-    make = functools.partial(_make, source, keywords or {}, wrap, packages)
+    make = _maker(source, recipe)
     hosts: Hosts | None = None
     try:
         if in_processes:
@@ -76,47 +100,49 @@ def build_envs(
         raise
 
 
-def with_version(env: Any, packages: Sequence[str]) -> Any:
-    """An id with its version spelt out, so that a stored run always means the same task."""
+def make_env(env: Any, recipe: Recipe) -> gymnasium.Env[Any, Any]:
+    """One copy of an id or a function's result, as a plain Gymnasium environment."""
+    return _maker(_source(env, recipe), recipe)()
+
+
+def recognize(env: Any, recipe: Recipe) -> str | None:
+    """An id's family. A game whose screens the recipe prepares in its own way is in none."""
     if not isinstance(env, str):
-        return env
-    for package in packages:
+        return None
+    name = family(_source(env, recipe))
+    if name == "atari" and not recipe.atari:
+        with make_env(env, recipe) as game:
+            return name if shows_screens(game) else None
+    return name
+
+
+def _source(env: Any, recipe: Recipe) -> Any:
+    for package in recipe.packages:
         import_module(package)
-    module, colon, _ = env.rpartition(":")
-    return module + colon + _find_spec(env).id
-
-
-def _find_spec(env_id: str) -> EnvSpec:
-    """The registered spec. Workers get this, since they may never see the registration."""
-    module, _, name = env_id.rpartition(":")
-    if module:
-        import_module(module)
-    try:
-        namespace, bare_name, version = parse_env_id(name)
-        if version is None and name not in gymnasium.registry:
-            name = get_env_id(namespace, bare_name, find_highest_version(namespace, bare_name))
-            if name in gymnasium.registry:
-                warn(f"{env_id} names no version; taking the latest, {name}.")
-    except gymnasium.error.Error:
-        pass
-    if name not in gymnasium.registry:
+    if not (
+        isinstance(env, str) or ready_made_size(env) or isinstance(env, EnvSpec) or callable(env)
+    ):
         raise InputError(
-            f"no environment is registered as {name!r}.{suggestion(name, gymnasium.registry)} "
-            "If a package registers it, name that with --gym-packages (gym_packages= in Python)."
+            f"env is {env!r:.60}, but it must be a Gymnasium id such as CartPole-v1, "
+            "a function that returns an Env, or a VectorEnv."
         )
-    return gymnasium.registry[name]
+    return find_spec(env) if isinstance(env, str) else env
+
+
+def _maker(source: Any, recipe: Recipe) -> Callable[[], gymnasium.Env[Any, Any]]:
+    wrappers = [
+        (each.resolve("env_wrapper", gymnasium.Wrapper), each.keywords) for each in recipe.wrappers
+    ]
+    return functools.partial(_make, source, recipe, wrappers)
 
 
 def _make(
-    source: Any,
-    keywords: dict[str, Any],
-    wrappers: list[tuple[Callable[..., Any], dict[str, Any]]],
-    packages: Sequence[str],
+    source: Any, recipe: Recipe, wrappers: list[tuple[Callable[..., Any], dict[str, Any]]]
 ) -> gymnasium.Env[Any, Any]:
-    for package in packages:
+    for package in recipe.packages:
         import_module(package)
     # Each copy gets its own lists and mappings, in case it changes them.
-    keywords = copy_containers(keywords)
+    keywords = copy_containers(recipe.keywords or {})
     name = source.id if isinstance(source, EnvSpec) else getattr(source, "__name__", "the function")
     try:
         if isinstance(source, EnvSpec):
@@ -128,6 +154,8 @@ def _make(
         raise InputError(_explain(name, source, error)) from error
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"{name} returned a {type(env).__name__}; it must return a gymnasium.Env.")
+    if recipe.atari:
+        env = AtariScreens(env, recipe.atari)
     for wrapper, arguments in wrappers:
         name = getattr(wrapper, "__name__", "a wrapper")
         try:
@@ -141,12 +169,11 @@ def _make(
                 f"env_wrapper: {name} raised {describe(error)}. Check its arguments."
             ) from error
         env = wrapped
-    return env
+    return prepare_minigrid(env, recipe.minigrid)
 
 
 def _explain(name: str, source: Any, error: Exception) -> str:
-    if isinstance(error, gymnasium.error.DependencyNotInstalled | ModuleNotFoundError):
-        for extra in _EXTRAS:
-            if f"gymnasium.envs.{extra}" in str(getattr(source, "entry_point", "")):
-                return f'{name} needs the {extra} extra. Run: pip install "gymnasium[{extra}]"'
+    is_missing = isinstance(error, gymnasium.error.DependencyNotInstalled | ModuleNotFoundError)
+    if is_missing and isinstance(source, EnvSpec) and (extra := family(source)):
+        return f"{name} needs the {extra} extra. Run: {install_command(extra)}"
     return f"{name} could not be made: {describe(error)}. Check the environment and env_kwargs."

@@ -19,9 +19,10 @@ METRICS = (
     "approx_kl",
     "old_approx_kl",
     "clip_fraction",
+    "reconstruction_loss",
     "gradient_norm",
 )
-POLICY_LOSS, VALUE_LOSS, ENTROPY, KL, OLD_KL, CLIP_FRACTION, GRADIENT_NORM = range(len(METRICS))
+POLICY_LOSS, VALUE_LOSS, ENTROPY, KL, OLD_KL, CLIP_FRACTION, _, GRADIENT_NORM = range(len(METRICS))
 _METRIC_COUNT = len(METRICS)
 
 # Rows in one forward pass over a rollout: few enough for the workspace to stay in the cache.

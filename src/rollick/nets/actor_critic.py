@@ -1,4 +1,4 @@
-"""The policy-gradient network: an encoder, then actor heads and a critic head."""
+"""The policy-gradient network: an encoder and any memory, then actor heads and a critic head."""
 
 import math
 
@@ -8,18 +8,19 @@ from torch import Tensor, nn
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.actions import ActionLayout
 from rollick.nets.distributions import Categorical, Gaussian
-from rollick.nets.encoders import StandardEncoder, build_encoder, default_widths
+from rollick.nets.encoders import StandardEncoder, default_widths
 from rollick.nets.mlp import MLP, initialize_orthogonally
+from rollick.nets.network import Network
 from rollick.nets.state_dependent import StateDependent, means_and_latents
 from rollick.settings.policy_gradient import PolicyGradientSettings
 
 
-class ActorCritic(nn.Module):
+class ActorCritic(Network):
     def __init__(
         self, preprocessor: Preprocessor, actions: ActionLayout, settings: PolicyGradientSettings
     ) -> None:
-        super().__init__()
-        self.encoder = build_encoder(preprocessor, settings)
+        is_separate = settings.memory and settings.baseline and not settings.memory.shared
+        super().__init__(preprocessor, settings, memories=2 if is_separate else 1)
         if settings.net_arch is None:
             actor_widths = critic_widths = default_widths(preprocessor, settings)
         else:
@@ -28,7 +29,7 @@ class ActorCritic(nn.Module):
         self.distribution: Categorical | Gaussian | StateDependent
         self._uses_sde = settings.use_sde
         if settings.use_sde:
-            latent_size = [self.encoder.size, *actor_widths][-1]
+            latent_size = [self.size, *actor_widths][-1]
             self.distribution = StateDependent(
                 actions.components, latent_size, settings.log_std_init
             )
@@ -38,7 +39,7 @@ class ActorCritic(nn.Module):
             self.distribution = Categorical(actions.sizes.tolist())
 
         def head(hidden: list[int], outputs: int, last_gain: float) -> MLP:
-            network = MLP([self.encoder.size, *hidden, outputs], settings.activation_fn)
+            network = MLP([self.size, *hidden, outputs], settings.activation_fn)
             if settings.ortho_init:
                 initialize_orthogonally(network, math.sqrt(2))
                 initialize_orthogonally(network.linears[-1], last_gain)

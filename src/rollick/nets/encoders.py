@@ -1,6 +1,6 @@
 """Encoders turn a batch of inputs into features, [batch, size]."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -29,8 +29,9 @@ def to_tensors(arrays: Arrays, device: torch.device) -> Tensors:
 
 
 def default_widths(preprocessor: Preprocessor, settings: Settings) -> list[int]:
-    """The hidden layers of a head: none after the standard CNN, which ends in a wide one."""
+    """The hidden layers of a head: none straight after the standard CNN's wide one."""
     is_cnn = settings.features_extractor_class is None and not preprocessor.vector_size
+    is_cnn = is_cnn and not settings.memory
     return [] if is_cnn else [64, 64]
 
 
@@ -65,24 +66,32 @@ class StandardEncoder(nn.Module):
     def forward(self, inputs: Tensors) -> Tensor:
         if len(inputs) == 1:
             return inputs[VECTOR]
-        images = [cnn(_pixels(inputs[key])) for key, cnn in self.images.items()]
+        images = [cnn(pixels(inputs[key])) for key, cnn in self.images.items()]
         return torch.cat([inputs[VECTOR], *images], dim=1)
 
 
-def _cnn(height: int, width: int, channels: int, features: int) -> nn.Module:
+def convolutions(
+    height: int, width: int
+) -> Iterator[tuple[int, tuple[int, int], int, tuple[int, int]]]:
+    """For an image of this size, each layer's channels, kernel, stride and output size."""
     side = min(height, width)
     plan = _LARGE_IMAGES if side >= 36 else _MEDIUM_IMAGES if side >= 12 else _SMALL_IMAGES
-    layers: list[nn.Module] = []
-    for outputs, size, stride in plan:
+    for channels, size, stride in plan:
         kernel = (min(size, height), min(size, width))
-        layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU()]
         height, width = (height - kernel[0]) // stride + 1, (width - kernel[1]) // stride + 1
-        channels = outputs
-    layers += [nn.Flatten(), nn.Linear(channels * height * width, features), nn.ReLU()]
+        yield channels, kernel, stride, (height, width)
+
+
+def _cnn(height: int, width: int, channels: int, features: int) -> nn.Module:
+    layers: list[nn.Module] = []
+    for outputs, kernel, stride, (rows, columns) in convolutions(height, width):
+        layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU(inplace=True)]
+        channels, size = outputs, outputs * rows * columns
+    layers += [nn.Flatten(), nn.Linear(size, features), nn.ReLU()]
     return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def _pixels(images: Tensor) -> Tensor:
+def pixels(images: Tensor) -> Tensor:
     """float32 [batch, channels, height, width] from 0 to 1, still channels-last in memory."""
     return images.permute(0, 3, 1, 2) / 255
 
@@ -118,7 +127,7 @@ class UserEncoder(nn.Module):
 
     def _pick(self, inputs: Tensors, leaf: Leaf) -> Tensor:
         if leaf.key != VECTOR:
-            return _pixels(inputs[leaf.key]).contiguous()
+            return pixels(inputs[leaf.key]).contiguous()
         frames = inputs[VECTOR].unflatten(1, (self._frames, -1))
         part = frames[..., self._offsets[leaf.columns.start] : self._offsets[leaf.columns.stop]]
         if isinstance(leaf.space, spaces.Box | spaces.MultiBinary) and len(leaf.shape) > 1:

@@ -1,4 +1,4 @@
-"""The network of every replay learner: an encoder, and MLP heads that read its features."""
+"""The network of every replay learner: an encoder and any memory, then MLP heads."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from rollick.data.preprocessor import Preprocessor
-from rollick.nets.encoders import Tensors, build_encoder
 from rollick.nets.mlp import MLP
+from rollick.nets.network import Inputs, Network
 from rollick.nets.state_dependent import StateDependent, means_and_latents
 from rollick.settings.base import Settings
 
 
-class Heads(nn.Module):
+class Heads(Network):
     """One head for each of `widths`, with their outputs side by side: [batch, sum(widths)]."""
 
     def __init__(
@@ -23,21 +23,25 @@ class Heads(nn.Module):
         widths: Sequence[int],
         *,
         action_size: int = 0,
+        acts: bool = True,
     ) -> None:
         """With an `action_size`, the heads read an action after the features, as critics do."""
-        super().__init__()
-        self.encoder = build_encoder(preprocessor, settings)
-        size = self.encoder.size + action_size
+        super().__init__(preprocessor, settings, acts=acts)
+        size = self.size + action_size
         self.heads = [MLP([size, *hidden, width], settings.activation_fn) for width in widths]
         self.networks = nn.ModuleList(self.heads)
         self.exploration: StateDependent | None = None
         """If set, the outputs are the ones that it reads."""
 
     def forward(
-        self, inputs: Tensors, actions: Tensor | None = None, count: int | None = None
+        self, inputs: Inputs, actions: Tensor | None = None, count: int | None = None
+    ) -> Tensor:
+        return self.outputs(self.features(inputs)[0], actions, count)
+
+    def outputs(
+        self, features: Tensor, actions: Tensor | None = None, count: int | None = None
     ) -> Tensor:
         """`count` runs only the first heads."""
-        features = self.encoder(inputs)
         if actions is not None:
             features = torch.cat([features, actions], dim=1)
         if self.exploration is not None:

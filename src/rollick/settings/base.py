@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from rollick.settings.families import Atari, MiniGrid
 from rollick.settings.fields import (
     Count,
     Folder,
@@ -21,9 +22,11 @@ from rollick.settings.fields import (
     Number,
     Positive,
     Section,
+    as_indices,
     as_list,
     choice,
 )
+from rollick.settings.memory import MemorySettings
 from rollick.settings.plain import Unsaved, to_plain
 from rollick.settings.references import Named, NamedList, Reference, one_or_many
 from rollick.settings.schedules import Rate, Schedule, constant
@@ -83,10 +86,20 @@ class Settings(Section):
     """Wrappers, innermost first: dotted class names, each alone or mapped to its arguments."""
     gym_packages: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
     """Modules to import first, because they register environments."""
+    atari: Atari | None = None
+    """The usual preparation of a game's screens: true, false, or a mapping with frame_skip,
+    noop_max, screen_size, terminal_on_life_loss and clip_reward. Atari ids turn it on."""
+    minigrid: MiniGrid = Field(default_factory=MiniGrid)
+    """What a MiniGrid agent sees: symbolic, pixels, or a mapping with pixels, view_size, tile_size
+    and max_episode_steps."""
+    masked_indices: Annotated[
+        list[Annotated[Integer, Field(ge=0)]], BeforeValidator(as_indices)
+    ] = Field(default_factory=list)
+    """Entries of the observation that are set to zero, as 1,3."""
     normalize: Normalize = Field(default_factory=lambda: Normalize.model_validate(False))
     """true, or a mapping with norm_obs, norm_reward, clip_obs and clip_reward."""
     frame_stack: Count = 1
-    """How many of the latest observations the policy sees."""
+    """How many of the latest observations the policy sees. On Atari without memory: 4."""
     replay_on_resume: bool | None = None
     """Resume open episodes by replaying their actions. Empty: yes, unless eval_env is train."""
 
@@ -100,6 +113,10 @@ class Settings(Section):
     """A mapping with eps, weight_decay, betas (Adam and AdamW) and alpha (RMSprop)."""
     activation_fn: ActivationName = "tanh"
     """tanh or relu; or, with torch only, elu, gelu, leakyrelu or silu."""
+    memory: MemorySettings | None = None
+    """trxl, gtrxl, lstm, gru, or a mapping with kind, dim, layers, chunk_length and
+    reconstruction_coef; for transformers also heads, length, positions and learned_positions; for
+    policy gradients also shared, and for replay learners burn_in."""
     use_sde: bool = False
     """State-dependent exploration (gSDE), for continuous actions. It runs on torch."""
     sde_sample_freq: Integer = -1
@@ -113,6 +130,8 @@ class Settings(Section):
     """auto picks the Numba kernels where they apply, and otherwise torch."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps. auto is the CPU where the kernels apply."""
+    torch_deterministic: bool = True
+    """Allow only repeatable cuDNN kernels. Without, a GPU may be faster, but resumes inexactly."""
     num_threads: Integer = -1
     """Threads for matrix work. Below 1: chosen from the network's size."""
 
@@ -135,6 +154,18 @@ class Settings(Section):
     """The run is written to LOG_FOLDER/ALGO/ENV_N."""
     tensorboard_log: Folder | None = None
     """Also write TensorBoard events, under this folder."""
+    track: bool = False
+    """Also log to Weights & Biases."""
+    wandb_project_name: str | None = None
+    """The project there. Empty: rollick."""
+    wandb_entity: str | None = None
+    """The team there."""
+    exp_name: str | None = None
+    """A label for the run, which is its group in Weights & Biases."""
+    capture_video: bool = False
+    """Film an episode after each evaluation, to videos/ in the run folder."""
+    log_resources: bool = False
+    """Add acting latency, update time, parameter counts and memory use to the metrics."""
     log_interval: Count = 1
     """Updates between rows of metrics."""
     verbose: Annotated[Integer, Field(ge=0, le=2)] = 1
@@ -148,6 +179,13 @@ class Settings(Section):
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", name := str(value).lower()):
             raise ValueError(f"{value!r:.80} is not auto, cpu, cuda, cuda:N or mps")
         return name
+
+    @model_validator(mode="before")
+    @classmethod
+    def _stack_atari_frames(cls, values: Any) -> Any:
+        if isinstance(values, Mapping) and Atari.expand(values.get("atari")) is not None:
+            return {"frame_stack": 1 if values.get("memory") else 4, **values}
+        return values
 
     @model_validator(mode="after")
     def _check_encoder(self) -> Self:
@@ -198,6 +236,10 @@ class Settings(Section):
 
     def minibatch_size(self) -> int:
         """The usual number of rows in one gradient step."""
+        raise NotImplementedError
+
+    def chunk_length(self) -> int:
+        """The consecutive steps of one environment that are trained on together."""
         raise NotImplementedError
 
     def sde_period(self) -> int | None:

@@ -88,6 +88,13 @@ def as_list(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def as_indices(value: Any) -> Any:
+    """Like `as_list`, and also from text such as `1,3`."""
+    if isinstance(value, str):
+        return [part for part in value.split(",") if part.strip()]
+    return as_list(value)
+
+
 def _path(value: Any) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if isinstance(value, str) and "\0" in value:

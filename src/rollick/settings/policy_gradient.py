@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 
 from rollick.settings.base import OptimizerName, Settings
 from rollick.settings.fields import Count, Fraction, NonNegative, Number, Positive, Section
+from rollick.settings.memory import RolloutMemory
 from rollick.settings.schedules import Rate, Scheduled, constant
 
 _CLIPPING = frozenset({"n_epochs", "batch_size", "clip_range", "clip_range_vf", "target_kl"})
@@ -57,6 +58,7 @@ class PolicyGradientSettings(Settings):
     """Longer gradients are scaled down to this length. Empty: no limit."""
     net_arch: Architecture | None = None
     """Hidden widths: a list, or lists under pi and vf. Empty: [64, 64], or none after a CNN."""
+    memory: RolloutMemory | None = None
     ortho_init: bool = True
     """Start from orthogonal weights."""
     log_std_init: Annotated[Number, Field(ge=-20, le=20)] = 0.0
@@ -65,6 +67,12 @@ class PolicyGradientSettings(Settings):
     def minibatch_size(self) -> int:
         rollout = self.n_envs * self.n_steps
         return min(self.batch_size or rollout, rollout)
+
+    def chunk_length(self) -> int:
+        if self.memory is None:
+            return 1
+        rollout = None if self.whole_episodes else self.n_steps
+        return self.memory.chunk(min(self.batch_size, self.n_steps) if self.batch_size else rollout)
 
     def sde_period(self) -> int | None:
         return None if self.whole_episodes else self.n_steps

@@ -19,6 +19,7 @@ from rollick.settings.fields import (
     number,
     whole_number,
 )
+from rollick.settings.memory import ReplayMemory
 from rollick.settings.schedules import Rate, Schedule, constant
 
 _SDE = frozenset({"use_sde", "sde_sample_freq"})
@@ -94,7 +95,7 @@ class ReplaySettings(Settings):
     learning_starts: Annotated[Integer, Field(ge=0)] = 100
     """Steps of random actions before the first update."""
     batch_size: Count = 256
-    """Samples in a gradient step."""
+    """Steps of experience in a gradient step. For DQN with memory: 128."""
     train_freq: Annotated[list[Any], PlainValidator(_frequency)] = Field(default=[1, "step"])
     """Steps of the environments between updates, or [N, episode]."""
     gradient_steps: Annotated[Integer, Field(ge=-1)] = 1
@@ -105,6 +106,7 @@ class ReplaySettings(Settings):
     """How far the target network moves each time; 1 is a hard update."""
     max_grad_norm: Positive | None = None
     """Longer gradients are scaled down to this length. Empty: no limit."""
+    memory: ReplayMemory | None = None
     her: Hindsight | None = None
     """Hindsight replay: true, future, final, episode, or a mapping with goal_selection_strategy
     and n_sampled_goal."""
@@ -119,6 +121,9 @@ class ReplaySettings(Settings):
 
     def minibatch_size(self) -> int:
         return self.batch_size
+
+    def chunk_length(self) -> int:
+        return self.memory.chunk(self.batch_size) if self.memory else 1
 
     def sde_period(self) -> int | None:
         count, unit = self.train_freq
@@ -164,6 +169,13 @@ class DQN(ReplaySettings):
     """How gently it drops."""
     stretched_c: NonNegative = 0.1
     """Its slope before and after the drop."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _make_room_for_chunks(cls, values: Any) -> Any:
+        if isinstance(values, Mapping) and values.get("memory"):
+            return {"batch_size": 128, **values}
+        return values
 
 
 class ActorCriticSettings(ReplaySettings):

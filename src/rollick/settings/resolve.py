@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from rollick.errors import InputError, suggestion
 from rollick.settings.base import Settings
+from rollick.settings.fields import choice
 from rollick.settings.text import merge, parse_yaml
 
 # What people guess for a setting when spelling alone would not lead them to it.
@@ -34,23 +35,43 @@ _REASONS = {
 }
 
 
-def resolve(kind: type[Settings], algo: str, *layers: Mapping[str, Any]) -> Settings:
+def resolve(
+    kind: type[Settings], algo: str, *layers: Mapping[str, Any], family: str | None = None
+) -> Settings:
     """Lay `layers` over each other in order, and the result over the environment's preset."""
     given = functools.reduce(merge, map(kind.translate, layers), {"algo": algo}) | {"algo": algo}
-    choice = given.pop("preset", "auto")
-    if choice not in ("auto", "none", None):
-        raise InputError(f"preset: {reprlib.repr(choice)} is not auto or none.")
-    base = preset(kind, given.get("env")) if choice == "auto" else {}
-    return validate(kind, merge(kind.translate(base), given))
+    wanted = given.pop("preset", "auto")
+    if wanted not in ("auto", "none", None):
+        raise InputError(f"preset: {reprlib.repr(wanted)} is not auto or none.")
+    base = dict(preset(kind, given.get("env"), family)) if wanted == "auto" else {}
+    additions = {key: base.pop(key) for key in list(base) if key.startswith("with_")}
+    parts = [_preparation(family, given), base]
+    parts += [additions.get(f"with_{option}", {}) for option in _options(given)]
+    return validate(kind, merge(functools.reduce(merge, map(kind.translate, parts)), given))
 
 
-def preset(kind: type[Settings], env: Any) -> dict[str, Any]:
-    """The shipped settings for an environment id, whatever its version."""
+def _preparation(family: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """What a family needs with or without a preset."""
+    if family != "atari":
+        return {}
+    keywords = given.get("env_kwargs")
+    skip = keywords.get("frameskip") if isinstance(keywords, Mapping) else None
+    return {"atari": {"frame_skip": skip} if isinstance(skip, int) and skip > 1 else {}}
+
+
+def _options(given: Mapping[str, Any]) -> list[str]:
+    """The options that are on, for which a preset may have additions: `with_memory`, `with_gru`."""
+    memory = given.get("memory")
+    return ["memory", choice(memory.get("kind"))] if isinstance(memory, Mapping) else []
+
+
+def preset(kind: type[Settings], env: Any, family: str | None = None) -> dict[str, Any]:
+    """The shipped settings for an environment id, whatever its version, or else for its family."""
     file = resources.files("rollick.settings") / "presets" / kind.presets
     if not isinstance(env, str):
         return {}
     presets = parse_yaml(file.read_text(encoding="utf-8"), file)
-    return presets.get(re.sub(r"-v\d+$", "", env), {})
+    return presets.get(re.sub(r"-v\d+$", "", env)) or presets.get(f"any {family}", {})
 
 
 def validate(kind: type[Settings], values: Mapping[str, Any]) -> Settings:

@@ -1,23 +1,21 @@
 """The public functions: `train`, `resume`, `load` and `evaluate`."""
 
 import os
-import secrets
 from contextlib import closing
 from typing import Any, TypeAlias
 
 from gymnasium.vector import VectorEnv
 
 from rollick.agents.base import Diverged
-from rollick.algorithms import ALGORITHMS, algorithm_name, require_own_settings
 from rollick.arrays import State
-from rollick.envs.building import build_envs, ready_made_size, with_version
+from rollick.envs.building import Recipe, build_envs, ready_made_size
 from rollick.errors import InputError, TrainingError
 from rollick.notices import notify
 from rollick.settings import stored
 from rollick.settings.base import Settings
 from rollick.settings.fields import whole_number
 from rollick.settings.plain import Unsaved
-from rollick.settings.resolve import changed, resolve
+from rollick.settings.resolve import changed
 from rollick.training import checkpoint, session
 from rollick.training.assembly import assemble
 from rollick.training.evaluation import Evaluation, run_episodes
@@ -26,8 +24,8 @@ from rollick.training.run_folder import RunFolder, as_path, read_settings
 from rollick.training.run_settings import (
     ENCODER,
     EVALUATION_TASK,
+    new_settings,
     resumed_settings,
-    runnable,
     stored_settings,
 )
 from rollick.training.session import Run
@@ -51,15 +49,7 @@ def train(
     env = from_file.get("env") if env is None else env
     if algo is None or env is None:
         raise InputError("name an algorithm and an environment, as --algo ppo --env CartPole-v1.")
-    algo = algorithm_name(algo)
-    settings["env"] = env
-    if size := ready_made_size(env):
-        settings.setdefault("n_envs", size)
-    require_own_settings(algo, [*from_file, *settings])
-    resolved = resolve(ALGORITHMS[algo].settings_class(), algo, from_file, settings)
-    seed = secrets.randbelow(2**31) if resolved.seed < 0 else resolved.seed
-    resolved = changed(resolved, {"seed": seed, "env": with_version(env, resolved.gym_packages)})
-    with assemble(runnable(resolved)) as loop:
+    with assemble(new_settings(algo, env, from_file, settings)) as loop:
         return session.start(loop)
 
 
@@ -146,14 +136,15 @@ def evaluate(
     episodes: int = 10,
     seed: int = 0,
     *,
-    deterministic: bool = True,
+    deterministic: bool | None = None,
     env_kwargs: dict[str, Any] | None = None,
     env_wrapper: Any = None,
 ) -> Evaluation:
     """Play whole episodes, the k-th from `seed + k`, and report the environment's own rewards.
 
     `env` is anything that `train` takes; left out, it is the one that the run evaluated on. All but
-    a `VectorEnv` get the run's `env_wrapper`, and the run's own also gets its `env_kwargs`.
+    a `VectorEnv` get the run's `env_wrapper`, and the run's own also gets its `env_kwargs`. Actions
+    are `deterministic` unless that is false or, left out, the task is an Atari game.
     """
     if not isinstance(policy, Policy):
         raise InputError(f"policy is {policy!r:.80}; pass what rollick.load returns.")
@@ -179,7 +170,10 @@ def evaluate(
     stored.require_saved(settings, ["env_kwargs", "env_wrapper"])
     stored.require_consent(settings, from_run)
 
-    with closing(build_envs(env, 1, settings.env_kwargs, settings.env_wrapper)) as envs:
+    recipe = Recipe.of(settings, settings.env_kwargs)._replace(packages=())
+    with closing(
+        build_envs(env, 1, None if isinstance(env, VectorEnv) and not recipe.keywords else recipe)
+    ) as envs:
         require_fit(policy.preprocessor.layout, policy.action_layout, envs)
         try:
             return run_episodes(policy, envs, episodes, seed, deterministic=deterministic)

@@ -9,10 +9,11 @@ import numpy as np
 from rollick.agents.base import Task
 from rollick.algorithms import ALGORITHMS
 from rollick.data.normalizers import RewardScaler
-from rollick.envs.building import build_envs, ready_made_size
+from rollick.envs.building import Recipe, build_envs, ready_made_size
 from rollick.envs.goals import Goals
 from rollick.envs.group import EnvGroup
 from rollick.errors import InputError, TrainingError
+from rollick.extras import import_extra
 from rollick.notices import notify, verbosity
 from rollick.randomness import derive_seed, own_globals, seed_globals
 from rollick.settings.base import Settings
@@ -21,6 +22,7 @@ from rollick.training.callbacks import build_callback
 from rollick.training.collector import Collector
 from rollick.training.loop import Loop
 from rollick.training.policy import Policy, building_networks, require_fit
+from rollick.training.video import Videos
 
 
 @contextmanager
@@ -43,7 +45,13 @@ def assemble(settings: Settings) -> Iterator[Loop]:
         random = np.random.default_rng(derive_seed(settings.seed, "agent"))
         with building_networks(settings, policy.backend, "critics"):
             agent = ALGORITHMS[settings.algo].agent_class()(settings, policy.actor, task, random)
-        stack.enter_context(runtime.threads(policy.backend, agent.blas_threads(count)))
+        stack.enter_context(
+            runtime.threads(
+                policy.backend,
+                agent.blas_threads(count),
+                deterministic=settings.torch_deterministic,
+            )
+        )
 
         eval_envs = _evaluation_envs(settings, envs)
         if eval_envs is not None and eval_envs is not envs:
@@ -51,9 +59,18 @@ def assemble(settings: Settings) -> Iterator[Loop]:
             require_fit(envs.observation_layout, envs.action_layout, eval_envs)
             require_reset(Collector(eval_envs, policy.preprocessor, settings.seed))
         collector = Collector(
-            envs, policy.preprocessor, settings.seed, learns=True, reward_scaler=scaler
+            envs,
+            policy.preprocessor,
+            settings.seed,
+            learns=True,
+            reward_scaler=scaler,
+            atari=settings.atari,
         )
         callbacks = [build_callback(reference) for reference in settings.callback]
+        if settings.capture_video:
+            callbacks.append(stack.enter_context(closing(Videos(settings))))
+        if settings.track:
+            import_extra("wandb", "wandb")
         # From here on the run must not depend on how many evaluation environments were made.
         seed_globals(derive_seed(settings.seed, "process"))
         yield Loop(policy, agent, collector, eval_envs, callbacks, count)
@@ -104,11 +121,10 @@ def _build(settings: Settings, env: Any, size: int, keywords: dict[str, Any]) ->
     return build_envs(
         env,
         size,
-        keywords,
-        settings.env_wrapper,
-        settings.gym_packages,
+        Recipe.of(settings, keywords),
         in_processes=in_processes,
         seed=settings.seed,
+        threads=settings.num_threads,
     )
 
 

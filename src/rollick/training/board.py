@@ -19,6 +19,16 @@ def unused_name(parent: Path, name: str) -> str:
     return next(each for each in names if not os.path.lexists(parent / each))
 
 
+def tagged(table: str, row: Mapping[str, Any]) -> dict[str, float]:
+    """A row's values under the names that charts give them. Single episodes are not charted."""
+    group = {"metrics": "train", "evaluations": "eval"}.get(table)
+    return {
+        f"{group}/{name}": value
+        for name, value in row.items()
+        if group and value is not None and name != "timesteps"
+    }
+
+
 class Board:
     """Mirrors the metrics and evaluations. If writing fails, training goes on without."""
 
@@ -40,13 +50,11 @@ class Board:
             self._give_up(error)
 
     def add(self, table: str, row: Mapping[str, Any]) -> None:
-        if self._file is None or table == "episodes":
+        if self._file is None or not (values := tagged(table, row)):
             return
         event = self._event(step=row["timesteps"])
-        for name, value in row.items():
-            if value is not None and name != "timesteps":
-                group = "eval" if table == "evaluations" else "train"
-                event.summary.value.add(tag=f"{group}/{name}", simple_value=value)
+        for tag, value in values.items():
+            event.summary.value.add(tag=tag, simple_value=value)
         try:
             self._write(event)
         except OSError as error:

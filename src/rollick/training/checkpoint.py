@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
@@ -78,6 +79,8 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def _extract_arrays(node: Any, name: str, tensors: Arrays) -> Any:
+    if isinstance(node, torch.Tensor):
+        node = node.cpu().numpy()
     if isinstance(node, np.ndarray):
         tensors[name] = np.asarray(node, order="C")
         return {"$tensor": name, "crc32": zlib.crc32(tensors[name].data)}

@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollick.arrays import Array, Arrays, State, replace_rows
+from rollick.arrays import Array, Arrays, Carry, State, replace_rows
 from rollick.data.normalizers import RewardScaler
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.transition import Transition
+from rollick.envs.atari import LIFE_LOST
 from rollick.envs.group import EnvFailure, EnvGroup, Outcome
 from rollick.errors import TrainingError
 from rollick.notices import warn
+from rollick.settings.families import Atari
 
-Chooser = Callable[[Arrays, Arrays, Array], tuple[Array, Arrays]]
+Chooser = Callable[[Arrays, Carry, Array], tuple[Array, Carry]]
 """(inputs, carry, first) -> (actions, carry)"""
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
@@ -51,9 +53,14 @@ class Collector:
         *,
         learns: bool = False,
         reward_scaler: RewardScaler | None = None,
+        atari: Atari | None = None,
     ) -> None:
-        """Only a collector that `learns` changes the preprocessor's statistics."""
+        """Only a collector that `learns` changes the preprocessor's statistics.
+
+        `atari` shapes the transitions only. Episodes stay whole games, with their own scores.
+        """
         self.envs = envs
+        self._atari = atari
         self.timesteps = 0
         """Steps of experience so far, summed over the environments."""
         self._preprocessor = preprocessor
@@ -69,7 +76,7 @@ class Collector:
     def restart(self, seed: int) -> None:
         """Drop the open episodes. The next step begins new ones, from `seed`."""
         self._seed: int | None = seed
-        self._carry: Arrays = {}
+        self.carry: Carry = {}
         self._first = self._everybody
         self._finished: list[int] = []
         self._returns = np.zeros(self.envs.size)
@@ -111,7 +118,7 @@ class Collector:
         if self._finished or self._seed is not None:
             self.prepare()
         observations, inputs, first = self._observations, self._inputs, self._first
-        actions, self._carry = choose(inputs, self._carry, first)
+        actions, self.carry = choose(inputs, self.carry, first)
         self._steps += 1
         try:
             outcome = self.envs.step(actions)
@@ -136,10 +143,16 @@ class Collector:
         self._returns += rewards
         self._finished = [] if ended is self._nobody else ended.nonzero()[0].tolist()
 
+        if self._atari is not None:
+            rewards = np.sign(rewards) if self._atari.clip_reward else rewards
+            if self._atari.terminal_on_life_loss:
+                terminated = terminated | [info.get(LIFE_LOST, False) for info in outcome.infos]
+
         scaler = self._reward_scaler
         transition = Transition(
             observations,
             inputs,
+            first,
             actions,
             rewards,
             rewards if scaler is None else scaler(rewards, first, valid),
@@ -160,7 +173,7 @@ class Collector:
             "observations": self._observations,
             "frames": self._frames,
             "inputs": self._inputs,
-            "carry": self._carry,
+            "carry": self.carry,
             "first": self._first,
             "finished": self._finished,
             "returns": self._returns,
@@ -173,7 +186,7 @@ class Collector:
         """Restore everything but the environments; `replay` or `restart` must follow."""
         self.timesteps, self._steps, self._seed = state["timesteps"], state["steps"], state["seed"]
         self._observations, self._frames = state["observations"], state["frames"]
-        self._inputs, self._carry, self._first = state["inputs"], state["carry"], state["first"]
+        self._inputs, self.carry, self._first = state["inputs"], state["carry"], state["first"]
         self._finished, self._returns = state["finished"], state["returns"]
         self._starts = state["starts"]
         if self._reward_scaler is not None:

@@ -71,13 +71,16 @@ def run_episodes(
     count: int,
     seed: int,
     *,
-    deterministic: bool = True,
+    deterministic: bool | None = None,
     check: Callable[[], None] = lambda: None,
 ) -> Evaluation:
     """Episode k starts from `seed + k`. `check` is called before each step, and may raise.
 
     Environments that finish early wait for the rest, or short episodes would be over-represented.
     """
+    if deterministic is None:
+        # A fixed policy can stand still in an Atari game until its time limit.
+        deterministic = policy.settings.atari is None
     random = None if deterministic else np.random.default_rng(derive_seed(seed, "actions"))
     choose = functools.partial(policy.actor.act, random=random)
     collector = Collector(envs, policy.preprocessor, seed)

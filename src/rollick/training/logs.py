@@ -1,16 +1,25 @@
-"""A run's episodes, training metrics and evaluations, as CSV and for TensorBoard."""
+"""A run's episodes, training metrics and evaluations, as CSV and for any mirrors of that."""
 
 import csv
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 from rollick.settings.text import decode
-from rollick.training.board import Board
 from rollick.training.storage import write_text, writing
 
 TABLES = ("episodes", "metrics", "evaluations")
+
+
+class Mirror(Protocol):
+    """Another place for the rows, such as TensorBoard. It never raises."""
+
+    def add(self, table: str, row: Mapping[str, Any]) -> None: ...
+
+    def flush(self) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class Logs:
@@ -18,10 +27,10 @@ class Logs:
     drop the rows that a crashed run wrote later, which are about to be written again.
     """
 
-    def __init__(self, folder: Path, rows: dict[str, int], board: Board | None) -> None:
+    def __init__(self, folder: Path, rows: dict[str, int], mirrors: Sequence[Mirror]) -> None:
         self.rows = rows
         self._folder = folder
-        self._board = board
+        self._mirrors = mirrors
         self._files: dict[str, IO[str]] = {}
         self._writers: dict[str, csv.DictWriter[str]] = {}
         self._columns = {table: self._rewind(table) for table in TABLES}
@@ -35,23 +44,23 @@ class Logs:
             with writing(self._path(table)):
                 raise
         self.rows[table] += 1
-        if self._board is not None:
-            self._board.add(table, row)
+        for mirror in self._mirrors:
+            mirror.add(table, row)
 
     def flush(self) -> None:
         for table, file in self._files.items():
             with writing(self._path(table)):
                 file.flush()
-        if self._board is not None:
-            self._board.flush()
+        for mirror in self._mirrors:
+            mirror.flush()
 
     def close(self) -> None:
         for file in self._files.values():
             # Every row that a checkpoint counts has been flushed already.
             with suppress(OSError):
                 file.close()
-        if self._board is not None:
-            self._board.close()
+        for mirror in self._mirrors:
+            mirror.close()
 
     def _path(self, table: str) -> Path:
         return self._folder / f"{table}.csv"

@@ -19,6 +19,7 @@ from rollick.training.display import Display
 from rollick.training.evaluation import Evaluation, rank, run_episodes, summarize, summary
 from rollick.training.logs import TABLES, Logs
 from rollick.training.policy import Policy
+from rollick.training.resources import Stopwatch, resource_metrics
 from rollick.training.run_folder import RunFolder
 
 _RECENT_EPISODES = 100
@@ -58,6 +59,7 @@ class Loop:
         self._evaluated_at = self._numbered_at = self._logged_at = 0
         self._earlier_seconds = self._save_seconds = 0.0
         self._started = time.monotonic()
+        self._acting, self._updating = Stopwatch(agent.explore), Stopwatch(agent.update)
 
     @property
     def seconds(self) -> float:
@@ -110,9 +112,10 @@ class Loop:
             each.on_step for each in self.callbacks if type(each).on_step is not Callback.on_step
         ]
         agent.progress = training.timesteps / max(training.n_timesteps, 1)
+        explore = self._acting if self.settings.log_resources else agent.explore
         next_duty, next_refresh = self._scheduled_duties(), 0.0
         while training.timesteps < training.n_timesteps and not training.is_stopping:
-            transition, episodes = collector.step(agent.explore)
+            transition, episodes = collector.step(explore)
             training.timesteps = collector.timesteps
             agent.progress = training.timesteps / training.n_timesteps
             agent.store(transition)
@@ -135,9 +138,10 @@ class Loop:
 
     def _update(self) -> None:
         training = self.training
-        metrics = self.agent.update()
+        metrics = self._updating()
         if not metrics:
             return
+        self.collector.carry = self.policy.actor.network.refresh(self.collector.carry)
         training.updates += 1
         clock = training.episodes if self.settings.logs_by_episode else training.updates
         next_row = _next_multiple(self._logged_at, self.settings.log_interval)
@@ -152,6 +156,8 @@ class Loop:
                 **self._recent_means(),
                 **metrics,
             }
+            if self.settings.log_resources:
+                row |= resource_metrics(self.policy, self._acting, self._updating)
             self._logs.add("metrics", row)
             self._display.show_metrics(row)
         self._tell("on_update", metrics)

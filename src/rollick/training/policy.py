@@ -5,14 +5,16 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from gymnasium import spaces
 
 from rollick.agents.base import Backend, Diverged
 from rollick.algorithms import ALGORITHMS
-from rollick.arrays import VECTOR, Arrays, State
+from rollick.arrays import VECTOR, Arrays, Carry, State
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs import spaces as stored_spaces
 from rollick.envs.actions import ActionLayout
+from rollick.envs.atari import from_screens
 from rollick.envs.group import EnvGroup
 from rollick.envs.observations import ObservationLayout
 from rollick.errors import InputError
@@ -27,7 +29,7 @@ class PolicyState(NamedTuple):
     """What `predict` remembers of the episode so far."""
 
     frames: Arrays
-    carry: Arrays
+    carry: Carry
 
 
 class Policy:
@@ -45,7 +47,10 @@ class Policy:
         self.action_space: spaces.Space[Any] = actions.space
         self.action_layout = actions
         self.preprocessor = Preprocessor(
-            observations, settings.frame_stack, normalize.clip_obs if normalize.norm_obs else None
+            observations,
+            settings.frame_stack,
+            normalize.clip_obs if normalize.norm_obs else None,
+            settings.masked_indices,
         )
         self.backend = runtime.choose_backend(settings, observations)
         actor_class = ALGORITHMS[settings.algo].agent_class().actor_class
@@ -81,7 +86,12 @@ class Policy:
                     f"state and episode_start must each be for {size} observations. "
                     "Pass the state that predict last returned, or None to start anew."
                 )
-            frames, carry = self.preprocessor.push(state.frames, observations, first), state.carry
+            frames = self.preprocessor.push(state.frames, observations, first)
+            # Acting changes a carry's tensors in place, and the caller may use its state again.
+            carry = {
+                key: each.clone() if isinstance(each, torch.Tensor) else each
+                for key, each in state.carry.items()
+            }
         random = None if deterministic else self._random
         try:
             actions, carry = self.actor.act(self.preprocessor.inputs(frames), carry, first, random)
@@ -97,6 +107,8 @@ class Policy:
     def _read(self, observation: Any) -> tuple[Arrays, bool]:
         layout = self.preprocessor.layout
         try:
+            if self.settings.atari:
+                observation = from_screens(observation, self.settings.atari.screen_size)
             packed, is_batch = layout.read(observation)
             if invalid := self.preprocessor.find_invalid(packed):
                 raise ValueError(invalid[1])
@@ -133,7 +145,7 @@ def building_networks(settings: Settings, backend: Backend, purpose: str) -> Ite
         except (MemoryError, RuntimeError) as error:
             reason = str(error).partition("\n")[0]
             raise InputError(
-                f"the network cannot be built: {reason}. Check net_arch and batch_size."
+                f"the network cannot be built: {reason}. Check net_arch, memory and batch_size."
             ) from error
 
 

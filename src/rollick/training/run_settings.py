@@ -1,18 +1,20 @@
 """The settings that a run starts, loads or resumes with."""
 
+import secrets
 from pathlib import Path
 from typing import Any
 
-from rollick.algorithms import ALGORITHMS, algorithm_name
+from rollick.algorithms import ALGORITHMS, algorithm_name, require_own_settings
 from rollick.arrays import State
-from rollick.envs.building import ready_made_size
+from rollick.envs.building import Recipe, ready_made_size, recognize
+from rollick.envs.registry import with_version
 from rollick.errors import InputError
 from rollick.notices import warn
 from rollick.settings import stored
 from rollick.settings.base import Settings
 from rollick.settings.plain import Unsaved
 from rollick.settings.references import import_module
-from rollick.settings.resolve import changed, validate
+from rollick.settings.resolve import changed, resolve, validate
 from rollick.settings.text import parse_yaml
 from rollick.training import checkpoint
 from rollick.training.run_folder import RunFolder, read_settings
@@ -26,10 +28,26 @@ _CHANGEABLE = frozenset(
         *("n_timesteps", "gym_packages", "vec_env", "replay_on_resume"),
         *("backend", "device", "num_threads", "eval_freq", "eval_episodes", "n_eval_envs"),
         *("save_freq", "autosave_seconds", "tensorboard_log", "log_interval", "verbose"),
-        "callback",
+        *("callback", "torch_deterministic", "capture_video"),
+        *("track", "wandb_project_name", "wandb_entity", "exp_name"),
     )
 )
 """What a resumed run may have differently. The rest defines the run."""
+
+
+def new_settings(algo: str, env: Any, from_file: dict[str, Any], given: dict[str, Any]) -> Settings:
+    """A new run's, with the preset of the environment or its family, and with a definite seed."""
+    algo, given = algorithm_name(algo), given | {"env": env}
+    if size := ready_made_size(env):
+        given.setdefault("n_envs", size)
+    require_own_settings(algo, [*from_file, *given])
+    kind = ALGORITHMS[algo].settings_class()
+    settings = resolve(kind, algo, from_file, given)
+    stored.require_saved(settings, ["env", "env_kwargs", "env_wrapper"])
+    given["env"] = env = with_version(env, settings.gym_packages)
+    given["seed"] = secrets.randbelow(2**31) if settings.seed < 0 else settings.seed
+    family = recognize(env, Recipe.of(settings, settings.env_kwargs))
+    return runnable(resolve(kind, algo, from_file, given, family=family))
 
 
 def stored_settings(policy_state: State, source: Path) -> Settings:

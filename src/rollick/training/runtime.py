@@ -26,6 +26,8 @@ def obstacle_to_kernels(settings: Settings, layout: ObservationLayout) -> str | 
         return f"the device is {settings.device}"
     if not ALGORITHMS[settings.algo].agent_class().actor_class.has_kernels:
         return f"{settings.algo} has no kernels"
+    if settings.memory:
+        return "memory has no kernels"
     if settings.use_sde:
         return "gSDE has no kernels"
     if settings.features_extractor_class is not None:
@@ -85,14 +87,14 @@ def _blas() -> ThreadpoolController:
 
 
 @contextmanager
-def threads(backend: Backend, count: int) -> Iterator[None]:
+def threads(backend: Backend, count: int, *, deterministic: bool = True) -> Iterator[None]:
     """Give the backend `count` threads and the other pool one, so that the two never compete."""
     on_kernels = backend.name == "kernels"
     before = torch.get_num_threads(), torch.backends.cudnn.deterministic
     try:
         with _blas().limit(limits=count if on_kernels else 1):
             torch.set_num_threads(1 if on_kernels else count)
-            torch.backends.cudnn.deterministic = True
+            torch.backends.cudnn.deterministic = deterministic
             yield
     finally:
         torch.set_num_threads(before[0])

@@ -19,9 +19,10 @@ from rollick.training.assembly import require_reset
 from rollick.training.board import Board, unused_name
 from rollick.training.display import Display
 from rollick.training.evaluation import Evaluation
-from rollick.training.logs import Logs
+from rollick.training.logs import Logs, Mirror
 from rollick.training.loop import Loop
 from rollick.training.run_folder import RunFolder, as_path
+from rollick.training.tracking import Tracker
 
 
 @dataclass(frozen=True)
@@ -64,15 +65,16 @@ def go_on(loop: Loop, folder: RunFolder, lasting: Settings) -> Run:
 def _run(loop: Loop, folder: RunFolder) -> Run:
     settings, training = loop.settings, loop.training
     _announce(loop, folder)
-    board = None
+    mirrors: list[Mirror] = [Tracker(settings, folder.path)] if settings.track else []
     if settings.tensorboard_log is not None:
         root = as_path(settings.tensorboard_log, "tensorboard_log")
         name = loop.board_name or unused_name(root / settings.algo, folder.path.resolve().name)
-        board, loop.board_name = Board(root / settings.algo / name, training.timesteps), name
+        mirrors.append(Board(root / settings.algo / name, training.timesteps))
+        loop.board_name = name
     try:
         _write_status(loop, folder, "running")
         with (
-            closing(Logs(folder.path, loop.rows, board)) as logs,
+            closing(Logs(folder.path, loop.rows, mirrors)) as logs,
             closing(Display(settings.verbose, training.timesteps, settings.n_timesteps)) as display,
         ):
             loop.run(folder, logs, display)

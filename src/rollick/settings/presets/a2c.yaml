@@ -1,5 +1,6 @@
-# Keys are environment ids without their version. Many values are those that RL Baselines3 Zoo
-# (DLR-RM/rl-baselines3-zoo, MIT) found by tuning. docs/results.md says which have been measured.
+# Keys are environment ids without their version, or families.
+# Many values are those that RL Baselines3 Zoo (DLR-RM/rl-baselines3-zoo, MIT) found by tuning.
+# docs/results.md says which have been measured.
 # maa2c uses this file too.
 
 # Classic control
@@ -59,3 +60,19 @@ Walker2d: *mujoco
 Humanoid:
   <<: *mujoco
   n_timesteps: 2_000_000
+any mujoco: *mujoco
+
+# Grids and pixels
+any minigrid:
+  n_timesteps: 1_000_000
+  n_envs: 16
+  n_steps: 8
+  gae_lambda: 0.95
+  learning_rate: 1e-3
+  ent_coef: 0.01
+any atari:
+  n_timesteps: 10_000_000
+  n_envs: 16
+  ent_coef: 0.01
+  vf_coef: 0.25
+  eval_freq: 250_000

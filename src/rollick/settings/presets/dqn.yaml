@@ -1,5 +1,6 @@
-# Keys are environment ids without their version. Many values are those that RL Baselines3 Zoo
-# (DLR-RM/rl-baselines3-zoo, MIT) found by tuning. docs/results.md says which have been measured.
+# Keys are environment ids without their version, or families.
+# Many values are those that RL Baselines3 Zoo (DLR-RM/rl-baselines3-zoo, MIT) found by tuning.
+# docs/results.md says which have been measured.
 
 CartPole:
   n_timesteps: 50_000
@@ -38,3 +39,25 @@ Acrobot: &lander
   exploration_fraction: 0.12
   exploration_final_eps: 0.1
 LunarLander: *lander
+
+# Tasks that need a memory. Choose one with the memory setting.
+rollick/Recall:
+  n_timesteps: 20_000
+  n_envs: 4
+  learning_rate: 1e-3
+  batch_size: 128
+  learning_starts: 1000
+  train_freq: 1
+  target_update_interval: 250
+  exploration_fraction: 0.3
+  double_q: true
+
+# Pixels
+any atari:
+  n_timesteps: 10_000_000
+  buffer_size: 100_000
+  learning_starts: 100_000
+  target_update_interval: 1000
+  exploration_final_eps: 0.01
+  eval_freq: 250_000
+  with_memory: {memory: {dim: 256}}

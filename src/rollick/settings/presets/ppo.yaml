@@ -1,5 +1,6 @@
-# Keys are environment ids without their version. Most values are those that RL Baselines3 Zoo
-# (DLR-RM/rl-baselines3-zoo, MIT) found by tuning. docs/results.md says which have been measured.
+# Keys are environment ids without their version, or families.
+# Most values are those that RL Baselines3 Zoo (DLR-RM/rl-baselines3-zoo, MIT) found by tuning.
+# docs/results.md says which have been measured.
 
 # Classic control
 CartPole:
@@ -143,3 +144,100 @@ Walker2d:
   ent_coef: 0.000585045
   vf_coef: 0.871923
   max_grad_norm: 1
+any mujoco: *mujoco
+
+# Tasks that need a memory. Choose one with the memory setting.
+CartPoleNoVel: &hidden
+  n_timesteps: 200_000
+  n_envs: 16
+  n_steps: 64
+  n_epochs: 6
+  batch_size: 256
+  gamma: 0.98
+  gae_lambda: 0.9
+  learning_rate: lin_2e-3
+  normalize: true
+  with_memory: {memory: {shared: true}}
+PendulumNoVel:
+  <<: *hidden
+  n_timesteps: 300_000
+  gamma: 0.9
+  gae_lambda: 0.95
+MountainCarNoVel:
+  <<: *hidden
+  n_timesteps: 1_000_000
+  gamma: 0.99
+  gae_lambda: 0.98
+MountainCarContinuousNoVel:
+  <<: *hidden
+  n_timesteps: 300_000
+  n_steps: 256
+  gamma: 0.999
+  log_std_init: 0.5
+LunarLanderNoVel: &blind_lander
+  <<: *hidden
+  n_timesteps: 5_000_000
+  n_envs: 32
+  n_steps: 512
+  n_epochs: 4
+  gamma: 0.999
+  gae_lambda: 0.98
+  learning_rate: 3e-4
+  ent_coef: 0.01
+LunarLanderContinuousNoVel: *blind_lander
+rollick/Recall:
+  n_timesteps: 50_000
+  n_envs: 16
+  n_steps: 32
+  n_epochs: 4
+  batch_size: 256
+  learning_rate: lin_2e-3
+  with_memory: {memory: {shared: true}}
+
+# Grids and pixels
+any minigrid: &minigrid
+  n_timesteps: 1_000_000
+  n_envs: 32
+  n_steps: 64
+  n_epochs: 4
+  batch_size: 512
+  learning_rate: lin_1e-3_to_2e-4
+  ent_coef: 0.02
+  with_memory: {memory: {shared: true}}
+  with_trxl: &long {memory: {length: 32}}
+  with_gtrxl: *long
+MiniGrid-MemoryS7:
+  <<: *minigrid
+  n_timesteps: 1_500_000
+MiniGrid-MemoryS11:
+  <<: *minigrid
+  n_timesteps: 3_000_000
+any atari:
+  n_timesteps: 10_000_000
+  n_envs: 8
+  n_steps: 128
+  n_epochs: 4
+  batch_size: 256
+  learning_rate: lin_2.5e-4
+  clip_range: lin_0.1
+  ent_coef: 0.01
+  eval_freq: 250_000
+  with_memory: {memory: {shared: true, dim: 256}}
+# After Pleines et al., arXiv 2309.17207.
+any memory_gym:
+  n_timesteps: 100_000_000
+  n_envs: 32
+  n_steps: 512
+  n_epochs: 3
+  batch_size: 2048
+  gamma: 0.995
+  learning_rate: lin_2.75e-4_to_1e-5
+  clip_range: 0.1
+  ent_coef: lin_1e-4_to_1e-6
+  max_grad_norm: 0.25
+  normalize_advantage: false
+  optimizer_class: adamw
+  eval_freq: 250_000
+  with_memory: {memory: {shared: true, dim: 384, chunk_length: 128}}
+  with_trxl: &deep {memory: {layers: 3, length: 119}}
+  with_gtrxl: *deep

@@ -10,3 +10,6 @@ InvertedPendulum: *small
 LunarLander:
   <<: *small
   n_timesteps: 2_000_000
+any mujoco:
+  n_timesteps: 1_000_000
+  normalize: true

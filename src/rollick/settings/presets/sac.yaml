@@ -47,3 +47,12 @@ Swimmer:
 Humanoid:
   <<: *mujoco
   n_timesteps: 2_000_000
+
+# Tasks that need a memory. Choose one with the memory setting.
+PendulumNoVel:
+  n_timesteps: 20_000
+  net_arch: [64, 64]
+  learning_rate: 1e-3
+  learning_starts: 1000
+  train_freq: 2
+  with_memory: {memory: {burn_in: 4, chunk_length: 8}}

@@ -1,0 +1,31 @@
+"""The environments that Rollick registers with Gymnasium."""
+
+import dataclasses
+
+import gymnasium
+from gymnasium.envs.registration import WrapperSpec, find_highest_version, get_env_id
+
+# The entries that are velocities, as in RL Baselines3 Zoo.
+_VELOCITIES = {
+    "CartPole": [1, 3],
+    "MountainCar": [1],
+    "MountainCarContinuous": [1],
+    "Pendulum": [2],
+    "LunarLander": [2, 3, 5],
+    "LunarLanderContinuous": [2, 3, 5],
+}
+
+
+def register_tasks() -> None:
+    gymnasium.register("rollick/Recall-v0", f"{__name__}.recall:Recall", max_episode_steps=96)
+    for name, indices in _VELOCITIES.items():
+        version = find_highest_version(None, name)
+        mask = WrapperSpec("Masked", f"{__name__}.masked:Masked", {"indices": indices})
+        spec = dataclasses.replace(
+            gymnasium.registry[get_env_id(None, name, version)],
+            id=get_env_id(None, f"{name}NoVel", version),
+            additional_wrappers=(mask,),
+            vector_entry_point=None,
+        )
+        # RL Zoo registers the same tasks under the same ids.
+        gymnasium.registry.setdefault(spec.id, spec)

@@ -1,0 +1,42 @@
+"""The sections that say how Atari games and MiniGrid tasks are prepared."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from rollick.settings.fields import Count, Integer, Section
+
+
+class Atari(Section):
+    """The names are those of Stable-Baselines3's `AtariWrapper`."""
+
+    frame_skip: Count = 4
+    noop_max: Annotated[Integer, Field(ge=0)] = 30
+    screen_size: Annotated[Count, Field(ge=8, le=1024)] = 84
+    terminal_on_life_loss: bool = True
+    clip_reward: bool = True
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        if isinstance(value, int) and value in (0, 1):
+            return {} if value else None
+        return value
+
+
+class MiniGrid(Section):
+    pixels: bool = False
+    view_size: Annotated[Count, Field(ge=3, le=99)] | None = None
+    tile_size: Annotated[Count, Field(le=256)] = 28
+    max_episode_steps: Count | None = None
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        if value == "pixels":
+            return {"pixels": True, "view_size": 3, "max_episode_steps": 96}
+        return {} if value in (None, "symbolic") else value
+
+    @model_validator(mode="after")
+    def _check_view(self) -> Self:
+        if self.view_size and self.view_size % 2 == 0:
+            raise ValueError("view_size must be odd, with the agent in the middle column")
+        return self

@@ -1,0 +1,60 @@
+"""Logging to Weights & Biases."""
+
+import hashlib
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rollick.errors import describe
+from rollick.extras import import_extra
+from rollick.notices import warn
+from rollick.randomness import own_globals
+from rollick.settings.base import Settings
+from rollick.training.board import tagged
+
+
+class Tracker:
+    """Mirrors the settings, metrics and evaluations. If that fails, training goes on without."""
+
+    def __init__(self, settings: Settings, folder: Path) -> None:
+        self._run: Any = None
+        # The same for every start of a run, so that a resumed one goes on with its charts.
+        identity = f"{socket.gethostname()} {folder.resolve()} {settings.seed}"
+        with self._guarded(), own_globals(0):
+            wandb = import_extra("wandb", "wandb")
+            self._run = wandb.init(
+                project=settings.wandb_project_name or "rollick",
+                entity=settings.wandb_entity,
+                group=settings.exp_name,
+                name=f"{settings.algo}/{folder.name}",
+                id=hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16],
+                resume="allow",
+                dir=folder.resolve().parents[1],
+                config=settings.written(),
+                settings=wandb.Settings(console="off", quiet=True, silent=not settings.verbose),
+            )
+            self._run.define_metric("*", step_metric="timesteps")
+
+    def add(self, table: str, row: Mapping[str, Any]) -> None:
+        if self._run is not None and (values := tagged(table, row)):
+            with self._guarded():
+                self._run.log({"timesteps": row["timesteps"], **values})
+
+    def flush(self) -> None:
+        """The client sends in the background."""
+
+    def close(self) -> None:
+        run, self._run = self._run, None
+        if run is not None:
+            with self._guarded():
+                run.finish()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            warn(f"logging to Weights & Biases is off: {describe(error)}. The CSV logs go on.")
+            self.close()
