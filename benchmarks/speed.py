@@ -55,7 +55,7 @@ PONG = {
 def lstm(dim: int, steps: int, **settings) -> dict:
     """The actor and the critic have an LSTM each. For SB3 this is sb3-contrib's RecurrentPPO."""
     settings["memory"] = {"kind": "lstm", "dim": dim}
-    return CARTPOLE | {"settings": settings, "steps": steps, "warm_up_steps": 512}
+    return CARTPOLE | {"settings": settings, "steps": steps, "warm_up_steps": 1024}
 
 
 def pendulum(algo: str, width: int, batch_size: int, steps: int) -> dict:
@@ -92,7 +92,7 @@ CASES = {
         ["torch"],
         ["SB3"],
     ),
-    "pong": (PONG, ["torch"], ["SB3"]),
+    "pong": (PONG, ["auto"], ["SB3"]),
 }
 THREAD_COUNTS = sorted({1, 2, min(os.cpu_count() or 1, 8)})
 

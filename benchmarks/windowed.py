@@ -23,7 +23,7 @@ def join(gate, skip, branch):
 def windowed(memory, features, carry, first, *, detach=False):
     """[time, batch, features] -> [time, batch, dim].
 
-    With `detach`, no gradient reaches a window's earlier steps, which is the cheaper, published way.
+    With `detach`, no gradient reaches a window's steps, which is the cheaper, published way.
     """
     (steps, batch), length = first.shape, memory.length
     age, ages = carry["ages"].numpy() - 1, []

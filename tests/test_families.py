@@ -194,7 +194,7 @@ def test_tasks_without_velocities(name, hidden):
 
 
 def test_importing_rollick_is_all_that_its_tasks_need():
-    code = "import rollick, gymnasium; [*map(gymnasium.make, ['CartPoleNoVel-v1', 'rollick/Recall-v0'])]"
+    code = "import rollick, gymnasium as g; g.make('CartPoleNoVel-v1'), g.make('rollick/Recall-v0')"
     assert finish(launch("-c", code)) == (0, "", "")
 
 

@@ -40,7 +40,7 @@ def uneven(mode=AutoresetMode.SAME_STEP):
 
 @pytest.mark.parametrize("mode", [AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP])
 def test_ppo_learns_from_what_it_acted_on(kind, mode, monkeypatch):
-    """Across updates, chunks and episodes, the first ratio is 1, by the acting network's own odds."""
+    """Across updates, chunks and episodes, the first ratio to the odds of acting is 1."""
     options = {"n_steps": 13, "batch_size": None, "n_epochs": 1, "learning_rate": 0.02}
     with assembled("ppo", uneven(mode), n_envs=3, memory=small(kind, layers=2), **options) as loop:
         agent, distribution = loop.agent, loop.agent.actor.network.distribution

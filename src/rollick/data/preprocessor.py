@@ -82,10 +82,7 @@ class Preprocessor:
         """The frames one step later. Rows where `first` [batch] is set begin anew."""
         if self.frame_stack == 1:
             return observations
-        pushed = {
-            key: np.concatenate([frames[key][..., array.shape[-1] :], array], axis=-1)
-            for key, array in observations.items()
-        }
+        pushed = {key: _shift_in(frames[key], array) for key, array in observations.items()}
         if first is not None:
             for key, array in observations.items():
                 pushed[key][first] = np.tile(array[first], self.frame_stack)
@@ -107,3 +104,12 @@ class Preprocessor:
 
     def load_state(self, state: State) -> None:
         restore(self._moments, state["moments"])
+
+
+def _shift_in(frames: Array, newest: Array) -> Array:
+    """Moving the flat array is one copy, where moving its last axis is one for each pixel."""
+    width, pushed = newest.shape[-1], np.empty(frames.shape, frames.dtype)
+    if width:
+        pushed.ravel()[:-width] = frames.ravel()[width:]
+        pushed[..., -width:] = newest
+    return pushed

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rollick.nets.encoders import Tensors, convolutions, pixels
+from rollick.nets.convolution import convolutions, pixels
+from rollick.nets.encoders import Tensors
 
 
 class Decoder(nn.Module):

@@ -1,6 +1,6 @@
 """Encoders turn a batch of inputs into features, [batch, size]."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,10 @@ from rollick.arrays import VECTOR, Arrays
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.observations import Leaf
 from rollick.errors import InputError, describe
+from rollick.nets.convolution import CNN, pixels
 from rollick.settings.base import Settings
 
 Tensors = dict[str, Tensor]
-
-# Channels, kernel size and stride. The first is from Mnih et al., Nature 518, 2015.
-_LARGE_IMAGES = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-_MEDIUM_IMAGES = ((32, 4, 2), (64, 3, 1), (64, 3, 1))
-_SMALL_IMAGES = ((16, 2, 1), (32, 2, 1), (64, 2, 1))
 
 
 def to_tensors(arrays: Arrays, device: torch.device) -> Tensors:
@@ -39,7 +35,7 @@ def build_encoder(
     preprocessor: Preprocessor, settings: Settings
 ) -> "StandardEncoder | UserEncoder":
     if settings.features_extractor_class is None:
-        return StandardEncoder(preprocessor)
+        return StandardEncoder(preprocessor, on_kernels=settings.backend != "torch")
     reference = settings.features_extractor_class
     factory = reference.resolve("features_extractor_class", nn.Module)
     keywords = reference.keywords | settings.features_extractor_kwargs
@@ -56,44 +52,20 @@ def build_encoder(
 class StandardEncoder(nn.Module):
     """Each image through a CNN of its own, side by side with the vector as it is."""
 
-    def __init__(self, preprocessor: Preprocessor) -> None:
+    def __init__(self, preprocessor: Preprocessor, *, on_kernels: bool) -> None:
         super().__init__()
         shapes = preprocessor.image_shapes
         width = 512 if len(shapes) == 1 and not preprocessor.vector_size else 256
-        self.images = nn.ModuleDict({key: _cnn(*shape, width) for key, shape in shapes.items()})
+        self.images = nn.ModuleDict(
+            {key: CNN(shape, width, on_kernels=on_kernels) for key, shape in shapes.items()}
+        )
         self.size = preprocessor.vector_size + width * len(shapes)
 
     def forward(self, inputs: Tensors) -> Tensor:
         if len(inputs) == 1:
             return inputs[VECTOR]
-        images = [cnn(pixels(inputs[key])) for key, cnn in self.images.items()]
+        images = [cnn(inputs[key]).relu() for key, cnn in self.images.items()]
         return torch.cat([inputs[VECTOR], *images], dim=1)
-
-
-def convolutions(
-    height: int, width: int
-) -> Iterator[tuple[int, tuple[int, int], int, tuple[int, int]]]:
-    """For an image of this size, each layer's channels, kernel, stride and output size."""
-    side = min(height, width)
-    plan = _LARGE_IMAGES if side >= 36 else _MEDIUM_IMAGES if side >= 12 else _SMALL_IMAGES
-    for channels, size, stride in plan:
-        kernel = (min(size, height), min(size, width))
-        height, width = (height - kernel[0]) // stride + 1, (width - kernel[1]) // stride + 1
-        yield channels, kernel, stride, (height, width)
-
-
-def _cnn(height: int, width: int, channels: int, features: int) -> nn.Module:
-    layers: list[nn.Module] = []
-    for outputs, kernel, stride, (rows, columns) in convolutions(height, width):
-        layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU(inplace=True)]
-        channels, size = outputs, outputs * rows * columns
-    layers += [nn.Flatten(), nn.Linear(size, features), nn.ReLU()]
-    return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-
-def pixels(images: Tensor) -> Tensor:
-    """float32 [batch, channels, height, width] from 0 to 1, still channels-last in memory."""
-    return images.permute(0, 3, 1, 2) / 255
 
 
 class UserEncoder(nn.Module):

@@ -1,0 +1,39 @@
+"""The CNN's kernels, against torch's own convolutions."""
+
+import pytest
+import torch
+
+from rollick.nets.convolution import CNN
+
+
+@pytest.fixture(params=[1, 3])
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("shape", [(84, 84, 4), (37, 50, 3), (13, 15, 1), (7, 7, 3), (1, 2, 5)])
+@pytest.mark.parametrize("slope", [0.0, 0.1])
+def test_outputs_and_gradients(shape, slope, threads, monkeypatch):
+    monkeypatch.setattr("rollick.kernels.product.suits_this_processor", lambda: True)
+    torch.manual_seed(0)
+    fast, plain = (CNN(shape, 5, on_kernels=each, slope=slope) for each in (True, False))
+    plain.load_state_dict(fast.state_dict())
+    images = torch.randn(50, *shape) if slope else torch.randint(256, (50, *shape)).byte()
+    weights, outputs = torch.randn(50, 5), [fast(images), plain(images)]
+    torch.testing.assert_close(*outputs)
+    gradients = [
+        torch.autograd.grad((output * weights).mean(), list(network.parameters()))
+        for output, network in zip(outputs, (fast, plain), strict=True)
+    ]
+    # A unit within rounding of zero may be on in one and off in the other.
+    for ours, theirs in zip(*gradients, strict=True):
+        assert (ours - theirs).norm() < 3e-3 * theirs.norm()
+
+
+def test_a_weight_that_is_not_a_number_shows_in_the_output():
+    network = CNN((8, 8, 1), 2, on_kernels=True)
+    network[0].weight.data[0, 0, 0, 0] = torch.nan
+    assert network(torch.ones(1, 8, 8, 1, dtype=torch.uint8)).isnan().all()
