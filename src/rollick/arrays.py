@@ -1,5 +1,6 @@
 """Names for the array types that cross layers."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,6 +27,11 @@ State: TypeAlias = dict[str, Any]
 def take(arrays: Arrays, rows: Any) -> Arrays:
     """The same rows of every array."""
     return {key: array[rows] for key, array in arrays.items()}
+
+
+def join(parts: Sequence[Arrays]) -> Arrays:
+    """All their rows, in order."""
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
 def replace_rows(arrays: Arrays, rows: Any, values: Arrays) -> Arrays:

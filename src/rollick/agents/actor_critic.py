@@ -9,15 +9,12 @@ from rollick.agents.base import Task
 from rollick.agents.exploration import action_noise
 from rollick.agents.replay_agent import HeadsActor, ReplayAgent
 from rollick.arrays import Array, Arrays, Carry, State, restore
-from rollick.envs.actions import ActionLayout
+from rollick.envs.actions import HUGE, ActionLayout
 from rollick.errors import InputError
 from rollick.nets.heads import Heads
 from rollick.nets.learner import Learner
 from rollick.nets.parameters import FlatParameters
 from rollick.settings.replay import ActorCriticSettings
-
-_HUGE = 1e30
-"""Environments write the largest float for a bound that they do not have."""
 
 
 class BoundedActor(HeadsActor):
@@ -38,7 +35,7 @@ class BoundedActor(HeadsActor):
         space = actions.space
         if not isinstance(space, spaces.Box):
             return "it needs a Box"
-        if np.abs(np.array([space.low, space.high], float)).max() >= _HUGE:
+        if np.abs(np.array([space.low, space.high], float)).max() >= HUGE:
             return "it needs finite bounds, so give the action space some"
         return None
 

@@ -9,6 +9,7 @@ import torch
 from rollick.arrays import Array, Arrays, Carry, State
 from rollick.data.normalizers import RewardScaler
 from rollick.data.preprocessor import Preprocessor
+from rollick.data.rewards import Rewards
 from rollick.data.transition import Transition
 from rollick.envs.actions import ActionLayout
 from rollick.envs.goals import Goals
@@ -30,6 +31,7 @@ class Task(NamedTuple):
     goals: Goals | None
     """Present where hindsight replay is on."""
     threads: int
+    rewards: Rewards
 
 
 class Diverged(ArithmeticError):  # noqa: N818
@@ -70,6 +72,7 @@ class Agent(ABC):
     actor_class: ClassVar[type[Actor]]
     actor: Actor
     random: np.random.Generator
+    rewards: Rewards
     progress = 0.0
     """The share of the run that is done, which the loop keeps up to date."""
 

@@ -22,7 +22,6 @@ from rollick.data.transition import Transition
 from rollick.envs.actions import ActionLayout
 from rollick.kernels.optimizer import Rule
 from rollick.kernels.policy_gradient import METRICS, Objective, Targets
-from rollick.kernels.returns import generalized_advantages
 from rollick.nets.actor_critic import ActorCritic
 from rollick.nets.encoders import Tensors, to_tensors
 from rollick.nets.network import Inputs
@@ -60,22 +59,28 @@ def loss(
                 .tolist()
             )
 
-    total, value_loss = policy_loss, policy_loss.new_zeros(())
+    total, value_losses = policy_loss, [0.0]
     if network.critic is not None:
-        values, limit = network.values(features[-1]), objective.value_clip_range
-        if not math.isinf(limit):
-            values = targets["values"] + (values - targets["values"]).clamp(-limit, limit)
-        value_loss = torch.nn.functional.mse_loss(
-            values, targets["returns"], reduction="sum"
-        ) / len(values)
-        total = total.add(value_loss, alpha=objective.value_weight)
+        values, old = network.values(features[-1]), targets["values"][:, :1]
+        if not math.isinf(limit := objective.value_clip_range):
+            # Only the environment's own stream is clipped.
+            values = torch.cat([old + (values[:, :1] - old).clamp(-limit, limit), values[:, 1:]], 1)
+        errors = (values - targets["returns"]).square().mean(0)
+        total, value_losses = total.add(errors.sum(), alpha=objective.value_weight), errors.tolist()
     if objective.entropy_weight:
         total = total.sub(entropy, alpha=objective.entropy_weight)
     reconstruction = 0.0
     if network.decoder is not None:
         error = network.reconstruction_loss(features[0], inputs)
         total, reconstruction = total + network.decoder.weight * error, error.item()
-    return total, [policy_loss.item(), value_loss.item(), entropy.item(), *drift, reconstruction]
+    return total, [
+        policy_loss.item(),
+        value_losses[0],
+        entropy.item(),
+        *drift,
+        sum(value_losses[1:]),
+        reconstruction,
+    ]
 
 
 class Torch:
@@ -195,6 +200,7 @@ class PolicyGradient(Agent):
         self.settings = settings
         self.actor = actor
         self.random = random
+        self.rewards = task.rewards
         self.optimizer = Optimizer(actor.parameters)
         self.rollout = Rollout(settings.n_envs, settings.n_steps, settings.whole_episodes)
         self._carries = actor.network.blank_carries(np.zeros(settings.n_envs))
@@ -230,9 +236,11 @@ class PolicyGradient(Agent):
         metrics = dict(zip(METRICS, means.tolist(), strict=True))
         metrics["loss"] = (
             metrics["policy_loss"]
-            + objective.value_weight * metrics["value_loss"]
+            + objective.value_weight * (metrics["value_loss"] + metrics["intrinsic_value_loss"])
             - objective.entropy_weight * metrics["entropy"]
         )
+        if targets.values.shape[1] == 1:
+            del metrics["intrinsic_value_loss"]
         if (decoder := self.actor.network.decoder) is None:
             del metrics["reconstruction_loss"]
         else:
@@ -240,8 +248,8 @@ class PolicyGradient(Agent):
         for name, value in metrics.items():
             if not math.isfinite(value):
                 raise Diverged(name)
-        returns, errors = targets.returns[rows, 0], targets.advantages[rows]
-        metrics["explained_variance"] = 1 - _ratio_of_variances(errors, returns)
+        returns, values = targets.returns[rows, 0], targets.values[rows, 0]
+        metrics["explained_variance"] = 1 - _ratio_of_variances(returns - values, returns)
         metrics["learning_rate"] = rule.learning_rate
         metrics["ent_coef"] = objective.entropy_weight
         if settings.clip_range is not None:
@@ -267,21 +275,15 @@ class PolicyGradient(Agent):
             (chunks.features, chunks.edge_features) if chunks else (batch.inputs, batch.edge_inputs)
         )
         log_probabilities, values = engine.assess(inputs, actions)
-        next_values = np.empty_like(values)
-        next_values[: -settings.n_envs] = values[settings.n_envs :]
-        next_values[batch.edge_rows] = engine.assess(edges, None)[1]
+        edge_values, rewards = engine.assess(edges, None)[1], self.rewards.of_rollout(batch)
 
-        shape = batch.rewards.shape
-        advantages = generalized_advantages(
-            batch.rewards,
-            values.reshape(shape),
-            next_values.reshape(shape),
-            ~batch.terminated * np.float32(settings.gamma),
-            ~batch.ended * np.float32(settings.gae_lambda if settings.gae else 1),
-        ).ravel()
-        return Targets(
-            batch.actions, log_probabilities, advantages, values, values + advantages[:, None]
-        )
+        trace, streams = settings.gae_lambda if settings.gae else 1, settings.streams()
+        advantages = np.empty_like(values)
+        for column, stream in enumerate(streams):
+            own = rewards[..., column], values[:, column], edge_values[:, column]
+            advantages[:, column] = batch.advantages(*own, stream, trace)
+        total = advantages @ np.array([stream.weight for stream in streams], np.float32)
+        return Targets(batch.actions, log_probabilities, total, values, values + advantages)
 
     def objective(self, progress: float) -> Objective:
         settings = self.settings

@@ -15,7 +15,7 @@ from rollick.nets.parameters import FlatParameters
 class Kernels:
     def __init__(self, network: ActorCritic, parameters: FlatParameters) -> None:
         distribution, values = network.distribution, parameters.values.numpy()
-        self._components = len(distribution.widths)
+        self._components, self._streams = len(distribution.widths), network.streams
         if isinstance(distribution, Gaussian):
             sizes, start, count = [], parameters.start(distribution.log_std), self._components
         else:
@@ -40,7 +40,10 @@ class Kernels:
 
     def assess(self, inputs: Arrays, actions: Array | None) -> tuple[Array, Array]:
         rows = len(inputs[VECTOR])
-        log_probabilities, values = np.zeros(rows, np.float32), np.zeros((rows, 1), np.float32)
+        log_probabilities, values = (
+            np.zeros(rows, np.float32),
+            np.zeros((rows, self._streams), np.float32),
+        )
         actions = self._no_actions if actions is None else actions
         policy_gradient.assess(self._model, inputs[VECTOR], actions, log_probabilities, values)
         return log_probabilities, values

@@ -115,7 +115,10 @@ class ReplayAgent(Agent):
             settings.frame_stack,
             getattr(settings, "prioritized_replay", False),
         )
-        self.sampler = Sampler(self.replay, settings, preprocessor, task.reward_scaler, task.goals)
+        self.sampler = Sampler(
+            self.replay, settings, preprocessor, task.reward_scaler, task.goals, task.rewards
+        )
+        self.rewards = task.rewards
         self.timesteps = 0
         self._ticks = self._collected = 0
         """Steps or episodes towards `train_freq`, and steps of experience, since the last turn."""
@@ -156,6 +159,7 @@ class ReplayAgent(Agent):
 
     def store(self, transition: Transition) -> None:
         self.replay.add(transition, self._chosen)
+        self.rewards.observe(transition)
         count, unit = self.settings.train_freq
         if self._ticks >= count:
             self._ticks = self._collected = 0

@@ -94,7 +94,7 @@ class SoftActor(BoundedActor):
     def uniform(self, size: int, random: np.random.Generator) -> Array:
         if self.actions.is_continuous:
             return super().uniform(size, random)
-        return random.integers(self.actions.sizes, size=(size, 1)).astype(np.float32)
+        return self.actions.sample(size, random)
 
     def sample(self, inputs: Inputs, scores: Tensor) -> tuple[Tensor, Tensor]:
         """Differentiable actions from normal `scores`, and log-probabilities [batch, 1]."""

@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollick.arrays import Array, Arrays, State
+from rollick.arrays import Array, Arrays, State, join
 from rollick.data.transition import Transition
+from rollick.kernels.returns import generalized_advantages
+from rollick.settings.curiosity import Stream
 
 _FIELDS = (
     "inputs",
     "next_inputs",
+    "next_observations",
     "actions",
     "scaled_rewards",
     "first",
@@ -30,16 +33,44 @@ class Batch(NamedTuple):
     actions: Array
     """[rows, components]"""
     rewards: Array
-    """[time, envs], like the three flags."""
+    """[time, envs], like the four flags."""
     first: Array
     terminated: Array
     ended: Array
+    valid: Array
+    next_observations: Sequence[Arrays]
+    """Each time step's, raw."""
     learning_rows: Array
     """The rows that losses may use."""
     edge_rows: Array
     """Rows whose successor counts but is not the next input: truncations, and the last step."""
     edge_inputs: Arrays
     """Those successors."""
+
+    def advantages(
+        self, rewards: Array, values: Array, edge_values: Array, stream: Stream, trace: float
+    ) -> Array:
+        """One stream's [rows], from its `rewards` [time, envs] and the values of both inputs."""
+        shape, envs = rewards.shape, rewards.shape[1]
+        next_values = np.concatenate([values[envs:], edge_values[-envs:]])
+        if stream.is_episodic:
+            next_values[self.edge_rows] = edge_values
+            discounts, traces = ~self.terminated * stream.gamma, ~self.ended * trace
+        else:
+            # A step that only resets passes on what follows it, as if it were not there.
+            values, rewards = values.copy(), rewards * self.valid
+            for row in np.flatnonzero(~self.valid)[::-1]:
+                values[row] = next_values[row]
+                if row >= envs:
+                    next_values[row - envs] = values[row]
+            discounts, traces = (
+                np.where(self.valid, stream.gamma, 1),
+                np.where(self.valid, trace, 1),
+            )
+        columns = rewards, values, next_values, discounts, traces
+        return generalized_advantages(
+            *(np.ascontiguousarray(each, np.float32).reshape(shape) for each in columns)
+        ).ravel()
 
 
 class Rollout:
@@ -74,17 +105,17 @@ class Rollout:
 
     def take(self) -> Batch:
         """Hand over what has been gathered, and begin the next rollout."""
-        inputs, next_inputs, actions, *columns = zip(*self._steps, strict=True)
-        rewards, first, terminated, ended, usable = map(np.array, columns)
+        inputs, next_inputs, next_observations, actions, *columns = zip(*self._steps, strict=True)
+        rewards, first, terminated, ended, valid = map(np.array, columns)
         edges = ended & ~terminated
         edges[-1] = True
         edge_times = np.flatnonzero(edges.any(axis=1))
-        successors = _join([next_inputs[time] for time in edge_times])
+        successors = join([next_inputs[time] for time in edge_times])
 
-        kept = []
+        usable, kept = valid, []
         if self._whole_episodes:
             will_end = np.logical_or.accumulate(ended[::-1])[::-1]
-            still_open, usable = usable & ~will_end, usable & will_end
+            still_open, usable = valid & ~will_end, valid & will_end
             kept = [
                 (*self._steps[time][:-1], still_open[time])
                 for time in still_open.any(axis=1).nonzero()[0]
@@ -92,12 +123,14 @@ class Rollout:
         self._steps, self._carried = kept, len(kept)
         self._finished[:] = False
         return Batch(
-            inputs=_join(inputs),
+            inputs=join(inputs),
             actions=np.concatenate(actions),
             rewards=rewards.astype(np.float32),
             first=first,
             terminated=terminated,
             ended=ended,
+            valid=valid,
+            next_observations=next_observations,
             learning_rows=np.flatnonzero(usable),
             edge_rows=np.flatnonzero(edges),
             edge_inputs={key: rows[edges[edge_times].ravel()] for key, rows in successors.items()},
@@ -112,15 +145,12 @@ class Rollout:
 
     def load_state(self, state: State) -> None:
         steps = state["steps"]
-        # Only a memory reads `first`, and runs without one may not have stored it.
-        steps = steps and {"first": np.zeros_like(steps["valid"])} | steps
+        if steps and "first" not in steps:
+            # Only memory and curiosity read these, and runs without them may not have them.
+            steps |= {"first": steps["valid"], "next_observations": steps["next_inputs"]}
         columns = [_unstack(steps[name]) for name in _FIELDS if steps]
         self._steps = list(zip(*columns, strict=True))
         self._carried, self._finished = state["carried"], state["finished"]
-
-
-def _join(parts: Sequence[Arrays]) -> Arrays:
-    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
 def _stack(column: Sequence[Array | Arrays]) -> Array | Arrays:

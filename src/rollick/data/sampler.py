@@ -9,6 +9,7 @@ from rollick.data import hindsight
 from rollick.data.normalizers import RewardScaler
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.replay import Replay
+from rollick.data.rewards import Rewards
 from rollick.data.windows import Windows
 from rollick.envs.goals import Goals
 from rollick.kernels.returns import n_step_returns
@@ -41,12 +42,14 @@ class Sampler:
         preprocessor: Preprocessor,
         reward_scaler: RewardScaler | None,
         goals: Goals | None,
+        rewards: Rewards,
     ) -> None:
         self._replay = replay
         self._settings = settings
         self._preprocessor = preprocessor
         self._reward_scaler = reward_scaler
         self._goals = goals
+        self._rewards = rewards
         self._has_checked_rewards = False
 
     def __call__(self, slots: Array, random: np.random.Generator) -> Sample:
@@ -67,6 +70,7 @@ class Sampler:
             )
         if self._reward_scaler is not None:
             rewards = self._reward_scaler.scale(rewards)
+        rewards = self._rewards.of_samples(rewards, replay, paths)
         returns, discounts, taken = n_step_returns(rewards, terminated, taken, settings.gamma)
 
         def inputs_at(places: Array) -> Arrays:

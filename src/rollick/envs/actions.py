@@ -9,6 +9,9 @@ from gymnasium import spaces
 from rollick.arrays import Array
 from rollick.errors import InputError
 
+HUGE = 1e30
+"""Environments write the largest float for a bound that they do not have."""
+
 
 class ActionLayout:
     """Policies give float32 [batch, components]: real numbers, or choices counted from 0.
@@ -57,6 +60,16 @@ class ActionLayout:
         # Bounds are applied last and in the space's own dtype, so rounding cannot leave them.
         actions = np.maximum(actions.astype(self._dtype, copy=False), self._low)
         return np.minimum(actions, self._high, out=actions)
+
+    def sample(self, size: int, random: np.random.Generator) -> Array:
+        """Uniform actions [size, components]; standard normal ones where a bound is missing."""
+        shape = size, self.components
+        if not self.is_continuous:
+            return random.integers(self.sizes, size=shape).astype(np.float32)
+        low, high = (np.ravel(bound).astype(float) for bound in (self._low, self._high))
+        is_bounded = np.maximum(-low, high) < HUGE
+        uniform = random.uniform(np.where(is_bounded, low, 0), np.where(is_bounded, high, 0), shape)
+        return np.where(is_bounded, uniform, random.standard_normal(shape)).astype(np.float32)
 
     def split(self, actions: Array) -> Any:
         """`to_env`'s rows one by one, each as `space.sample()` would give it."""

@@ -19,10 +19,12 @@ METRICS = (
     "approx_kl",
     "old_approx_kl",
     "clip_fraction",
+    "intrinsic_value_loss",
     "reconstruction_loss",
     "gradient_norm",
 )
-POLICY_LOSS, VALUE_LOSS, ENTROPY, KL, OLD_KL, CLIP_FRACTION, _, GRADIENT_NORM = range(len(METRICS))
+POLICY_LOSS, VALUE_LOSS, ENTROPY, KL, OLD_KL, CLIP_FRACTION, INTRINSIC_VALUE_LOSS = range(7)
+GRADIENT_NORM = METRICS.index("gradient_norm")
 _METRIC_COUNT = len(METRICS)
 
 # Rows in one forward pass over a rollout: few enough for the workspace to stay in the cache.
@@ -148,19 +150,24 @@ def _policy_loss(
 
 @helper
 def _value_loss(
-    values: Array, targets: Targets, rows: Array, objective: Objective, deltas: Array
-) -> float:
-    """Return the squared error, and write the gradient of its weighted form into `deltas`."""
-    loss, share, limit = 0.0, 1 / len(rows), objective.value_clip_range
+    values: Array,
+    targets: Targets,
+    rows: Array,
+    objective: Objective,
+    deltas: Array,
+    metrics: Array,
+) -> None:
+    """Write the gradient of the weighted squared error into `deltas`."""
+    share = 1 / len(rows)
     for index in range(len(rows)):
         for stream in range(values.shape[1]):
+            limit = math.inf if stream else objective.value_clip_range
             old = np.float64(targets.values[rows[index], stream])
             change = values[index, stream] - old
             error = old + min(max(change, -limit), limit) - targets.returns[rows[index], stream]
-            loss += share * error * error
+            metrics[INTRINSIC_VALUE_LOSS if stream else VALUE_LOSS] += share * error * error
             slope = 2 * share * objective.value_weight * error
             deltas[index, stream] = 0.0 if abs(change) > limit else slope
-    return loss
 
 
 @kernel
@@ -211,7 +218,7 @@ def update(
 
         values = heads.forward(parameters, critic, activation, inputs, critic_buffers)
         deltas = critic_buffers.output_deltas
-        metrics[VALUE_LOSS] = _value_loss(values, targets, rows, objective, deltas)
+        _value_loss(values, targets, rows, objective, deltas, metrics)
         heads.backward(parameters, gradients, critic, activation, inputs, critic_buffers)
 
         moved_too_far = metrics[KL] > objective.kl_limit

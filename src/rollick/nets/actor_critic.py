@@ -49,7 +49,10 @@ class ActorCritic(Network):
         widths = self.distribution.widths if settings.multi_actor else [self.distribution.width]
         self.heads = [head(actor_widths, width, 0.01) for width in widths]
         self.actors = nn.ModuleList(self.heads)
-        self.critic = head(critic_widths, 1, 1.0) if settings.baseline else None
+        self.streams = len(settings.streams())
+        # Where rewards are rare, a critic's random first guesses would drown a bonus.
+        gain = 1.0 if self.streams == 1 else 0.01
+        self.critic = head(critic_widths, self.streams, gain) if settings.baseline else None
         if settings.ortho_init and isinstance(self.encoder, StandardEncoder):
             initialize_orthogonally(self.encoder, math.sqrt(2))
 
@@ -64,4 +67,6 @@ class ActorCritic(Network):
     def values(self, features: Tensor) -> Tensor:
         """[batch, reward streams]; zeros when there is no critic."""
         critic = self.critic
-        return features.new_zeros(len(features), 1) if critic is None else critic(features)
+        return (
+            features.new_zeros(len(features), self.streams) if critic is None else critic(features)
+        )

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -59,8 +59,7 @@ class CNN(nn.Sequential):
     def forward(self, images: Tensor) -> Tensor:
         if not (self._on_kernels and images.is_cpu):
             return super().forward(pixels(images))
-        layers: list[Any]
-        *layers, flatten, linear = self
+        *layers, flatten, linear = cast(list[Any], list(self))
         for layer in layers[::2]:
             weight = layer.weight if images.is_floating_point() else layer.weight / 255
             images = _Convolve.apply(images, weight, layer.bias, layer.stride[0], self._slope)

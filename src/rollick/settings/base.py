@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from rollick.settings.curiosity import Curiosity, Stream
 from rollick.settings.families import Atari, MiniGrid
 from rollick.settings.fields import (
     Count,
@@ -117,6 +118,9 @@ class Settings(Section):
     """trxl, gtrxl, lstm, gru, or a mapping with kind, dim, layers, chunk_length and
     reconstruction_coef; for transformers also heads, length, positions and learned_positions; for
     policy gradients also shared, and for replay learners burn_in."""
+    curiosity: Curiosity | None = None
+    """rnd, or a mapping with ext_coef, int_coef, int_gamma, update_proportion, warm_up_rollouts,
+    learning_rate, embedding, net_arch, target_scale, target and predictor."""
     use_sde: bool = False
     """State-dependent exploration (gSDE), for continuous actions. It runs on torch."""
     sde_sample_freq: Integer = -1
@@ -241,6 +245,19 @@ class Settings(Section):
     def chunk_length(self) -> int:
         """The consecutive steps of one environment that are trained on together."""
         raise NotImplementedError
+
+    def rollout_length(self) -> int:
+        """Each environment's steps in a rollout, or PPO's usual number where none is fixed."""
+        return 128
+
+    def streams(self) -> list[Stream]:
+        """The environment's rewards, and then any bonus."""
+        if (options := self.curiosity) is None:
+            return [Stream(1.0, self.gamma, True)]
+        return [
+            Stream(options.ext_coef, self.gamma, True),
+            Stream(options.int_coef, options.int_gamma, False),
+        ]
 
     def sde_period(self) -> int | None:
         """Each environment's steps between two updates, or None where episodes decide that."""

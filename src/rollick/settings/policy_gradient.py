@@ -1,16 +1,34 @@
 """PPO, A2C, multi-actor A2C and REINFORCE, as settings of one policy-gradient agent."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from rollick.settings.base import OptimizerName, Settings
-from rollick.settings.fields import Count, Fraction, NonNegative, Number, Positive, Section
+from rollick.settings.curiosity import Curiosity
+from rollick.settings.fields import (
+    Count,
+    Fraction,
+    NonNegative,
+    Number,
+    Positive,
+    Section,
+    whole_number,
+)
 from rollick.settings.memory import RolloutMemory
 from rollick.settings.schedules import Rate, Scheduled, constant
 
 _CLIPPING = frozenset({"n_epochs", "batch_size", "clip_range", "clip_range_vf", "target_kl"})
+_WITH_CURIOSITY = {
+    "n_steps": 128,
+    "n_epochs": 4,
+    "learning_rate": "lin_2.5e-4",
+    "clip_range": 0.1,
+    "ent_coef": 0.001,
+    "activation_fn": "relu",
+}
 
 
 class Architecture(Section):
@@ -74,6 +92,9 @@ class PolicyGradientSettings(Settings):
         rollout = None if self.whole_episodes else self.n_steps
         return self.memory.chunk(min(self.batch_size, self.n_steps) if self.batch_size else rollout)
 
+    def rollout_length(self) -> int:
+        return super().rollout_length() if self.whole_episodes else self.n_steps
+
     def sde_period(self) -> int | None:
         return None if self.whole_episodes else self.n_steps
 
@@ -96,6 +117,17 @@ class PPO(PolicyGradientSettings):
     normalize_advantage: bool = True
     clip_range: Rate = constant(0.2)
     """How far the probability ratio may move from 1; a schedule."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_the_rnd_paper(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping) or Curiosity.expand(values.get("curiosity")) is None:
+            return values
+        values = {**_WITH_CURIOSITY, **values}
+        with suppress(ValueError):  # The fields themselves say what is wrong with them.
+            rollout = whole_number(values["n_steps"]) * whole_number(values.get("n_envs", 1))
+            values.setdefault("batch_size", max(1, rollout // 4))
+        return values
 
 
 class A2C(PolicyGradientSettings):

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
 from rollick.settings.base import ActivationName, Settings
+from rollick.settings.curiosity import ReplayCuriosity
 from rollick.settings.fields import (
     Count,
     Fraction,
@@ -107,6 +108,7 @@ class ReplaySettings(Settings):
     max_grad_norm: Positive | None = None
     """Longer gradients are scaled down to this length. Empty: no limit."""
     memory: ReplayMemory | None = None
+    curiosity: ReplayCuriosity | None = None
     her: Hindsight | None = None
     """Hindsight replay: true, future, final, episode, or a mapping with goal_selection_strategy
     and n_sampled_goal."""

@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from rollick.errors import InputError, suggestion
 from rollick.settings.base import Settings
-from rollick.settings.fields import choice
+from rollick.settings.fields import Section, choice
 from rollick.settings.text import merge, parse_yaml
 
 # What people guess for a setting when spelling alone would not lead them to it.
@@ -61,8 +61,8 @@ def _preparation(family: str | None, given: Mapping[str, Any]) -> dict[str, Any]
 
 def _options(given: Mapping[str, Any]) -> list[str]:
     """The options that are on, for which a preset may have additions: `with_memory`, `with_gru`."""
-    memory = given.get("memory")
-    return ["memory", choice(memory.get("kind"))] if isinstance(memory, Mapping) else []
+    on = [name for name in ("memory", "curiosity") if isinstance(given.get(name), Mapping)]
+    return [word for name in on for word in (name, choice(given[name].get("kind")))]
 
 
 def preset(kind: type[Settings], env: Any, family: str | None = None) -> dict[str, Any]:
@@ -89,6 +89,9 @@ def validate(kind: type[Settings], values: Mapping[str, Any]) -> Settings:
 def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     """`settings` with `changes` laid over them, checked again."""
     values = {name: getattr(settings, name) for name in settings.names()}
+    values |= {
+        name: dict(values[name]) for name in changes if isinstance(values.get(name), Section)
+    }
     return validate(type(settings), merge(values, settings.translate(changes)))
 
 

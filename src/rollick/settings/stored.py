@@ -6,6 +6,7 @@ from typing import Any
 
 from rollick.errors import InputError
 from rollick.settings.base import Settings
+from rollick.settings.fields import Section
 from rollick.settings.plain import Unsaved, from_plain
 from rollick.settings.references import Reference
 
@@ -69,6 +70,8 @@ def _walk(value: Any) -> Iterator[Any]:
     yield value
     if isinstance(value, Reference):
         value = [value.target, value.keywords]
+    if isinstance(value, Section):
+        value = dict(value)
     if isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _walk(item)

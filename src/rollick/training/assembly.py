@@ -8,7 +8,9 @@ import numpy as np
 
 from rollick.agents.base import Task
 from rollick.algorithms import ALGORITHMS
+from rollick.curiosity.rnd import RND
 from rollick.data.normalizers import RewardScaler
+from rollick.data.rewards import Rewards
 from rollick.envs.building import Recipe, build_envs, ready_made_size
 from rollick.envs.goals import Goals
 from rollick.envs.group import EnvGroup
@@ -41,7 +43,11 @@ def assemble(settings: Settings) -> Iterator[Loop]:
         count = runtime.choose_threads(settings, policy.actor.network)
         if goals := _goals(settings, envs):
             policy.preprocessor.pool(goals.achieved, goals.desired)
-        task = Task(policy.preprocessor, envs.action_layout, scaler, goals, count)
+        rewards = Rewards()
+        if settings.curiosity is not None:
+            with building_networks(settings, policy.backend, "curiosity"):
+                rewards = RND(settings, envs.observation_layout, policy.backend)
+        task = Task(policy.preprocessor, envs.action_layout, scaler, goals, count, rewards)
         random = np.random.default_rng(derive_seed(settings.seed, "agent"))
         with building_networks(settings, policy.backend, "critics"):
             agent = ALGORITHMS[settings.algo].agent_class()(settings, policy.actor, task, random)
@@ -57,7 +63,9 @@ def assemble(settings: Settings) -> Iterator[Loop]:
         if eval_envs is not None and eval_envs is not envs:
             stack.enter_context(closing(eval_envs))
             require_fit(envs.observation_layout, envs.action_layout, eval_envs)
-            require_reset(Collector(eval_envs, policy.preprocessor, settings.seed))
+            require_reset(
+                Collector(eval_envs, policy.preprocessor, settings.seed, role="evaluation env")
+            )
         collector = Collector(
             envs,
             policy.preprocessor,

@@ -54,6 +54,7 @@ class Collector:
         learns: bool = False,
         reward_scaler: RewardScaler | None = None,
         atari: Atari | None = None,
+        role: str = "env",
     ) -> None:
         """Only a collector that `learns` changes the preprocessor's statistics.
 
@@ -61,6 +62,7 @@ class Collector:
         """
         self.envs = envs
         self._atari = atari
+        self._role = role
         self.timesteps = 0
         """Steps of experience so far, summed over the environments."""
         self._preprocessor = preprocessor
@@ -251,7 +253,7 @@ class Collector:
         return mask
 
     def _error(self, failure: EnvFailure, when: str) -> EnvError:
-        role = "env" if self._learns else "evaluation env"
+        role = self._role
         who = f"an {role}" if failure.index is None else f"{role} {failure.index}"
         error = EnvError(f"{who} ({self.envs.name}) failed {when}: {failure.problem}.")
         error.envs = self.envs

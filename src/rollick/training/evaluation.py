@@ -83,7 +83,7 @@ def run_episodes(
         deterministic = policy.settings.atari is None
     random = None if deterministic else np.random.default_rng(derive_seed(seed, "actions"))
     choose = functools.partial(policy.actor.act, random=random)
-    collector = Collector(envs, policy.preprocessor, seed)
+    collector = Collector(envs, policy.preprocessor, seed, role="evaluation env")
     limit = envs.step_limit or STEP_LIMIT
     episodes: dict[int, Episode] = {}
     cut = 0

@@ -1,17 +1,20 @@
 """The one loop: collect, store, update, then log, evaluate and save."""
 
 import collections
+import copy
 import math
 import time
 from pathlib import Path
 from typing import Any
+
+from numpy.random import default_rng
 
 from rollick.agents.base import Agent, Diverged
 from rollick.arrays import State
 from rollick.envs.group import EnvGroup
 from rollick.errors import TrainingError
 from rollick.notices import notify, warn
-from rollick.randomness import derive_seed, global_state, restore_globals
+from rollick.randomness import derive_seed, global_state, own_globals, restore_globals
 from rollick.training import checkpoint
 from rollick.training.callbacks import Callback, Training, asks_to_stop
 from rollick.training.collector import Collector, EnvError, Episode
@@ -96,6 +99,7 @@ class Loop:
     def _train(self) -> None:
         training = self.training
         try:
+            self._warm_up()
             self._steps()
             if training.timesteps >= max(training.n_timesteps, self._evaluated_at + 1):
                 self._evaluate()
@@ -105,6 +109,28 @@ class Loop:
                 self._truncate_episodes()
             self.save("last")
             raise
+
+    def _warm_up(self) -> None:
+        """Show the rewards the random steps that they need. Those count nowhere else."""
+        training, rewards, envs = self.training, self.agent.rewards, self.collector.envs
+        if not rewards.warm_up_steps or not training.n_timesteps:
+            return
+        notify("Warming up with %s random steps.", f"{rewards.warm_up_steps * envs.size:,}")
+        seed = derive_seed(self.settings.seed, "warm-up")
+        collector, random = Collector(envs, self.policy.preprocessor, seed), default_rng(seed)
+        self.collector.restart(self.settings.seed)
+        before = copy.deepcopy(rewards.state())
+        try:
+            with own_globals(seed):
+                while rewards.warm_up_steps and not training.is_stopping:
+                    step, _ = collector.step(
+                        lambda *_: (envs.action_layout.sample(envs.size, random), {})
+                    )
+                    rewards.warm_up(step)
+        finally:
+            # Half a warm-up is dropped, so that a resumed run has just the one that it then does.
+            if rewards.warm_up_steps:
+                rewards.load_state(before)
 
     def _steps(self) -> None:
         training, agent, collector = self.training, self.agent, self.collector
@@ -141,6 +167,7 @@ class Loop:
         metrics = self._updating()
         if not metrics:
             return
+        metrics |= self.agent.rewards.take_metrics()
         self.collector.carry = self.policy.actor.network.refresh(self.collector.carry)
         training.updates += 1
         clock = training.episodes if self.settings.logs_by_episode else training.updates
@@ -278,6 +305,7 @@ class Loop:
             "recent": list(self._recent),
             "rows": self.rows,
             "agent": self.agent.state(),
+            "rewards": self.agent.rewards.state(),
             "agent_random": self.agent.random.bit_generator.state,
             "collector": self.collector.state(),
             "process_random": global_state(),
@@ -291,6 +319,7 @@ class Loop:
         self._logged_at, self.board_name = state["logged_at"], state["board_name"]
         self._recent.extend(Episode(*fields) for fields in state["recent"])
         self.agent.load_state(state["agent"])
+        self.agent.rewards.load_state(state.get("rewards", {}))
         self.agent.random.bit_generator.state = state["agent_random"]
         self.collector.load_state(state["collector"])
         training.timesteps = self.saved_at = self.collector.timesteps

@@ -148,19 +148,19 @@ any mujoco: *mujoco
 
 # Tasks that need a memory. Choose one with the memory setting.
 CartPoleNoVel: &hidden
-  n_timesteps: 200_000
+  n_timesteps: 300_000
   n_envs: 16
   n_steps: 64
-  n_epochs: 6
+  n_epochs: 4
   batch_size: 256
   gamma: 0.98
   gae_lambda: 0.9
-  learning_rate: lin_2e-3
+  learning_rate: lin_1e-3
+  clip_range: lin_0.2
   normalize: true
   with_memory: {memory: {shared: true}}
 PendulumNoVel:
   <<: *hidden
-  n_timesteps: 300_000
   gamma: 0.9
   gae_lambda: 0.95
 MountainCarNoVel:
@@ -170,7 +170,6 @@ MountainCarNoVel:
   gae_lambda: 0.98
 MountainCarContinuousNoVel:
   <<: *hidden
-  n_timesteps: 300_000
   n_steps: 256
   gamma: 0.999
   log_std_init: 0.5
@@ -206,12 +205,12 @@ any minigrid: &minigrid
   with_memory: {memory: {shared: true}}
   with_trxl: &long {memory: {length: 32}}
   with_gtrxl: *long
-MiniGrid-MemoryS7:
+MiniGrid-MemoryS7: &cue
   <<: *minigrid
-  n_timesteps: 1_500_000
-MiniGrid-MemoryS11:
-  <<: *minigrid
-  n_timesteps: 3_000_000
+  n_timesteps: 2_000_000
+  # Going straight to either object pays half, so the policy must not settle early.
+  ent_coef: lin_0.06_to_0.005
+MiniGrid-MemoryS11: *cue
 any atari:
   n_timesteps: 10_000_000
   n_envs: 8
@@ -223,6 +222,17 @@ any atari:
   ent_coef: 0.01
   eval_freq: 250_000
   with_memory: {memory: {shared: true, dim: 256}}
+  # After Burda et al., arXiv 1810.12894.
+  with_curiosity:
+    n_timesteps: 500_000_000
+    n_envs: 32
+    batch_size: 1024
+    gamma: 0.999
+    learning_rate: 1e-4
+    clip_range: 0.1
+    ent_coef: 0.001
+    env_kwargs: {repeat_action_probability: 0.25}
+    atari: {terminal_on_life_loss: false}
 # After Pleines et al., arXiv 2309.17207.
 any memory_gym:
   n_timesteps: 100_000_000

@@ -1,0 +1,1 @@
+"""Rewards for reaching what is new."""
