@@ -148,7 +148,7 @@ def test_a_replay_learner_adds_todays_bonus_to_each_sampled_reward(monkeypatch):
         sample = agent.sampler(np.arange(3), agent.random)
     assert agent.replay.rewards[:3].tolist() == [1, 1, 1]
     bonuses = 3 * rewards.scaler.scale(np.array([1 + 0.5 * 2, 2 + 0.5 * 3, 3]))
-    np.testing.assert_allclose(sample.returns, [1.5, 1.5, 1] + bonuses, rtol=1e-6)
+    np.testing.assert_allclose(sample.returns, np.add([1.5, 1.5, 1], bonuses), rtol=1e-6)
 
 
 @pytest.mark.parametrize("n_envs", [1, 2, 16, 64])

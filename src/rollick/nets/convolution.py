@@ -59,7 +59,7 @@ class CNN(nn.Sequential):
     def forward(self, images: Tensor) -> Tensor:
         if not (self._on_kernels and images.is_cpu):
             return super().forward(pixels(images))
-        *layers, flatten, linear = cast(list[Any], list(self))
+        *layers, flatten, linear = cast(Any, self)
         for layer in layers[::2]:
             weight = layer.weight if images.is_floating_point() else layer.weight / 255
             images = _Convolve.apply(images, weight, layer.bias, layer.stride[0], self._slope)
