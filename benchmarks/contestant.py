@@ -26,7 +26,7 @@ def train_rollick(job: dict, steps: int, seed: int) -> int:
             verbose=0,
             device="cpu",
             log_folder=folder,
-            backend=job["backend"],
+            **job["options"],
             **job["settings"],
         )
     return run.timesteps

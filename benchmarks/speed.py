@@ -92,15 +92,21 @@ CASES = {
         ["torch"],
         ["SB3"],
     ),
+    "rnd": (CARTPOLE, ["kernels", "rnd"], []),
     "pong": (PONG, ["auto"], ["SB3"]),
 }
+# Rollick's contestants that are more than a backend. This one's time includes its warm-up.
+OPTIONS = {"rnd": {"backend": "kernels", "curiosity": "rnd", "activation_fn": "tanh"}}
 THREAD_COUNTS = sorted({1, 2, min(os.cpu_count() or 1, 8)})
 
 
 def warm_case(name: str, peer_python: str, rounds: int) -> None:
     case, backends, peers = CASES[name]
     jobs = {
-        backend: (sys.executable, {"library": "rollick", "backend": backend})
+        backend: (
+            sys.executable,
+            {"library": "rollick", "options": OPTIONS.get(backend, {"backend": backend})},
+        )
         for backend in backends
     }
     for peer, threads in itertools.product(peers, THREAD_COUNTS):
@@ -126,6 +132,7 @@ def warm_case(name: str, peer_python: str, rounds: int) -> None:
     best = {
         peer: max(medians[f"{peer}, {count} threads"] for count in THREAD_COUNTS) for peer in peers
     }
+    best = best or {backends[0]: medians[backends[0]]}
     for label, values in speeds.items():
         spread = f"{min(values):,.0f} to {max(values):,.0f}"
         ratios = ", ".join(f"{medians[label] / speed:.2f}x {peer}" for peer, speed in best.items())

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -85,6 +86,7 @@ def test_only_the_extrinsic_stream_is_cut():
     def advantages(rewards, values, valid, is_episodic):
         ends = np.array([[False], [True], *[[False]] * (len(valid) - 2)])
         batch = Batch._make([None] * len(Batch._fields))._replace(
+            first=np.arange(len(valid))[:, None] == 0,
             terminated=ends,
             ended=ends,
             valid=np.array(valid)[:, None] > 0,
@@ -95,6 +97,8 @@ def test_only_the_extrinsic_stream_is_cut():
 
     assert advantages([1, 2, 3], [4, 6, 2], [1, 1, 1], True) == [-1, -4, 5]
     assert advantages([1, 2, 3], [4, 6, 2], [1, 1, 1], False) == [-0.4375, -1.75, 5]
+    # Where the last step ends an episode, the value of a start follows: 2 + 0.5 x 4 - 6.
+    assert advantages([1, 2], [4, 6], [1, 1], False) == [-0.5, -2]
     # A step that only resets changes nothing, whatever its bonus and value.
     first, second, _, third = advantages([1, 2, 99, 3], [4, 6, 99, 2], [1, 1, 0, 1], False)
     assert [first, second, third] == [-0.4375, -1.75, 5]
@@ -326,6 +330,20 @@ def test_your_own_networks_train_and_resume_and_the_policy_does_without_them(giv
     assert all(any(key.startswith("module.") for key in stored(run)[name]) for name in given)
     monkeypatch.delitem(globals(), "Mine")
     assert rollick.load(run.path).predict(np.zeros(4))[0] in (0, 1)
+
+
+def test_resuming_imports_no_stored_network_without_consent(monkeypatch):
+    curiosity = {"target": f"{__name__}.Mine", "warm_up_rollouts": 0}
+    run = train("a2c", "CartPole-v1", 10, curiosity=curiosity)
+    monkeypatch.delitem(sys.modules, __name__)
+    for changes in ({}, {"curiosity": "rnd"}):
+        with pytest.raises(rollick.InputError, match="consent"):
+            rollick.resume(run.path, 20, **changes)
+
+
+def test_a_predictor_with_batch_normalisation_gets_two_rows():
+    predictor = torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.BatchNorm1d(3))
+    assert train("a2c", "CartPole-v1", 10, curiosity={"predictor": predictor}).timesteps == 10
 
 
 def test_ppo_takes_the_papers_defaults():

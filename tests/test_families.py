@@ -105,6 +105,26 @@ def test_an_atari_policy_takes_the_consoles_own_screens_and_is_evaluated_by_samp
     assert usual == sampled != greedy
 
 
+def test_evaluating_leaves_the_users_environment_as_it_was():
+    game = gymnasium.make(BREAKOUT, max_num_frames_per_episode=100)
+    policy = rollick.load(train("ppo", BREAKOUT, 0).path)
+    rollick.evaluate(policy, game, 1)
+    game.reset()
+    assert game.step(0)[4]["episode_frame_number"] == 4
+    raw = gymnasium.make(BREAKOUT, max_num_frames_per_episode=100, frameskip=1)
+    prepared = gymnasium.wrappers.AtariPreprocessing(raw, noop_max=0, grayscale_newaxis=True)
+    assert rollick.evaluate(policy, prepared, 1).mean_length == 25
+
+    grid = gymnasium.make(MEMORY)
+    rollick.evaluate(rollick.load(train("ppo", MEMORY, 0, minigrid={"view_size": 3}).path), grid, 1)
+    assert grid.reset()[0]["image"].shape == (7, 7, 3)
+
+
+def test_settings_are_checked_over_their_familys_preset():
+    memory = resolved("ppo", "MortarMayhem-Grid-v0", memory={"kind": "trxl", "heads": 6}).memory
+    assert (memory.dim, memory.heads) == (384, 6)
+
+
 def test_a_family_is_known_by_its_entry_point_and_spaces(monkeypatch):
     assert resolved("ppo", BREAKOUT).frame_stack == 4
     assert resolved("ppo", BREAKOUT, memory="gru").frame_stack == 1

@@ -9,6 +9,7 @@ import torch
 from rollick.nets.decoder import Decoder
 from rollick.nets.memory import build_memory
 from rollick.nets.memory.blocks import Gate, PositionTable, Sinusoids
+from rollick.nets.parameters import FlatParameters
 from rollick.settings.memory import MemorySettings
 
 from windowed import windowed
@@ -67,6 +68,17 @@ def test_stepwise_equals_batched_however_it_is_cut(memory, chunk):
     torch.testing.assert_close(
         batched(memory, features, first, chunk), stepwise(memory, features, first)
     )
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+def test_cuda_gives_what_the_cpu_does_from_flat_parameters(memory):
+    features, first = episodes()
+    wanted = batched(memory, features, first)
+    FlatParameters(torch.nn.ModuleList([memory, torch.nn.Linear(99, 99)]).cuda().eval())
+    outputs = batched(memory, features.cuda(), first, 7)
+    outputs.sum().backward()
+    for each in (outputs, stepwise(memory, features.cuda(), first)):
+        torch.testing.assert_close(each.cpu(), wanted, atol=3e-3, rtol=3e-3)
 
 
 @pytest.mark.parametrize("run", [batched, stepwise])
@@ -157,9 +169,9 @@ def test_recurrent_gradients_equal_those_of_a_loop_over_torchs_cells(kind):
 
 
 @pytest.mark.parametrize("kind", ["lstm", "gru"])
-def test_a_chunk_with_resets_takes_one_fused_call(kind):
-    memory, calls = make(kind, layers=1), []
-    memory.layers[0].register_forward_hook(lambda _, given, __: calls.append(len(given[0])))
+def test_a_chunk_with_resets_takes_one_fused_call(kind, monkeypatch):
+    memory, calls, fused = make(kind, layers=1), [], getattr(torch, kind)
+    monkeypatch.setattr(torch, kind, lambda *given: calls.append(len(given[0])) or fused(*given))
     batched(memory, *episodes())
     assert calls == [100]
 

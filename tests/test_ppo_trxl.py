@@ -63,6 +63,7 @@ def test_the_defaults_are_the_scripts():
         ("--masked-indices ''", "masked_indices", []),
         ("--masked-indices 0", "masked_indices", [0]),
         ("--gating", "memory.kind", "gtrxl"),
+        ("--num-envs 7", "memory.chunk_length", 32),
         ("--gating 0", "memory.kind", "trxl"),
         ("--trxl-positional-encoding ''", "memory.positions", "none"),
         ("--trxl-positional-encoding learned", "memory.positions", "learned"),
@@ -138,6 +139,16 @@ def test_bad_flags(flags, message, capsys):
     assert main(f"{TINY} --gym-id poc {flags}".split()) == 2
     assert message in capsys.readouterr().err
     assert not Path("logs").exists()
+
+
+def test_params_override_the_flags_choices():
+    flags = "memory:lstm minigrid:symbolic --gym-id MiniGrid-MemoryS7-v0"
+    assert main(f"{TINY} {flags}".split()) == 0
+    policy = rollick.load("logs/ppo/MiniGrid-MemoryS7-v0_1")
+    assert (policy.settings.memory.kind, policy.observation_space["image"].shape) == (
+        "lstm",
+        (7, 7, 3),
+    )
 
 
 def test_videos_show_whole_episodes_and_leave_the_run_as_it_was():

@@ -58,7 +58,9 @@ def ppo_trxl(arguments: Namespace) -> Result:
 
     for package in arguments.gym_packages:
         import_module(package)
-    settings = merge(PPO.translate(to_settings(arguments)), PPO.translate(_settings(arguments)))
+    given = PPO.translate(_settings(arguments))
+    kind = given["memory"].get("kind") if isinstance(given.get("memory"), dict) else None
+    settings = merge(PPO.translate(to_settings(arguments, kind)), given)
     if settings["device"] == "auto" and not torch.cuda.is_available():
         notify("There is no CUDA device, so this runs on the CPU.")
     return _report(rollick.train(**settings))

@@ -12,6 +12,7 @@ _BY_FAMILY: dict[str | None, dict[str, Any]] = {
     "minigrid": {"minigrid": "pixels"},
     "mujoco": {"normalize": True},
 }
+_CHUNKS = range(8, 129)
 _CARTPOLE = "gymnasium.envs.classic_control.cartpole:CartPoleEnv"
 
 
@@ -103,11 +104,20 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
             )
 
 
-def to_settings(flags: argparse.Namespace) -> dict[str, Any]:
-    """The arguments for `rollick.train`."""
+def to_settings(flags: argparse.Namespace, memory: Any = None) -> dict[str, Any]:
+    """The arguments for `rollick.train`. `memory` is a kind that `-params` asks for instead."""
     rollout = flags.num_envs * flags.num_steps
     if flags.num_minibatches > rollout:
         raise InputError(f"--num-minibatches is more than the {rollout} steps of a rollout.")
+    batch_size = rollout // flags.num_minibatches
+    common = math.gcd(batch_size, flags.num_steps)
+    # Only chunks that divide both leave every minibatch at its full size.
+    chunk = max((steps for steps in _CHUNKS if common % steps == 0), default=None)
+    attention = {
+        "heads": flags.trxl_num_heads,
+        "length": flags.trxl_memory_length,
+        "positions": flags.trxl_positional_encoding,
+    }
     rate = f"lin_{flags.learning_rate}_to_{flags.final_lr}"
     entropy = f"lin_{flags.init_ent_coef}_to_{flags.final_ent_coef}"
     return {
@@ -127,7 +137,7 @@ def to_settings(flags: argparse.Namespace) -> dict[str, Any]:
         "log_resources": True,
         "n_envs": flags.num_envs,
         "n_steps": flags.num_steps,
-        "batch_size": rollout // flags.num_minibatches,
+        "batch_size": batch_size,
         "n_epochs": flags.update_epochs,
         "gamma": flags.gamma,
         "gae": flags.gae,
@@ -148,10 +158,9 @@ def to_settings(flags: argparse.Namespace) -> dict[str, Any]:
         "memory": {
             "kind": "gtrxl" if flags.gating else "trxl",
             "layers": flags.trxl_num_layers,
-            "heads": flags.trxl_num_heads,
             "dim": flags.trxl_dim,
-            "length": flags.trxl_memory_length,
-            "positions": flags.trxl_positional_encoding,
+            "chunk_length": chunk,
+            **({} if str(memory).lower() in ("lstm", "gru") else attention),
             "reconstruction_coef": flags.reconstruction_coef,
             "shared": True,
         },

@@ -122,7 +122,8 @@ class RND(Rewards):
     def _fit(self, observations: Arrays, targets: Array, rows: Array, epochs: int) -> float:
         """As many steps as the learner takes on `rows`, each on a random share of a minibatch."""
         size = min(getattr(self._settings, "batch_size", None) or len(rows), len(rows))
-        share = max(1, round(size * self._options.update_proportion))
+        # Batch normalisation, in a user's predictor, needs two rows.
+        share = min(size, max(2, round(size * self._options.update_proportion)))
         orders = self._random.permuted(np.tile(rows, (epochs, 1)), axis=1)
         minibatches = orders[:, : len(rows) // size * share].copy().reshape(-1, share)
         if not math.isfinite(loss := self.distillation.fit(observations, targets, minibatches)):

@@ -57,6 +57,9 @@ class Batch(NamedTuple):
             next_values[self.edge_rows] = edge_values
             discounts, traces = ~self.terminated * stream.gamma, ~self.ended * trace
         else:
+            if (starts := np.flatnonzero(self.first & self.valid)).size:
+                # An episode that ends on the last step leads to a start that has not been seen yet.
+                next_values[-envs:][self.ended[-1]] = values[starts].mean()
             # A step that only resets passes on what follows it, as if it were not there.
             values, rewards = values.copy(), rewards * self.valid
             for row in np.flatnonzero(~self.valid)[::-1]:

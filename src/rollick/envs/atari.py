@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.arrays import Array
+from rollick.envs.borrowing import call_with
 from rollick.errors import InputError
 from rollick.extras import import_extra
 from rollick.settings.families import Atari
@@ -63,7 +64,6 @@ class AtariScreens(gymnasium.Wrapper[Any, Any, Any, Any]):
             )
         self._settings = settings
         self._game = cast(Any, env.unwrapped)
-        self._game._frameskip = 1
         self._has_fire = "FIRE" in self._game.get_action_meanings()
         self.observation_space = screen_space(settings)
 
@@ -78,7 +78,10 @@ class AtariScreens(gymnasium.Wrapper[Any, Any, Any, Any]):
                 ale.reset_game()
         return shrink(ale.getScreenGrayscale(), self._settings.screen_size), info
 
-    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> Any:
+        return call_with(self._game, "_frameskip", 1, lambda: self._skip(action))
+
+    def _skip(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         ale, skip = self._game.ale, self._settings.frame_skip
         lives = ale.lives()
         total = sum(self._game.step(action)[1] for _ in range(skip - 1))

@@ -1,6 +1,7 @@
 """From an id, a function or a ready environment to an `EnvGroup`."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
-from rollick.envs.atari import AtariScreens, shows_screens
+from rollick.envs.atari import AtariScreens, screen_space, shows_screens
 from rollick.envs.atari_group import AtariEnvs
 from rollick.envs.group import EnvFailure, EnvGroup
 from rollick.envs.minigrid import prepare_minigrid
@@ -146,6 +147,9 @@ def _make(
     name = source.id if isinstance(source, EnvSpec) else getattr(source, "__name__", "the function")
     try:
         if isinstance(source, EnvSpec):
+            if family(source) == "memory_gym":
+                # It starts pygame's sound, which it never uses, and which is noisy if it fails.
+                os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
             # Every observation and reward is checked anyway, with the environment and step named.
             env = gymnasium.make(source, **{"disable_env_checker": True, **keywords})
         else:
@@ -154,7 +158,7 @@ def _make(
         raise InputError(_explain(name, source, error)) from error
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"{name} returned a {type(env).__name__}; it must return a gymnasium.Env.")
-    if recipe.atari:
+    if recipe.atari and env.observation_space != screen_space(recipe.atari):
         env = AtariScreens(env, recipe.atari)
     for wrapper, arguments in wrappers:
         name = getattr(wrapper, "__name__", "a wrapper")

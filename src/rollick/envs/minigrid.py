@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from rollick.envs.borrowing import call_with
 from rollick.errors import InputError
 from rollick.notices import warn
 from rollick.settings.families import MiniGrid
@@ -44,13 +45,20 @@ class View(gymnasium.ObservationWrapper[Any, Any, Any]):
         if settings.view_size or settings.pixels:
             if image != self._core.observation_space["image"]:
                 raise InputError("a wrapper has changed the view, so leave minigrid out.")
-            side = self._core.agent_view_size = settings.view_size or side
+            side = settings.view_size or side
             shape = (side, side, 3)
         if settings.pixels:
             image = spaces.Box(0, 255, (*[side * settings.tile_size] * 2, 3), np.uint8)
         elif is_symbolic and image.dtype == np.uint8:
             image = spaces.MultiDiscrete(np.broadcast_to([_OBJECTS, _COLOURS, _STATES], shape))
         self.observation_space = spaces.Dict(image=image)
+        self._with_view = functools.partial(call_with, self._core, "agent_view_size", side)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        return self._with_view(functools.partial(super().reset, seed=seed, options=options))
+
+    def step(self, action: Any) -> Any:
+        return self._with_view(functools.partial(super().step, action))
 
     def observation(self, observation: dict[str, Any]) -> dict[str, Any]:
         if self._mission not in (None, observation["mission"]):

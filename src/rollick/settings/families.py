@@ -33,7 +33,9 @@ class MiniGrid(Section):
     def long_form(cls, value: Any) -> Any:
         if value == "pixels":
             return {"pixels": True, "view_size": 3, "max_episode_steps": 96}
-        return {} if value in (None, "symbolic") else value
+        if value in (None, "symbolic"):
+            return {"pixels": False, "view_size": None, "max_episode_steps": None}
+        return value
 
     @model_validator(mode="after")
     def _check_view(self) -> Self:

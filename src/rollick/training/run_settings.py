@@ -1,6 +1,7 @@
 """The settings that a run starts, loads or resumes with."""
 
 import secrets
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from rollick.errors import InputError
 from rollick.notices import warn
 from rollick.settings import stored
 from rollick.settings.base import Settings
+from rollick.settings.fields import Section
 from rollick.settings.plain import Unsaved
 from rollick.settings.references import import_module
 from rollick.settings.resolve import changed, resolve, validate
@@ -21,6 +23,7 @@ from rollick.training.run_folder import RunFolder, read_settings
 
 ENCODER = ("features_extractor_class", "features_extractor_kwargs")
 EVALUATION_TASK = ("env", "env_kwargs", "env_wrapper", "eval_env", "eval_env_kwargs")
+_BEFORE_FAMILY = {"env", "env_kwargs", "env_wrapper", "gym_packages", "atari", "seed"}
 _CHANGEABLE = frozenset(
     (
         *ENCODER,
@@ -42,7 +45,11 @@ def new_settings(algo: str, env: Any, from_file: dict[str, Any], given: dict[str
         given.setdefault("n_envs", size)
     require_own_settings(algo, [*from_file, *given])
     kind = ALGORITHMS[algo].settings_class()
-    settings = resolve(kind, algo, from_file, given)
+    # The rest can be checked only over the family's preset.
+    layers = (
+        {key: each[key] for key in each.keys() & _BEFORE_FAMILY} for each in (from_file, given)
+    )
+    settings = resolve(kind, algo, *layers)
     stored.require_saved(settings, ["env", "env_kwargs", "env_wrapper"])
     given["env"] = env = with_version(env, settings.gym_packages)
     given["seed"] = secrets.randbelow(2**31) if settings.seed < 0 else settings.seed
@@ -81,12 +88,19 @@ def resumed_settings(
             import_module(package)
         packages = dict.fromkeys([*values.get("gym_packages", []), *settings.gym_packages])
         settings = changed(settings, {"gym_packages": list(packages)})
-    stored.require_consent(
-        settings,
-        [name for name in settings.names() if name not in changes or name == "gym_packages"],
-    )
+    # What the user has just passed needs no consent, but the rest of the same section does.
+    passed = {
+        name: _rest(getattr(settings, name), changes[name])
+        for name in changes.keys() - {"gym_packages"}
+    }
+    stored.require_consent(settings.model_copy(update=passed), settings.names())
     lasting = changed(settings, {"verbose": values.get("verbose", original.verbose)})
     return runnable(settings), lasting
+
+
+def _rest(value: Any, change: Any) -> dict[str, Any]:
+    is_merged = isinstance(value, Section) and isinstance(change, Mapping)
+    return {key: item for key, item in value if key not in change} if is_merged else {}
 
 
 def runnable(settings: Settings) -> Settings:

@@ -1,6 +1,7 @@
 """LSTM (Hochreiter and Schmidhuber, 1997) and GRU (Cho et al., arXiv 1406.1078)."""
 
-from typing import Any, Self
+import warnings
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,10 +38,6 @@ class Recurrent(Memory):
                 for gate in recurrent.split(settings.dim):
                     nn.init.orthogonal_(gate)
 
-    def train(self, mode: bool = True) -> Self:
-        """There is no dropout to turn off, and cuDNN differentiates only in training mode."""
-        return super().train(True)
-
     def blank(self, ages: Array) -> Carry:
         """`state` is [batch, layers, parts, dim]; an LSTM's second part is its cell."""
         shape = (len(ages), len(self.layers), 1 + self._is_lstm, self._dim)
@@ -55,21 +52,33 @@ class Recurrent(Memory):
         begun[columns[0, ~first[0]]] = carry["state"][~first[0]]
 
         hidden, ends = features.flatten(0, 1), []
-        for layer, state in zip(self.layers, begun.permute(1, 2, 0, 3).contiguous(), strict=True):
+        states = begun.permute(1, 2, 0, 3).contiguous()
+        for weights, state in zip(self._weights, states, strict=True):
             hidden = functional.pad(hidden, (0, 1), value=1.0)
             if count > batch:
                 hidden = hidden.new_zeros(steps * count, hidden.shape[1]).index_copy(
                     0, cells, hidden
                 )
-            hidden, end = layer(
-                hidden.view(steps, count, -1), state.split(1) if self._is_lstm else state
-            )
+            hidden, *end = self._fused(hidden.view(steps, count, -1), state, weights)
             hidden = hidden.flatten(0, 1)
             if count > batch:
                 hidden = hidden.index_select(0, cells)
-            ends.append(torch.cat(end) if self._is_lstm else end)
+            ends.append(torch.cat(end))
         state = torch.stack(ends).detach().permute(2, 0, 1, 3)[columns[-1]]
         return torch.cat([hidden.view(steps, batch, -1), features], 2), {"state": state}
+
+    def _fused(self, inputs: Tensor, state: Tensor, weights: Any) -> tuple[Tensor, ...]:
+        """One layer's outputs, and then each part of its last state."""
+        run: Any = torch.lstm if self._is_lstm else torch.gru
+        start = state.split(1) if self._is_lstm else state
+        # Without biases, one layer, no dropout, training, one direction, time first.
+        options = False, 1, 0.0, torch.is_grad_enabled(), False, False
+        if not inputs.is_cuda:
+            return run(inputs, start, weights, *options)
+        # cuDNN would take whatever follows these in the flat parameters for their biases.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "RNN module weights are not part of single")
+            return run(inputs, start, [each.clone() for each in weights], *options)
 
     def step(self, features: Tensor, carry: Carry, first: Array) -> tuple[Tensor, Carry]:
         if "state" not in carry:

@@ -42,7 +42,7 @@ LunarLander: *lander
 
 # Tasks that need a memory. Choose one with the memory setting.
 rollick/Recall:
-  n_timesteps: 20_000
+  n_timesteps: 12_000
   n_envs: 4
   learning_rate: 1e-3
   batch_size: 128

@@ -185,7 +185,7 @@ LunarLanderNoVel: &blind_lander
   ent_coef: 0.01
 LunarLanderContinuousNoVel: *blind_lander
 rollick/Recall:
-  n_timesteps: 50_000
+  n_timesteps: 30_000
   n_envs: 16
   n_steps: 32
   n_epochs: 4
