@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 
 import rollick
 
-import maze
+import sparse
 from learning import EVALUATION_SEED
 
 SEEDS, EPISODES, ENOUGH = range(5), 50, 0.9
@@ -43,7 +43,7 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "maze": Task("Maze-v0", {"n_timesteps": 1_000_000}, maze.CELLS.shape, ("column", "row")),
+    "maze": Task("Maze-v0", {"n_timesteps": 1_000_000}, sparse.CELLS.shape, ("column", "row")),
     "door": Task(
         "MiniGrid-DoorKey-16x16-v0",
         {
@@ -58,7 +58,7 @@ TASKS = {
         ("column", "row"),
     ),
     "car": Task(
-        "MountainCarContinuous-v0",
+        "SparseCar-v0",
         {"n_timesteps": 300_000, "normalize": {"norm_reward": False}},
         (40, 40),
         ("position", "velocity"),
@@ -106,7 +106,7 @@ def plot(visits: dict[tuple[str, str], np.ndarray], path: Path) -> None:
         image = panel.imshow(counts, norm=LogNorm(1, 1e5), extent=extent, aspect="auto")
         if name == "maze":
             panel.imshow(
-                np.where(maze.CELLS == "#", 0.3, np.nan), "gray_r", vmin=0, vmax=1, aspect="auto"
+                np.where(sparse.CELLS == "#", 0.3, np.nan), "gray_r", vmin=0, vmax=1, aspect="auto"
             )
         panel.set_title(f"{task.env}\n{'with RND' if curiosity == 'rnd' else 'plain'}", size=10)
         panel.set(xlabel=task.axes[0], ylabel=task.axes[1])

@@ -15,7 +15,13 @@ CASES = {
     "recall-dqn": ("dqn", "rollick/Recall-v0", ("trxl", "gru"), SEEDS, {}),
     "pendulum": ("sac", "PendulumNoVel-v1", ("gru",), SEEDS, {}),
     "memory-s7": ("ppo", "MiniGrid-MemoryS7-v0", ("gtrxl",), SEEDS, NARROW),
-    "memory-s11": ("ppo", "MiniGrid-MemoryS11-v0", ("gtrxl",), SEEDS[:1], NARROW),
+    "memory-s11": (
+        "ppo",
+        "MiniGrid-MemoryS11-v0",
+        ("gtrxl",),
+        SEEDS[:1],
+        NARROW | {"n_timesteps": 1_000_000},
+    ),
 }
 
 

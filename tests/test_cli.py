@@ -108,7 +108,7 @@ def test_help_imports_nothing_heavy(command):
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert status == 0
     assert "usage: rollick" in output
-    assert ("gae_lambda: 0.95" in output) == ("ppo" in command)
+    assert ("gae_lambda: 0.95" in output) == ("--algo" in command)
     assert "argparse" in modules
     assert not modules & {"torch", "numba"}
 

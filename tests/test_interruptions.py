@@ -35,11 +35,11 @@ def test_a_signal_saves_at_a_safe_point(owner, function, number, monkeypatch, ca
     straight = train("ppo", "CartPole-v1", 600, **OPTIONS).path
     original, calls, handler = getattr(owner, function), [], signal.getsignal(number)
 
-    def signalled(*arguments):
+    def signalled(*arguments, **keywords):
         calls.append(None)
         if len(calls) == 3:
             os.kill(os.getpid(), number)
-        return original(*arguments)
+        return original(*arguments, **keywords)
 
     monkeypatch.setattr(owner, function, signalled)
     with pytest.raises(rollick.Interrupted) as caught:

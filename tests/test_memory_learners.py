@@ -11,6 +11,7 @@ from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import rollick
+from rollick.agents.minibatch import to_minibatch
 from rollick.arrays import VECTOR
 from rollick.settings.text import parse_pairs
 
@@ -123,7 +124,7 @@ def test_after_its_burn_in_a_replayed_step_has_the_values_that_acting_had(memory
             outputs, carry = agent.actor.outputs(inputs, carry, np.array([count == 0]))
             acted.append(outputs[0])
         sample = agent.sampler(agent.replay.draw(np.linspace(0, 0.999, 40)), agent.random)
-        batch = agent.minibatch(sample)
+        batch = to_minibatch(sample, agent.actor.network, agent.device)
         for given in (batch.inputs, batch.next_inputs):
             counts = sample.inputs[VECTOR][given.rows, 0].astype(int)
             values = agent.actor.network(given).detach()

@@ -9,9 +9,11 @@ import torch
 from gymnasium import spaces
 
 import rollick
+from rollick.agents.sac import squash
 from rollick.arrays import VECTOR
 from rollick.data.sampler import Sample
 from rollick.kernels import team as team_kernels
+from rollick.kernels.crr import BC, BINARY, EXP, Imitation
 from rollick.kernels.team import Team
 from rollick.nets.optimizer import step_rule
 
@@ -48,7 +50,7 @@ def random_settings(algo, random):
     return settings
 
 
-def learn(algo, is_discrete, seed, backend, steps, **changes):
+def learn(algo, is_discrete, seed, backend, steps, imitation=None, **changes):
     """The agent after some gradient steps on random data from random weights, and its metrics."""
     random = np.random.default_rng(seed)
     settings = random_settings(algo, random) | changes
@@ -61,6 +63,7 @@ def learn(algo, is_discrete, seed, backend, steps, **changes):
 
     with assembled(algo, env, backend=backend, seed=seed, **settings) as loop:
         agent, rows, history = loop.agent, settings["batch_size"], []
+        agent.imitation = imitation or agent.imitation
         for learner in agent.learners.values():
             learner.parameters.values += torch.tensor(0.2 * noise(len(learner.parameters.values)))
         for _ in range(steps):
@@ -77,10 +80,27 @@ def learn(algo, is_discrete, seed, backend, steps, **changes):
     return agent, history
 
 
-@pytest.mark.parametrize(("algo", "is_discrete"), KINDS)
-@pytest.mark.parametrize("seed", range(14))
-def test_gradients_and_losses_equal_autograds(algo, is_discrete, seed):
-    changes = {"policy_delay": 1} if algo == "td3" else {}
+IMITATIONS = [
+    Imitation(BC),
+    Imitation(BINARY, 3),
+    Imitation(EXP, 2, False, 0.1),
+    Imitation(EXP, 4, True),
+]
+
+
+@pytest.mark.parametrize(
+    ("algo", "is_discrete", "seed", "imitation"),
+    [(*kind, seed, None) for kind in KINDS for seed in range(14)]
+    + [
+        ("sac", is_discrete, seed, each)
+        for is_discrete in (True, False)
+        for seed in range(4)
+        for each in IMITATIONS
+    ]
+    + [("td3", False, seed, Imitation(BC)) for seed in range(3)],
+)
+def test_gradients_and_losses_equal_autograds(algo, is_discrete, seed, imitation):
+    changes = {"imitation": imitation} | ({"policy_delay": 1} if algo == "td3" else {})
     (ours, our_metrics), (theirs, their_metrics) = (
         learn(algo, is_discrete, seed, backend, 1, **changes) for backend in ("kernels", "torch")
     )
@@ -235,7 +255,7 @@ def test_sacs_log_probability_equals_torch_distributions(use_sde):
         "sac", Sampler(None, spaces.Box(-1, 1, (3,))), use_sde=use_sde, log_std_init=-1
     ) as loop:
         actor, inputs = loop.agent.actor, {VECTOR: torch.ones(4, 1)}
-        actions, logs = actor.sample(inputs, torch.linspace(-1, 1, 12).reshape(4, 3))
+        actions, logs = squash(*actor.normal(inputs), torch.linspace(-1, 1, 12).reshape(4, 3))
         means, rest = actor.network(inputs).tensor_split([3], 1)
     spread = rest.norm(dim=1, keepdim=True) * math.exp(-1) if use_sde else rest.exp()
     squashed = torch.distributions.TransformedDistribution(

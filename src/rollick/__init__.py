@@ -12,6 +12,7 @@ from rollick.errors import InputError, Interrupted, RollickError, TrainingError
 if TYPE_CHECKING:
     from rollick.training.api import Run, evaluate, load, resume, train
     from rollick.training.callbacks import Callback, Training
+    from rollick.training.collecting import Collection, collect
     from rollick.training.collector import Episode
     from rollick.training.evaluation import Evaluation
     from rollick.training.policy import Policy
@@ -20,6 +21,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Callback",
+    "Collection",
     "Episode",
     "Evaluation",
     "InputError",
@@ -29,6 +31,7 @@ __all__ = [
     "Run",
     "Training",
     "TrainingError",
+    "collect",
     "evaluate",
     "load",
     "resume",
@@ -41,7 +44,7 @@ register_tasks()
 def __getattr__(name: str) -> Any:
     # Importing torch takes seconds, which `--help` and the environment workers should not pay.
     if name in __all__:
-        for module in ("api", "callbacks", "collector", "evaluation", "policy"):
+        for module in ("api", "callbacks", "collecting", "collector", "evaluation", "policy"):
             if found := vars(importlib.import_module(f"rollick.training.{module}")).get(name):
                 return found
     raise AttributeError(f"module 'rollick' has no attribute {name!r}")

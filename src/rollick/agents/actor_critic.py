@@ -22,13 +22,6 @@ class BoundedActor(HeadsActor):
 
     def __init__(self, actions: ActionLayout) -> None:
         self.actions = actions
-        if actions.is_continuous:
-            low, high = (
-                np.asarray(bound, float).reshape(1, -1)
-                for bound in (actions.space.low, actions.space.high)
-            )
-            self._middle = ((high + low) / 2).astype(np.float32)
-            self._half_range = ((high - low) / 2).astype(np.float32)
 
     @classmethod
     def obstacle(cls, actions: ActionLayout) -> str | None:
@@ -43,7 +36,7 @@ class BoundedActor(HeadsActor):
         return random.uniform(-1, 1, (size, self.actions.components)).astype(np.float32)
 
     def scale(self, actions: Array) -> Array:
-        return self._middle + self._half_range * actions if self.actions.is_continuous else actions
+        return self.actions.from_unit(actions)
 
 
 class ActorCriticAgent(ReplayAgent):

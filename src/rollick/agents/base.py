@@ -1,12 +1,15 @@
 """What the loop needs from an algorithm."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 
 from rollick.arrays import Array, Arrays, Carry, State
+from rollick.data.dataset import Dataset
 from rollick.data.normalizers import RewardScaler
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.rewards import Rewards
@@ -36,6 +39,15 @@ class Task(NamedTuple):
 
 class Diverged(ArithmeticError):  # noqa: N818
     """A loss, a gradient or an action is no longer finite. The loop words the remedy."""
+
+
+def finite(names: Sequence[str], values: Iterable[float]) -> dict[str, float]:
+    """The metrics by name, unless one of them shows that training has diverged."""
+    metrics = dict(zip(names, map(float, values), strict=True))
+    for name, value in metrics.items():
+        if not math.isfinite(value):
+            raise Diverged(name)
+    return metrics
 
 
 class Actor(ABC):
@@ -99,6 +111,17 @@ class Agent(ABC):
     @abstractmethod
     def update(self) -> dict[str, float]:
         """Learn, and return metrics by name; none if there was nothing to learn from."""
+
+    @abstractmethod
+    def absorb(self, data: Dataset) -> int:
+        """Keep logged data to pretrain on. Returns how many of its rows there was room for."""
+
+    @abstractmethod
+    def pretrain(self, steps: int, imitates: bool) -> dict[str, float]:
+        """Take gradient steps on that data, by imitation or else as usual. Returns mean metrics."""
+
+    def forget_data(self) -> None:  # noqa: B027
+        """Pretraining is over. Drop whatever only it needed."""
 
     def blas_threads(self, threads: int) -> int:
         """How many of the run's threads go to matrix products, and are not the agent's own."""

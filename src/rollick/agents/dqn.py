@@ -4,6 +4,7 @@ Double Q-learning is from van Hasselt et al., arXiv 1509.06461, and dueling netw
 et al., arXiv 1511.06581.
 """
 
+import collections
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,8 @@ from torch.nn import functional
 
 from rollick.agents.base import Backend, Task
 from rollick.agents.exploration import epsilon
-from rollick.agents.replay_agent import HeadsActor, Minibatch, ReplayAgent
+from rollick.agents.minibatch import Minibatch
+from rollick.agents.replay_agent import HeadsActor, ReplayAgent
 from rollick.arrays import Array, Arrays, Carry
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.transition import Transition
@@ -155,6 +157,21 @@ class DQN(ReplayAgent):
         super().store(transition)
         if self.timesteps // interval > before // interval:
             self.q.move_target(self.settings.tau)
+
+    def pretrain(self, steps: int, imitates: bool) -> dict[str, float]:
+        """The target moves after as many gradient steps as it would online."""
+        settings, means = self.settings, collections.defaultdict[str, float](float)
+        collected = settings.train_freq[0] * settings.n_envs
+        each_update = settings.gradient_steps if settings.gradient_steps > 0 else collected
+        period, left = each_update * max(1, settings.target_update_interval // collected), steps
+        while left:
+            count = min(left, period - int(self.q.optimizer.count[0]) % period)
+            for name, value in super().pretrain(count, imitates).items():
+                means[name] += value * count / steps
+            if self.q.optimizer.count[0] % period == 0:
+                self.q.move_target(settings.tau)
+            left -= count
+        return means
 
     def update(self) -> dict[str, float]:
         metrics = super().update()

@@ -11,11 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rollick.agents.base import Actor, Agent, Backend, Diverged, Task
+from rollick.agents import cloning
+from rollick.agents.base import Actor, Agent, Backend, Diverged, Task, finite
 from rollick.agents.chunks import Chunks
 from rollick.agents.exploration import held_noise
 from rollick.agents.policy_gradient_kernels import Kernels
 from rollick.arrays import Array, Arrays, Carry, State, take
+from rollick.data.dataset import Dataset
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.rollout import Batch, Rollout
 from rollick.data.transition import Transition
@@ -200,7 +202,8 @@ class PolicyGradient(Agent):
         self.settings = settings
         self.actor = actor
         self.random = random
-        self.rewards = task.rewards
+        self.rewards, self._task = task.rewards, task
+        self._cloning: cloning.Cloning | None = None
         self.optimizer = Optimizer(actor.parameters)
         self.rollout = Rollout(settings.n_envs, settings.n_steps, settings.whole_episodes)
         self._carries = actor.network.blank_carries(np.zeros(settings.n_envs))
@@ -233,7 +236,7 @@ class PolicyGradient(Agent):
             chunks or batch.inputs, targets, orders, bounds, objective, self.optimizer, rule
         )
 
-        metrics = dict(zip(METRICS, means.tolist(), strict=True))
+        metrics = finite(METRICS, means)
         metrics["loss"] = (
             metrics["policy_loss"]
             + objective.value_weight * (metrics["value_loss"] + metrics["intrinsic_value_loss"])
@@ -245,9 +248,6 @@ class PolicyGradient(Agent):
             del metrics["reconstruction_loss"]
         else:
             metrics["loss"] += decoder.weight * metrics["reconstruction_loss"]
-        for name, value in metrics.items():
-            if not math.isfinite(value):
-                raise Diverged(name)
         returns, values = targets.returns[rows, 0], targets.values[rows, 0]
         metrics["explained_variance"] = 1 - _ratio_of_variances(returns - values, returns)
         metrics["learning_rate"] = rule.learning_rate
@@ -297,6 +297,21 @@ class PolicyGradient(Agent):
             normalizes_advantages=settings.normalize_advantage,
         )
 
+    def absorb(self, data: Dataset) -> int:
+        size = data.size + int(data.ended.sum()) + self.settings.frame_stack
+        self._cloning = cloning.Cloning(self.settings, self._task, size)
+        return self._cloning.replay.extend(data)
+
+    def pretrain(self, steps: int, imitates: bool) -> dict[str, float]:
+        assert self._cloning is not None
+        rule = step_rule(self.settings, 0.0, self.settings.max_grad_norm)
+        arguments = self.actor.network, self.optimizer, rule, self.random
+        history = [self._cloning.step(*arguments) for _ in range(steps)]
+        return finite(cloning.METRICS, np.mean(history, axis=0))
+
+    def forget_data(self) -> None:
+        self._cloning = None
+
     def first_update(self) -> str:
         steps = f"n_envs x n_steps = {self.settings.n_envs * self.settings.n_steps:,} steps"
         whole = " and a whole episode from each environment" if self.settings.whole_episodes else ""
@@ -307,11 +322,16 @@ class PolicyGradient(Agent):
             "optimizer": self.optimizer.state(),
             "rollout": self.rollout.state(),
             "carries": [to_arrays(carry) for carry in self._carries],
+            "cloning": self._cloning
+            and [self._cloning.replay.capacity, self._cloning.replay.state()],
         }
 
     def load_state(self, state: State) -> None:
         self.optimizer.load_state(state["optimizer"])
         self.rollout.load_state(state["rollout"])
+        if stored := state.get("cloning"):
+            self._cloning = cloning.Cloning(self.settings, self._task, stored[0])
+            self._cloning.replay.load_state(stored[1])
         for index, carry in enumerate(self._carries):
             load_arrays(carry, state["carries"][index])
 

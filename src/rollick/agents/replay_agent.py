@@ -3,26 +3,28 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rollick.agents.base import Actor, Agent, Backend, Diverged, Task
+from rollick.agents.base import Actor, Agent, Backend, Diverged, Task, finite
+from rollick.agents.minibatch import Minibatch, to_minibatch
 from rollick.arrays import VECTOR, Array, Arrays, Carry, State
+from rollick.data.dataset import Dataset
 from rollick.data.replay import Replay
 from rollick.data.sampler import Sample, Sampler
 from rollick.data.transition import Transition
 from rollick.kernels import heads, mlp, product, team
 from rollick.kernels import learner as learner_kernels
+from rollick.kernels.crr import STRATEGIES, Imitation
 from rollick.kernels.learner import Samples
 from rollick.kernels.optimizer import Rule
 from rollick.kernels.team import Team
 from rollick.nets.encoders import to_tensors
 from rollick.nets.heads import Heads
 from rollick.nets.learner import Learner
-from rollick.nets.network import Inputs, Sequences
 from rollick.nets.optimizer import step_rule
 from rollick.nets.parameters import FlatParameters
 from rollick.settings.replay import ReplaySettings
@@ -31,16 +33,6 @@ _NUMBERS_AT_ONCE = 1 << 18
 """The kernels take the minibatches of many gradient steps in one call, up to this many inputs."""
 _SMALLEST_SHARE = 64
 """With fewer rows for each, exchanging gradients costs a team more than BLAS's threads do."""
-
-
-class Minibatch(NamedTuple):
-    """A `Sample` on the device. `returns` and `discounts` are [batch, 1]."""
-
-    inputs: Inputs
-    actions: Tensor
-    returns: Tensor
-    discounts: Tensor
-    next_inputs: Inputs
 
 
 class HeadsActor(Actor):
@@ -122,18 +114,25 @@ class ReplayAgent(Agent):
         self.timesteps = 0
         self._ticks = self._collected = 0
         """Steps or episodes towards `train_freq`, and steps of experience, since the last turn."""
-        self.team = Team(_team_size(task.threads, settings.batch_size) if self.on_kernels else 1)
-        self.share = settings.batch_size // self.team.size
-        """Each member's rows of a minibatch."""
-        self._by_tiles = self.blas_threads(task.threads) == 1 and product.pays_off(self.share)
-        self.draws = settings.batch_size // settings.chunk_length()
-        """Steps drawn for a minibatch. With memory, a chunk begins at each."""
+        self._task = task
+        self._warm_up = 0 if settings.pretrain else settings.learning_starts
+        sizes = settings.batch_sizes()
+        self.team = Team(_team_size(task.threads, sizes) if self.on_kernels else 1)
+        is_alone = self.blas_threads(task.threads) == 1
+        self._by_tiles = is_alone and product.pays_off(min(sizes) // self.team.size)
         self._reconstruction = {"reconstruction_loss": math.nan} if actor.network.decoder else {}
+        self._plan_steps(settings.batch_size, Imitation())
+
+    def _plan_steps(self, batch_size: int, imitation: Imitation) -> None:
+        self.batch_size, self.imitation = batch_size, imitation
+        self.share = batch_size // self.team.size
+        """Each member's rows of a minibatch."""
+        self.draws = batch_size // self.settings.chunk_length()
+        """Steps drawn for a minibatch. With memory, a chunk begins at each."""
         self._steps_at_once = 1
         if self.on_kernels and self.replay.priorities is None:
-            self._steps_at_once += _NUMBERS_AT_ONCE // (
-                settings.batch_size * preprocessor.vector_size
-            )
+            size = batch_size * self._task.preprocessor.vector_size
+            self._steps_at_once += _NUMBERS_AT_ONCE // size
 
     @abstractmethod
     def step_in_torch(self, batch: Minibatch, rule: Rule) -> Sequence[float]:
@@ -148,7 +147,7 @@ class ReplayAgent(Agent):
         return self.actor.choose(inputs, carry, first, self.random)
 
     def explore(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
-        if self.timesteps < self.settings.learning_starts:
+        if self.timesteps < self._warm_up:
             self._chosen = self.actor.uniform(len(first), self.random)
             if self.settings.memory:
                 # The episode in which the warm-up ends is remembered from its start.
@@ -173,22 +172,34 @@ class ReplayAgent(Agent):
 
     def is_ready(self) -> bool:
         settings = self.settings
-        return self._ticks >= settings.train_freq[0] and self.timesteps > settings.learning_starts
+        return self._ticks >= settings.train_freq[0] and self.timesteps > self._warm_up
 
     def update(self) -> dict[str, float]:
         settings = self.settings
         steps = self._collected if settings.gradient_steps < 0 else settings.gradient_steps
-        if not steps:
-            return {}
-        rule = step_rule(settings, self.progress, settings.max_grad_norm)
-        sums = [0.0] * len(self.metric_names)
+        return self.take_steps(steps) if steps else {}
+
+    def absorb(self, data: Dataset) -> int:
+        return self.replay.extend(data._replace(actions=self._task.actions.to_unit(data.actions)))
+
+    def pretrain(self, steps: int, imitates: bool) -> dict[str, float]:
+        options = self.settings.pretrain
+        how = options.n_action_samples, options.reduce == "max", options.exp_temperature
+        imitation = Imitation(STRATEGIES[options.strategy], *how) if imitates else Imitation()
+        self._plan_steps(options.batch_size, imitation)
+        try:
+            return self.take_steps(steps)
+        finally:
+            self._plan_steps(self.settings.batch_size, Imitation())
+
+    def take_steps(self, steps: int) -> dict[str, float]:
+        """That many gradient steps. Returns their mean metrics."""
+        rule = step_rule(self.settings, self.progress, self.settings.max_grad_norm)
+        means = dict.fromkeys(self.metric_names, 0.0)
         for done in range(0, steps, self._steps_at_once):
-            results = self.learn(min(self._steps_at_once, steps - done), rule)
-            for index, value in enumerate(results):
-                if not math.isfinite(value):
-                    raise Diverged(self.metric_names[index])
-                sums[index] += float(value)
-        means = {name: total / steps for name, total in zip(self.metric_names, sums, strict=True)}
+            sums = self.learn(min(self._steps_at_once, steps - done), rule)
+            for name, total in finite(self.metric_names, sums).items():
+                means[name] += total / steps
         return means | self._reconstruction | {"learning_rate": rule.learning_rate}
 
     def learn(self, steps: int, rule: Rule) -> Sequence[float]:
@@ -201,27 +212,13 @@ class ReplayAgent(Agent):
             steps = sample.actions, sample.returns, sample.discounts
             samples = Samples(sample.inputs[VECTOR], *steps, sample.next_inputs[VECTOR])
             return self._fit_in_kernels(samples, rule)
-        batch = self.minibatch(sample)
+        batch = to_minibatch(sample, self.actor.network, self.device)
         for learner in self.learners.values():
             learner.network.encoder.train()
         metrics = self.step_in_torch(batch, rule)
         for learner in self.learners.values():
             learner.network.encoder.eval()
         return metrics
-
-    def minibatch(self, sample: Sample) -> Minibatch:
-        tensors = to_tensors(sample.inputs, self.device)
-        inputs: Inputs
-        next_inputs: Inputs
-        if (windows := sample.windows) is None or sample.next_rows is None:
-            inputs, next_inputs = tensors, to_tensors(sample.next_inputs, self.device)
-        else:
-            carries = self.actor.network.blank_carries(windows.ages)
-            inputs = Sequences(tensors, windows.first, carries, windows.rows, windows.burn_in)
-            next_inputs = inputs._replace(rows=sample.next_rows)
-        steps = sample.actions, sample.returns[:, None], sample.discounts[:, None]
-        actions, returns, discounts = map(self.to_device, steps)
-        return Minibatch(inputs, actions, returns, discounts, next_inputs)
 
     def with_reconstruction(self, loss: Tensor, batch: Minibatch) -> Tensor:
         """The acting network's `loss`, plus its decoder's if it has one."""
@@ -242,7 +239,9 @@ class ReplayAgent(Agent):
         return [sum(values) / size for values in zip(*results, strict=True)]
 
     def for_kernels(self, learner: Learner) -> list[learner_kernels.Learner]:
-        return learner.for_kernels(self.team, self.share, self._by_tiles)
+        return learner.for_kernels(
+            self.team, max(self.settings.batch_sizes()) // self.team.size, self._by_tiles
+        )
 
     def split(self, rows: Array) -> Array:
         """Each member's share, as a view [members, rows / members, ...]."""
@@ -258,7 +257,7 @@ class ReplayAgent(Agent):
         count, unit = self.settings.train_freq
         return (
             f"one comes every train_freq = {count} {unit}s, once more than learning_starts = "
-            f"{self.settings.learning_starts:,} steps are stored"
+            f"{self._warm_up:,} steps are stored"
         )
 
     def state(self) -> State:
@@ -277,7 +276,9 @@ class ReplayAgent(Agent):
         self.replay.load_state(state["replay"])
 
 
-def _team_size(threads: int, batch_size: int) -> int:
-    """The most threads that share a minibatch evenly, with enough rows for each."""
-    most = min(threads, batch_size // _SMALLEST_SHARE) if team.IS_AVAILABLE else 1
-    return max((size for size in range(1, most + 1) if batch_size % size == 0), default=1)
+def _team_size(threads: int, batch_sizes: list[int]) -> int:
+    """The most threads that share every minibatch evenly, with enough rows for each."""
+    most = min(threads, min(batch_sizes) // _SMALLEST_SHARE) if team.IS_AVAILABLE else 1
+    return max(
+        (size for size in range(1, most + 1) if math.gcd(*batch_sizes) % size == 0), default=1
+    )

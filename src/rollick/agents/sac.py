@@ -14,10 +14,11 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rollick.agents import crr
 from rollick.agents.actor_critic import ActorCriticAgent, BoundedActor
 from rollick.agents.base import Backend, Task
 from rollick.agents.exploration import held_noise
-from rollick.agents.replay_agent import Minibatch
+from rollick.agents.minibatch import Minibatch
 from rollick.arrays import Array, Arrays, Carry, State
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.actions import ActionLayout
@@ -96,20 +97,25 @@ class SoftActor(BoundedActor):
             return super().uniform(size, random)
         return self.actions.sample(size, random)
 
-    def sample(self, inputs: Inputs, scores: Tensor) -> tuple[Tensor, Tensor]:
-        """Differentiable actions from normal `scores`, and log-probabilities [batch, 1]."""
-        outputs, components = self.network(inputs), scores.shape[1]
+    def normal(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """The means and log standard deviations of the actions before tanh, [batch, components]."""
+        outputs, components = self.network(inputs), self.actions.components
         means = outputs[:, :components]
         if self.network.exploration is None:
             log_std = outputs[:, components:].clamp(LOWEST_LOG_STD, HIGHEST_LOG_STD)
         else:
             means = means.clamp(-_SDE_MEAN_LIMIT, _SDE_MEAN_LIMIT)
             log_std = self.network.exploration.log_spread(outputs)
-        unsquashed = means + log_std.exp() * scores
-        log_density = -0.5 * scores.square() - log_std - 0.5 * math.log(2 * math.pi)
-        # This is log(1 - tanh(u)^2), in a form that stays exact where tanh rounds to 1.
-        log_slope = 2 * (math.log(2) - unsquashed - functional.softplus(-2 * unsquashed))
-        return unsquashed.tanh(), (log_density - log_slope).sum(1, keepdim=True)
+        return means, log_std
+
+
+def squash(means: Tensor, log_std: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+    """Differentiable actions from normal `scores`, and log-probabilities [..., batch, 1]."""
+    unsquashed = means + log_std.exp() * scores
+    log_density = -0.5 * scores.square() - log_std - 0.5 * math.log(2 * math.pi)
+    # This is log(1 - tanh(u)^2), in a form that stays exact where tanh rounds to 1.
+    log_slope = 2 * (math.log(2) - unsquashed - functional.softplus(-2 * unsquashed))
+    return unsquashed.tanh(), (log_density - log_slope).sum(-1, keepdim=True)
 
 
 class SAC(ActorCriticAgent):
@@ -156,22 +162,27 @@ class SAC(ActorCriticAgent):
 
     def step_in_torch(self, batch: Minibatch, rule: Rule) -> Sequence[float]:
         alpha = math.exp(min(self.log_temperature.item(), 700))
-        next_scores, scores = self.to_device(self._scores(len(batch.actions)))
+        scores = self.to_device(self._scores(len(batch.actions)))
         with torch.no_grad():
-            values, logs = self._policy_values(self.critics.target, batch.next_inputs, next_scores)
+            values, logs = self._policy_values(self.critics.target, batch.next_inputs, scores[0])
             targets = batch.returns + batch.discounts * (self.future(values) - alpha * logs)
         critic_loss = self.critic_loss(self._taken_values(batch), targets)
         norm = self.critics.minimize(critic_loss, rule)
 
-        values, logs = self._policy_values(self.critics.network, batch.inputs, scores)
-        actor_loss = (alpha * logs - self.worth(values)).mean()
+        if self.imitation.strategy:
+            actor_loss, logs = self._imitate(batch, scores[1:])
+        else:
+            values, logs = self._policy_values(self.critics.network, batch.inputs, scores[1])
+            actor_loss = (alpha * logs - self.worth(values)).mean()
         total = self.with_reconstruction(actor_loss, batch)
         norm += 0 * self.policy.minimize(total, rule)  # Only a NaN shows.
 
         entropy = -logs.mean().item()
         if self._learns_temperature:
             # The gradient of log(alpha) * (entropy - target), with respect to log(alpha).
-            self.temperature.gradients.fill_(entropy - self.target_entropy)
+            # An imitating actor ignores alpha, so raising it for more entropy would never end.
+            excess = entropy - self.target_entropy
+            self.temperature.gradients.fill_(max(excess, 0) if self.imitation.strategy else excess)
             self.temperature.step(_unregularized(rule), 0.0)
         if self.critics.optimizer.count[0] % self.settings.target_update_interval == 0:
             self.critics.move_target(self.settings.tau)
@@ -193,12 +204,30 @@ class SAC(ActorCriticAgent):
     ) -> tuple[Tensor, Tensor]:
         """The values and log-probability of the policy's action: of a sample, or in expectation."""
         if not self._choices:
-            actions, logs = self.actor.sample(inputs, scores)
+            actions, logs = squash(*self.actor.normal(inputs), scores)
             return critics(inputs, actions), logs
         logs = self.actor.network(inputs).log_softmax(1)
         with torch.no_grad():
             values = critics(inputs).unflatten(1, (-1, self._choices)).amin(1)
         return (logs.exp() * values).sum(1, keepdim=True), (logs.exp() * logs).sum(1, keepdim=True)
+
+    def _imitate(self, batch: Minibatch, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """CRR's loss, and the log-probabilities of the policy's own actions."""
+        critics = self.critics.network
+        with torch.no_grad():
+            features = critics.features(batch.inputs)[0]
+        if self._choices:
+            logs = self.actor.network(batch.inputs).log_softmax(1)
+            values = critics.outputs(features).detach().unflatten(1, (-1, self._choices)).amin(1)
+            loss = crr.discrete_loss(logs, values, batch.actions.long(), self.imitation)
+            return loss, (logs.exp() * logs).sum(1)
+        normal = self.actor.normal(batch.inputs)
+        own, logs = squash(*normal, scores)
+
+        def value(actions: Tensor) -> Tensor:
+            return self.worth(critics.outputs(features, actions))
+
+        return crr.continuous_loss(*normal, batch.actions, own, value, self.imitation), logs[-1]
 
     def _taken_values(self, batch: Minibatch) -> Tensor:
         if not self._choices:
@@ -207,15 +236,21 @@ class SAC(ActorCriticAgent):
         return values.take_along_dim(batch.actions.long()[:, None], 2)[..., 0]
 
     def _scores(self, rows: int) -> Array:
-        """Two sets of normal noise for each minibatch: for the targets, and for the actor."""
+        """Normal noise for each minibatch: a set for the targets, and then the actor's."""
         components = 0 if self._choices else self.actor.actions.components
-        size = min(self.settings.batch_size, rows)
-        return self.random.standard_normal((2 * rows // size, size, components), np.float32)
+        size, sets = min(self.batch_size, rows), 1 + self.imitation.samples
+        return self.random.standard_normal((sets * rows // size, size, components), np.float32)
 
     def kernel_arguments(self, shares: list[Samples], rule: Rule) -> list[tuple[Any, ...]]:
         settings, share, temperature = self.settings, self.share, self._temperature_for_kernels
         scores = self._scores(len(shares) * len(shares[0].actions))
-        options = settings.target_update_interval, settings.tau, rule, _unregularized(rule)
+        options = (
+            settings.target_update_interval,
+            settings.tau,
+            rule,
+            _unregularized(rule),
+            self.imitation,
+        )
         arguments = []
         for rank, learners in enumerate(self.learners_for_kernels):
             own = np.ascontiguousarray(scores[:, rank * share : (rank + 1) * share])

@@ -11,7 +11,7 @@ import torch
 
 from rollick.agents.actor_critic import ActorCriticAgent, BoundedActor
 from rollick.agents.base import Backend, Task
-from rollick.agents.replay_agent import Minibatch
+from rollick.agents.minibatch import Minibatch
 from rollick.arrays import Array, Arrays, Carry, State
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.actions import ActionLayout
@@ -85,7 +85,10 @@ class TD3(ActorCriticAgent):
 
         if critics.optimizer.count[0] % self.settings.policy_delay == 0:
             actions = policy.network(batch.inputs).tanh()
-            actor_loss = -critics.network(batch.inputs, actions, count=1).mean()
+            if self.imitation.strategy:
+                actor_loss = (actions - batch.actions).square().sum(1).mean()
+            else:
+                actor_loss = -critics.network(batch.inputs, actions, count=1).mean()
             self._actor_loss[0] = actor_loss.item()
             total = self.with_reconstruction(actor_loss, batch)
             norm += 0 * policy.minimize(total, rule)  # Only a NaN shows.
@@ -95,9 +98,9 @@ class TD3(ActorCriticAgent):
 
     def kernel_arguments(self, shares: list[Samples], rule: Rule) -> list[tuple[Any, ...]]:
         noises = self.split(self._smoothing(len(shares) * len(shares[0].actions)))
-        delay, tau = self.settings.policy_delay, self.settings.tau
+        options = self.settings.policy_delay, self.settings.tau, bool(self.imitation.strategy)
         return [
-            (*learners, samples, self.share, noises[rank], delay, tau, rule, self._actor_loss)
+            (*learners, samples, self.share, noises[rank], *options, rule, self._actor_loss)
             for rank, (learners, samples) in enumerate(
                 zip(self.learners_for_kernels, shares, strict=True)
             )
@@ -109,9 +112,9 @@ class TD3(ActorCriticAgent):
         noise *= settings.target_policy_noise
         return noise.clip(-settings.target_noise_clip, settings.target_noise_clip, out=noise)
 
-    def update(self) -> dict[str, float]:
-        metrics = super().update()
-        return metrics and metrics | {"actor_loss": sum(self._actor_loss.tolist()) / self.team.size}
+    def take_steps(self, steps: int) -> dict[str, float]:
+        metrics = super().take_steps(steps)
+        return metrics | {"actor_loss": sum(self._actor_loss.tolist()) / self.team.size}
 
     def state(self) -> State:
         return super().state() | {"actor_loss": self._actor_loss.mean()}

@@ -1,5 +1,6 @@
 """Each command, as a translation of its flags into one call of the public interface."""
 
+import dataclasses
 from argparse import Namespace
 from typing import Any, NamedTuple
 
@@ -37,13 +38,8 @@ def resume(arguments: Namespace) -> Result:
 def evaluate(arguments: Namespace) -> Result:
     from rollick.training.evaluation import summary
 
-    for package in arguments.gym_packages:
-        import_module(package)
-    policy = rollick.load(
-        arguments.run, "best" if arguments.best else "last", device=arguments.device
-    )
     evaluation = rollick.evaluate(
-        policy,
+        _policy(arguments),
         arguments.env,
         arguments.episodes,
         arguments.seed,
@@ -53,11 +49,31 @@ def evaluate(arguments: Namespace) -> Result:
     return Result(f"Evaluation: {evaluation}", summary(evaluation))
 
 
+def collect(arguments: Namespace) -> Result:
+    _import_packages(arguments)
+    if arguments.run is None and arguments.env is None:
+        raise InputError("name a run whose policy to record, or an --env to act in at random.")
+    policy = arguments.run and _policy(arguments)
+    made = rollick.collect(
+        policy,
+        arguments.env,
+        arguments.n_timesteps,
+        arguments.output,
+        seed=arguments.seed,
+        noise=arguments.noise,
+        deterministic=not arguments.stochastic,
+        at_random=arguments.random,
+        env_kwargs=parse_pairs(arguments.env_kwargs),
+    )
+    score = "" if made.mean_return is None else f", with a mean return of {made.mean_return:.2f},"
+    text = f"Recorded {made.timesteps:,} steps{score} in {made.path}"
+    return Result(text, dataclasses.asdict(made) | {"path": str(made.path)})
+
+
 def ppo_trxl(arguments: Namespace) -> Result:
     import torch
 
-    for package in arguments.gym_packages:
-        import_module(package)
+    _import_packages(arguments)
     given = PPO.translate(_settings(arguments))
     kind = given["memory"].get("kind") if isinstance(given.get("memory"), dict) else None
     settings = merge(PPO.translate(to_settings(arguments, kind)), given)
@@ -66,7 +82,24 @@ def ppo_trxl(arguments: Namespace) -> Result:
     return _report(rollick.train(**settings))
 
 
-COMMANDS = {"train": train, "resume": resume, "eval": evaluate, "ppo-trxl": ppo_trxl}
+COMMANDS = {
+    "train": train,
+    "resume": resume,
+    "eval": evaluate,
+    "collect": collect,
+    "ppo-trxl": ppo_trxl,
+}
+
+
+def _import_packages(arguments: Namespace) -> None:
+    for package in arguments.gym_packages:
+        import_module(package)
+
+
+def _policy(arguments: Namespace) -> "rollick.Policy":
+    _import_packages(arguments)
+    which = "best" if arguments.best else "last"
+    return rollick.load(arguments.run, which, device=arguments.device)
 
 
 def _settings(arguments: Namespace) -> dict[str, Any]:
@@ -74,6 +107,8 @@ def _settings(arguments: Namespace) -> dict[str, Any]:
         "env_kwargs": parse_pairs(arguments.env_kwargs),
         "eval_env_kwargs": parse_pairs(arguments.eval_env_kwargs),
         "gym_packages": arguments.gym_packages,
+        "pretrain": parse_pairs(getattr(arguments, "pretrain_params", [])),
+        "save_replay_buffer": getattr(arguments, "save_replay_buffer", None),
     }
     given = {name: value for name, value in flags.items() if value} | setting_flags(arguments)
     return merge(parse_pairs(arguments.hyperparams), given)

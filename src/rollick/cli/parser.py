@@ -15,6 +15,7 @@ _SETTING_FLAGS = {
     "n_timesteps": (["-n"], "STEPS", "total steps to train for"),
     "seed": ([], "S", "negative, the default: draw one and record it"),
     "log_folder": (["-f"], "FOLDER", "the run goes in FOLDER/ALGO/ENV_N (default: logs)"),
+    "pretrain_buffer": (["-b"], "DATA", "learn from this first: a file, a Minari dataset or a run"),
     "preset": ([], "NAME", "auto, or none to skip the shipped settings for this environment"),
     "backend": ([], "NAME", "auto, kernels or torch"),
     "device": ([], "NAME", "auto, cpu, cuda, cuda:N or mps"),
@@ -29,7 +30,7 @@ _SETTING_FLAGS = {
     "log_interval": ([], "UPDATES", "updates between rows of metrics"),
     "verbose": ([], "LEVEL", "0 warnings only, 1 progress, 2 metrics too"),
 }
-_ONLY_FOR_NEW_RUNS = ("seed", "log_folder", "preset")
+_ONLY_FOR_NEW_RUNS = ("seed", "log_folder", "preset", "pretrain_buffer")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -81,6 +82,15 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
 
+def _add_policy(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--best", action="store_true", help="the best checkpoint, not the last")
+    parser.add_argument("--env", metavar="ID", help="another environment than the run's")
+    parser.add_argument(
+        "--device", default="auto", metavar="NAME", help=_SETTING_FLAGS["device"][2]
+    )
+    _add_shared(parser)
+
+
 def _add_settings(parser: argparse.ArgumentParser, skipped: Sequence[str] = ()) -> None:
     for name, (spellings, placeholder, about) in _SETTING_FLAGS.items():
         if name not in skipped:
@@ -119,10 +129,19 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     train.add_argument("--env", metavar="ID", help="a Gymnasium id, such as CartPole-v1")
     train.add_argument("-conf", "--conf-file", metavar="FILE", help="settings, as YAML")
     _add_settings(train)
+    _add_pairs(train, "--pretrain-params", about="how to pretrain, as strategy:binary n_steps:500")
 
     resume = commands.add_parser("resume", help="go on with a run, or extend it with -n")
     resume.add_argument("run", metavar="RUN", help="a run folder")
     _add_settings(resume, _ONLY_FOR_NEW_RUNS)
+    for command in (train, resume):
+        command.add_argument(
+            "--save-replay-buffer",
+            nargs="?",
+            const=True,
+            metavar="FILE",
+            help="write the replay as a dataset: in the run folder, to FILE, or under a Minari id",
+        )
 
     evaluate = commands.add_parser("eval", help="measure a saved policy")
     evaluate.add_argument("run", metavar="RUN", help="a run folder or a checkpoint file")
@@ -130,7 +149,6 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     evaluate.add_argument(
         "--seed", default=0, metavar="S", help="episode k starts from S + k (default: 0)"
     )
-    evaluate.add_argument("--best", action="store_true", help="the best checkpoint, not the last")
     actions = evaluate.add_mutually_exclusive_group()
     for flag, about in (
         ("--stochastic", "sample actions, as is usual on Atari"),
@@ -140,11 +158,30 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         actions.add_argument(
             flag, dest="deterministic", action="store_const", const=is_on, help=about
         )
-    evaluate.add_argument("--env", metavar="ID", help="another environment than the run's")
-    evaluate.add_argument(
-        "--device", default="auto", metavar="NAME", help=_SETTING_FLAGS["device"][2]
+    _add_policy(evaluate)
+
+    collect = commands.add_parser("collect", help="record a dataset")
+    collect.add_argument(
+        "run", nargs="?", metavar="RUN", help="the policy; without one, act at random in --env"
     )
-    _add_shared(evaluate)
+    collect.add_argument("-n", "--n-timesteps", required=True, metavar="STEPS")
+    collect.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        metavar="FILE",
+        help="an .npz or .safetensors file, or a Minari id",
+    )
+    collect.add_argument("--random", action="store_true", help="act at random, even in a run's env")
+    collect.add_argument(
+        "--noise",
+        default=0,
+        metavar="X",
+        help="a spread, where actions run from -1 to 1; or a random choice's chance",
+    )
+    collect.add_argument("--stochastic", action="store_true", help="sample the policy's actions")
+    collect.add_argument("--seed", default=0, metavar="S", help="default: 0")
+    _add_policy(collect)
 
     transformer = commands.add_parser("ppo-trxl", help="PPO with Transformer-XL, from flags")
     ppo_trxl.add_flags(transformer)

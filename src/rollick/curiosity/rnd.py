@@ -10,6 +10,7 @@ import numpy as np
 from rollick.agents.base import Backend, Diverged
 from rollick.arrays import Array, Arrays, State, join, take
 from rollick.curiosity.distillation import Distillation
+from rollick.data.dataset import Dataset
 from rollick.data.normalizers import RewardScaler
 from rollick.data.replay import Replay
 from rollick.data.rewards import Rewards
@@ -49,6 +50,15 @@ class RND(Rewards):
                     observations, self.distillation.errors(observations)[1], rows, self._epochs
                 )
 
+    def absorb(self, data: Dataset) -> None:
+        size = self._settings.rollout_length() * self._settings.n_envs
+        self.distillation.observe(data.next_observations)
+        for _ in range(self._options.warm_up_rollouts):
+            observations = take(data.next_observations, self._random.integers(data.size, size=size))
+            targets = self.distillation.errors(observations)[1]
+            self._fit(observations, targets, np.arange(size), self._epochs)
+        self.warm_up_steps = 0
+
     def of_rollout(self, batch: Batch) -> Array:
         is_new = np.isin(range(batch.rewards.size), batch.learning_rows).reshape(
             batch.rewards.shape
@@ -65,6 +75,9 @@ class RND(Rewards):
 
     def of_samples(self, rewards: Array, replay: Replay, paths: Array) -> Array:
         if not self._has_scale:
+            if not self._waiting:
+                # Pretraining collects nothing, so there is nothing to explore yet.
+                return self._options.ext_coef * rewards
             self._include(*self._take_waiting())
         observations = take(replay.observations, replay.shift(paths.ravel(), 1))
         sampled = np.arange(0, paths.size, paths.shape[1])

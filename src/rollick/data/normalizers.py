@@ -29,6 +29,10 @@ class RewardScaler:
         )
         return scaled
 
+    def observe(self, rewards: Array, first: Array) -> None:
+        """Include logged episodes, whose steps follow one another in `rewards`."""
+        statistics.include_returns(rewards, first, self._gamma, self._moments)
+
     def scale(self, rewards: Array) -> Array:
         """Rewards of any shape, scaled as the statistics now stand."""
         deviation = math.sqrt(self._moments[statistics.VARIANCE, 0] + statistics.EPSILON)

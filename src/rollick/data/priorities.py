@@ -18,12 +18,12 @@ class Priorities:
         self._leaves = self._tree[len(self._tree) // 2 :]
         self._highest = 1.0
 
-    def add(self, slot: int) -> None:
+    def add(self, slots: int | Array) -> None:
         """A new step gets the highest priority so far, so that it is soon seen once."""
-        kernels.set_priorities(self._tree, np.array([slot]), np.array([self._highest]))
+        kernels.set_priorities(self._tree, np.ravel(slots), np.full(np.size(slots), self._highest))
 
-    def remove(self, slot: int) -> None:
-        kernels.set_priorities(self._tree, np.array([slot]), np.zeros(1))
+    def remove(self, slots: int | Array) -> None:
+        kernels.set_priorities(self._tree, np.ravel(slots), np.zeros(np.size(slots)))
 
     def draw(self, uniforms: Array, beta: float) -> tuple[Array, Array]:
         """Slots, and the weights that correct for their chances. The largest weight is 1."""

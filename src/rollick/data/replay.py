@@ -1,5 +1,6 @@
 """A ring of past experience, in which each observation is stored once."""
 
+import itertools
 import math
 from contextlib import suppress
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from rollick.arrays import Array, Arrays, State, restore
+from rollick.arrays import Array, Arrays, State, restore, take
+from rollick.data.dataset import Dataset
 from rollick.data.priorities import Priorities
 from rollick.data.transition import Transition
 from rollick.envs.observations import ObservationLayout
@@ -84,6 +86,42 @@ class Replay:
             self._write(env, transition.next_observations, self.ages[slot] + 1)
             if transition.ended[env]:
                 self._close(env)
+
+    def extend(self, data: Dataset) -> int:
+        """Store logged episodes, shared among the rings. Returns how many of their steps fit."""
+        self.truncate()
+        starts = np.flatnonzero(data.starts())
+        even = np.arange(self.envs + 1) * data.size // self.envs
+        # A cut goes back to its episode's start, unless that is far.
+        nearest = starts[np.searchsorted(starts, even[:-1], "right") - 1]
+        cuts = [*np.where(even[:-1] - nearest <= self.length // 20, nearest, even[:-1]), data.size]
+        kept = 0
+        for env, (start, stop) in enumerate(itertools.pairwise(cuts)):
+            slots_needed = np.cumsum(1 + data.part(slice(start, stop)).ended[::-1])
+            fitting = int(
+                np.searchsorted(slots_needed, self.length - self._frame_stack + 1, "right")
+            )
+            if fitting:
+                self._extend_ring(env, data.part(slice(stop - fitting, stop)))
+            kept += fitting
+        return kept
+
+    def export(self) -> Dataset:
+        """Every step, oldest first, for one environment after another."""
+        rings = [
+            self._queue[np.arange(self._dropped[env], self._added[env]) % self.length, env]
+            for env in range(self.envs)
+        ]
+        slots = np.concatenate(rings)
+        successors = self.shift(slots, 1)
+        return Dataset(
+            take(self.observations, slots),
+            self.actions[slots],
+            self.rewards[slots],
+            take(self.observations, successors),
+            self.terminated[slots],
+            ~self.is_step[successors],
+        )
 
     def truncate(self) -> None:
         """End every open episode at its latest observation."""
@@ -192,6 +230,28 @@ class Replay:
         for key, array in self.observations.items():
             array[slot] = observations[key][env]
         self.ages[slot], self._remaining[slot] = age, 0
+
+    def _extend_ring(self, env: int, data: Dataset) -> None:
+        rows, ends = np.arange(data.size), np.flatnonzero(data.ended)
+        episodes, count = np.cumsum(data.ended) - data.ended, data.size + len(ends)
+        positions = self._written[env] + np.arange(count + self._frame_stack - 1)
+        touched = positions % self.length * self.envs + env
+        doomed = touched[self.is_step[touched]]
+        self.is_step[doomed] = False
+        slots = touched[rows + episodes]
+        finals = self.shift(slots[ends], 1)
+        for key, array in self.observations.items():
+            array[slots], array[finals] = data.observations[key], data.next_observations[key][ends]
+        self.actions[slots], self.rewards[slots] = data.actions, data.rewards
+        self.terminated[slots], self.is_step[slots] = data.terminated, True
+        self.ages[slots] = rows - np.append(0, ends + 1)[episodes]
+        self.ages[finals] = self.ages[slots[ends]] + 1
+        self._remaining[slots], self._remaining[finals] = ends[episodes] + 1 - rows, 0
+        self._queue[(self._added[env] + rows) % self.length, env] = slots
+        self._counts[:, env] += count, data.size, len(doomed)
+        if self.priorities is not None:
+            self.priorities.remove(doomed)
+            self.priorities.add(slots)
 
     def _close(self, env: int) -> None:
         final = self._newest(env)

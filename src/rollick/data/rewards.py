@@ -1,6 +1,7 @@
 """What a learner is paid. An option such as curiosity changes this, and leaves the agents alone."""
 
 from rollick.arrays import Array, State
+from rollick.data.dataset import Dataset
 from rollick.data.replay import Replay
 from rollick.data.rollout import Batch
 from rollick.data.transition import Transition
@@ -14,6 +15,9 @@ class Rewards:
 
     def warm_up(self, transition: Transition) -> None:
         """See one of those steps, and count it off."""
+
+    def absorb(self, data: Dataset) -> None:
+        """See logged data, which takes the place of any warm-up."""
 
     def of_rollout(self, batch: Batch) -> Array:
         """float32 [time, envs, streams], in the order of `Settings.streams`."""

@@ -1,5 +1,6 @@
 """The one conversion from a policy's actions to members of an environment's action space."""
 
+import functools
 import math
 from typing import Any
 
@@ -60,6 +61,33 @@ class ActionLayout:
         # Bounds are applied last and in the space's own dtype, so rounding cannot leave them.
         actions = np.maximum(actions.astype(self._dtype, copy=False), self._low)
         return np.minimum(actions, self._high, out=actions)
+
+    def from_env(self, members: Array) -> Array:
+        """The inverse of `to_env`."""
+        actions = members if self._start is None else members - self._start
+        return actions.reshape(len(actions), self.components).astype(np.float32)
+
+    def from_unit(self, actions: Array) -> Array:
+        """Stretch continuous actions from -1 to 1 to the space's bounds, which must be finite."""
+        if not self.is_continuous:
+            return actions
+        middle, half_range = self._middle_and_half_range
+        return middle + half_range * actions
+
+    def to_unit(self, actions: Array) -> Array:
+        if not self.is_continuous:
+            return actions
+        middle, half_range = self._middle_and_half_range
+        return ((actions - middle) / np.where(half_range > 0, half_range, 1)).clip(-1, 1)
+
+    @functools.cached_property
+    def _middle_and_half_range(self) -> tuple[Array, Array]:
+        low, high = (bound.reshape(1, -1).astype(float) for bound in (self._low, self._high))
+        return ((high + low) / 2).astype(np.float32), ((high - low) / 2).astype(np.float32)
+
+    def random_chooser(self, random: np.random.Generator) -> Any:
+        """What a collector needs to take `sample`'s actions."""
+        return lambda inputs, carry, first: (self.sample(len(first), random), carry)
 
     def sample(self, size: int, random: np.random.Generator) -> Array:
         """Uniform actions [size, components]; standard normal ones where a bound is missing."""

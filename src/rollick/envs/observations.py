@@ -38,6 +38,30 @@ class Leaf:
         values = columns.reshape(len(columns), *self.shape) + _start(self.space)
         return values.astype(self.space.dtype)
 
+    def restore(self, packed: Arrays) -> Array:
+        """The inverse of `write`."""
+        if self.key == VECTOR:
+            return self.unpack(packed[VECTOR][:, self.columns])
+        places = np.arange(math.prod(self.shape)).reshape(1, *self.shape)
+        images = packed[self.key].reshape(-1, places.size)
+        return images.take(_channels_last(places).argsort(None), 1).reshape(-1, *self.shape)
+
+    def write(self, packed: Arrays, rows: slice, values: Array) -> None:
+        """Copy a batch of this leaf into those rows."""
+        if values.shape[1:] != self.shape:
+            raise ValueError(
+                f"{self.name} has shape {values.shape[1:]}, but its space is {self.space}"
+            )
+        if self.key != VECTOR:
+            if values.dtype != np.uint8 and not ((values >= 0) & (values <= 255)).all():
+                raise ValueError(f"{self.name} has pixels that are not from 0 to 255")
+            packed[self.key][rows] = _channels_last(values)
+            return
+        if isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete):
+            values = values - _start(self.space)
+        width = self.columns.stop - self.columns.start
+        packed[VECTOR][rows, self.columns] = values.reshape(len(values), width)
+
     def pick(self, observation: Any) -> Array:
         """This leaf's part of one observation or of a batch."""
         try:
@@ -87,7 +111,7 @@ class ObservationLayout:
             packed[VECTOR][row] = observation
             return
         for leaf in self.leaves:
-            _write(packed, slice(row, row + 1), leaf, leaf.pick(observation)[None])
+            leaf.write(packed, slice(row, row + 1), leaf.pick(observation)[None])
 
     def pack(self, observation: Any) -> Arrays:
         """Convert one observation to a batch of one."""
@@ -102,7 +126,7 @@ class ObservationLayout:
             values = leaf.pick(batch)
             if values.shape[:1] != (size,):
                 raise ValueError(f"{leaf.name} has shape {values.shape}, not {size} rows")
-            _write(packed, slice(None), leaf, values)
+            leaf.write(packed, slice(None), values)
         return packed
 
     def read(self, given: Any) -> tuple[Arrays, bool]:
@@ -199,17 +223,3 @@ def _categories(space: spaces.Space[Any]) -> list[int]:
 
 def _start(space: spaces.Space[Any]) -> Any:
     return np.asarray(getattr(space, "start", 0), np.int64)
-
-
-def _write(packed: Arrays, rows: slice, leaf: Leaf, values: Array) -> None:
-    if values.shape[1:] != leaf.shape:
-        raise ValueError(f"{leaf.name} has shape {values.shape[1:]}, but its space is {leaf.space}")
-    if leaf.key != VECTOR:
-        if values.dtype != np.uint8 and not ((values >= 0) & (values <= 255)).all():
-            raise ValueError(f"{leaf.name} has pixels that are not from 0 to 255")
-        packed[leaf.key][rows] = _channels_last(values)
-        return
-    if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
-        values = values - _start(leaf.space)
-    width = leaf.columns.stop - leaf.columns.start
-    packed[VECTOR][rows, leaf.columns] = values.reshape(len(values), width)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.arrays import Array
-from rollick.kernels import distributions, learner, mlp, optimizer, team
+from rollick.kernels import crr, distributions, learner, mlp, optimizer, team
 from rollick.kernels.compiler import helper, kernel
 
 METRICS = ("critic_loss", "actor_loss", "entropy", "ent_coef", "mean_target", "gradient_norm")
@@ -81,6 +81,36 @@ def _continuous_actor_loss(
 
 
 @helper
+def _continuous_imitation(
+    actor: learner.Learner,
+    critics: learner.Learner,
+    batch: learner.Samples,
+    noise: Array,
+    imitation: crr.Imitation,
+) -> tuple[float, float]:
+    """Like `_continuous_actor_loss`, for CRR. `noise` is [samples, size, components]."""
+    size, outputs = len(batch.inputs), learner.predict(actor, batch.inputs)
+    actions, logs = np.empty(noise.shape[1:], np.float32), np.empty(size, np.float32)
+    baselines, weights = np.full(size, -np.inf if imitation.takes_max else 0.0), np.ones(size)
+    for sample in range(len(noise)):
+        _sample(outputs, noise[sample], actions, logs)
+        if imitation.strategy != crr.BC:
+            values = crr.lowest_values(critics, batch.inputs, actions)
+            for row in range(size):
+                best, mean = max(baselines[row], values[row]), values[row] / len(noise)
+                baselines[row] = best if imitation.takes_max else baselines[row] + mean
+    if imitation.strategy != crr.BC:
+        values = crr.lowest_values(critics, batch.inputs, batch.actions)
+        for row in range(size):
+            weights[row] = crr.weigh(values[row] - baselines[row], imitation)
+    entropy, deltas = 0.0, actor.buffers.output_deltas
+    for row in range(size):
+        entropy -= logs[row] / size
+    limits = LOWEST_LOG_STD, HIGHEST_LOG_STD
+    return crr.squashed_loss(outputs, batch.actions, weights, *limits, deltas), entropy
+
+
+@helper
 def _discrete_values(
     actor: learner.Learner, values: Array, inputs: Array, alpha: float
 ) -> tuple[Array, float]:
@@ -120,43 +150,52 @@ def update(
     tau: float,
     rule: optimizer.Rule,
     temperature_rule: optimizer.Rule,
+    imitation: crr.Imitation,
 ) -> Array:
     """Step on each minibatch, and return the sums of `METRICS`.
 
-    `noise` is normal, [2 x steps, size, components]; for discrete actions it has no components.
+    `noise` is normal, [steps x (1 + samples), size, components]. Discrete actions have none.
     """
     sums, is_discrete = np.zeros(_METRIC_COUNT), noise.shape[2] == 0
     for start in range(0, len(samples.inputs), size):
         batch = learner.minibatch(samples, start, size)
+        first = start // size * (1 + imitation.samples)
+        scores = noise[first : first + 1 + imitation.samples]
         alpha = math.exp(np.float64(temperature.logarithm[0]))
         if is_discrete:
             values = learner.predict_target(critics, batch.next_inputs)
             targets, _ = _discrete_values(actor, values, batch.next_inputs, alpha)
         else:
-            scores = noise[2 * start // size]
-            targets = _continuous_futures(actor, critics, batch.next_inputs, scores, alpha)
+            targets = _continuous_futures(actor, critics, batch.next_inputs, scores[0], alpha)
         mean_target = 0.0
         for row in range(size):
             targets[row] = batch.returns[row] + batch.discounts[row] * targets[row]
             mean_target += targets[row] / size
         critic_loss, norm = learner.fit_critics(critics, batch, targets, 0.5, rule)
 
-        if is_discrete:
+        if imitation.strategy and is_discrete:
+            actor_loss, entropy = crr.discrete_loss(actor, critics, batch, imitation)
+        elif imitation.strategy:
+            actor_loss, entropy = _continuous_imitation(
+                actor, critics, batch, scores[1:], imitation
+            )
+        elif is_discrete:
             values = learner.predict(critics, batch.inputs)
             soft_values, entropy = _discrete_values(actor, values, batch.inputs, alpha)
             actor_loss = 0.0
             for soft_value in soft_values:
                 actor_loss -= soft_value / size
         else:
-            scores = noise[2 * start // size + 1]
             actor_loss, entropy = _continuous_actor_loss(
-                actor, critics, batch.inputs, scores, alpha
+                actor, critics, batch.inputs, scores[1], alpha
             )
         norm += 0 * learner.descend(actor, batch.inputs, rule)  # Only a NaN shows.
 
         if temperature.is_learned:
             logarithm, gradients, moments, steps, target_entropy, _ = temperature
             gradients[actor.member.rank, 0] = entropy - target_entropy
+            if imitation.strategy and entropy < target_entropy:
+                gradients[actor.member.rank, 0] = 0
             team.step(actor.member, logarithm, gradients, moments, steps, temperature_rule)
         if critics.steps[0] % target_interval == 0:
             learner.move_target(critics, tau)

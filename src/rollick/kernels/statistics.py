@@ -80,6 +80,15 @@ def scale_rewards(
 
 
 @kernel
+def include_returns(rewards: Array, first: Array, gamma: float, moments: Array) -> None:
+    """Include the discounted sums along `rewards` [steps], as `scale_rewards` would."""
+    total = 0.0
+    for step in range(len(rewards)):
+        total = rewards[step] + (0.0 if first[step] else gamma * total)
+        _include(moments, 0, total)
+
+
+@kernel
 def first_invalid(vectors: Array, categories: Array) -> int:
     """The flat index of the first entry that is not finite or not one of its categories, or -1."""
     for row in range(len(vectors)):

@@ -4,9 +4,20 @@ import numpy as np
 
 from rollick.arrays import Array
 from rollick.kernels import learner, mlp, optimizer
-from rollick.kernels.compiler import kernel
+from rollick.kernels.compiler import helper, kernel
 
 METRICS = ("critic_loss", "mean_target", "gradient_norm")
+
+
+@helper
+def _closeness(actions: Array, logged: Array) -> tuple[float, Array]:
+    """Minus the mean squared distance, and each row's gradient of its own part."""
+    total, slopes = 0.0, np.empty(actions.shape, np.float32)
+    for row in range(len(actions)):
+        for column in range(actions.shape[1]):
+            miss = actions[row, column] - logged[row, column]
+            total, slopes[row, column] = total - miss * miss, -2 * miss
+    return total / len(actions), slopes
 
 
 @kernel
@@ -18,12 +29,13 @@ def update(
     noise: Array,
     delay: int,
     tau: float,
+    imitates: bool,
     rule: optimizer.Rule,
     actor_losses: Array,
 ) -> tuple[float, float, float]:
     """Step on each minibatch and return the sums of `METRICS`.
 
-    Each member of the team keeps its latest loss in `actor_losseses`.
+    Each member of the team keeps its latest loss in `actor_losses`.
     """
     targets = np.empty(size, np.float32)
     actions = np.empty((size, noise.shape[1]), np.float32)
@@ -48,7 +60,10 @@ def update(
             for row in range(size):
                 for column in range(actions.shape[1]):
                     actions[row, column] = mlp.tanh(outputs[row, column])
-            value, slopes = learner.value_slopes(critics, 1, batch.inputs, actions)
+            if imitates:
+                value, slopes = _closeness(actions, batch.actions)
+            else:
+                value, slopes = learner.value_slopes(critics, 1, batch.inputs, actions)
             for row in range(size):
                 for column in range(actions.shape[1]):
                     squashing = 1 - actions[row, column] * actions[row, column]

@@ -4,6 +4,7 @@ Names, meanings and defaults follow Stable-Baselines3 and RL Baselines3 Zoo wher
 Each field's docstring is its line in `rollick train --algo NAME --help`.
 """
 
+import os
 import re
 import typing
 from collections.abc import Mapping
@@ -29,6 +30,7 @@ from rollick.settings.fields import (
 )
 from rollick.settings.memory import MemorySettings
 from rollick.settings.plain import Unsaved, to_plain
+from rollick.settings.pretrain import Pretrain
 from rollick.settings.references import Named, NamedList, Reference, one_or_many
 from rollick.settings.schedules import Rate, Schedule, constant
 
@@ -67,6 +69,8 @@ class Settings(Section):
     default_epsilon: ClassVar[float] = 1e-8
     logs_by_episode: ClassVar[bool] = False
     """`log_interval` counts episodes, not updates."""
+    strategies: ClassVar[tuple[str, ...]] = ("bc",)
+    """The ways in which it can pretrain. The first is its default."""
     fixed: ClassVar[frozenset[str]] = frozenset()
     """Inherited fields that have no meaning for this algorithm, and stay at their defaults."""
 
@@ -121,6 +125,13 @@ class Settings(Section):
     curiosity: Curiosity | None = None
     """rnd, or a mapping with ext_coef, int_coef, int_gamma, update_proportion, warm_up_rollouts,
     learning_rate, embedding, net_arch, target_scale, target and predictor."""
+    pretrain_buffer: Folder | None = None
+    """Logged data to learn from first: an .npz or .safetensors file, a Minari id or folder, or a
+    run with a replay."""
+    pretrain: Pretrain | None = None
+    """How: exp, binary, bc, normal, or a mapping with strategy, n_iterations, n_steps, batch_size,
+    n_action_samples, reduce, exp_temperature, off_policy_update_freq, n_eval_episodes,
+    deterministic and add_to_buffer."""
     use_sde: bool = False
     """State-dependent exploration (gSDE), for continuous actions. It runs on torch."""
     sde_sample_freq: Integer = -1
@@ -191,6 +202,35 @@ class Settings(Section):
             return {"frame_stack": 1 if values.get("memory") else 4, **values}
         return values
 
+    @model_validator(mode="before")
+    @classmethod
+    def _data_asks_for_pretraining(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping) or values.get("pretrain_buffer") is None:
+            return values
+        given = Pretrain.expand(values.get("pretrain") or {})
+        if not isinstance(given, Mapping):
+            return values
+        return {**values, "pretrain": {"strategy": cls.strategies[0], **given}}
+
+    @model_validator(mode="after")
+    def _check_pretraining(self) -> Self:
+        if (options := self.pretrain) is None:
+            return self
+        if self.pretrain_buffer is None:
+            raise ValueError("pretrain needs data; name it with -b, or pretrain_buffer= in Python")
+        if options.strategy not in self.strategies:
+            raise ValueError(
+                f"pretrain.strategy: {options.strategy} has no meaning for {self.algo}; "
+                f"use {' or '.join(self.strategies)}, or sac or tqc"
+            )
+        if "normal" not in self.strategies and (
+            options.off_policy_update_freq > 0 or options.add_to_buffer
+        ):
+            raise ValueError(
+                "pretrain: off_policy_update_freq and add_to_buffer need a replay learner"
+            )
+        return self
+
     @model_validator(mode="after")
     def _check_encoder(self) -> Self:
         if self.features_extractor_kwargs and self.features_extractor_class is None:
@@ -224,6 +264,11 @@ class Settings(Section):
         for name in result.keys() & {"env_wrapper", "callback"}:
             # As lists they replace a lower source's; two lone mappings would be merged instead.
             result[name] = one_or_many(result[name])
+        if "pretrain_params" in result:
+            result["pretrain"] = result.pop("pretrain_params")
+        short = result.get("pretrain")
+        if isinstance(short, str | os.PathLike) and re.search(r"[./-]", os.fspath(short)):
+            result["pretrain_buffer"] = result.pop("pretrain")
         if "n_eval_episodes" in result:
             result["eval_episodes"] = result.pop("n_eval_episodes")
         if isinstance(result.get("policy_kwargs"), Mapping | None):

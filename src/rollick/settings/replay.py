@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
@@ -10,6 +10,7 @@ from rollick.settings.base import ActivationName, Settings
 from rollick.settings.curiosity import ReplayCuriosity
 from rollick.settings.fields import (
     Count,
+    Folder,
     Fraction,
     Integer,
     NonNegative,
@@ -21,6 +22,7 @@ from rollick.settings.fields import (
     whole_number,
 )
 from rollick.settings.memory import ReplayMemory
+from rollick.settings.pretrain import STRATEGIES
 from rollick.settings.schedules import Rate, Schedule, constant
 
 _SDE = frozenset({"use_sde", "sde_sample_freq"})
@@ -86,6 +88,7 @@ _NoiseName = Annotated[
 
 class ReplaySettings(Settings):
     logs_by_episode = True
+    strategies: ClassVar[tuple[str, ...]] = ("normal",)
 
     activation_fn: ActivationName = "relu"
     log_interval: Count = 4
@@ -94,7 +97,7 @@ class ReplaySettings(Settings):
     buffer_size: Count = 1_000_000
     """Observations in the replay: one for each step, and one more for each episode."""
     learning_starts: Annotated[Integer, Field(ge=0)] = 100
-    """Steps of random actions before the first update."""
+    """Steps of random actions before the first update. After pretraining there are none."""
     batch_size: Count = 256
     """Steps of experience in a gradient step. For DQN with memory: 128."""
     train_freq: Annotated[list[Any], PlainValidator(_frequency)] = Field(default=[1, "step"])
@@ -107,6 +110,9 @@ class ReplaySettings(Settings):
     """How far the target network moves each time; 1 is a hard update."""
     max_grad_norm: Positive | None = None
     """Longer gradients are scaled down to this length. Empty: no limit."""
+    save_replay_buffer: bool | Folder = False
+    """At the end, write the replay as a dataset: true for replay_buffer.safetensors in the run
+    folder, or a file or Minari id."""
     memory: ReplayMemory | None = None
     curiosity: ReplayCuriosity | None = None
     her: Hindsight | None = None
@@ -125,7 +131,10 @@ class ReplaySettings(Settings):
         return self.batch_size
 
     def chunk_length(self) -> int:
-        return self.memory.chunk(self.batch_size) if self.memory else 1
+        return self.memory.chunk(min(self.batch_sizes())) if self.memory else 1
+
+    def batch_sizes(self) -> list[int]:
+        return [self.batch_size, *([self.pretrain.batch_size] if self.pretrain else [])]
 
     def sde_period(self) -> int | None:
         count, unit = self.train_freq
@@ -158,7 +167,7 @@ class DQN(ReplaySettings):
     prioritized_replay_beta: Rate = Schedule(0.4, 1.0)
     """How much of that bias the loss corrects; a schedule."""
     exploration_initial_eps: Fraction = 1.0
-    """The chance of a random action at the start."""
+    """The chance of a random action at the start. After pretraining: 0.1."""
     exploration_final_eps: Fraction = 0.05
     """The chance of a random action in the end."""
     exploration_fraction: Fraction = 0.1
@@ -174,9 +183,11 @@ class DQN(ReplaySettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _make_room_for_chunks(cls, values: Any) -> Any:
+    def _suit_the_options(cls, values: Any) -> Any:
         if isinstance(values, Mapping) and values.get("memory"):
-            return {"batch_size": 128, **values}
+            values = {"batch_size": 128, **values}
+        if isinstance(values, Mapping) and values.get("pretrain_buffer"):
+            values = {"exploration_initial_eps": 0.1, **values}
         return values
 
 
@@ -205,6 +216,7 @@ class SAC(ActorCriticSettings):
     """Haarnoja et al., arXiv 1812.05905; for discrete actions, Christodoulou, arXiv 1910.07207."""
 
     presets = "sac.yaml"
+    strategies = STRATEGIES
 
     ent_coef: Annotated[float | str, PlainValidator(_temperature)] = "auto"
     """The temperature: auto learns it, auto_X starts that from X, and a number fixes it."""
@@ -247,6 +259,7 @@ class TD3(ActorCriticSettings):
     """Fujimoto et al., arXiv 1802.09477."""
 
     presets = "td3.yaml"
+    strategies = ("bc", "normal")
     fixed = _SDE
 
     learning_rate: Rate = constant(1e-3)

@@ -79,7 +79,7 @@ def resume(path: PathLike, n_timesteps: int | None = None, **changes: Any) -> Ru
                 loop.policy.load_state(policy_state)
                 loop.load_state(state)
             loop.best = _best_so_far(folder, original, settings)
-            if done >= total:
+            if loop.is_finished:
                 notify("The run has done its %d steps. Give a larger total to extend it.", total)
             return session.go_on(loop, folder, lasting)
 
@@ -112,8 +112,8 @@ def load(
 ) -> Policy:
     """Load a policy from a run folder or a checkpoint file. Nothing that it names is imported.
 
-    `which` is `last`, `best`, or the step of a numbered checkpoint. If the run had an encoder of
-    your own, import its module first or pass its class.
+    `which` is `last`, `best`, `pretrained`, or the step of a numbered checkpoint. If the run had an
+    encoder of your own, import its module first or pass its class.
     """
     file = as_path(path, "path")
     if not os.path.isfile(file):  # noqa: PTH113  (pathlib's raises for some bad paths)
@@ -148,7 +148,20 @@ def evaluate(
     """
     if not isinstance(policy, Policy):
         raise InputError(f"policy is {policy!r:.80}; pass what rollick.load returns.")
-    episodes, seed = _at_least(1, "episodes", episodes), _at_least(0, "seed", seed)
+    episodes, seed = at_least(1, "episodes", episodes), at_least(0, "seed", seed)
+    env, recipe = policy_task(policy, env, env_kwargs, env_wrapper)
+    with closing(build_envs(env, 1, recipe)) as envs:
+        require_fit(policy.preprocessor.layout, policy.action_layout, envs)
+        try:
+            return run_episodes(policy, envs, episodes, seed, deterministic=deterministic)
+        except Diverged as error:
+            raise TrainingError(f"{error} is not finite, so the policy cannot act.") from None
+
+
+def policy_task(
+    policy: Policy, env: Any, env_kwargs: dict[str, Any] | None, env_wrapper: Any
+) -> tuple[Any, Recipe]:
+    """The environment for a policy to play in, and how to make it. See `evaluate`."""
     settings, from_run = policy.settings, []
     if env is None:
         from_run.append("env" if settings.eval_env in (None, "train") else "eval_env")
@@ -170,18 +183,12 @@ def evaluate(
     stored.require_saved(settings, ["env_kwargs", "env_wrapper"])
     stored.require_consent(settings, from_run)
 
-    recipe = Recipe.of(settings, settings.env_kwargs)._replace(packages=())
-    with closing(
-        build_envs(env, 1, None if isinstance(env, VectorEnv) and not recipe.keywords else recipe)
-    ) as envs:
-        require_fit(policy.preprocessor.layout, policy.action_layout, envs)
-        try:
-            return run_episodes(policy, envs, episodes, seed, deterministic=deterministic)
-        except Diverged as error:
-            raise TrainingError(f"{error} is not finite, so the policy cannot act.") from None
+    if isinstance(env, VectorEnv):
+        return env, Recipe(keywords=settings.env_kwargs, wrappers=settings.env_wrapper)
+    return env, Recipe.of(settings, settings.env_kwargs)._replace(packages=())
 
 
-def _at_least(lowest: int, name: str, value: Any) -> int:
+def at_least(lowest: int, name: str, value: Any) -> int:
     try:
         if (number := whole_number(value)) < lowest:
             raise ValueError(f"{value} is too small; use {lowest} or more")

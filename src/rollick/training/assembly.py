@@ -138,7 +138,7 @@ def _build(settings: Settings, env: Any, size: int, keywords: dict[str, Any]) ->
 
 def _evaluation_envs(settings: Settings, envs: EnvGroup) -> EnvGroup | None:
     env = settings.eval_env
-    if settings.eval_freq < 1:
+    if settings.eval_freq < 1 and not (settings.pretrain and settings.pretrain.n_eval_episodes):
         return None
     if env == "train" or (env is settings.env and ready_made_size(env)):
         return envs

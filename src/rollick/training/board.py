@@ -21,11 +21,11 @@ def unused_name(parent: Path, name: str) -> str:
 
 def tagged(table: str, row: Mapping[str, Any]) -> dict[str, float]:
     """A row's values under the names that charts give them. Single episodes are not charted."""
-    group = {"metrics": "train", "evaluations": "eval"}.get(table)
+    group = {"metrics": "train", "evaluations": "eval", "pretraining": "pretrain"}.get(table)
     return {
         f"{group}/{name}": value
         for name, value in row.items()
-        if group and value is not None and name != "timesteps"
+        if group and value is not None and name not in ("timesteps", "gradient_steps")
     }
 
 
@@ -52,7 +52,7 @@ class Board:
     def add(self, table: str, row: Mapping[str, Any]) -> None:
         if self._file is None or not (values := tagged(table, row)):
             return
-        event = self._event(step=row["timesteps"])
+        event = self._event(step=row.get("gradient_steps", row.get("timesteps")))
         for tag, value in values.items():
             event.summary.value.add(tag=tag, simple_value=value)
         try:

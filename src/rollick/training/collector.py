@@ -67,7 +67,7 @@ class Collector:
         """Steps of experience so far, summed over the environments."""
         self._preprocessor = preprocessor
         self._learns = learns
-        self._reward_scaler = reward_scaler
+        self.reward_scaler = reward_scaler
         self._nobody, self._everybody = np.zeros(envs.size, bool), np.ones(envs.size, bool)
         self._steps = 0
         self._observations: Arrays = {}
@@ -150,7 +150,7 @@ class Collector:
             if self._atari.terminal_on_life_loss:
                 terminated = terminated | [info.get(LIFE_LOST, False) for info in outcome.infos]
 
-        scaler = self._reward_scaler
+        scaler = self.reward_scaler
         transition = Transition(
             observations,
             inputs,
@@ -180,7 +180,7 @@ class Collector:
             "finished": self._finished,
             "returns": self._returns,
             "starts": self._starts,
-            "reward_scaler": self._reward_scaler and self._reward_scaler.state(),
+            "reward_scaler": self.reward_scaler and self.reward_scaler.state(),
             "envs": self._snapshot(),
         }
 
@@ -191,8 +191,8 @@ class Collector:
         self._inputs, self.carry, self._first = state["inputs"], state["carry"], state["first"]
         self._finished, self._returns = state["finished"], state["returns"]
         self._starts = state["starts"]
-        if self._reward_scaler is not None:
-            self._reward_scaler.load_state(state["reward_scaler"])
+        if self.reward_scaler is not None:
+            self.reward_scaler.load_state(state["reward_scaler"])
 
     def replay(self, state: State) -> str | None:
         """Bring the environments to where `state` left them. If that fails, return the reason."""

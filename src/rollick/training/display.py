@@ -14,11 +14,15 @@ _SECONDS_BETWEEN_LINES = (1, 2, 5, 10, 30)
 class Display:
     def __init__(self, verbose: int, timesteps: int, total: int) -> None:
         self._verbose = verbose
-        self._total = total
-        self._origin = self._last_line = (timesteps, time.monotonic())
+        self._live = _start_live() if verbose and _is_terminal() else None
+        self.begin(timesteps, total)
+
+    def begin(self, done: int, total: int, unit: str = "steps") -> None:
+        """Count towards another total from now on."""
+        self._total, self._unit = total, unit
+        self._origin = self._last_line = (done, time.monotonic())
         self._gaps = iter(_SECONDS_BETWEEN_LINES)
         self._gap = next(self._gaps)
-        self._live = _start_live() if verbose and _is_terminal() else None
 
     def show(self, timesteps: int, recent: dict[str, Any], *, final: bool = False) -> None:
         """`recent` has the latest episodes' `mean_return`, `mean_length` and `success_rate`."""
@@ -43,10 +47,13 @@ class Display:
     def _line(self, timesteps: int, recent: dict[str, Any], now: float) -> str:
         speed = (timesteps - self._origin[0]) / max(now - self._origin[1], 1e-9)
         share = min(timesteps / max(self._total, 1), 1)
-        parts = [f"{timesteps:,}/{self._total:,} steps ({share:.0%})", f"{speed:,.0f} steps/s"]
-        if recent["mean_return"] is not None:
+        parts = [
+            f"{timesteps:,}/{self._total:,} {self._unit} ({share:.0%})",
+            f"{speed:,.0f} steps/s",
+        ]
+        if recent.get("mean_return") is not None:
             parts += [f"return {recent['mean_return']:.1f}", f"length {recent['mean_length']:.0f}"]
-        if recent["success_rate"] is not None:
+        if recent.get("success_rate") is not None:
             parts.append(f"success {recent['success_rate']:.0%}")
         if speed and share < 1:
             seconds = min(round((self._total - timesteps) / speed), 10**9)

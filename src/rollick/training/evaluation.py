@@ -13,6 +13,7 @@ from rollick.notices import warn
 from rollick.randomness import derive_seed, own_globals
 from rollick.training.collector import Collector, Episode
 from rollick.training.policy import Policy
+from rollick.training.recording import Recorder
 
 STEP_LIMIT = 30_000
 """Ends episodes in environments that state no limit, where a fixed policy can circle for ever."""
@@ -73,6 +74,7 @@ def run_episodes(
     *,
     deterministic: bool | None = None,
     check: Callable[[], None] = lambda: None,
+    recorder: Recorder | None = None,
 ) -> Evaluation:
     """Episode k starts from `seed + k`. `check` is called before each step, and may raise.
 
@@ -93,7 +95,10 @@ def run_episodes(
             playing = set(range(min(envs.size, count - offset)))
             for _ in range(limit):
                 check()
-                for episode in collector.step(choose)[1]:
+                step, finished = collector.step(choose)
+                if recorder is not None:
+                    recorder.add(step)
+                for episode in finished:
                     if episode.env_index in playing:
                         playing.remove(episode.env_index)
                         episodes[offset + episode.env_index] = episode
@@ -101,6 +106,8 @@ def run_episodes(
                     break
             episodes |= {offset + index: collector.open_episode(index) for index in playing}
             cut += len(playing)
+            if recorder is not None:
+                recorder.truncate()
     if cut:
         warn(
             f"{cut} evaluation episodes were cut off after {limit:,} steps. "

@@ -9,7 +9,7 @@ from typing import IO, Any, Protocol
 from rollick.settings.text import decode
 from rollick.training.storage import write_text, writing
 
-TABLES = ("episodes", "metrics", "evaluations")
+TABLES = ("episodes", "metrics", "evaluations", "pretraining")
 
 
 class Mirror(Protocol):
@@ -36,7 +36,7 @@ class Logs:
         self._columns = {table: self._rewind(table) for table in TABLES}
 
     def add(self, table: str, row: Mapping[str, Any]) -> None:
-        """`row` starts with `timesteps`. A value that is None or NaN is left empty."""
+        """`row` starts with its count of steps. A value that is None or NaN is left empty."""
         row = {name: None if value != value else value for name, value in row.items()}
         try:
             (self._writers.get(table) or self._open(table, row)).writerow(row)

@@ -1,20 +1,17 @@
 """The one loop: collect, store, update, then log, evaluate and save."""
 
 import collections
-import copy
 import math
 import time
 from pathlib import Path
 from typing import Any
-
-from numpy.random import default_rng
 
 from rollick.agents.base import Agent, Diverged
 from rollick.arrays import State
 from rollick.envs.group import EnvGroup
 from rollick.errors import TrainingError
 from rollick.notices import notify, warn
-from rollick.randomness import derive_seed, global_state, own_globals, restore_globals
+from rollick.randomness import derive_seed, global_state, restore_globals
 from rollick.training import checkpoint
 from rollick.training.callbacks import Callback, Training, asks_to_stop
 from rollick.training.collector import Collector, EnvError, Episode
@@ -22,8 +19,10 @@ from rollick.training.display import Display
 from rollick.training.evaluation import Evaluation, rank, run_episodes, summarize, summary
 from rollick.training.logs import TABLES, Logs
 from rollick.training.policy import Policy
+from rollick.training.pretraining import Pretraining
 from rollick.training.resources import Stopwatch, resource_metrics
 from rollick.training.run_folder import RunFolder
+from rollick.training.warm_up import warm_up
 
 _RECENT_EPISODES = 100
 _SECONDS_BETWEEN_REFRESHES = 0.25
@@ -51,6 +50,7 @@ class Loop:
         self.callbacks = callbacks
         self.threads = threads
         self.training = Training(policy, self.settings.n_timesteps)
+        self.pretraining = Pretraining(policy, agent) if self.settings.pretrain else None
         self.signal: int | None = None
         self._evaluation: Evaluation | None = None
         self.best: dict[str, Any] | None = None
@@ -68,6 +68,11 @@ class Loop:
     def seconds(self) -> float:
         """Time spent in the loop, over all of the run's starts."""
         return self._earlier_seconds + time.monotonic() - self._started
+
+    @property
+    def is_finished(self) -> bool:
+        has_pretrained = self.pretraining is None or self.pretraining.is_finished
+        return has_pretrained and self.training.timesteps >= self.training.n_timesteps
 
     def interrupt(self, signal_number: int) -> None:
         self.signal = signal_number
@@ -99,7 +104,9 @@ class Loop:
     def _train(self) -> None:
         training = self.training
         try:
-            self._warm_up()
+            if self.pretraining is not None and not self.pretraining.is_finished:
+                self._pretrain(self.pretraining)
+            warm_up(self.agent.rewards, self.collector, training)
             self._steps()
             if training.timesteps >= max(training.n_timesteps, self._evaluated_at + 1):
                 self._evaluate()
@@ -110,27 +117,37 @@ class Loop:
             self.save("last")
             raise
 
-    def _warm_up(self) -> None:
-        """Show the rewards the random steps that they need. Those count nowhere else."""
-        training, rewards, envs = self.training, self.agent.rewards, self.collector.envs
-        if not rewards.warm_up_steps or not training.n_timesteps:
-            return
-        notify("Warming up with %s random steps.", f"{rewards.warm_up_steps * envs.size:,}")
-        seed = derive_seed(self.settings.seed, "warm-up")
-        collector, random = Collector(envs, self.policy.preprocessor, seed), default_rng(seed)
-        self.collector.restart(self.settings.seed)
-        before = copy.deepcopy(rewards.state())
-        try:
-            with own_globals(seed):
-                while rewards.warm_up_steps and not training.is_stopping:
-                    step, _ = collector.step(
-                        lambda *_: (envs.action_layout.sample(envs.size, random), {})
+    def _pretrain(self, pretraining: Pretraining) -> None:
+        self._display.begin(pretraining.steps, pretraining.total, "pretraining steps")
+        latest: dict[str, Any] = {}
+        while pretraining.steps < pretraining.total or pretraining.is_round_due():
+            if self.training.is_stopping:
+                return
+            if not pretraining.is_round_due():
+                pretraining.learn()
+            else:
+                self._free_evaluation_envs()
+                try:
+                    losses, evaluation = pretraining.finish_round(
+                        self.eval_envs, self._check_signal
                     )
-                    rewards.warm_up(step)
-        finally:
-            # Half a warm-up is dropped, so that a resumed run has just the one that it then does.
-            if rewards.warm_up_steps:
-                rewards.load_state(before)
+                except _CutShort:
+                    return
+                latest = summary(evaluation) if evaluation else {}
+                self._logs.add(
+                    "pretraining", {"gradient_steps": pretraining.steps, **latest, **losses}
+                )
+                if evaluation:
+                    notify("Pretraining, after %s steps: %s", f"{pretraining.steps:,}", evaluation)
+                    self._tell("on_evaluation", evaluation)
+            self._display.show(pretraining.steps, latest)
+            if time.monotonic() >= self._next_autosave:
+                self.save("last")
+        self.save("pretrained")
+        self._evaluate()
+        pretraining.is_finished = self.signal is None
+        self.agent.forget_data()
+        self._display.begin(0, self.training.n_timesteps)
 
     def _steps(self) -> None:
         training, agent, collector = self.training, self.agent, self.collector
@@ -229,11 +246,10 @@ class Loop:
         )
 
     def _evaluate(self) -> None:
-        if self.eval_envs is None:
-            return
         timesteps, settings = self.training.timesteps, self.settings
-        if self.eval_envs is self.collector.envs:
-            self._truncate_episodes()
+        if self.eval_envs is None or settings.eval_freq < 1:
+            return
+        self._free_evaluation_envs()
         seed = derive_seed(settings.seed, "evaluation", timesteps)
         try:
             self._evaluation = run_episodes(
@@ -252,6 +268,10 @@ class Loop:
             self.best = figures
             self.save("best")
         self._tell("on_evaluation", self._evaluation)
+
+    def _free_evaluation_envs(self) -> None:
+        if self.eval_envs is self.collector.envs:
+            self._truncate_episodes()
 
     def _check_signal(self) -> None:
         if self.signal is not None:
@@ -306,6 +326,7 @@ class Loop:
             "rows": self.rows,
             "agent": self.agent.state(),
             "rewards": self.agent.rewards.state(),
+            "pretraining": self.pretraining and self.pretraining.state(),
             "agent_random": self.agent.random.bit_generator.state,
             "collector": self.collector.state(),
             "process_random": global_state(),
@@ -314,11 +335,13 @@ class Loop:
     def load_state(self, state: State) -> None:
         training, settings = self.training, self.settings
         training.updates, training.episodes = state["updates"], state["episodes"]
-        self._earlier_seconds, self.rows = state["seconds"], state["rows"]
+        self._earlier_seconds, self.rows = state["seconds"], self.rows | state["rows"]
         self._evaluated_at, self._numbered_at = state["evaluated_at"], state["numbered_at"]
         self._logged_at, self.board_name = state["logged_at"], state["board_name"]
         self._recent.extend(Episode(*fields) for fields in state["recent"])
         self.agent.load_state(state["agent"])
+        if self.pretraining is not None:
+            self.pretraining.load_state(state["pretraining"])
         self.agent.rewards.load_state(state.get("rewards", {}))
         self.agent.random.bit_generator.state = state["agent_random"]
         self.collector.load_state(state["collector"])

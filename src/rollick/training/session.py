@@ -2,12 +2,15 @@
 
 import shlex
 import traceback
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rollick.agents.base import Diverged
+from rollick.agents.replay_agent import ReplayAgent
+from rollick.data.dataset import to_columns
 from rollick.errors import Interrupted, TrainingError
 from rollick.notices import notify, warn
 from rollick.settings.base import Settings
@@ -17,6 +20,7 @@ from rollick.settings.stored import named_modules, unsaved_settings
 from rollick.training import runtime, signals
 from rollick.training.assembly import require_reset
 from rollick.training.board import Board, unused_name
+from rollick.training.datasets import Destination, read_dataset, replay_dataset, write_file
 from rollick.training.display import Display
 from rollick.training.evaluation import Evaluation
 from rollick.training.logs import Logs, Mirror
@@ -42,6 +46,10 @@ class Run:
 def start(loop: Loop) -> Run:
     """Train in a new run folder."""
     settings = loop.settings
+    export = _replay_export(loop)
+    if loop.pretraining is not None and settings.pretrain_buffer is not None:
+        envs, scaler = loop.collector.envs, loop.collector.reward_scaler
+        loop.pretraining.absorb(read_dataset(settings.pretrain_buffer, envs), scaler)
     require_reset(loop.collector)
 
     def fill(folder: RunFolder) -> None:
@@ -52,17 +60,35 @@ def start(loop: Loop) -> Run:
     with signals.catching(loop.interrupt):
         folder = RunFolder.create(parent, loop.collector.envs.name, fill)
         with folder.locked():
-            return _run(loop, folder)
+            return _run(loop, folder, export)
 
 
 def go_on(loop: Loop, folder: RunFolder, lasting: Settings) -> Run:
     """Train further in a folder that the caller has locked, with a loop that it has restored."""
+    export = _replay_export(loop)
     with signals.catching(loop.interrupt):
         folder.write_settings(lasting)
-        return _run(loop, folder)
+        return _run(loop, folder, export)
 
 
-def _run(loop: Loop, folder: RunFolder) -> Run:
+def _replay_export(loop: Loop) -> Callable[[RunFolder], None]:
+    """What writes the replay at the end. Its destination is checked now."""
+    target = getattr(loop.settings, "save_replay_buffer", False)
+    destination = Destination(target) if isinstance(target, str) else None
+    layouts = loop.policy.preprocessor.layout, loop.policy.action_layout
+
+    def export(folder: RunFolder) -> None:
+        if target and isinstance(loop.agent, ReplayAgent) and len(loop.agent.replay):
+            data = replay_dataset(loop.agent.replay, layouts[1])
+            if destination is None:
+                write_file(folder.path / "replay_buffer.safetensors", to_columns(data, *layouts))
+            else:
+                destination.write(data, *layouts)
+
+    return export
+
+
+def _run(loop: Loop, folder: RunFolder, export: Callable[[RunFolder], None]) -> Run:
     settings, training = loop.settings, loop.training
     _announce(loop, folder)
     mirrors: list[Mirror] = [Tracker(settings, folder.path)] if settings.track else []
@@ -105,9 +131,9 @@ def _run(loop: Loop, folder: RunFolder) -> Run:
             _how_to_resume(settings, folder),
         )
         raise Interrupted(loop.signal, folder.path)
-    is_finished = training.timesteps >= settings.n_timesteps
-    _write_status(loop, folder, "finished" if is_finished else "stopped")
-    if is_finished and not training.updates:
+    _write_status(loop, folder, "finished" if loop.is_finished else "stopped")
+    export(folder)
+    if loop.is_finished and not training.updates and loop.pretraining is None:
         warn(
             f"n_timesteps={settings.n_timesteps} is too small for any update, so the policy is "
             f"untrained: {loop.agent.first_update()}. Raise it, or resume with a larger one."

@@ -36,11 +36,13 @@ class Tracker:
                 settings=wandb.Settings(console="off", quiet=True, silent=not settings.verbose),
             )
             self._run.define_metric("*", step_metric="timesteps")
+            self._run.define_metric("pretrain/*", step_metric="gradient_steps")
 
     def add(self, table: str, row: Mapping[str, Any]) -> None:
         if self._run is not None and (values := tagged(table, row)):
+            axis = next(iter(row))
             with self._guarded():
-                self._run.log({"timesteps": row["timesteps"], **values})
+                self._run.log({axis: row[axis], **values})
 
     def flush(self) -> None:
         """The client sends in the background."""

@@ -50,7 +50,7 @@ Humanoid:
 
 # Tasks that need a memory. Choose one with the memory setting.
 PendulumNoVel:
-  n_timesteps: 20_000
+  n_timesteps: 15_000
   net_arch: [64, 64]
   learning_rate: 1e-3
   learning_starts: 1000

@@ -1,8 +1,9 @@
-"""A maze with one reward, far from the start."""
+"""Tasks with one reward, far from the start."""
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.classic_control import Continuous_MountainCarEnv
 
 LAYOUT = """
 #################
@@ -46,4 +47,13 @@ class Maze(gymnasium.Env):
         return np.array([2 * row / (rows - 1) - 1, 2 * column / (columns - 1) - 1], np.float32)
 
 
-gymnasium.register("Maze-v0", "maze:Maze", max_episode_steps=200)
+class Car(Continuous_MountainCarEnv):
+    """Pays 1 at the flag, and nothing else."""
+
+    def step(self, action):
+        observation, _, is_there, truncated, info = super().step(action)
+        return observation, float(is_there), is_there, truncated, info
+
+
+gymnasium.register("Maze-v0", "sparse:Maze", max_episode_steps=200)
+gymnasium.register("SparseCar-v0", "sparse:Car", max_episode_steps=200)

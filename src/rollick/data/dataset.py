@@ -1,0 +1,190 @@
+"""Logged transitions, and their conversion from and to the named arrays of a dataset file."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from rollick.arrays import VECTOR, Array, Arrays, take
+from rollick.envs.actions import ActionLayout
+from rollick.envs.observations import Leaf, ObservationLayout
+from rollick.errors import suggestion
+
+_OTHER_NAMES = {"terminals": "terminations", "timeouts": "truncations"}
+_TOLERANCE = 1e-5
+"""An action may pass a bound by this share, since files round it."""
+
+
+class Dataset(NamedTuple):
+    """Rows in time order. Unless a row has `ended`, its next observation is the next row's own."""
+
+    observations: Arrays
+    actions: Array
+    """float32 [rows, components], as `ActionLayout` takes them."""
+    rewards: Array
+    next_observations: Arrays
+    terminated: Array
+    ended: Array
+    """The episode, or the recording, stops here. The last row always has it."""
+
+    @property
+    def size(self) -> int:
+        return len(self.rewards)
+
+    def part(self, rows: Any) -> "Dataset":
+        """Those rows, which must not leave a gap within an episode."""
+        columns = (take(each, rows) if isinstance(each, dict) else each[rows] for each in self)
+        result = Dataset._make(columns)
+        return result._replace(ended=result.ended | (np.arange(result.size) == result.size - 1))
+
+    def starts(self) -> Array:
+        """Marks the first row of each episode."""
+        return np.roll(self.ended, 1)
+
+
+def column_name(prefix: str, leaf: Leaf) -> str:
+    return "/".join([prefix, *map(str, leaf.path)])
+
+
+def to_columns(data: Dataset, layout: ObservationLayout, actions: ActionLayout) -> Arrays:
+    """In the environment's own shapes, types and units."""
+    columns = {
+        "actions": actions.to_env(data.actions),
+        "rewards": data.rewards,
+        "terminals": data.terminated,
+        "timeouts": data.ended & ~data.terminated,
+    }
+    for prefix in ("observations", "next_observations"):
+        for leaf in layout.leaves:
+            columns[column_name(prefix, leaf)] = leaf.restore(getattr(data, prefix))
+    return columns
+
+
+def from_columns(
+    columns: Mapping[str, Any], layout: ObservationLayout, actions: ActionLayout, limit: int | None
+) -> Dataset:
+    """Check and convert. Raises ValueError with the array and the row.
+
+    Where nothing else tells how episodes were cut off, the environment's step `limit` does.
+    """
+    reader = _Reader(columns)
+    rewards = reader.numbers("rewards", ())
+    observations = reader.observations("observations", layout)
+    taken, terminated = reader.actions(actions), reader.flags("terminals")
+    has_timeouts = reader.name("timeouts") in columns
+    ended = terminated | reader.flags("timeouts") if has_timeouts else terminated.copy()
+    has_successors = column_name("next_observations", layout.leaves[0]) in columns
+    if limit and not has_timeouts and not has_successors:
+        rows = np.arange(len(ended))
+        ended |= (rows - np.maximum.accumulate(rows * np.roll(ended, 1)) + 1) % limit == 0
+    ended[-1] = True
+
+    if has_successors:
+        successors = reader.observations("next_observations", layout)
+        for key, values in observations.items():
+            # Shuffled rows, or a cut that no flag marks.
+            ended[:-1] |= (successors[key][:-1] != values[1:]).any(
+                axis=tuple(range(1, values.ndim))
+            )
+        return Dataset(observations, taken, rewards, successors, terminated, ended)
+
+    # Nothing is bootstrapped from a terminal row, but one that was cut off has lost its successor.
+    successors = take(observations, np.arange(len(ended)) + ~ended)
+    is_lost = ended & ~terminated
+    if is_lost.all():
+        raise ValueError("no row has a successor. Add next_observations")
+    ended |= np.roll(is_lost, -1)
+    return Dataset(observations, taken, rewards, successors, terminated, ended).part(~is_lost)
+
+
+class _Reader:
+    """Reads only the arrays that it is asked for, so that any others may hold anything."""
+
+    def __init__(self, columns: Mapping[str, Any]) -> None:
+        self._columns = columns
+        self._rows: int | None = None
+
+    def name(self, name: str) -> str:
+        other = _OTHER_NAMES.get(name, name)
+        return other if name not in self._columns and other in self._columns else name
+
+    def array(self, name: str, shape: tuple[int, ...]) -> Array:
+        """[rows, *shape], from an array that may have more or fewer axes of length 1."""
+        if (name := self.name(name)) not in self._columns:
+            listing = ", ".join(sorted(self._columns)) or "none"
+            hint = suggestion(name, self._columns)
+            raise ValueError(f"it has no array {name}.{hint} Its arrays are: {listing:.300}")
+        values = np.asarray(self._columns[name])
+        if values.dtype.kind not in "biuf":
+            raise ValueError(f"{name} holds {values.dtype}, not numbers")
+        if not values.ndim or not len(values):
+            raise ValueError(f"{name} is empty")
+        if [each for each in values.shape[1:] if each != 1] != [
+            each for each in shape if each != 1
+        ]:
+            raise ValueError(f"each row of {name} has shape {values.shape[1:]}, but needs {shape}")
+        self._rows = self._rows or len(values)
+        if len(values) != self._rows:
+            raise ValueError(f"{name} has {len(values):,} rows, but rewards has {self._rows:,}")
+        return values.reshape(len(values), *shape)
+
+    def numbers(self, name: str, shape: tuple[int, ...]) -> Array:
+        values = self.array(name, shape)
+        with np.errstate(over="ignore"):
+            converted = np.ascontiguousarray(values, np.float32)
+        _require(np.isfinite(converted), name, values, "which is not a finite float32")
+        return converted
+
+    def flags(self, name: str) -> Array:
+        values = self.array(name, ())
+        _require((values == 0) | (values == 1), self.name(name), values, "not 0 or 1")
+        return values != 0
+
+    def members(self, name: str, space: Any) -> Array:
+        """Of a space of whole numbers."""
+        values = self.array(name, space.shape)
+        low: Any
+        high: Any
+        if isinstance(space, spaces.Box):
+            low, high = space.low, space.high
+        elif isinstance(space, spaces.MultiBinary):
+            low, high = 0, 1
+        else:
+            low = space.start
+            high = low + (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1
+        is_member = (values >= low) & (values <= high)
+        if values.dtype.kind == "f":
+            is_member &= values == np.floor(values)
+        _require(is_member, name, values, f"outside {space}")
+        return values
+
+    def observations(self, prefix: str, layout: ObservationLayout) -> Arrays:
+        assert self._rows is not None
+        packed = layout.empty(self._rows)
+        for leaf in layout.leaves:
+            name = column_name(prefix, leaf)
+            # Environments often stray past a Box's bounds, and so may their logs.
+            is_free = leaf.key == VECTOR and isinstance(leaf.space, spaces.Box)
+            values = self.numbers(name, leaf.shape) if is_free else self.members(name, leaf.space)
+            leaf.write(packed, slice(None), values)
+        return packed
+
+    def actions(self, layout: ActionLayout) -> Array:
+        space = layout.space
+        if not layout.is_continuous:
+            return layout.from_env(self.members("actions", space))
+        values = self.numbers("actions", space.shape)
+        low, high = space.low.astype(float), space.high.astype(float)
+        slack = _TOLERANCE * np.maximum(1, np.abs(values))
+        is_inside = (values >= low - slack) & (values <= high + slack)
+        _require(is_inside, "actions", values, f"outside {space}")
+        return layout.from_env(values)
+
+
+def _require(is_good: Array, name: str, values: Array, problem: str) -> None:
+    if not is_good.all():
+        place = int(is_good.argmin())
+        row = place // math.prod(values.shape[1:])
+        raise ValueError(f"row {row} of {name} has {values.flat[place]:g}, {problem}")

@@ -1,0 +1,98 @@
+"""Minari datasets, as the named arrays of the plain dataset file."""
+
+import collections
+import itertools
+import re
+import shutil
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollick.arrays import Arrays
+from rollick.errors import describe
+from rollick.extras import import_extra
+
+
+def minari_id(text: str) -> str | None:
+    """The id that `text` is, such as `lab/pendulum/mixed-v0`, with or without `minari:`."""
+    name = text.removeprefix("minari:")
+    return name if re.fullmatch(r"([-\w]+/)*[-\w]+-v\d+", name) else None
+
+
+def minari_folder(dataset_id: str) -> Path:
+    return import_extra("minari.storage", "minari").get_dataset_path(dataset_id)
+
+
+def read_minari(folder: Path) -> Arrays:
+    """`folder` is the one with `metadata.json`. Raises ValueError with the cause."""
+    minari, parts = import_extra("minari", "minari"), collections.defaultdict(list)
+    try:
+        metadata = minari.dataset.minari_storage.MinariStorage.read_raw_metadata(folder)
+        if not metadata.keys() >= {"observation_space", "action_space"}:
+            raise ValueError("it states no spaces, and to find them would run code that it names")
+        for episode in minari.MinariDataset(folder).iterate_episodes():
+            for path, values in _leaves(episode.observations, ""):
+                parts[f"observations{path}"].append(values[:-1])
+                parts[f"next_observations{path}"].append(values[1:])
+            is_last = np.arange(len(episode.rewards)) == len(episode.rewards) - 1
+            parts["actions"].append(episode.actions)
+            parts["rewards"].append(episode.rewards)
+            parts["terminals"].append(episode.terminations)
+            parts["timeouts"].append(is_last)
+        return {name: np.concatenate(each) for name, each in parts.items()}
+    except Exception as error:
+        raise ValueError(f"Minari cannot read it: {describe(error)}") from error
+
+
+def write_minari(
+    dataset_id: str, columns: Arrays, observations: spaces.Space[Any], actions: spaces.Space[Any]
+) -> None:
+    minari = import_extra("minari", "minari")
+    bounds = [0, *np.flatnonzero(columns["terminals"] | columns["timeouts"]) + 1]
+
+    def nest(space: Any, path: str, rows: slice) -> Any:
+        if isinstance(space, spaces.Dict):
+            return {key: nest(part, f"{path}/{key}", rows) for key, part in space.items()}
+        if isinstance(space, spaces.Tuple):
+            return tuple(nest(part, f"{path}/{index}", rows) for index, part in enumerate(space))
+        return np.concatenate([columns[path][rows], columns[f"next_{path}"][rows][-1:]])
+
+    episodes = [
+        minari.data_collector.EpisodeBuffer(
+            observations=nest(observations, "observations", rows),
+            actions=columns["actions"][rows],
+            rewards=columns["rewards"][rows],
+            terminations=columns["terminals"][rows],
+            truncations=columns["timeouts"][rows],
+        )
+        for rows in itertools.starmap(slice, itertools.pairwise(bounds))
+    ]
+    folder = minari_folder(dataset_id)
+    if folder.exists():
+        raise FileExistsError(f"{folder} exists")
+    try:
+        with warnings.catch_warnings():
+            # It asks for an author and a link, which matter only to those who publish the data.
+            warnings.simplefilter("ignore", UserWarning)
+            minari.create_dataset_from_buffers(
+                dataset_id,
+                episodes,
+                observation_space=observations,
+                action_space=actions,
+                jpeg_encoding=False,
+            )
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+
+def _leaves(values: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(values, dict | tuple):
+        for key, part in values.items() if isinstance(values, dict) else enumerate(values):
+            yield from _leaves(part, f"{path}/{key}")
+    else:
+        yield path, values

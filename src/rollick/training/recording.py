@@ -1,0 +1,114 @@
+"""Turning a collector's steps into a dataset."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rollick.arrays import Array, Arrays, Carry, join
+from rollick.data.dataset import Dataset
+from rollick.data.transition import Transition
+from rollick.envs.actions import HUGE, ActionLayout
+from rollick.errors import TrainingError, describe
+from rollick.training.collector import Chooser
+
+_STEPS_IN_A_BLOCK = 4096
+
+
+class Recorder:
+    """Keeps steps in blocks of arrays, since a list of small ones takes many times the room."""
+
+    def __init__(self, actions: ActionLayout) -> None:
+        self._actions = actions
+        self._steps: list[tuple[Any, ...]] = []
+        self._blocks: list[tuple[Any, ...]] = []
+
+    def add(self, step: Transition) -> None:
+        ending = step.next_observations, step.terminated, step.ended, step.valid
+        self._steps.append((step.observations, step.actions, step.rewards, *ending))
+        if len(self._steps) > _STEPS_IN_A_BLOCK:
+            self._blocks.append(_joined(self._steps[:-1]))
+            del self._steps[:-1]
+
+    def truncate(self) -> None:
+        """End every open episode at the latest step."""
+        *rest, ended, valid = self._steps[-1]
+        self._steps[-1] = (*rest, ended | valid, valid)
+
+    def take(self, envs: int) -> Dataset:
+        """One environment's steps after another's, with the actions that they really got."""
+        self.truncate()
+        *columns, valid = _joined(self._blocks + self._steps)
+        self._blocks, self._steps = [], []
+        data = Dataset._make(columns)
+        rows = np.arange(data.size).reshape(-1, envs).T.ravel()
+        taken = self._actions.from_env(self._actions.to_env(data.actions))
+        data = data._replace(actions=taken, rewards=data.rewards.astype(np.float32))
+        return data.part(rows[valid[rows]])
+
+
+def _joined(parts: list[tuple[Any, ...]]) -> tuple[Any, ...]:
+    columns = zip(*parts, strict=True)
+    return tuple(
+        join(each) if isinstance(each[0], dict) else np.concatenate(each) for each in columns
+    )
+
+
+class Controlled(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Lets a user's function choose from the observations just as the environment gave them."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], controller: Callable[[Any], Any]) -> None:
+        super().__init__(env)
+        self._controller, self._actions = controller, ActionLayout(env.action_space)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        result = self.env.reset(seed=seed, options=options)
+        self._latest = result[0]
+        return result
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self._latest = result[0]
+        return result
+
+    def choose(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
+        layout = self._actions
+        try:
+            if first[0] and hasattr(self._controller, "reset"):
+                self._controller.reset()
+            action = self._controller(self._latest)
+        except Exception as error:
+            raise TrainingError(f"the controller raised {describe(error)}.") from error
+        try:
+            actions = layout.from_env(np.asarray(action, float).reshape(1, *layout.space.shape))
+        except (TypeError, ValueError):
+            actions = np.full((1, layout.components), np.nan)
+        is_good = np.isfinite(actions)
+        if not layout.is_continuous:
+            is_good &= (actions >= 0) & (actions < layout.sizes) & (actions == np.floor(actions))
+        if not is_good.all():
+            raise TrainingError(
+                f"the controller gave {action!r:.80}, which is not in {layout.space}."
+            )
+        return actions, carry
+
+
+def with_noise(
+    choose: Chooser, layout: ActionLayout, noise: float, random: np.random.Generator
+) -> Chooser:
+    """`noise` is a spread, where bounds are -1 and 1; or the chance of a random discrete choice."""
+    if layout.is_continuous:
+        low, high = (np.ravel(each).astype(float) for each in (layout.space.low, layout.space.high))
+        spread = noise * np.where(high - low < HUGE, (high - low) / 2, 1)
+
+    def noisy(inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
+        actions, carry = choose(inputs, carry, first)
+        if layout.is_continuous:
+            actions = actions + spread * random.standard_normal(actions.shape)
+        else:
+            is_random = random.random(actions.shape) < noise
+            actions = np.where(is_random, layout.sample(len(actions), random), actions)
+        return actions.astype(np.float32), carry
+
+    return noisy if noise else choose
