@@ -28,15 +28,11 @@ EPISODES = 100
 EVALUATION_SEED = 1_000_000
 
 
-def learn(
-    algo: str, env: str, seed: int, extend_to: int | None = None, **settings
-) -> tuple[int, rollick.Evaluation]:
+def learn(algo: str, env: str, seed: int, **settings) -> tuple[int, rollick.Evaluation]:
     """The steps that a run took, and how its last policy does."""
     with tempfile.TemporaryDirectory() as folder:
         options = {"verbose": 0, "eval_freq": -1, "num_threads": 1, "log_folder": folder}
         run = rollick.train(algo, env, seed=seed, **options, **settings)
-        if extend_to:
-            run = rollick.resume(run.path, extend_to)
         result = rollick.evaluate(rollick.load(run.path), episodes=EPISODES, seed=EVALUATION_SEED)
     return run.timesteps, result
 

@@ -36,7 +36,7 @@ def convolutions(height: int, width: int) -> Iterator[tuple[int, Pair, int, Pair
 def pixels(images: Tensor) -> Tensor:
     """[batch, channels, height, width], still channels-last in memory, with bytes from 0 to 1."""
     images = images.permute(0, 3, 1, 2)
-    return images if images.is_floating_point() else images / 255
+    return images if images.is_floating_point() else images.float().div_(255)
 
 
 class CNN(nn.Sequential):

@@ -147,22 +147,26 @@ Walker2d:
 any mujoco: *mujoco
 
 # Tasks that need a memory. Choose one with the memory setting.
-CartPoleNoVel: &hidden
+PendulumNoVel: &hidden
   n_timesteps: 300_000
   n_envs: 16
   n_steps: 64
   n_epochs: 4
   batch_size: 256
-  gamma: 0.98
-  gae_lambda: 0.9
+  gamma: 0.9
   learning_rate: lin_1e-3
   clip_range: lin_0.2
   normalize: true
   with_memory: {memory: {shared: true}}
-PendulumNoVel:
+CartPoleNoVel:
   <<: *hidden
-  gamma: 0.9
-  gae_lambda: 0.95
+  n_timesteps: 250_000
+  gamma: 0.99
+  gae_lambda: 0.9
+  learning_rate: lin_2e-3
+  vf_coef: 1
+  # Once every episode is perfect the advantages are noise, and normalised they undo the policy.
+  normalize_advantage: false
 MountainCarNoVel:
   <<: *hidden
   n_timesteps: 1_000_000
