@@ -167,6 +167,7 @@ CartPoleNoVel:
   vf_coef: 1
   # Once every episode is perfect the advantages are noise, and normalised they undo the policy.
   normalize_advantage: false
+  with_gru: {normalize_advantage: true, gamma: 0.98, vf_coef: 0.5, n_epochs: 6, n_timesteps: 200_000}
 MountainCarNoVel:
   <<: *hidden
   n_timesteps: 1_000_000
