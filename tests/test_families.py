@@ -3,7 +3,9 @@
 import sys
 from contextlib import closing
 
+import ale_py
 import gymnasium
+import minigrid
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -16,6 +18,10 @@ from rollick.settings.families import Atari, MiniGrid
 from rollick.training.run_settings import new_settings
 
 from helpers import assembled, assert_resumes_exactly, finish, gather, launch, table, train
+
+# Some tests make these themselves, before any run has imported their package.
+gymnasium.register_envs(ale_py)
+gymnasium.register_envs(minigrid)
 
 BREAKOUT, MEMORY = "ALE/Breakout-v5", "MiniGrid-MemoryS7-v0"
 SMALL = {"screen_size": 36}
