@@ -44,11 +44,11 @@ class Task(NamedTuple):
 
 TASKS = {
     "maze": Task("Maze-v0", {"n_timesteps": 1_000_000}, sparse.CELLS.shape, ("column", "row")),
-    "door": Task(
-        "MiniGrid-DoorKey-16x16-v0",
+    "room": Task(
+        "MiniGrid-Empty-16x16-v0",
         {
-            "n_timesteps": 450_000,
-            "minigrid": {"view_size": 3, "max_episode_steps": 500},
+            "n_timesteps": 300_000,
+            "minigrid": {"view_size": 5, "max_episode_steps": 36},
             "batch_size": 256,
             "learning_rate": "lin_1e-3_to_2e-4",
             "clip_range": 0.2,

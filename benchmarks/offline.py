@@ -26,6 +26,11 @@ def swing_up(observation):
     return np.clip([lacking * np.sign(speed or 1)], -2, 2)
 
 
+def never_brake(observation):
+    """Pushes along the motion, and more to one side, so that the pendulum ends up spinning."""
+    return [0.5 + 0.8 * np.sign(observation[2])]
+
+
 def balance(observation):
     return int(observation @ [0.1, 0.5, 10, 2] > 0)
 
@@ -33,7 +38,7 @@ def balance(observation):
 def mixed_data(env: str, seed: int, folder: Path) -> Path:
     random = np.random.default_rng(seed)
     if env == "Pendulum-v1":
-        parts = [(swing_up, 0.1, 1), (lambda _: [0.8], 0.5, 4)]
+        parts = [(swing_up, 0.1, 1), (never_brake, 0.5, 4)]
     else:
         parts = [(balance, 0.1, 1), (lambda _: int(random.random() < 0.7), 0, 4)]
     files = []

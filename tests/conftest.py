@@ -1,3 +1,6 @@
+import shutil
+import subprocess
+
 import pytest
 
 from helpers import Learner
@@ -36,3 +39,13 @@ LEARNERS = [
 def learner(request):
     """Each replay learner, on each backend and kind of action that it has."""
     return request.param
+
+
+@pytest.fixture
+def screen():
+    if not (shutil.which("Xvfb") and shutil.which("xdotool")):
+        pytest.skip("it needs Xvfb and xdotool")
+    command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "1024x768x24"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        yield {"DISPLAY": f":{server.stdout.readline().strip()}"}
+        server.terminate()

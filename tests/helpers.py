@@ -17,6 +17,8 @@ from rollick.algorithms import ALGORITHMS
 from rollick.settings.resolve import resolve
 from rollick.training.assembly import assemble
 
+SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
+"""Other projects' files, which tests use where they are present."""
 QUIET = {"seed": 0, "verbose": 0, "eval_freq": -1, "preset": "none", "device": "cpu"}
 SMALL_REPLAY = {"net_arch": [16], "batch_size": 16, "learning_starts": 20, "buffer_size": 1000}
 SHORT_UPDATES = {

@@ -1,6 +1,7 @@
 """Tiny environments with known answers, so that a failure names one mechanism."""
 
 import os
+import time
 from pathlib import Path
 
 import gymnasium
@@ -133,3 +134,17 @@ class Chatty(Counter):
 
 for probe in (Counter, Faulty, Chatty):
     gymnasium.register(f"lab/{probe.__name__}-v0", f"probes:{probe.__name__}")
+
+
+class Gated(gymnasium.Wrapper):
+    """After 100 steps it crawls until the file $GATE exists, and leaves $GATE.PID to say so."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps > 100 and not (gate := Path(os.environ["GATE"])).exists():
+            if self.steps > 101:
+                gate.with_suffix(f".{os.getpid()}").touch()
+            time.sleep(0.5 if self.steps > 101 else 1)
+        return self.env.step(action)

@@ -72,7 +72,7 @@ def test_without_json_the_result_is_for_reading(capsys):
     [
         ("", "required: COMMAND"),
         ("trian", "invalid choice"),
-        ("train --algo ppo", "name an algorithm and an environment"),
+        ("train --algo trpo", "The nearest is ppo"),
         (f"{TRAIN} --eval-frq 3", "Did you mean --eval-freq?"),
         (f"{TRAIN} -n many", "n_timesteps: 'many' is not a whole number"),
         (f"{TRAIN} -params gamma=0.9", "is not KEY:VALUE"),

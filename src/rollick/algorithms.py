@@ -35,12 +35,20 @@ ALGORITHMS = {
     "td3": Algorithm("replay:TD3", "td3:TD3"),
     "ddpg": Algorithm("replay:DDPG", "td3:TD3"),
 }
+_NEAREST = {
+    "ars": "reinforce, with net_arch:[] for a linear policy",
+    "trpo": "ppo, with a target_kl",
+    "crossq": "sac",
+    "qrdqn": "dqn, with double_q:true",
+}
 
 
 def algorithm_name(name: Any) -> str:
     """The key of `ALGORITHMS` that `name` spells, in any case."""
     if isinstance(name, str) and name.lower() in ALGORITHMS:
         return name.lower()
+    if nearest := _NEAREST.get(str(name).lower().replace("-", "").replace("_", "")):
+        raise InputError(f"Rollick does not have {name}. The nearest is {nearest}.")
     raise InputError(
         f"unknown algorithm {name!r}.{suggestion(str(name), ALGORITHMS)} "
         f"The algorithms are {', '.join(ALGORITHMS)}."

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
 
 from rollick.agents.base import Task
@@ -37,6 +38,10 @@ class BoundedActor(HeadsActor):
 
     def scale(self, actions: Array) -> Array:
         return self.actions.from_unit(actions)
+
+    def most_likely(self, outputs: torch.Tensor) -> torch.Tensor:
+        middle, half_range = map(torch.tensor, self.actions.middle_and_half_range)
+        return middle + half_range * outputs[:, : self.actions.components].tanh()
 
 
 class ActorCriticAgent(ReplayAgent):
@@ -74,6 +79,8 @@ class ActorCriticAgent(ReplayAgent):
         self.critics = Learner(network, FlatParameters(network), has_target=True)
         self.policy = Learner(actor.network, actor.parameters, has_target=actor_has_target)
         self.learners = {"actor": self.policy, "critics": self.critics}
+        self.adjust(self.policy.optimizer, actor.network.heads, None, settings)
+        self.adjust(self.critics.optimizer, network.heads, network, settings)
         self._noise = np.zeros((settings.n_envs, actions.components))
         if self.on_kernels:
             views = self.for_kernels(self.policy), self.for_kernels(self.critics)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
+from torch import nn
 
 from rollick.arrays import Array, Arrays, Carry, State
 from rollick.data.dataset import Dataset
@@ -16,7 +17,10 @@ from rollick.data.rewards import Rewards
 from rollick.data.transition import Transition
 from rollick.envs.actions import ActionLayout
 from rollick.envs.goals import Goals
+from rollick.nets.mlp import MLP
 from rollick.nets.network import Network
+from rollick.nets.optimizer import Optimizer
+from rollick.settings.base import Settings
 
 
 class Backend(NamedTuple):
@@ -77,6 +81,10 @@ class Actor(ABC):
         `random`, it takes the most likely actions.
         """
 
+    @abstractmethod
+    def most_likely(self, outputs: torch.Tensor) -> torch.Tensor:
+        """What `act` makes of the network's outputs without `random`, in torch, for export."""
+
 
 class Agent(ABC):
     """An actor, the experience it has stored, and the rule by which it learns."""
@@ -92,6 +100,14 @@ class Agent(ABC):
     def __init__(
         self, settings: Any, actor: Any, task: Task, random: np.random.Generator
     ) -> None: ...
+
+    def adjust(
+        self, optimizer: Optimizer, heads: list[MLP], critic: nn.Module | None, settings: Settings
+    ) -> None:
+        """Apply `layer_weight_decay` to the `heads`, and `critic_learning_rate` to any `critic`."""
+        optimizer.set_decays(heads, settings.layer_weight_decay)
+        if critic is not None and (rate := settings.critic_learning_rate):
+            optimizer.set_rate(critic, lambda: rate.at(self.progress))
 
     def explore(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         """Choose the actions to train on."""

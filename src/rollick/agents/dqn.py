@@ -62,6 +62,9 @@ class GreedyActor(HeadsActor):
             actions = self.sometimes_random(actions, self._final_epsilon, random)
         return actions, carry
 
+    def most_likely(self, outputs: Tensor) -> Tensor:
+        return outputs[:, : self.choices].argmax(1, keepdim=True)
+
     def uniform(self, size: int, random: np.random.Generator) -> Array:
         return np.floor(random.random((size, 1)) * self.choices).astype(np.float32)
 
@@ -87,6 +90,7 @@ class DQN(ReplayAgent):
         super().__init__(settings, actor, task, random)
         self.q = Learner(actor.network, actor.parameters, has_target=True)
         self.learners = {"q": self.q}
+        self.adjust(self.q.optimizer, actor.network.heads, None, settings)
         self.weights = np.ones(0, np.float32)
         """Each sampled row's share in the loss."""
         self.errors = np.zeros(0, np.float32)

@@ -187,6 +187,9 @@ class StochasticActor(Actor):
             noise = distribution.noise(random, len(first))
         return self.engine.act(inputs, carry, first, noise)
 
+    def most_likely(self, outputs: Tensor) -> Tensor:
+        return self._distribution.sample(outputs, outputs.new_zeros(()))
+
 
 class PolicyGradient(Agent):
     actor_class = StochasticActor
@@ -205,6 +208,8 @@ class PolicyGradient(Agent):
         self.rewards, self._task = task.rewards, task
         self._cloning: cloning.Cloning | None = None
         self.optimizer = Optimizer(actor.parameters)
+        heads, critic = actor.network.heads, actor.network.critic
+        self.adjust(self.optimizer, [*heads, critic] if critic else heads, critic, settings)
         self.rollout = Rollout(settings.n_envs, settings.n_steps, settings.whole_episodes)
         self._carries = actor.network.blank_carries(np.zeros(settings.n_envs))
         """Each memory's, from the start of the rollout."""

@@ -26,7 +26,7 @@ from rollick.nets.encoders import to_tensors
 from rollick.nets.heads import Heads
 from rollick.nets.learner import Learner
 from rollick.nets.optimizer import step_rule
-from rollick.nets.parameters import FlatParameters
+from rollick.nets.parameters import FlatParameters, load_arrays
 from rollick.settings.replay import ReplaySettings
 
 _NUMBERS_AT_ONCE = 1 << 18
@@ -115,7 +115,9 @@ class ReplayAgent(Agent):
         self._ticks = self._collected = 0
         """Steps or episodes towards `train_freq`, and steps of experience, since the last turn."""
         self._task = task
-        self._warm_up = 0 if settings.pretrain else settings.learning_starts
+        self._warm_up = (
+            0 if settings.pretrain or settings.trained_agent else settings.learning_starts
+        )
         sizes = settings.batch_sizes()
         self.team = Team(_team_size(task.threads, sizes) if self.on_kernels else 1)
         is_alone = self.blas_threads(task.threads) == 1
@@ -182,6 +184,13 @@ class ReplayAgent(Agent):
     def absorb(self, data: Dataset) -> int:
         return self.replay.extend(data._replace(actions=self._task.actions.to_unit(data.actions)))
 
+    def inherit(self, state: State) -> None:
+        """Take the weights in another run's `state`, which may be empty."""
+        for name, learner in self.learners.items():
+            if stored := state.get("learners", {}).get(name):
+                load_arrays(learner.network.state_dict(), stored["weights"])
+            learner.reset_target()
+
     def pretrain(self, steps: int, imitates: bool) -> dict[str, float]:
         options = self.settings.pretrain
         how = options.n_action_samples, options.reduce == "max", options.exp_temperature
@@ -213,11 +222,14 @@ class ReplayAgent(Agent):
             samples = Samples(sample.inputs[VECTOR], *steps, sample.next_inputs[VECTOR])
             return self._fit_in_kernels(samples, rule)
         batch = to_minibatch(sample, self.actor.network, self.device)
-        for learner in self.learners.values():
-            learner.network.encoder.train()
+        parts: list[torch.nn.Module] = [each.network.encoder for each in self.learners.values()]
+        if self.settings.dropout:
+            parts += [each.network.networks for each in self.learners.values()]
+        for part in parts:
+            part.train()
         metrics = self.step_in_torch(batch, rule)
-        for learner in self.learners.values():
-            learner.network.encoder.eval()
+        for part in parts:
+            part.eval()
         return metrics
 
     def with_reconstruction(self, loss: Tensor, batch: Minibatch) -> Tensor:

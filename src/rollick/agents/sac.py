@@ -92,6 +92,14 @@ class SoftActor(BoundedActor):
             means = means + spread * random.standard_normal(means.shape, np.float32)
         return np.tanh(means), carry
 
+    def most_likely(self, outputs: Tensor) -> Tensor:
+        if not self.actions.is_continuous:
+            return outputs.argmax(1, keepdim=True)
+        limit = _SDE_MEAN_LIMIT
+        return super().most_likely(
+            outputs.clamp(-limit, limit) if self._settings.use_sde else outputs
+        )
+
     def uniform(self, size: int, random: np.random.Generator) -> Array:
         if self.actions.is_continuous:
             return super().uniform(size, random)
@@ -256,6 +264,11 @@ class SAC(ActorCriticAgent):
             own = np.ascontiguousarray(scores[:, rank * share : (rank + 1) * share])
             arguments.append((*learners, temperature, shares[rank], share, own, *options))
         return arguments
+
+    def inherit(self, state: State) -> None:
+        super().inherit(state)
+        if self._learns_temperature and np.isfinite(state.get("log_temperature", math.nan)):
+            self.log_temperature.copy_(torch.from_numpy(state["log_temperature"]))
 
     def state(self) -> State:
         logarithm = self.log_temperature.cpu().numpy()

@@ -1,80 +1,55 @@
 """Each command, as a translation of its flags into one call of the public interface."""
 
-import dataclasses
+import pkgutil
 from argparse import Namespace
-from typing import Any, NamedTuple
 
 import rollick
-from rollick.cli.parser import setting_flags
+from rollick.cli import requests
+from rollick.cli.requests import Result
 from rollick.compat.ppo_trxl import to_settings
 from rollick.errors import InputError
 from rollick.notices import notify
 from rollick.settings.policy_gradient import PPO
-from rollick.settings.references import import_module
-from rollick.settings.text import merge, parse_pairs
+from rollick.settings.text import merge, parse_pairs, read_file
+
+_COMMANDS = {
+    "eval": "policy_commands:evaluate",
+    "report": "report_command:report",
+    "ppo-trxl": "commands:ppo_trxl",
+    **{name: f"commands:{name}" for name in ("train", "resume", "robot")},
+    **{name: f"policy_commands:{name}" for name in ("enjoy", "record", "export", "collect")},
+    **{name: f"study_commands:{name}" for name in ("tune", "sweep")},
+}
+"""Names, so that each command imports only what it needs."""
 
 
-class Result(NamedTuple):
-    text: str
-    record: dict[str, Any]
-    """What `--json` prints."""
+def run(command: str, arguments: Namespace) -> Result:
+    return pkgutil.resolve_name(f"rollick.cli.{_COMMANDS[command]}")(arguments)
 
 
 def train(arguments: Namespace) -> Result:
-    settings = _settings(arguments)
-    for name in ("algo", "env", "conf_file"):
-        if (value := getattr(arguments, name)) is not None:
-            settings[name] = value
-    return _report(rollick.train(**settings))
+    if arguments.optimize_hyperparameters:
+        return run("tune", arguments)
+    algo, env, given = requests.run_request(arguments)
+    if arguments.trial_id is not None:
+        from rollick.cli.study_commands import trial_settings
+
+        given = trial_settings(arguments, algo, env, given)
+    return _report(rollick.train(algo, env, conf_file=arguments.conf_file, **given))
 
 
 def resume(arguments: Namespace) -> Result:
-    changes = _settings(arguments)
+    changes = requests.settings(arguments)
     if "path" in changes:
         raise InputError("path is not a setting. Name the run as `rollick resume RUN`.")
     return _report(rollick.resume(arguments.run, **changes))
 
 
-def evaluate(arguments: Namespace) -> Result:
-    from rollick.training.evaluation import summary
-
-    evaluation = rollick.evaluate(
-        _policy(arguments),
-        arguments.env,
-        arguments.episodes,
-        arguments.seed,
-        deterministic=arguments.deterministic,
-        env_kwargs=parse_pairs(arguments.env_kwargs),
-    )
-    return Result(f"Evaluation: {evaluation}", summary(evaluation))
-
-
-def collect(arguments: Namespace) -> Result:
-    _import_packages(arguments)
-    if arguments.run is None and arguments.env is None:
-        raise InputError("name a run whose policy to record, or an --env to act in at random.")
-    policy = arguments.run and _policy(arguments)
-    made = rollick.collect(
-        policy,
-        arguments.env,
-        arguments.n_timesteps,
-        arguments.output,
-        seed=arguments.seed,
-        noise=arguments.noise,
-        deterministic=not arguments.stochastic,
-        at_random=arguments.random,
-        env_kwargs=parse_pairs(arguments.env_kwargs),
-    )
-    score = "" if made.mean_return is None else f", with a mean return of {made.mean_return:.2f},"
-    text = f"Recorded {made.timesteps:,} steps{score} in {made.path}"
-    return Result(text, dataclasses.asdict(made) | {"path": str(made.path)})
-
-
 def ppo_trxl(arguments: Namespace) -> Result:
     import torch
 
-    _import_packages(arguments)
-    given = PPO.translate(_settings(arguments))
+    requests.import_packages(arguments)
+    given = PPO.translate(requests.settings(arguments))
     kind = given["memory"].get("kind") if isinstance(given.get("memory"), dict) else None
     settings = merge(PPO.translate(to_settings(arguments, kind)), given)
     if settings["device"] == "auto" and not torch.cuda.is_available():
@@ -82,36 +57,33 @@ def ppo_trxl(arguments: Namespace) -> Result:
     return _report(rollick.train(**settings))
 
 
-COMMANDS = {
-    "train": train,
-    "resume": resume,
-    "eval": evaluate,
-    "collect": collect,
-    "ppo-trxl": ppo_trxl,
-}
+def robot(arguments: Namespace) -> Result:
+    from rollick.compat.robot_config import Config
+    from rollick.robot import commands, driving
+    from rollick.studies import tables
+    from rollick.training.evaluation import summary
+    from rollick.training.run_folder import as_path
 
-
-def _import_packages(arguments: Namespace) -> None:
-    for package in arguments.gym_packages:
-        import_module(package)
-
-
-def _policy(arguments: Namespace) -> "rollick.Policy":
-    _import_packages(arguments)
-    which = "best" if arguments.best else "last"
-    return rollick.load(arguments.run, which, device=arguments.device)
-
-
-def _settings(arguments: Namespace) -> dict[str, Any]:
-    flags: dict[str, Any] = {
-        "env_kwargs": parse_pairs(arguments.env_kwargs),
-        "eval_env_kwargs": parse_pairs(arguments.eval_env_kwargs),
-        "gym_packages": arguments.gym_packages,
-        "pretrain": parse_pairs(getattr(arguments, "pretrain_params", [])),
-        "save_replay_buffer": getattr(arguments, "save_replay_buffer", None),
-    }
-    given = {name: value for name, value in flags.items() if value} | setting_flags(arguments)
-    return merge(parse_pairs(arguments.hyperparams), given)
+    path = arguments.config_file and as_path(arguments.config_file, "--config-file")
+    changes = parse_pairs(arguments.set)
+    if arguments.action == "test":
+        folder, evaluation = commands.test(path, changes, arguments.seed, best=arguments.best)
+        text = f"Test: {evaluation}\nThe results are in {folder}"
+        return Result(text, summary(evaluation) | {"folder": str(folder)})
+    values = read_file(path) if path else {}
+    config = Config.of(
+        merge(values, changes) | {"config_path": path and str(path)}, path or "--set"
+    )
+    if arguments.action == "train":
+        return _report(commands.train(config, requests.settings(arguments)))
+    if arguments.action == "sweep":
+        folder, rows = commands.sweep(config, requests.settings(arguments))
+        text = f"{tables.plain(rows)}\nThe table and its plot are in {folder}"
+        return Result(text, {"folder": str(folder), "runs": rows})
+    options = arguments.n_timesteps, arguments.output, arguments.seed
+    steps = driving.drive(config, *options, assists=arguments.assist)
+    where = f", recorded in {arguments.output}" if steps and arguments.output else ""
+    return Result(f"Drove {steps:,} steps{where}", {"timesteps": steps, "path": arguments.output})
 
 
 def _report(run: "rollick.Run") -> Result:

@@ -17,11 +17,12 @@ def main(words: Sequence[str] | None = None) -> int:
     """0 done, 1 failed while running, 2 bad input, 128 plus the signal when interrupted."""
     try:
         arguments = parse(sys.argv[1:] if words is None else words)
-        _import_the_trainer()
-        from rollick.cli.commands import COMMANDS
+        if arguments.command != "report":
+            _import_the_trainer()
+        from rollick.cli.commands import run
 
         with _output_to_standard_error() if arguments.json else nullcontext():
-            result = COMMANDS[arguments.command](arguments)
+            result = run(arguments.command, arguments)
     except RollickError as error:
         print(f"Error: {error}", *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
@@ -31,7 +32,7 @@ def main(words: Sequence[str] | None = None) -> int:
         print("Interrupted.", *getattr(interruption, "__notes__", []), file=sys.stderr)
         return 128 + signal.SIGINT
     print(json.dumps(result.record) if arguments.json else result.text)
-    return 0
+    return result.status
 
 
 def _import_the_trainer() -> None:

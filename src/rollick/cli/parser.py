@@ -7,30 +7,9 @@ from typing import Any, NoReturn
 
 from rollick import __version__
 from rollick.algorithms import ALGORITHMS, algorithm_name
+from rollick.cli import flags
 from rollick.compat import ppo_trxl
 from rollick.errors import InputError, suggestion
-
-# Flags that set the setting of the same name: their other spellings, placeholder and help.
-_SETTING_FLAGS = {
-    "n_timesteps": (["-n"], "STEPS", "total steps to train for"),
-    "seed": ([], "S", "negative, the default: draw one and record it"),
-    "log_folder": (["-f"], "FOLDER", "the run goes in FOLDER/ALGO/ENV_N (default: logs)"),
-    "pretrain_buffer": (["-b"], "DATA", "learn from this first: a file, a Minari dataset or a run"),
-    "preset": ([], "NAME", "auto, or none to skip the shipped settings for this environment"),
-    "backend": ([], "NAME", "auto, kernels or torch"),
-    "device": ([], "NAME", "auto, cpu, cuda, cuda:N or mps"),
-    "num_threads": ([], "N", "threads for matrix work"),
-    "vec_env": ([], "KIND", "dummy (in this process) or subproc"),
-    "eval_env": ([], "ID", "evaluate on another id, or on the training environment: train"),
-    "eval_freq": ([], "STEPS", "steps between evaluations; negative: never"),
-    "eval_episodes": ([], "N", "episodes in each evaluation"),
-    "n_eval_envs": ([], "N", "environments that evaluate side by side"),
-    "save_freq": ([], "STEPS", "steps between numbered checkpoints"),
-    "tensorboard_log": (["-tb"], "FOLDER", "also write TensorBoard events there"),
-    "log_interval": ([], "UPDATES", "updates between rows of metrics"),
-    "verbose": ([], "LEVEL", "0 warnings only, 1 progress, 2 metrics too"),
-}
-_ONLY_FOR_NEW_RUNS = ("seed", "log_folder", "preset", "pretrain_buffer")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -56,6 +35,7 @@ class _Parser(argparse.ArgumentParser):
 def _train_epilog(algo: str | None) -> str:
     if algo is None:
         return f"algorithms: {', '.join(ALGORITHMS)}. Add --algo NAME to see its settings."
+    algo = {"ppo_lstm": "ppo", "her": "sac"}.get(algo, algo)
     kind = ALGORITHMS[algorithm_name(algo)].settings_class()
     lines = [f"settings of {algo}, for -params and -conf, with their defaults before any preset:"]
     for name, value in kind(algo=algo, env=None).written().items():
@@ -65,51 +45,30 @@ def _train_epilog(algo: str | None) -> str:
     return "\n".join(lines)
 
 
-def _add_pairs(parser: argparse.ArgumentParser, *flags: str, about: str) -> None:
-    parser.add_argument(*flags, nargs="+", action="extend", default=[], metavar="K:V", help=about)
-
-
-def _add_shared(parser: argparse.ArgumentParser) -> None:
-    _add_pairs(parser, "--env-kwargs", about="arguments for the environment")
-    parser.add_argument(
-        "--gym-packages",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="MODULE",
-        help="modules to import: those that register environments, or that a saved run names",
+def _add_robot(robot: argparse.ArgumentParser) -> None:
+    actions = robot.add_subparsers(dest="action", required=True, metavar="ACTION")
+    train = actions.add_parser("train", help="train, and plot each episode")
+    test = actions.add_parser("test", help="measure a trained robot, with plots and video")
+    sweep = actions.add_parser("sweep", help="train and test with each value in value_list")
+    drive = actions.add_parser("drive", help="steer with the keyboard")
+    for action in (train, test, sweep, drive):
+        about = "a run folder, or its config" if action is test else "the robot's YAML"
+        action.add_argument(
+            "--config-file", required=action is not drive, metavar="FILE", help=about
+        )
+        flags.add_pairs(action, "--set", about="keys in place of the file's, as model.name:DQN")
+    for action in (train, sweep):
+        flags.add_settings(action)
+    test.add_argument("--best", action="store_true", help="the best checkpoint, not the last")
+    test.add_argument("--seed", default=1_000_000, metavar="S", help="episode k starts from S + k")
+    drive.add_argument("--seed", default=0, metavar="S", help="default: 0")
+    drive.add_argument(
+        "-n", "--n-timesteps", default=72_000, metavar="STEPS", help="default: an hour's"
     )
-    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
-
-
-def _add_policy(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--best", action="store_true", help="the best checkpoint, not the last")
-    parser.add_argument("--env", metavar="ID", help="another environment than the run's")
-    parser.add_argument(
-        "--device", default="auto", metavar="NAME", help=_SETTING_FLAGS["device"][2]
-    )
-    _add_shared(parser)
-
-
-def _add_settings(parser: argparse.ArgumentParser, skipped: Sequence[str] = ()) -> None:
-    for name, (spellings, placeholder, about) in _SETTING_FLAGS.items():
-        if name not in skipped:
-            parser.add_argument(
-                *spellings, "--" + name.replace("_", "-"), metavar=placeholder, help=about
-            )
-    parser.set_defaults(setting_flags=[name for name in _SETTING_FLAGS if name not in skipped])
-    _add_pairs(parser, "-params", "--hyperparams", about="any settings, as n_steps:128 gamma:0.98")
-    _add_pairs(parser, "--eval-env-kwargs", about="arguments for the evaluation environment")
-    _add_shared(parser)
-
-
-def setting_flags(arguments: argparse.Namespace) -> dict[str, str]:
-    """The settings that were given as flags of their own, still as text."""
-    return {
-        name: text
-        for name in arguments.setting_flags
-        if (text := getattr(arguments, name)) is not None
-    }
+    drive.add_argument("-o", "--output", metavar="FILE", help="record a dataset, as collect does")
+    drive.add_argument("--assist", action="store_true", help="the controller keeps the balance")
+    for action in (test, drive):
+        flags.add_json(action)
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
@@ -125,23 +84,27 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     train.add_argument(
         "-h", "--help", action="store_true", help="show this; with --algo, its settings too"
     )
-    train.add_argument("--algo", metavar="NAME", help="the algorithm")
-    train.add_argument("--env", metavar="ID", help="a Gymnasium id, such as CartPole-v1")
-    train.add_argument("-conf", "--conf-file", metavar="FILE", help="settings, as YAML")
-    _add_settings(train)
-    _add_pairs(train, "--pretrain-params", about="how to pretrain, as strategy:binary n_steps:500")
+    flags.add_new_run(train)
+    train.add_argument(
+        "-optimize", "--optimize-hyperparameters", action="store_true", help="as `tune` does"
+    )
+    train.add_argument("--trial-id", metavar="N", help="use that trial's values, from the study")
+    flags.add_tuning(train)
+
+    tune = commands.add_parser("tune", help="search for better settings, with Optuna")
+    flags.add_new_run(tune)
+    flags.add_tuning(tune)
+
+    sweep = commands.add_parser("sweep", help="train every combination, side by side")
+    flags.add_new_run(sweep, "+")
+    sweep.add_argument("--seeds", nargs="+", metavar="S", help="default: 0")
+    flags.add_pairs(sweep, "--vary", about="settings and their values, as gamma:0.9,0.99")
+    flags.add_workers(sweep)
 
     resume = commands.add_parser("resume", help="go on with a run, or extend it with -n")
     resume.add_argument("run", metavar="RUN", help="a run folder")
-    _add_settings(resume, _ONLY_FOR_NEW_RUNS)
-    for command in (train, resume):
-        command.add_argument(
-            "--save-replay-buffer",
-            nargs="?",
-            const=True,
-            metavar="FILE",
-            help="write the replay as a dataset: in the run folder, to FILE, or under a Minari id",
-        )
+    flags.add_settings(resume, flags.ONLY_FOR_NEW_RUNS)
+    flags.add_replay_export(resume)
 
     evaluate = commands.add_parser("eval", help="measure a saved policy")
     evaluate.add_argument("run", metavar="RUN", help="a run folder or a checkpoint file")
@@ -149,16 +112,27 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     evaluate.add_argument(
         "--seed", default=0, metavar="S", help="episode k starts from S + k (default: 0)"
     )
-    actions = evaluate.add_mutually_exclusive_group()
-    for flag, about in (
-        ("--stochastic", "sample actions, as is usual on Atari"),
-        ("--deterministic", "take the most likely actions, as is usual elsewhere"),
-    ):
-        is_on = flag == "--deterministic"
-        actions.add_argument(
-            flag, dest="deterministic", action="store_const", const=is_on, help=about
-        )
-    _add_policy(evaluate)
+    flags.add_sampling(evaluate)
+    flags.add_policy(evaluate)
+
+    enjoy = commands.add_parser("enjoy", help="watch a saved policy in a window")
+    flags.add_playing(enjoy)
+    enjoy.add_argument("--no-render", action="store_true", help="play without the window")
+
+    record = commands.add_parser("record", help="film a saved policy, with no display")
+    flags.add_playing(record)
+    record.add_argument("-o", "--output", default="video.mp4", metavar="FILE", help=".mp4 or .gif")
+    record.add_argument("--every", default=1, metavar="N", help="keep one frame in N")
+    record.add_argument("--fps", metavar="N", help="default: the environment's own time")
+
+    export = commands.add_parser("export", help="write a saved policy as ONNX")
+    flags.add_saved_run(export)
+    export.add_argument("-o", "--output", default="policy.onnx", metavar="FILE")
+
+    report = commands.add_parser("report", help="compare runs, on one HTML page")
+    report.add_argument("folders", nargs="+", metavar="FOLDER", help="runs, or folders with some")
+    report.add_argument("-o", "--output", default="report.html", metavar="FILE")
+    flags.add_json(report)
 
     collect = commands.add_parser("collect", help="record a dataset")
     collect.add_argument(
@@ -181,11 +155,13 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     )
     collect.add_argument("--stochastic", action="store_true", help="sample the policy's actions")
     collect.add_argument("--seed", default=0, metavar="S", help="default: 0")
-    _add_policy(collect)
+    flags.add_policy(collect)
 
     transformer = commands.add_parser("ppo-trxl", help="PPO with Transformer-XL, from flags")
     ppo_trxl.add_flags(transformer)
-    _add_settings(transformer, [name for name in _SETTING_FLAGS if name != "log_folder"])
+    flags.add_settings(transformer, [name for name in flags.SETTING_FLAGS if name != "log_folder"])
+
+    _add_robot(commands.add_parser("robot", help="the two-wheel robot, from a config file"))
 
     arguments = parser.parse_args(words)
     if getattr(arguments, "help", False):

@@ -1,6 +1,7 @@
 """From observations to network inputs: stacking, one-hot categories, normalising and masking."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,18 @@ from rollick.data.normalizers import new_moments
 from rollick.envs.observations import ObservationLayout
 from rollick.errors import InputError
 from rollick.kernels import statistics
+
+
+class Plan(NamedTuple):
+    """How each input [vector_size] comes from the frames' `VECTOR`."""
+
+    columns: Array
+    categories: Array
+    """The one that makes this input 1, or -1 where it is a standardised number."""
+    means: Array
+    deviations: Array
+    clip: float
+    is_shown: Array
 
 
 class Preprocessor:
@@ -98,6 +111,24 @@ class Preprocessor:
         if len(self._masked):
             features[:, self._masked] = 0
         return {**frames, VECTOR: features}
+
+    def plan(self) -> Plan | None:
+        """What `inputs` does as the statistics now stand, for other runtimes. None if nothing."""
+        if not (self._changes_vectors and self.vector_size):
+            return None
+        widths = np.tile(self.widths, self.frame_stack)
+        columns = np.arange(len(widths)).repeat(widths)
+        own = columns % len(self.widths)
+        places = np.arange(self.vector_size) - (widths.cumsum() - widths)[columns]
+        _, means, variances = self._moments[:, own]
+        return Plan(
+            columns,
+            np.where(self._categories[own], places, -1),
+            means if self._clip else np.zeros_like(means),
+            np.sqrt(variances + statistics.EPSILON) if self._clip else np.ones_like(means),
+            self._clip,
+            ~np.isin(range(self.vector_size), self._masked),
+        )
 
     def state(self) -> State:
         return {"moments": self._moments}

@@ -71,17 +71,17 @@ class ActionLayout:
         """Stretch continuous actions from -1 to 1 to the space's bounds, which must be finite."""
         if not self.is_continuous:
             return actions
-        middle, half_range = self._middle_and_half_range
+        middle, half_range = self.middle_and_half_range
         return middle + half_range * actions
 
     def to_unit(self, actions: Array) -> Array:
         if not self.is_continuous:
             return actions
-        middle, half_range = self._middle_and_half_range
+        middle, half_range = self.middle_and_half_range
         return ((actions - middle) / np.where(half_range > 0, half_range, 1)).clip(-1, 1)
 
     @functools.cached_property
-    def _middle_and_half_range(self) -> tuple[Array, Array]:
+    def middle_and_half_range(self) -> tuple[Array, Array]:
         low, high = (bound.reshape(1, -1).astype(float) for bound in (self._low, self._high))
         return ((high + low) / 2).astype(np.float32), ((high - low) / 2).astype(np.float32)
 

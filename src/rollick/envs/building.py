@@ -177,6 +177,8 @@ def _make(
 
 
 def _explain(name: str, source: Any, error: Exception) -> str:
+    if isinstance(error, InputError):
+        return f"{name}: {error}"
     is_missing = isinstance(error, gymnasium.error.DependencyNotInstalled | ModuleNotFoundError)
     if is_missing and isinstance(source, EnvSpec) and (extra := family(source)):
         return f"{name} needs the {extra} extra. Run: {install_command(extra)}"

@@ -42,9 +42,12 @@ class Leaf:
         """The inverse of `write`."""
         if self.key == VECTOR:
             return self.unpack(packed[VECTOR][:, self.columns])
-        places = np.arange(math.prod(self.shape)).reshape(1, *self.shape)
-        images = packed[self.key].reshape(-1, places.size)
-        return images.take(_channels_last(places).argsort(None), 1).reshape(-1, *self.shape)
+        images = packed[self.key].reshape(-1, math.prod(self.shape))
+        return images.take(self.pixel_order().argsort(), 1).reshape(-1, *self.shape)
+
+    def pixel_order(self) -> Array:
+        """For each byte of a flat channels-last image, its place in the environment's flat one."""
+        return _channels_last(np.arange(math.prod(self.shape)).reshape(1, *self.shape)).ravel()
 
     def write(self, packed: Arrays, rows: slice, values: Array) -> None:
         """Copy a batch of this leaf into those rows."""

@@ -1,6 +1,7 @@
 """From an id to its registered spec and its family."""
 
 import importlib
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -19,9 +20,17 @@ _FAMILIES = {
     "memory_gym": "memory_gym",
     "mujoco": "gymnasium.envs.mujoco",
     "box2d": "gymnasium.envs.box2d",
+    "robot": "rollick.envs.tasks.two_wheel",
 }
 """The package that holds each family's entry points."""
 _REGISTERED_ON_IMPORT = ("atari", "minigrid", "memory_gym")
+_OTHER_REGISTRARS = {
+    r"BulletEnv-": "pybullet_envs_gymnasium",
+    r"^(parking|highway)": "highway_env",
+    r"^Panda": "panda_gym",
+    r"^(Fetch|PointMaze|AntMaze|Hand|Adroit)": "gymnasium_robotics",
+}
+"""By the ids that they hold. The Zoo imports these too, so its users never name them."""
 
 
 def family(spec: EnvSpec) -> str | None:
@@ -54,6 +63,13 @@ def find_spec(env_id: str) -> EnvSpec:
             importlib.import_module(_FAMILIES[extra := waiting.pop(0)])
         except ImportError:
             missing.append(f" If it is one of {extra}'s, run: {install_command(extra)}.")
+    for pattern, package in _OTHER_REGISTRARS.items():
+        if found is None and re.search(pattern, name):
+            try:
+                importlib.import_module(package)
+            except ImportError:
+                missing = [f" It needs {package}: pip install {package.replace('_', '-')}."]
+            found = _registered(name)
     if found is None:
         raise InputError(
             f"no environment is registered as {name!r}.{suggestion(name, gymnasium.registry)} "

@@ -9,7 +9,7 @@ from rollick.data.preprocessor import Preprocessor
 from rollick.envs.actions import ActionLayout
 from rollick.nets.distributions import Categorical, Gaussian
 from rollick.nets.encoders import StandardEncoder, default_widths
-from rollick.nets.mlp import MLP, initialize_orthogonally
+from rollick.nets.mlp import MLP, head, initialize_orthogonally
 from rollick.nets.network import Network
 from rollick.nets.state_dependent import StateDependent, means_and_latents
 from rollick.settings.policy_gradient import PolicyGradientSettings
@@ -38,8 +38,8 @@ class ActorCritic(Network):
         else:
             self.distribution = Categorical(actions.sizes.tolist())
 
-        def head(hidden: list[int], outputs: int, last_gain: float) -> MLP:
-            network = MLP([self.size, *hidden, outputs], settings.activation_fn)
+        def initialized(hidden: list[int], outputs: int, last_gain: float) -> MLP:
+            network = head([self.size, *hidden, outputs], settings)
             if settings.ortho_init:
                 initialize_orthogonally(network, math.sqrt(2))
                 initialize_orthogonally(network.linears[-1], last_gain)
@@ -47,12 +47,12 @@ class ActorCritic(Network):
 
         # A last layer near zero starts the policy out close to uniform.
         widths = self.distribution.widths if settings.multi_actor else [self.distribution.width]
-        self.heads = [head(actor_widths, width, 0.01) for width in widths]
+        self.heads = [initialized(actor_widths, width, 0.01) for width in widths]
         self.actors = nn.ModuleList(self.heads)
         self.streams = len(settings.streams())
         # Where rewards are rare, a critic's random first guesses would drown a bonus.
         gain = 1.0 if self.streams == 1 else 0.01
-        self.critic = head(critic_widths, self.streams, gain) if settings.baseline else None
+        self.critic = initialized(critic_widths, self.streams, gain) if settings.baseline else None
         if settings.ortho_init and isinstance(self.encoder, StandardEncoder):
             initialize_orthogonally(self.encoder, math.sqrt(2))
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rollick.data.preprocessor import Preprocessor
-from rollick.nets.mlp import MLP
+from rollick.nets.mlp import head
 from rollick.nets.network import Inputs, Network
 from rollick.nets.state_dependent import StateDependent, means_and_latents
 from rollick.settings.base import Settings
@@ -28,7 +28,7 @@ class Heads(Network):
         """With an `action_size`, the heads read an action after the features, as critics do."""
         super().__init__(preprocessor, settings, acts=acts)
         size = self.size + action_size
-        self.heads = [MLP([size, *hidden, width], settings.activation_fn) for width in widths]
+        self.heads = [head([size, *hidden, width], settings) for width in widths]
         self.networks = nn.ModuleList(self.heads)
         self.exploration: StateDependent | None = None
         """If set, the outputs are the ones that it reads."""

@@ -42,6 +42,10 @@ class Learner:
         for target, source in zip(self.target.buffers(), self.network.buffers(), strict=True):
             target.copy_(source)
 
+    def reset_target(self) -> None:
+        if self._has_target:
+            self.move_target(1.0)
+
     def for_kernels(self, team: Team, rows: int, by_tiles: bool) -> list[kernels.Learner]:
         """Views of the same memory for each member of a team, with room for `rows` rows each."""
         tables, optimizer = self.parameters.tables(self.network.heads), self.optimizer

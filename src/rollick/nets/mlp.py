@@ -6,6 +6,9 @@ from collections.abc import Callable, Sequence
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rollick.errors import InputError
+from rollick.settings.base import Settings
+
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": Tensor.tanh,
     "relu": Tensor.relu,
@@ -19,8 +22,11 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 class MLP(nn.Module):
     """[..., widths[0]] -> [..., widths[-1]], with the activation between the layers."""
 
-    def __init__(self, widths: Sequence[int], activation: str) -> None:
+    def __init__(
+        self, widths: Sequence[int], activation: str, dropout: Sequence[float] = ()
+    ) -> None:
         super().__init__()
+        self._dropout = {layer: share for layer, share in enumerate(dropout) if share}
         self.linears = [nn.Linear(*pair) for pair in itertools.pairwise(widths)]
         self.layers = nn.ModuleList(self.linears)
         self.activation = activation
@@ -33,9 +39,21 @@ class MLP(nn.Module):
     def hidden(self, features: Tensor) -> Tensor:
         """What the last layer reads."""
         activate = ACTIVATIONS[self.activation]
-        for weight, bias in self._weights[:-1]:
+        for layer, (weight, bias) in enumerate(self._weights[:-1]):
             features = activate(functional.linear(features, weight, bias))
+            if self.training and layer in self._dropout:
+                features = functional.dropout(features, self._dropout[layer])
         return features
+
+
+def head(widths: Sequence[int], settings: Settings) -> MLP:
+    for name in ("dropout", "layer_weight_decay"):
+        if (given := len(getattr(settings, name))) > len(widths) - 2:
+            raise InputError(
+                f"{name} has {given} values, but a network has {len(widths) - 2} hidden layers. "
+                "Give at most one for each in net_arch."
+            )
+    return MLP(widths, settings.activation_fn, settings.dropout)
 
 
 def initialize_orthogonally(module: nn.Module, gain: float) -> None:

@@ -5,13 +5,15 @@ moments, and because importing it loads torch's compiler, which takes seconds.
 """
 
 import math
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rollick.arrays import Array, State
 from rollick.kernels.optimizer import Rule
+from rollick.nets.mlp import MLP
 from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
 from rollick.settings.base import Settings
 
@@ -45,6 +47,24 @@ class Optimizer:
         self._scratch = torch.empty_like(self.gradients)
         for name, view in parameters.views(self.gradients).items():
             parameters.named[name].grad = view
+        self._own_rates: list[tuple[slice, Callable[[], float]]] = []
+        self._own_decays: list[tuple[slice, float]] = []
+
+    def set_rate(self, module: nn.Module, rate: Callable[[], float]) -> None:
+        """Give a module's parameters a learning rate other than the rule's."""
+        self._own_rates += [
+            (self._span(each), rate) for each in module.parameters() if each.requires_grad
+        ]
+
+    def set_decays(self, heads: Iterable[MLP], decays: Sequence[float]) -> None:
+        """Give the heads' first layers a weight decay each, other than the rule's."""
+        for head in heads:
+            for layer, decay in zip(head.linears, decays, strict=False):
+                self._own_decays += [(self._span(each), decay) for each in layer.parameters()]
+
+    def _span(self, parameter: Tensor) -> slice:
+        start = self.parameters.start(parameter)
+        return slice(start, start + parameter.numel())
 
     def share_gradients(self, members: int) -> Array:
         """For the kernels: room for a gradient from each thread. `gradients` becomes the first."""
@@ -63,10 +83,13 @@ class Optimizer:
         values, gradients = self.parameters.values, self.gradients
         if (clip := rule.max_grad_norm / (gradient_norm + 1e-6)) < 1:
             gradients.mul_(clip)
-        if rule.weight_decay and rule.decouples_decay:
-            values.mul_(1 - rule.learning_rate * rule.weight_decay)
-        elif rule.weight_decay:
-            gradients.add_(values, alpha=rule.weight_decay)
+        rate = self._each(rule.learning_rate, [(span, now()) for span, now in self._own_rates])
+        if rule.weight_decay or self._own_decays:
+            decay = self._each(rule.weight_decay, self._own_decays)
+            if rule.decouples_decay:
+                values.mul_(1 - rate * decay)
+            else:
+                gradients.add_(values * decay)
 
         self.count += 1
         count = int(self.count[0]) if rule.corrects_bias else math.inf
@@ -77,9 +100,21 @@ class Optimizer:
             gradients, gradients, value=1 - rule.square_decay
         )
         scale = torch.sqrt(self._squares, out=self._scratch).add_(rule.epsilon * root_correction)
+        if isinstance(rate, Tensor):
+            scale, rate = scale.div_(rate), 1.0
         # Capped, so that a rate beyond float32 diverges like any other that is too high.
-        rate = min(rule.learning_rate * root_correction / mean_correction, 3e38)
-        values.addcdiv_(self._means, scale, value=-rate)
+        values.addcdiv_(
+            self._means, scale, value=-min(rate * root_correction / mean_correction, 3e38)
+        )
+
+    def _each(self, usual: float, others: list[tuple[slice, float]]) -> Tensor | float:
+        """A value for each parameter or, if they are all the same, just that."""
+        if not others:
+            return usual
+        values = torch.full_like(self.gradients, min(usual, 3e38))
+        for span, value in others:
+            values[span] = min(value, 3e38)
+        return values
 
     def state(self) -> State:
         return {

@@ -6,14 +6,13 @@ Each field's docstring is its line in `rollick train --algo NAME --help`.
 
 import os
 import re
-import typing
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from rollick.settings.curiosity import Curiosity, Stream
-from rollick.settings.families import Atari, MiniGrid
+from rollick.settings.families import Atari, MiniGrid, robot_interface
 from rollick.settings.fields import (
     Count,
     Folder,
@@ -39,6 +38,13 @@ OptimizerName = Annotated[Literal["adam", "adamw", "rmsprop"], BeforeValidator(c
 ActivationName = Annotated[
     Literal["tanh", "relu", "elu", "gelu", "leakyrelu", "silu"], BeforeValidator(choice)
 ]
+INCIDENTAL = frozenset(
+    (
+        *("log_folder", "verbose", "num_threads", "vec_env", "device", "autosave_seconds"),
+        *("gym_packages", "tensorboard_log", "track", "uuid"),
+    )
+)
+"""Two runs that differ only in these are the same experiment."""
 
 
 class Normalize(Section):
@@ -78,6 +84,8 @@ class Settings(Section):
     env: Any
     n_timesteps: Annotated[Integer, Field(ge=0)] = 1_000_000
     """Steps to train for, summed over the environments."""
+    n_episodes: Count | None = None
+    """End sooner, after this many episodes. Schedules follow whichever budget is further spent."""
     seed: Annotated[Integer, Field(lt=2**32)] = -1
     """Seeds everything. A negative one is drawn at random and recorded."""
 
@@ -112,12 +120,20 @@ class Settings(Section):
     """Discount."""
     learning_rate: Rate = constant(3e-4)
     """A number, lin_X (from X down to 0) or lin_X_to_Y."""
+    critic_learning_rate: Rate | None = None
+    """The critics' own, like learning_rate. It runs on torch."""
     optimizer_class: OptimizerName = "adam"
     """adam, adamw or rmsprop."""
     optimizer_kwargs: OptimizerOptions = Field(default_factory=OptimizerOptions)
     """A mapping with eps, weight_decay, betas (Adam and AdamW) and alpha (RMSprop)."""
     activation_fn: ActivationName = "tanh"
     """tanh or relu; or, with torch only, elu, gelu, leakyrelu or silu."""
+    dropout: Annotated[list[_Decay], BeforeValidator(as_list)] = Field(default_factory=list)
+    """The share of units that updates drop, for each hidden layer in turn. It runs on torch."""
+    layer_weight_decay: Annotated[list[NonNegative], BeforeValidator(as_list)] = Field(
+        default_factory=list
+    )
+    """Weight decay for each hidden layer in turn, in place of the optimiser's. It runs on torch."""
     memory: MemorySettings | None = None
     """trxl, gtrxl, lstm, gru, or a mapping with kind, dim, layers, chunk_length and
     reconstruction_coef; for transformers also heads, length, positions and learned_positions; for
@@ -125,6 +141,8 @@ class Settings(Section):
     curiosity: Curiosity | None = None
     """rnd, or a mapping with ext_coef, int_coef, int_gamma, update_proportion, warm_up_rollouts,
     learning_rate, embedding, net_arch, target_scale, target and predictor."""
+    trained_agent: Folder | None = None
+    """A run or checkpoint to start from, with its architecture, weights, normaliser and replay."""
     pretrain_buffer: Folder | None = None
     """Logged data to learn from first: an .npz or .safetensors file, a Minari id or folder, or a
     run with a replay."""
@@ -167,6 +185,8 @@ class Settings(Section):
 
     log_folder: Folder = "logs"
     """The run is written to LOG_FOLDER/ALGO/ENV_N."""
+    uuid: bool = False
+    """End the run folder's name with a UUID."""
     tensorboard_log: Folder | None = None
     """Also write TensorBoard events, under this folder."""
     track: bool = False
@@ -175,8 +195,12 @@ class Settings(Section):
     """The project there. Empty: rollick."""
     wandb_entity: str | None = None
     """The team there."""
+    wandb_group: str | None = None
+    """The group there. Empty: exp_name."""
+    wandb_tags: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
+    """Tags there."""
     exp_name: str | None = None
-    """A label for the run, which is its group in Weights & Biases."""
+    """A label for the run."""
     capture_video: bool = False
     """Film an episode after each evaluation, to videos/ in the run folder."""
     log_resources: bool = False
@@ -243,21 +267,6 @@ class Settings(Section):
         return [name for name in cls.model_fields if name not in cls.fixed]
 
     @classmethod
-    def section(cls, name: str) -> type[Section] | None:
-        """The class of a setting that is a group of its own."""
-        annotation = getattr(cls.model_fields.get(name), "annotation", None)
-        options = (annotation, *typing.get_args(annotation))
-        return next(
-            (each for each in options if isinstance(each, type) and issubclass(each, Section)), None
-        )
-
-    @classmethod
-    def description(cls, name: str) -> str:
-        """A field's docstring, which a subclass that only changes the default inherits."""
-        fields = (getattr(parent, "model_fields", {}).get(name) for parent in cls.__mro__)
-        return next((field.description for field in fields if field and field.description), "")
-
-    @classmethod
     def translate(cls, layer: Mapping[str, Any]) -> dict[str, Any]:
         """One source's settings, with Stable-Baselines3's other spellings turned into ours."""
         result = dict(layer)
@@ -312,8 +321,8 @@ class Settings(Section):
         """The arguments for `env`, if it is the run's own training or evaluation environment."""
         is_training_env = _is_same(env, self.env)
         if self.eval_env_kwargs is not None and (is_training_env or _is_same(env, self.eval_env)):
-            return self.eval_env_kwargs
-        return self.env_kwargs if is_training_env else {}
+            return robot_interface(env, self.env_kwargs) | self.eval_env_kwargs
+        return self.env_kwargs if is_training_env else robot_interface(env, self.env_kwargs)
 
     def written(self) -> dict[str, Any]:
         """Plain data that reads back as these settings, but for any unsaved Python objects."""

@@ -1,10 +1,20 @@
-"""The sections that say how Atari games and MiniGrid tasks are prepared."""
+"""How Atari games, MiniGrid tasks and the robot are prepared."""
 
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
 from rollick.settings.fields import Count, Integer, Section
+
+ROBOT_ACTIONS = {"maa2c": "per_wheel", **dict.fromkeys(("sac", "tqc", "td3", "ddpg"), "continuous")}
+"""The robot's `action_mode`, for the algorithms that do not take `shared`."""
+
+
+def robot_interface(env: Any, keywords: dict[str, Any]) -> dict[str, Any]:
+    """If `env` is a robot's id, the `keywords` that a policy needs on any of the robot's tasks."""
+    names = ("action_mode", "sensors", "time_step_size", "target_velocity_change")
+    is_robot = isinstance(env, str) and "rollick/TwoWheel" in env
+    return {name: keywords[name] for name in names if is_robot and name in keywords}
 
 
 class Atari(Section):

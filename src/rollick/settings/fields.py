@@ -4,6 +4,7 @@ import math
 import numbers
 import os
 import reprlib
+import typing
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -42,6 +43,21 @@ class Section(BaseModel):
     def long_form(cls, value: Any) -> Any:
         """The mapping that a short form, such as `true`, stands for."""
         return value
+
+    @classmethod
+    def section(cls, name: str) -> "type[Section] | None":
+        """The class of a setting that is a group of its own."""
+        annotation = getattr(cls.model_fields.get(name), "annotation", None)
+        options = (annotation, *typing.get_args(annotation))
+        return next(
+            (each for each in options if isinstance(each, type) and issubclass(each, Section)), None
+        )
+
+    @classmethod
+    def description(cls, name: str) -> str:
+        """A field's docstring, which a subclass that only changes the default inherits."""
+        fields = (getattr(parent, "model_fields", {}).get(name) for parent in cls.__mro__)
+        return next((field.description for field in fields if field and field.description), "")
 
 
 def number(value: Any) -> float:

@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from rollick.errors import InputError, suggestion
 from rollick.settings.base import Settings
+from rollick.settings.families import ROBOT_ACTIONS
 from rollick.settings.fields import Section, choice
 from rollick.settings.text import merge, parse_yaml
 
@@ -28,10 +29,7 @@ _OTHER_NAMES = {
     "wrappers": "env_wrapper",
 }
 _REASONS = {
-    "policy": "the network follows from the observation space, so leave it out",
     "action_noise": "set noise_type and noise_std instead",
-    "replay_buffer_class": "set her: true for hindsight replay, or n_steps for n-step returns",
-    "policy_kwargs": "expressions are never run; write a mapping, or settings such as net_arch",
 }
 
 
@@ -52,6 +50,8 @@ def resolve(
 
 def _preparation(family: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
     """What a family needs with or without a preset."""
+    if family == "robot":
+        return {"env_kwargs": {"action_mode": ROBOT_ACTIONS.get(given["algo"], "shared")}}
     if family != "atari":
         return {}
     keywords = given.get("env_kwargs")
@@ -71,7 +71,7 @@ def preset(kind: type[Settings], env: Any, family: str | None = None) -> dict[st
     if not isinstance(env, str):
         return {}
     presets = parse_yaml(file.read_text(encoding="utf-8"), file)
-    return presets.get(re.sub(r"-v\d+$", "", env)) or presets.get(f"any {family}", {})
+    return presets.get(re.sub(r"^.*:|-v\d+$", "", env)) or presets.get(f"any {family}", {})
 
 
 def validate(kind: type[Settings], values: Mapping[str, Any]) -> Settings:
@@ -80,7 +80,7 @@ def validate(kind: type[Settings], values: Mapping[str, Any]) -> Settings:
     try:
         settings = kind.model_validate({key: values[key] for key in names if key in values})
     except ValidationError as error:
-        problems += [_explain(kind, details) for details in error.errors()]
+        problems += [explain(kind, details) for details in error.errors()]
     if problems:
         raise InputError("\n".join(dict.fromkeys(problems)))
     return settings
@@ -107,7 +107,8 @@ def _unknown(kind: type[Settings], key: str, algo: Any) -> str:
     return f"{key} is not a setting of {algo}.{hint or listing}"
 
 
-def _explain(kind: type[Settings], details: ErrorDetails) -> str:
+def explain(kind: type[Section], details: ErrorDetails) -> str:
+    """One of pydantic's complaints about a `kind`, as a sentence that starts with the key."""
     location = details["loc"]
     key = ".".join(part for part in location if isinstance(part, str))
     value = reprlib.repr(details["input"])
@@ -117,7 +118,13 @@ def _explain(kind: type[Settings], details: ErrorDetails) -> str:
         case "missing":
             problem = "it is required; give it a value"
         case "extra_forbidden":
-            names = list(getattr(kind.section(str(location[0])), "model_fields", ()))
+            names = list(
+                getattr(
+                    kind.section(str(location[0])) if key != location[0] else kind,
+                    "model_fields",
+                    (),
+                )
+            )
             hint = suggestion(str(location[-1]), names) or f" The keys are {', '.join(names)}."
             return f"{key} is not a setting.{hint}"
         case "model_type":

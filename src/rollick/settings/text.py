@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from rollick.errors import InputError
+from rollick.settings.expressions import parse_expression
 from rollick.settings.fields import SHORT_FORM
 from rollick.settings.plain import from_plain
 
@@ -88,6 +89,16 @@ def _refuse_tag(loader: _Loader, node: yaml.Node) -> None:
     raise _problem(f"the tag {tag} is refused, as settings are plain data; remove it", node)
 
 
+def _ordered_pairs(loader: _Loader, node: Any) -> dict[Any, Any]:
+    """The Zoo saves a run's `config.yml` as an OrderedDict, which is read as plain pairs."""
+    try:
+        (pairs,) = loader.construct_sequence(node, deep=True) or [[]]
+        return dict(pairs)
+    except (TypeError, ValueError):
+        raise _problem("an OrderedDict must hold a list of pairs", node) from None
+
+
+_Loader.add_constructor(_TAG + "python/object/apply:collections.OrderedDict", _ordered_pairs)
 _Loader.add_constructor(None, _refuse_tag)
 _Loader.add_constructor(_TAG + "int", lambda loader, node: int(node.value))
 _Dumper.add_representer(str, _Dumper.represent_text)
@@ -148,6 +159,8 @@ def read_file(path: Path) -> dict[str, Any]:
 def parse_value(text: str, source: str) -> Any:
     """A flag's value: a number, a boolean, a list, a mapping, a tuple, or else the text itself."""
     text = text.strip()
+    if text.startswith("dict("):
+        return parse_expression(text, source)
     if text.startswith(("(", "[", "{")):
         try:
             return ast.literal_eval(text)
@@ -169,14 +182,23 @@ def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
         key, colon, text = pair.partition(":")
         if not colon or not key or "=" in key:
             raise InputError(f"{pair!r} is not KEY:VALUE. Write it like learning_rate:1e-4.")
-        value = parse_value(text, pair)
-        name, *inner = key.strip().split(".")
-        for part in reversed(inner):
-            value = {part: value}
-        if inner and not isinstance(result.get(name, {}), dict):
-            result[name] = {SHORT_FORM: result[name]}
-        result = merge(result, {name: value})
+        result = with_value(result, key, parse_value(text, pair))
     return result
+
+
+def with_value(values: Mapping[str, Any], key: str, value: Any) -> dict[str, Any]:
+    """`values` with one more, whose `key` may be dotted."""
+    name, *inner = key.strip().split(".")
+    for part in reversed(inner):
+        value = {part: value}
+    if inner and not isinstance(values.get(name, {}), dict):
+        values = {**values, name: {SHORT_FORM: values[name]}}
+    return merge(values, {name: value})
+
+
+def safe_name(name: str) -> str:
+    """Any text, as the name of one folder."""
+    return re.sub(r"[^\w.-]+", "-", name).strip(".-")[:100] or "env"
 
 
 def merge(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:

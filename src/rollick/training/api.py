@@ -1,5 +1,6 @@
 """The public functions: `train`, `resume`, `load` and `evaluate`."""
 
+import math
 import os
 from contextlib import closing
 from typing import Any, TypeAlias
@@ -10,7 +11,7 @@ from rollick.agents.base import Diverged
 from rollick.arrays import State
 from rollick.envs.building import Recipe, build_envs, ready_made_size
 from rollick.errors import InputError, TrainingError
-from rollick.notices import notify
+from rollick.notices import notify, verbosity
 from rollick.settings import stored
 from rollick.settings.base import Settings
 from rollick.settings.fields import whole_number
@@ -18,13 +19,14 @@ from rollick.settings.plain import Unsaved
 from rollick.settings.resolve import changed
 from rollick.training import checkpoint, session
 from rollick.training.assembly import assemble
+from rollick.training.callbacks import Callback
 from rollick.training.evaluation import Evaluation, run_episodes
 from rollick.training.policy import Policy, require_fit, stored_layouts
-from rollick.training.run_folder import RunFolder, as_path, read_settings
+from rollick.training.run_folder import RunFolder, as_path, find_checkpoint
 from rollick.training.run_settings import (
     ENCODER,
     EVALUATION_TASK,
-    new_settings,
+    requested_settings,
     resumed_settings,
     stored_settings,
 )
@@ -42,14 +44,11 @@ def train(
 
     `env` is a Gymnasium id, a function that returns an `Env`, an `Env` or a `VectorEnv`. `settings`
     override those in the YAML file `conf_file`, which override the preset. The file may also give
-    `algo` and `env`.
+    `algo` and `env`, or be one of RL Baselines3 Zoo's.
     """
-    from_file = {} if conf_file is None else read_settings(as_path(conf_file, "conf_file"))
-    algo = from_file.get("algo") if algo is None else algo
-    env = from_file.get("env") if env is None else env
-    if algo is None or env is None:
-        raise InputError("name an algorithm and an environment, as --algo ppo --env CartPole-v1.")
-    with assemble(new_settings(algo, env, from_file, settings)) as loop:
+    with verbosity(settings.get("verbose") not in (0, "0")):
+        resolved = requested_settings(algo, env, conf_file, settings)
+    with assemble(resolved) as loop:
         return session.start(loop)
 
 
@@ -59,11 +58,15 @@ def resume(path: PathLike, n_timesteps: int | None = None, **changes: Any) -> Ru
     `n_timesteps` is a new total, to which the schedules stretch. Pass again whatever was a Python
     object, such as `env=make_env`. `changes` may also set how it is evaluated, saved and shown.
     """
-    folder = RunFolder.open(as_path(path, "path"))
+    changes |= {} if n_timesteps is None else {"n_timesteps": n_timesteps}
+    return resume_watched(RunFolder.open(as_path(path, "path")), changes, [])
+
+
+def resume_watched(folder: RunFolder, changes: dict[str, Any], watchers: list[Callback]) -> Run:
+    """`watchers` are callbacks that are no part of the run's settings."""
     with folder.locked():
         last = folder.find_checkpoint("last")
         policy_state, state = checkpoint.read(last, "policy", "training")
-        changes |= {} if n_timesteps is None else {"n_timesteps": n_timesteps}
         original = stored_settings(policy_state, last)
         settings, lasting = resumed_settings(folder, original, changes)
         with checkpoint.reading(last):
@@ -78,9 +81,16 @@ def resume(path: PathLike, n_timesteps: int | None = None, **changes: Any) -> Ru
                 require_fit(*stored_layouts(policy_state), loop.collector.envs)
                 loop.policy.load_state(policy_state)
                 loop.load_state(state)
+            loop.callbacks += watchers
             loop.best = _best_so_far(folder, original, settings)
             if loop.is_finished:
-                notify("The run has done its %d steps. Give a larger total to extend it.", total)
+                by_episodes = (settings.n_episodes or math.inf) <= loop.training.episodes
+                budget = "n_episodes" if by_episodes else "total"
+                notify(
+                    "The run has done its %d steps. Give a larger %s to extend it.",
+                    done if by_episodes else total,
+                    budget,
+                )
             return session.go_on(loop, folder, lasting)
 
 
@@ -115,9 +125,7 @@ def load(
     `which` is `last`, `best`, `pretrained`, or the step of a numbered checkpoint. If the run had an
     encoder of your own, import its module first or pass its class.
     """
-    file = as_path(path, "path")
-    if not os.path.isfile(file):  # noqa: PTH113  (pathlib's raises for some bad paths)
-        file = RunFolder.open(file).find_checkpoint(which)
+    file = find_checkpoint(path, which)
     (state,) = checkpoint.read(file, "policy")
     settings = stored_settings(state, file)
     encoder = zip(ENCODER, (features_extractor_class, features_extractor_kwargs), strict=True)

@@ -15,7 +15,7 @@ from rollick.training.policy import Policy
 
 
 class Training:
-    """A run in progress, as callbacks see it. Its attributes are for reading."""
+    """A run in progress, as callbacks see it. Its attributes are for reading, but for `notes`."""
 
     path: Path
 
@@ -26,7 +26,18 @@ class Training:
         self.timesteps = 0
         self.updates = 0
         self.episodes = 0
+        self.info: Any = {}
+        """The last `info` of the episode that ended most recently."""
+        self.notes: dict[str, str] = {}
+        """What a callback puts here is shown beside the progress, by name."""
         self.is_stopping = False
+
+    @property
+    def progress(self) -> float:
+        """The share of the budget that is spent, in steps or in episodes."""
+        steps = self.timesteps / self.n_timesteps if self.n_timesteps else 1.0
+        episodes = self.policy.settings.n_episodes
+        return max(steps, self.episodes / episodes) if episodes else steps
 
     def stop(self) -> None:
         """End the run after this step. It is saved as usual, and can be resumed."""

@@ -59,6 +59,11 @@ def read(path: Path, *sections: str) -> list[State]:
         return [json.loads(metadata[name], object_hook=insert_array) for name in sections]
 
 
+def holds(path: Path, section: str) -> bool:
+    with reading(path), safe_open(path, "numpy") as file:
+        return section in (file.metadata() or {})
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Word any failure to read a checkpoint, or to fit its contents into place."""

@@ -53,9 +53,10 @@ def collect(
     """Record a dataset, to an `.npz` or `.safetensors` file or under a Minari id.
 
     `controller` is a `Policy`, a function from an observation to an action, or None for random
-    actions. A function's `reset()`, if it has one, is called before each episode. A policy's `env`
-    may be left out, as in `evaluate`, and `at_random` then uses nothing else of it. If recording
-    fails or is interrupted, the steps so far are saved.
+    actions. A function's `reset()`, if it has one, is called before each episode, and raising
+    `StopIteration` ends the recording. A policy's `env` may be left out, as in `evaluate`, and
+    `at_random` then uses nothing else of it. If recording fails or is interrupted, the steps so far
+    are saved.
     """
     total, seed = at_least(1, "n_timesteps", n_timesteps), at_least(0, "seed", seed)
     destination, random = Destination(path), np.random.default_rng(derive_seed(seed, "collect"))
@@ -85,6 +86,8 @@ def collect(
                 episodes += finished
                 if collector.timesteps % 1000 < envs.size:
                     display.show(collector.timesteps, {})
+        except StopIteration:
+            total = collector.timesteps
         except Diverged as error:
             raise TrainingError(f"{error} is not finite, so the policy cannot act.") from None
         finally:

@@ -1,6 +1,7 @@
 """Where datasets come from and go to: a plain file, Minari, or a run's replay."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from rollick.errors import InputError, TrainingError, describe
 from rollick.settings.replay import ReplaySettings
 from rollick.training import checkpoint
 from rollick.training.policy import stored_layouts
-from rollick.training.run_folder import RunFolder, as_path
+from rollick.training.run_folder import as_path, find_checkpoint
 from rollick.training.run_settings import stored_settings
 from rollick.training.storage import replacing
 
@@ -32,8 +33,8 @@ def read_dataset(source: str, envs: EnvGroup) -> Dataset:
                 "there is no such file, and no such local Minari dataset. To fetch a published "
                 f"one, run: minari download {name}"
             )
-        if (path / "checkpoints").is_dir():
-            return from_columns(_replay_of(RunFolder(path)), *fit)
+        if (path / "checkpoints").is_dir() or _is_checkpoint(path):
+            return from_columns(_replay_of(find_checkpoint(path)), *fit)
         for folder in (path / "data", path):
             if (folder / "metadata.json").is_file():
                 return from_columns(read_minari(folder), *fit)
@@ -48,8 +49,13 @@ def read_dataset(source: str, envs: EnvGroup) -> Dataset:
         ) from error
 
 
-def _replay_of(folder: RunFolder) -> Arrays:
-    last = folder.find_checkpoint("last")
+def _is_checkpoint(path: Path) -> bool:
+    with suppress(InputError):
+        return path.suffix == ".safetensors" and checkpoint.holds(path, "training")
+    return False
+
+
+def _replay_of(last: Path) -> Arrays:
     policy, training = checkpoint.read(last, "policy", "training")
     settings = stored_settings(policy, last)
     if not isinstance(settings, ReplaySettings):

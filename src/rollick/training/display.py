@@ -12,10 +12,10 @@ _SECONDS_BETWEEN_LINES = (1, 2, 5, 10, 30)
 
 
 class Display:
-    def __init__(self, verbose: int, timesteps: int, total: int) -> None:
+    def __init__(self, verbose: int, timesteps: int, total: int, unit: str = "steps") -> None:
         self._verbose = verbose
-        self._live = _start_live() if verbose and _is_terminal() else None
-        self.begin(timesteps, total)
+        self._live = start_live() if verbose else None
+        self.begin(timesteps, total, unit)
 
     def begin(self, done: int, total: int, unit: str = "steps") -> None:
         """Count towards another total from now on."""
@@ -24,9 +24,16 @@ class Display:
         self._gaps = iter(_SECONDS_BETWEEN_LINES)
         self._gap = next(self._gaps)
 
-    def show(self, timesteps: int, recent: dict[str, Any], *, final: bool = False) -> None:
+    def show(
+        self,
+        timesteps: int,
+        recent: dict[str, Any],
+        notes: dict[str, str] | None = None,
+        *,
+        final: bool = False,
+    ) -> None:
         """`recent` has the latest episodes' `mean_return`, `mean_length` and `success_rate`."""
-        now = time.monotonic()
+        now, self._notes = time.monotonic(), notes or {}
         if self._live is not None:
             self._live.update(
                 self._bar(timesteps, self._line(timesteps, recent, now)), refresh=True
@@ -49,12 +56,13 @@ class Display:
         share = min(timesteps / max(self._total, 1), 1)
         parts = [
             f"{timesteps:,}/{self._total:,} {self._unit} ({share:.0%})",
-            f"{speed:,.0f} steps/s",
+            f"{speed:,.{int(speed < 10)}f} {self._unit.split()[-1]}/s",
         ]
         if recent.get("mean_return") is not None:
             parts += [f"return {recent['mean_return']:.1f}", f"length {recent['mean_length']:.0f}"]
         if recent.get("success_rate") is not None:
             parts.append(f"success {recent['success_rate']:.0%}")
+        parts += [f"{name} {text}" for name, text in self._notes.items()]
         if speed and share < 1:
             seconds = min(round((self._total - timesteps) / speed), 10**9)
             parts.append(f"{datetime.timedelta(seconds=seconds)} left")
@@ -68,11 +76,10 @@ class Display:
         return Group(Text(line), ProgressBar(max(self._total, 1), timesteps, width=72))
 
 
-def _is_terminal() -> bool:
-    return sys.stderr is not None and sys.stderr.isatty()
-
-
-def _start_live() -> Any:
+def start_live() -> Any:
+    """A region of the terminal to redraw, or None where standard error is no terminal."""
+    if sys.stderr is None or not sys.stderr.isatty():
+        return None
     from rich.console import Console
     from rich.live import Live
 

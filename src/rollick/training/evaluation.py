@@ -11,7 +11,7 @@ import numpy as np
 from rollick.envs.group import EnvGroup
 from rollick.notices import warn
 from rollick.randomness import derive_seed, own_globals
-from rollick.training.collector import Collector, Episode
+from rollick.training.collector import Chooser, Collector, Episode
 from rollick.training.policy import Policy
 from rollick.training.recording import Recorder
 
@@ -66,6 +66,14 @@ def rank(figures: dict[str, Any]) -> tuple[float, float]:
     return figures["success_rate"] or 0.0, figures["mean_return"]
 
 
+def chooser(policy: Policy, seed: int, deterministic: bool | None) -> Chooser:
+    if deterministic is None:
+        # A fixed policy can stand still in an Atari game until its time limit.
+        deterministic = policy.settings.atari is None
+    random = None if deterministic else np.random.default_rng(derive_seed(seed, "actions"))
+    return functools.partial(policy.actor.act, random=random)
+
+
 def run_episodes(
     policy: Policy,
     envs: EnvGroup,
@@ -80,11 +88,7 @@ def run_episodes(
 
     Environments that finish early wait for the rest, or short episodes would be over-represented.
     """
-    if deterministic is None:
-        # A fixed policy can stand still in an Atari game until its time limit.
-        deterministic = policy.settings.atari is None
-    random = None if deterministic else np.random.default_rng(derive_seed(seed, "actions"))
-    choose = functools.partial(policy.actor.act, random=random)
+    choose = chooser(policy, seed, deterministic)
     collector = Collector(envs, policy.preprocessor, seed, role="evaluation env")
     limit = envs.step_limit or STEP_LIMIT
     episodes: dict[int, Episode] = {}

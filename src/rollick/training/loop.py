@@ -72,7 +72,7 @@ class Loop:
     @property
     def is_finished(self) -> bool:
         has_pretrained = self.pretraining is None or self.pretraining.is_finished
-        return has_pretrained and self.training.timesteps >= self.training.n_timesteps
+        return has_pretrained and self.training.progress >= 1
 
     def interrupt(self, signal_number: int) -> None:
         self.signal = signal_number
@@ -88,7 +88,7 @@ class Loop:
             self._tell("on_start")
             self._train()
             self.save("last")
-            display.show(self.training.timesteps, self._recent_means(), final=True)
+            self._show(final=True)
         except Diverged as error:
             raise TrainingError(
                 f"training diverged at step {self.training.timesteps}: {error} is not finite. "
@@ -107,8 +107,9 @@ class Loop:
             if self.pretraining is not None and not self.pretraining.is_finished:
                 self._pretrain(self.pretraining)
             warm_up(self.agent.rewards, self.collector, training)
-            self._steps()
-            if training.timesteps >= max(training.n_timesteps, self._evaluated_at + 1):
+            if self.pretraining is None or self.pretraining.is_finished:
+                self._steps()
+            if training.progress >= 1 and training.timesteps > self._evaluated_at:
                 self._evaluate()
         except EnvError as error:
             # Nothing of the failed step was stored, so all that was learned is still good.
@@ -147,23 +148,27 @@ class Loop:
         self._evaluate()
         pretraining.is_finished = self.signal is None
         self.agent.forget_data()
-        self._display.begin(0, self.training.n_timesteps)
 
     def _steps(self) -> None:
         training, agent, collector = self.training, self.agent, self.collector
         step_hooks = [
             each.on_step for each in self.callbacks if type(each).on_step is not Callback.on_step
         ]
-        agent.progress = training.timesteps / max(training.n_timesteps, 1)
+        agent.progress = training.progress
+        if self.settings.n_episodes:
+            self._display.begin(training.episodes, self.settings.n_episodes, "episodes")
+        else:
+            self._display.begin(training.timesteps, training.n_timesteps)
         explore = self._acting if self.settings.log_resources else agent.explore
         next_duty, next_refresh = self._scheduled_duties(), 0.0
-        while training.timesteps < training.n_timesteps and not training.is_stopping:
+        while agent.progress < 1 and not training.is_stopping:
             transition, episodes = collector.step(explore)
             training.timesteps = collector.timesteps
-            agent.progress = training.timesteps / training.n_timesteps
             agent.store(transition)
             for episode in episodes:
+                training.info = transition.infos[episode.env_index]
                 self._log_episode(episode)
+            agent.progress = training.progress
             if agent.is_ready():
                 self._update()
 
@@ -175,7 +180,7 @@ class Loop:
             if (now := time.monotonic()) >= next_refresh:
                 next_refresh = now + _SECONDS_BETWEEN_REFRESHES
                 self._logs.flush()
-                self._display.show(training.timesteps, self._recent_means())
+                self._show()
             if now >= self._next_autosave:
                 self.save("last")
 
@@ -218,6 +223,11 @@ class Loop:
         }
         self._logs.add("episodes", row)
         self._tell("on_episode", episode)
+
+    def _show(self, *, final: bool = False) -> None:
+        training = self.training
+        done = training.episodes if self.settings.n_episodes else training.timesteps
+        self._display.show(done, self._recent_means(), training.notes, final=final)
 
     def _recent_means(self) -> dict[str, Any]:
         recent = summarize(self._recent) if self._recent else None

@@ -78,6 +78,8 @@ class Controlled(gymnasium.Wrapper[Any, Any, Any, Any]):
             if first[0] and hasattr(self._controller, "reset"):
                 self._controller.reset()
             action = self._controller(self._latest)
+        except StopIteration:
+            raise
         except Exception as error:
             raise TrainingError(f"the controller raised {describe(error)}.") from error
         try:

@@ -7,7 +7,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ import filelock
 import rollick
 from rollick.errors import InputError, TrainingError
 from rollick.settings.base import Settings
-from rollick.settings.text import dump_yaml, read_file
+from rollick.settings.text import decode, dump_yaml, read_file, safe_name
 from rollick.training.storage import FORMAT_VERSION, check_version, write_text
 
 _PACKAGES = ("torch", "numpy", "numba", "scipy", "gymnasium", "safetensors", "mujoco", "box2d")
@@ -34,6 +34,69 @@ def read_settings(path: Path) -> dict[str, Any]:
     values = read_file(path)
     check_version(values.pop("format_version", FORMAT_VERSION), path)
     return values
+
+
+def find_checkpoint(path: Any, which: Any = "last") -> Path:
+    """`path` is a run folder, or the checkpoint itself."""
+    file = as_path(path, "path")
+    if file.suffix == ".zip":
+        raise InputError(
+            f"{file} looks like a Stable-Baselines3 model, which holds pickles and is never read. "
+            "To carry its skill over, record it with rollick.collect and pretrain with -b."
+        )
+    is_file = os.path.isfile(file)  # noqa: PTH113  (pathlib's raises for some bad paths)
+    return file if is_file else RunFolder.open(file).find_checkpoint(which)
+
+
+def find_run(log_folder: Any, algo: str, env: str, number: int) -> Path:
+    """As the Zoo names a run. Number 0 is the latest."""
+    parent = as_path(log_folder, "log_folder") / algo
+    runs = _numbered(parent, safe_name(env)) if parent.is_dir() else {}
+    if (number or max(runs, default=0)) not in runs:
+        others = f"; it has {', '.join(map(str, sorted(runs)))}" if runs else ""
+        raise InputError(f"{parent} has no run {number or 'at all'} of {env}{others}.")
+    return runs[number or max(runs)]
+
+
+def claim_folder(parent: Path, name: str) -> Path:
+    """Make the next free `parent/name_N`."""
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        while True:
+            with suppress(FileExistsError):
+                (path := _next_free(parent, safe_name(name))).mkdir()
+                return path
+    except OSError as error:
+        raise InputError(
+            f"cannot make a folder in {parent}: {error.strerror}. Choose another."
+        ) from None
+
+
+def _numbered(parent: Path, name: str) -> dict[int, Path]:
+    pattern = re.compile(rf"{re.escape(name)}_(\d+)(_[-\da-f]{{36}})?", re.IGNORECASE)
+    matches = (pattern.fullmatch(entry.name) for entry in parent.iterdir())
+    return {int(match[1]): parent / match[0] for match in matches if match}
+
+
+def _next_free(parent: Path, name: str, suffix: str = "") -> Path:
+    return parent / f"{name}_{1 + max(_numbered(parent, name), default=0)}{suffix}"
+
+
+@contextmanager
+def locked(folder: Path, if_taken: str | None = None) -> Iterator[None]:
+    """Keep other processes out: refuse with `if_taken`, or else wait. It dies with its process."""
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=0 if if_taken else -1)
+    except filelock.Timeout:
+        raise InputError(f"{folder} {if_taken}. Stop that first.") from None
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}. Use a copy of it.") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class RunFolder:
@@ -56,23 +119,20 @@ class RunFolder:
         raise InputError(f"{path} is not a run folder. Name one such as {example}.")
 
     @classmethod
-    def create(cls, parent: Path, name: str, fill: Callable[["RunFolder"], None]) -> "RunFolder":
+    def create(
+        cls, parent: Path, name: str, fill: Callable[["RunFolder"], None], has_uuid: bool = False
+    ) -> "RunFolder":
         """Fill a hidden folder, then rename it to the next free `parent/name_N`.
 
         A rename onto a folder with files in it fails, so two runs cannot claim one number, and a
         run that can be seen always has a checkpoint to resume from.
         """
-        name = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:100] or "env"
         staged = cls(parent / f".new-{uuid.uuid4().hex}")
         try:
             staged.checkpoints.mkdir(parents=True)
             fill(staged)
             while True:
-                matches = (
-                    re.fullmatch(rf"{re.escape(name)}_(\d+)", entry.name, re.IGNORECASE)
-                    for entry in parent.iterdir()
-                )
-                path = parent / f"{name}_{1 + max((int(m[1]) for m in matches if m), default=0)}"
+                path = _next_free(parent, safe_name(name), f"_{uuid.uuid4()}" * has_uuid)
                 try:
                     return cls(staged.path.rename(path))
                 except OSError:
@@ -87,24 +147,8 @@ class RunFolder:
         finally:
             shutil.rmtree(staged.path, ignore_errors=True)
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep a second process from training here. The lock dies with its process."""
-        lock = filelock.FileLock(self.path / ".lock")
-        try:
-            lock.acquire(timeout=0)
-        except filelock.Timeout:
-            raise InputError(
-                f"{self.path} is being trained by another process. Stop that first."
-            ) from None
-        except OSError as error:
-            raise InputError(
-                f"cannot write to {self.path}: {error.strerror}. Resume a copy of it."
-            ) from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.path, "is being trained by another process")
 
     def checkpoint(self, which: str | int) -> Path:
         """`last`, `best`, or the step of a numbered checkpoint."""
@@ -123,6 +167,16 @@ class RunFolder:
         # The preset is already part of these values, and may change in a later release.
         header = {"format_version": FORMAT_VERSION, "preset": "none"}
         write_text(self.settings, dump_yaml(header | settings.written()))
+
+    def read_status(self) -> dict[str, Any]:
+        """Empty for a run that was killed before it wrote one."""
+        path = self.path / "run.json"
+        try:
+            status = json.loads(decode(path.read_bytes())) if path.exists() else {}
+            check_version(status.get("format_version", FORMAT_VERSION), path)
+        except (OSError, ValueError, AttributeError) as error:
+            raise InputError(f"{path} is cut off or damaged: {error}.") from None
+        return status
 
     def write_status(self, status: str, **facts: Any) -> None:
         versions = {"rollick": rollick.__version__, "python": platform.python_version()}

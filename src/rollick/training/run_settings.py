@@ -7,40 +7,67 @@ from typing import Any
 
 from rollick.algorithms import ALGORITHMS, algorithm_name, require_own_settings
 from rollick.arrays import State
+from rollick.compat import zoo
 from rollick.envs.building import Recipe, ready_made_size, recognize
-from rollick.envs.registry import with_version
+from rollick.envs.registry import family, find_spec, with_version
 from rollick.errors import InputError
-from rollick.notices import warn
+from rollick.notices import notify, warn
 from rollick.settings import stored
 from rollick.settings.base import Settings
-from rollick.settings.fields import Section
+from rollick.settings.fields import Section, as_list
 from rollick.settings.plain import Unsaved
-from rollick.settings.references import import_module
+from rollick.settings.references import Reference, import_module
+from rollick.settings.replay import ReplaySettings
 from rollick.settings.resolve import changed, resolve, validate
-from rollick.settings.text import parse_yaml
+from rollick.settings.text import merge, parse_yaml
 from rollick.training import checkpoint
-from rollick.training.run_folder import RunFolder, read_settings
+from rollick.training.run_folder import RunFolder, as_path, find_checkpoint, read_settings
 
 ENCODER = ("features_extractor_class", "features_extractor_kwargs")
 EVALUATION_TASK = ("env", "env_kwargs", "env_wrapper", "eval_env", "eval_env_kwargs")
+ARCHITECTURE = (
+    *ENCODER,
+    *("net_arch", "activation_fn", "memory", "frame_stack", "masked_indices", "minigrid", "atari"),
+    *("use_sde", "baseline", "dueling", "n_critics", "n_quantiles"),
+)
 _BEFORE_FAMILY = {"env", "env_kwargs", "env_wrapper", "gym_packages", "atari", "seed"}
 _CHANGEABLE = frozenset(
     (
         *ENCODER,
         *EVALUATION_TASK,
-        *("n_timesteps", "gym_packages", "vec_env", "replay_on_resume"),
+        *("n_timesteps", "n_episodes", "gym_packages", "vec_env", "replay_on_resume"),
         *("backend", "device", "num_threads", "eval_freq", "eval_episodes", "n_eval_envs"),
         *("save_freq", "autosave_seconds", "tensorboard_log", "log_interval", "verbose"),
         *("callback", "torch_deterministic", "capture_video", "save_replay_buffer"),
-        *("track", "wandb_project_name", "wandb_entity", "exp_name"),
+        *("track", "wandb_project_name", "wandb_entity", "wandb_group", "wandb_tags", "exp_name"),
     )
 )
 """What a resumed run may have differently. The rest defines the run."""
 
 
+def requested_settings(algo: Any, env: Any, conf_file: Any, given: dict[str, Any]) -> Settings:
+    """A new run's, from the arguments of `train`."""
+    values = {} if conf_file is None else read_settings(as_path(conf_file, "conf_file"))
+    algo = values.get("algo") if algo is None else algo
+    env = values.get("env") if env is None else env
+    if algo is None or env is None:
+        raise InputError("name an algorithm and an environment, as --algo ppo --env CartPole-v1.")
+    if zoo.is_zoo_file(values):
+        env = with_version(env, as_list(given.get("gym_packages")))
+        is_atari = isinstance(env, str) and family(find_spec(env)) == "atari"
+        # This key marks the values as the Zoo's, as it does in the `config.yml` of its runs.
+        values = {"policy": "MlpPolicy"} | zoo.entry(values, env, is_atari, conf_file)
+    return new_settings(algo, env, values, given)
+
+
 def new_settings(algo: str, env: Any, from_file: dict[str, Any], given: dict[str, Any]) -> Settings:
     """A new run's, with the preset of the environment or its family, and with a definite seed."""
-    algo, given = algorithm_name(algo), given | {"env": env}
+    algo, implied = zoo.algorithm(algo, from_file, given)
+    algo = algorithm_name(algo)
+    if "policy" in from_file:
+        implied = zoo.defaults(algo) | implied
+    from_file = _layered(ALGORITHMS[algo].settings_class(), implied, zoo.translate(from_file, algo))
+    given = zoo.translate(given, algo) | {"env": env}
     if size := ready_made_size(env):
         given.setdefault("n_envs", size)
     require_own_settings(algo, [*from_file, *given])
@@ -53,8 +80,36 @@ def new_settings(algo: str, env: Any, from_file: dict[str, Any], given: dict[str
     stored.require_saved(settings, ["env", "env_kwargs", "env_wrapper"])
     given["env"] = env = with_version(env, settings.gym_packages)
     given["seed"] = secrets.randbelow(2**31) if settings.seed < 0 else settings.seed
-    family = recognize(env, Recipe.of(settings, settings.env_kwargs))
-    return runnable(resolve(kind, algo, from_file, given, family=family))
+    relatives = recognize(env, Recipe.of(settings, settings.env_kwargs))
+    settings = resolve(kind, algo, from_file, given, family=relatives)
+    if settings.trained_agent is not None:
+        settings = _with_saved_architecture(settings, settings.trained_agent)
+    return runnable(settings)
+
+
+def _layered(kind: type[Settings], lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
+    return merge(kind.translate(lower), kind.translate(upper))
+
+
+def _with_saved_architecture(settings: Settings, source: str) -> Settings:
+    file = find_checkpoint(source)
+    saved = stored_settings(checkpoint.read(file, "policy")[0], file)
+    if saved.algo != settings.algo:
+        raise InputError(f"trained_agent: {source} is of {saved.algo}. Use --algo {saved.algo}.")
+    kept = {name: getattr(saved, name) for name in ARCHITECTURE if name in saved.names()}
+    kept["normalize"] = dict(settings.normalize) | {"norm_obs": saved.normalize.norm_obs}
+    if not (saved.curiosity and settings.curiosity) and not isinstance(saved, ReplaySettings):
+        kept["curiosity"] = saved.curiosity  # Its critic has an output for each stream.
+    if isinstance(saved.features_extractor_class, Reference) and settings.features_extractor_class:
+        kept = {name: value for name, value in kept.items() if name not in ENCODER}
+    result = validate(
+        type(settings), {name: getattr(settings, name) for name in settings.names()} | kept
+    )
+    stored.require_consent(result, kept)
+    before, after = settings.written(), result.written()
+    if differing := [name for name in kept if before[name] != after[name]]:
+        notify("These stay as the saved agent has them: %s.", ", ".join(differing))
+    return result
 
 
 def stored_settings(policy_state: State, source: Path) -> Settings:

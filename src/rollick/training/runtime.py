@@ -30,6 +30,8 @@ def obstacle_to_kernels(settings: Settings, layout: ObservationLayout) -> str | 
         return "memory has no kernels"
     if settings.use_sde:
         return "gSDE has no kernels"
+    if any(settings.dropout) or settings.layer_weight_decay or settings.critic_learning_rate:
+        return "dropout, layer_weight_decay and critic_learning_rate have no kernels"
     if settings.features_extractor_class is not None:
         return "the encoder is your own"
     if layout.image_shapes:

@@ -23,6 +23,7 @@ from rollick.training.board import Board, unused_name
 from rollick.training.datasets import Destination, read_dataset, replay_dataset, write_file
 from rollick.training.display import Display
 from rollick.training.evaluation import Evaluation
+from rollick.training.inheritance import inherit
 from rollick.training.logs import Logs, Mirror
 from rollick.training.loop import Loop
 from rollick.training.run_folder import RunFolder, as_path
@@ -43,22 +44,27 @@ class Run:
     """Of the final policy, if this call evaluated it."""
 
 
-def start(loop: Loop) -> Run:
-    """Train in a new run folder."""
-    settings = loop.settings
+def start(loop: Loop, places: dict[str, str] | None = None) -> Run:
+    """Train in a new run folder.
+
+    On another machine, `places` say where the paths in the settings really are, by setting.
+    """
+    settings, here = loop.settings, loop.settings.model_copy(update=places)
     export = _replay_export(loop)
-    if loop.pretraining is not None and settings.pretrain_buffer is not None:
+    if here.trained_agent is not None:
+        inherit(loop, here.trained_agent)
+    if loop.pretraining is not None and here.pretrain_buffer is not None:
         envs, scaler = loop.collector.envs, loop.collector.reward_scaler
-        loop.pretraining.absorb(read_dataset(settings.pretrain_buffer, envs), scaler)
+        loop.pretraining.absorb(read_dataset(here.pretrain_buffer, envs), scaler)
     require_reset(loop.collector)
 
     def fill(folder: RunFolder) -> None:
         folder.write_settings(settings)
         loop.write_checkpoint(folder, "last")
 
-    parent = as_path(settings.log_folder, "log_folder") / settings.algo
+    parent = as_path(here.log_folder, "log_folder") / settings.algo
     with signals.catching(loop.interrupt):
-        folder = RunFolder.create(parent, loop.collector.envs.name, fill)
+        folder = RunFolder.create(parent, loop.collector.envs.name, fill, settings.uuid)
         with folder.locked():
             return _run(loop, folder, export)
 
@@ -91,7 +97,10 @@ def _replay_export(loop: Loop) -> Callable[[RunFolder], None]:
 def _run(loop: Loop, folder: RunFolder, export: Callable[[RunFolder], None]) -> Run:
     settings, training = loop.settings, loop.training
     _announce(loop, folder)
-    mirrors: list[Mirror] = [Tracker(settings, folder.path)] if settings.track else []
+    mirrors: list[Mirror] = []
+    if settings.track:
+        mirrors.append(tracker := Tracker(settings, folder.path))
+        loop.callbacks.append(tracker)
     if settings.tensorboard_log is not None:
         root = as_path(settings.tensorboard_log, "tensorboard_log")
         name = loop.board_name or unused_name(root / settings.algo, folder.path.resolve().name)
@@ -134,8 +143,9 @@ def _run(loop: Loop, folder: RunFolder, export: Callable[[RunFolder], None]) -> 
     _write_status(loop, folder, "finished" if loop.is_finished else "stopped")
     export(folder)
     if loop.is_finished and not training.updates and loop.pretraining is None:
+        budget = "n_timesteps" if training.timesteps >= settings.n_timesteps else "n_episodes"
         warn(
-            f"n_timesteps={settings.n_timesteps} is too small for any update, so the policy is "
+            f"{budget}={getattr(settings, budget)} is too small for any update, so the policy is "
             f"untrained: {loop.agent.first_update()}. Raise it, or resume with a larger one."
         )
     backend = loop.policy.backend.name

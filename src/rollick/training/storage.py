@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 """Of everything in a run folder."""
 
 
-def check_version(version: Any, source: Path) -> None:
+def check_version(version: Any, source: object) -> None:
     if str(version) == str(FORMAT_VERSION):
         return
     if str(version).isdecimal() and int(version) > FORMAT_VERSION:

@@ -13,21 +13,25 @@ from rollick.notices import warn
 from rollick.randomness import own_globals
 from rollick.settings.base import Settings
 from rollick.training.board import tagged
+from rollick.training.callbacks import Callback, Training
+from rollick.training.evaluation import Evaluation
+from rollick.training.video import video_path
 
 
-class Tracker:
-    """Mirrors the settings, metrics and evaluations. If that fails, training goes on without."""
+class Tracker(Callback):
+    """Mirrors the settings, metrics, evaluations and videos. If that fails, training goes on."""
 
     def __init__(self, settings: Settings, folder: Path) -> None:
         self._run: Any = None
         # The same for every start of a run, so that a resumed one goes on with its charts.
         identity = f"{socket.gethostname()} {folder.resolve()} {settings.seed}"
         with self._guarded(), own_globals(0):
-            wandb = import_extra("wandb", "wandb")
+            self._wandb = wandb = import_extra("wandb", "wandb")
             self._run = wandb.init(
                 project=settings.wandb_project_name or "rollick",
                 entity=settings.wandb_entity,
-                group=settings.exp_name,
+                group=settings.wandb_group or settings.exp_name,
+                tags=settings.wandb_tags,
                 name=f"{settings.algo}/{folder.name}",
                 id=hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16],
                 resume="allow",
@@ -43,6 +47,12 @@ class Tracker:
             axis = next(iter(row))
             with self._guarded():
                 self._run.log({axis: row[axis], **values})
+
+    def on_evaluation(self, training: Training, evaluation: Evaluation) -> None:
+        if self._run is not None and (path := video_path(training)).exists():
+            with self._guarded(), own_globals(0):
+                video = self._wandb.Video(str(path), format="mp4")
+                self._run.log({"timesteps": training.timesteps, "eval/video": video})
 
     def flush(self) -> None:
         """The client sends in the background."""

@@ -1,37 +1,65 @@
-"""Filming a policy as it trains."""
+"""Filming a policy, to MP4 or GIF."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from rollick.envs.building import Recipe, build_envs, make_env, ready_made_size
-from rollick.errors import InputError, describe
+from rollick.envs.building import Recipe, ready_made_size
+from rollick.envs.rendering import make_rendering
+from rollick.errors import InputError, TrainingError, describe
 from rollick.extras import import_extra
-from rollick.notices import warn
+from rollick.notices import verbosity, warn
 from rollick.randomness import derive_seed
 from rollick.settings.base import Settings
 from rollick.training.callbacks import Callback, Training
-from rollick.training.evaluation import Evaluation, run_episodes
+from rollick.training.evaluation import Evaluation
+from rollick.training.playing import play
+from rollick.training.storage import replacing
+
+LONGEST = 3000
+"""Steps, in a video that nobody gave a length. A policy that stands still may never finish."""
+_PALETTE = "split[a][b];[a]palettegen=64[p];[b][p]paletteuse=dither=none"
+_FORMATS: dict[str, dict[str, Any]] = {
+    ".mp4": {"macro_block_size": 2, "output_params": ["-f", "mp4"]},
+    ".gif": {
+        **{"codec": "gif", "pix_fmt_out": "pal8", "quality": None, "macro_block_size": 1},
+        "output_params": ["-vf", _PALETTE, "-f", "gif"],
+    },
+}
 
 
 class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Sends each frame to an MP4 file, from `start` until `finish`."""
+    """A new copy of an environment, which is filmed inside `filming`."""
 
-    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
-        super().__init__(env)
+    def __init__(self, env: Any, recipe: Recipe) -> None:
         self._ffmpeg = import_extra("imageio_ffmpeg", "video")
+        super().__init__(make_rendering(env, recipe, "rgb_array"))
         self._writer: Any = None
+        self.frames = 0
 
-    def start(self, path: Path) -> None:
-        self._path = path
-
-    def finish(self) -> None:
-        writer, self._writer = self._writer, None
-        if writer is not None:
-            writer.close()
+    @contextmanager
+    def filming(self, path: Path, every: int = 1, fps: float | None = None) -> Iterator[None]:
+        """Keep one frame in `every`. Without `fps`, it runs in the environment's own time."""
+        if path.suffix.lower() not in _FORMATS:
+            raise InputError(f"{path} must end in .mp4 or .gif.")
+        rate = fps or (self.metadata.get("render_fps") or 30) / every
+        self._options = _FORMATS[path.suffix.lower()] | {"fps": rate, "ffmpeg_log_level": "error"}
+        self._every, self._seen, self.frames = every, 0, 0
+        with replacing(path) as self._file:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._file.touch()
+            try:
+                yield
+            finally:
+                writer, self._writer = self._writer, None
+                if writer is not None:
+                    writer.close()
+            if not self._file.stat().st_size:
+                raise TrainingError(f"ffmpeg could not write {path}.")
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         result = self.env.reset(seed=seed, options=options)
@@ -44,18 +72,20 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
         return result
 
     def _shoot(self) -> None:
+        self._seen += 1
+        if (self._seen - 1) % self._every:
+            return
         frame = np.ascontiguousarray(self.env.render(), np.uint8)
         if self._writer is None:
-            rate = self.metadata.get("render_fps") or 30
-            self._writer = self._ffmpeg.write_frames(
-                self._path.resolve(),
-                frame.shape[1::-1],
-                fps=rate,
-                macro_block_size=2,
-                ffmpeg_log_level="error",
-            )
+            size = frame.shape[1::-1]
+            self._writer = self._ffmpeg.write_frames(self._file.resolve(), size, **self._options)
             self._writer.send(None)
         self._writer.send(frame)
+        self.frames += 1
+
+
+def video_path(training: Training) -> Path:
+    return training.path / "videos" / f"step_{training.timesteps}.mp4"
 
 
 class Videos(Callback):
@@ -68,30 +98,20 @@ class Videos(Callback):
                 "capture_video films a new copy of the environment at each evaluation. "
                 "Set eval_freq, and give the environment as an id or a function."
             )
-        keywords = settings.evaluation_keywords(source)
-        if isinstance(source, str):
-            keywords = keywords | {"render_mode": "rgb_array"}
         self._seed = derive_seed(settings.seed, "video")
-        self._camera = Camera(make_env(source, Recipe.of(settings, keywords)))
-        modes = self._camera.metadata.get("render_modes", ())
-        if self._camera.render_mode != "rgb_array" or "rgb_array" not in modes:
-            self.close()
-            raise InputError(
-                "capture_video needs an environment that renders in render_mode rgb_array. "
-                "Make yours with that, or leave capture_video out."
-            )
+        try:
+            self._camera = Camera(source, Recipe.of(settings, settings.evaluation_keywords(source)))
+        except InputError as error:
+            raise InputError(f"capture_video: {error}") from error
 
     def on_evaluation(self, training: Training, evaluation: Evaluation) -> None:
-        path = training.path / "videos" / f"step_{training.timesteps}.mp4"
         try:
-            path.parent.mkdir(exist_ok=True)
-            self._camera.start(path)
-            with closing(build_envs(self._camera)) as envs:
-                run_episodes(training.policy, envs, 1, self._seed)
+            with self._camera.filming(video_path(training)), verbosity(0):
+                play(training.policy, self._camera, self._seed, LONGEST, 1)
         except Exception as error:
-            warn(f"{path} could not be filmed: {describe(error)}. Training goes on.")
-        finally:
-            self._camera.finish()
+            warn(
+                f"{video_path(training)} could not be filmed: {describe(error)}. Training goes on."
+            )
 
     def close(self) -> None:
         self._camera.close()

@@ -1,6 +1,7 @@
 """The environments that Rollick registers with Gymnasium."""
 
 import dataclasses
+from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import WrapperSpec, find_highest_version, get_env_id
@@ -14,10 +15,18 @@ _VELOCITIES = {
     "LunarLander": [2, 3, 5],
     "LunarLanderContinuous": [2, 3, 5],
 }
+_ROBOTS: dict[str, tuple[int | None, dict[str, Any]]] = {
+    "TwoWheelFlat": (2000, {}),
+    "TwoWheelSlope": (2000, {"environment_type": "slope", "x_distance_to_goal": 40}),
+    "TwoWheelBalance": (None, {"goal_type": "time"}),
+}
 
 
 def register_tasks() -> None:
     gymnasium.register("rollick/Recall-v0", f"{__name__}.recall:Recall", max_episode_steps=96)
+    for name, (limit, arguments) in _ROBOTS.items():
+        entry = f"{__name__}.two_wheel.env:TwoWheel"
+        gymnasium.register(f"rollick/{name}-v0", entry, max_episode_steps=limit, kwargs=arguments)
     for name, indices in _VELOCITIES.items():
         version = find_highest_version(None, name)
         mask = WrapperSpec("Masked", f"{__name__}.masked:Masked", {"indices": indices})

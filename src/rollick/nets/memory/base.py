@@ -17,6 +17,8 @@ class Memory(nn.Module, ABC):
 
     size: int
     """The width of the output."""
+    state_shape: tuple[int, ...]
+    """Of one row of the state that `advance` takes."""
 
     @abstractmethod
     def blank(self, ages: Array) -> Carry:
@@ -32,6 +34,10 @@ class Memory(nn.Module, ABC):
 
         Its carry is its own: empty at first, changed in place, and perhaps holding others' keys.
         """
+
+    @abstractmethod
+    def advance(self, features: Tensor, state: Tensor, ages: Tensor) -> tuple[Tensor, Tensor]:
+        """`step` as a pure function of tensors, for export. An episode starts from zeros."""
 
     def refresh(self, carry: Carry) -> Carry:
         """The carry of `step`, without whatever a change of the weights has made stale."""

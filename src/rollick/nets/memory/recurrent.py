@@ -24,7 +24,8 @@ class Recurrent(Memory):
     def __init__(self, features: int, settings: MemorySettings) -> None:
         super().__init__()
         self.size = settings.dim + features
-        self._is_lstm, self._dim = settings.kind == "lstm", settings.dim
+        self._is_lstm = settings.kind == "lstm"
+        self.state_shape = (settings.layers, 1 + self._is_lstm, settings.dim)
         kind = nn.LSTM if self._is_lstm else nn.GRU
         widths = [features] + [settings.dim] * (settings.layers - 1)
         self.layers = nn.ModuleList(kind(width + 1, settings.dim, bias=False) for width in widths)
@@ -40,8 +41,7 @@ class Recurrent(Memory):
 
     def blank(self, ages: Array) -> Carry:
         """`state` is [batch, layers, parts, dim]; an LSTM's second part is its cell."""
-        shape = (len(ages), len(self.layers), 1 + self._is_lstm, self._dim)
-        return {"state": torch.zeros(shape, device=self.device)}
+        return {"state": torch.zeros(len(ages), *self.state_shape, device=self.device)}
 
     def forward(self, features: Tensor, carry: Carry, first: Array) -> tuple[Tensor, Carry]:
         (steps, batch), device = first.shape, features.device
@@ -86,13 +86,17 @@ class Recurrent(Memory):
         states = torch.as_tensor(carry["state"], device=features.device)
         if first.any():
             states[first] = 0
+        outputs, states = self.advance(features, states)
+        return outputs, carry | {"state": states}
+
+    def advance(self, features: Tensor, state: Tensor, ages: Any = None) -> tuple[Tensor, Tensor]:
         hidden = features
-        for index, weights in enumerate(self._weights):
-            hidden, state = functional.pad(hidden, (0, 1), value=1.0), states[:, index].unbind(1)
+        ends: list[Tensor] = []
+        for weights, own in zip(self._weights, state.unbind(1), strict=True):
+            hidden, parts = functional.pad(hidden, (0, 1), value=1.0), own.unbind(1)
             if self._is_lstm:
-                hidden, cell = torch.lstm_cell(hidden, state, *weights)
-                state[1].copy_(cell)
+                ends += torch.lstm_cell(hidden, parts, *weights)
             else:
-                hidden = torch.gru_cell(hidden, state[0], *weights)
-            state[0].copy_(hidden)
-        return torch.cat([hidden, features], 1), carry | {"state": states}
+                ends.append(torch.gru_cell(hidden, parts[0], *weights))
+            hidden = ends[-len(parts)]
+        return torch.cat([hidden, features], 1), torch.cat(ends, 1).view(-1, *self.state_shape)

@@ -18,6 +18,8 @@ class TransformerXL(Memory):
     def __init__(self, features: int, settings: MemorySettings) -> None:
         super().__init__()
         self.size, self.length = settings.dim, settings.length
+        heads = settings.heads
+        self.state_shape = (settings.layers, 2, heads, settings.length, settings.dim // heads)
         self.embedding = nn.Linear(features, settings.dim)
         self.positions: nn.Module | None = None
         if settings.positions == "absolute":
@@ -27,12 +29,12 @@ class TransformerXL(Memory):
         self._layers = [Layer(settings) for _ in range(settings.layers)]
         self.layers = nn.ModuleList(self._layers)
 
-    def embed(self, features: Tensor, ages: Array) -> Tensor:
+    def embed(self, features: Tensor, ages: Array | Tensor) -> Tensor:
         """The first layer's input, for steps that are `ages` into their episodes."""
         tokens = self.embedding(features)
         if self.positions is None:
             return tokens
-        return tokens + self.positions(torch.from_numpy(ages).to(tokens.device))
+        return tokens + self.positions(torch.as_tensor(ages, device=tokens.device))
 
     def blank(self, ages: Array) -> Carry:
         """`inputs` has each layer's latest, oldest first. The last `known` of them count."""
@@ -95,6 +97,17 @@ class TransformerXL(Memory):
             cached[rows, :, :, places] = layer.project(normalized)[:, :, :, 0]
             tokens = layer(tokens, normalized, cached, *band)
         return tokens[:, 0], carry | {"ring": ring, "cache": cache, "ages": ages + 1}
+
+    def advance(self, features: Tensor, state: Tensor, ages: Tensor) -> tuple[Tensor, Tensor]:
+        """`state` has each layer's keys and values, oldest first."""
+        distances = torch.arange(self.length - 1, -1, -1)[None, None]
+        mask = torch.where(distances <= ages[:, None, None], 0.0, -torch.inf)[:, None]
+        tokens, kept = self.embed(features[:, None], ages[:, None]), []
+        for layer, cached in zip(self._layers, state.unbind(1), strict=True):
+            normalized = layer.attention_norm(tokens)
+            kept.append(torch.cat([cached[:, :, :, 1:], layer.project(normalized)], 3))
+            tokens = layer(tokens, normalized, kept[-1], distances, mask)
+        return tokens[:, 0], torch.stack(kept, 1)
 
     def refresh(self, carry: Carry) -> Carry:
         return {key: value for key, value in carry.items() if key != "cache"}

@@ -76,3 +76,18 @@ any atari:
   ent_coef: 0.01
   vf_coef: 0.25
   eval_freq: 250_000
+
+# The two-wheel robot
+any robot: &robot
+  n_timesteps: 200_000
+  n_envs: 8
+  n_steps: 16
+  gae_lambda: 0.9
+  optimizer_class: adam
+  learning_rate: lin_2e-3
+  normalize_advantage: true
+  normalize: {norm_obs: false}
+  eval_freq: 20_000
+rollick/TwoWheelBalance:
+  <<: *robot
+  n_timesteps: 100_000

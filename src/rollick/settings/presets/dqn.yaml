@@ -61,3 +61,23 @@ any atari:
   exploration_final_eps: 0.01
   eval_freq: 250_000
   with_memory: {memory: {dim: 256}}
+
+# The two-wheel robot
+any robot: &robot
+  n_timesteps: 150_000
+  n_envs: 4
+  learning_rate: lin_1e-3
+  batch_size: 128
+  learning_starts: 1000
+  train_freq: 2
+  gradient_steps: 4
+  n_steps: 3
+  target_update_interval: 500
+  exploration_fraction: 0.2
+  exploration_final_eps: 0.02
+  double_q: true
+  dueling: true
+  eval_freq: 20_000
+rollick/TwoWheelBalance:
+  <<: *robot
+  n_timesteps: 60_000

@@ -256,3 +256,18 @@ any memory_gym:
   with_memory: {memory: {shared: true, dim: 384, chunk_length: 128}}
   with_trxl: &deep {memory: {layers: 3, length: 119}}
   with_gtrxl: *deep
+
+# The two-wheel robot
+any robot: &robot
+  n_timesteps: 150_000
+  gamma: 0.993  # Lower, it races and falls. From 0.995, standing before the line pays best.
+  gae_lambda: 0.97
+  n_envs: 8
+  n_steps: 128
+  batch_size: 128
+  learning_rate: lin_1e-3
+  normalize: {norm_obs: false}
+  eval_freq: 20_000
+rollick/TwoWheelBalance:
+  <<: *robot
+  n_timesteps: 60_000

@@ -13,3 +13,14 @@ LunarLander:
 any mujoco:
   n_timesteps: 1_000_000
   normalize: true
+
+# The two-wheel robot
+any robot: &robot
+  n_timesteps: 200_000
+  learning_rate: lin_3e-3
+  gamma: 0.98
+  normalize: {norm_obs: false}
+  eval_freq: 20_000
+rollick/TwoWheelBalance:
+  <<: *robot
+  n_timesteps: 100_000

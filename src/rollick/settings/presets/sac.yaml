@@ -56,3 +56,17 @@ PendulumNoVel:
   learning_starts: 1000
   train_freq: 2
   with_memory: {memory: {burn_in: 4, chunk_length: 8}}
+
+# The two-wheel robot
+any robot: &robot
+  n_timesteps: 60_000
+  net_arch: [64, 64]
+  learning_rate: lin_1e-3
+  batch_size: 128
+  learning_starts: 1000
+  n_steps: 3
+  ent_coef: auto_0.1
+  eval_freq: 20_000
+rollick/TwoWheelBalance:
+  <<: *robot
+  n_timesteps: 20_000

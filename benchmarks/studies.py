@@ -1,0 +1,59 @@
+"""Whether tuning rescues a poor start, and what a second worker adds to a sweep."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+from learning import SEEDS, learn
+
+POOR = {"learning_rate": 1e-5, "gamma": 0.9999, "n_steps": 2048, "clip_range": 0.1}
+
+
+def command(words: str, folder: str) -> dict:
+    line = [sys.executable, "-m", "rollick", *words.split(), "-f", folder, "--json"]
+    return json.loads(subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def rescue(folder: str) -> None:
+    pairs = " ".join(f"{name}:{value}" for name, value in POOR.items())
+    task = f"--algo ppo --env Pendulum-v1 -n 60000 --preset none -params n_envs:4 {pairs}"
+    best = command(f"tune {task} --seed 0 --n-trials 40 --n-evaluations 10", folder)["best"]
+    start = {"preset": "none", "n_envs": 4, "n_timesteps": 60_000, **POOR}
+    for name, settings in (("poor start", start), ("tuned", {"conf_file": best})):
+        returns = [learn("ppo", "Pendulum-v1", seed, **settings)[1].mean_return for seed in SEEDS]
+        each = ", ".join(f"{value:,.0f}" for value in returns)
+        print(f"| {name} | {statistics.fmean(returns):,.0f} | {each} |")
+
+
+def scaling(folder: str) -> None:
+    """Whole commands, with start-up."""
+    task = "sweep --algo ppo --env CartPole-v1 -n 200000 --seeds 0 1 2 3 --num-threads 1"
+    ratios = []
+    for turn in range(3):
+        seconds = []
+        for jobs in (1, 2):
+            start = time.perf_counter()
+            command(f"{task} --n-jobs {jobs}", f"{folder}/{turn}-{jobs}")
+            seconds.append(time.perf_counter() - start)
+        ratios.append(seconds[0] / seconds[1])
+        print(
+            f"one worker {seconds[0]:.1f} s, two {seconds[1]:.1f} s: {ratios[-1]:.2f}x", flush=True
+        )
+    print(f"median {statistics.median(ratios):.2f}x")
+
+
+def main() -> None:
+    parts = {"rescue": rescue, "scaling": scaling}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    for name in parser.parse_args().parts:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](folder)
+
+
+if __name__ == "__main__":
+    main()

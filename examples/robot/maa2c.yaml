@@ -1,0 +1,16 @@
+# What is left out comes from the tuned preset that `rollick train` uses for this learner.
+run:
+  name: maa2c-flat
+model:
+  name: MAA2C
+environment:
+  environment_type: FLAT
+  goal_type: distance
+  x_distance_to_goal: 30
+testing:
+  num_test_episodes: 100
+  record_video: true
+hyperparameter_tuning:
+  type: model
+  tuning_variable: gamma
+  value_list: [0.9, 0.97, 0.99]

@@ -1,0 +1,120 @@
+"""The commands that use a saved policy: `eval`, `enjoy`, `record`, `export` and `collect`."""
+
+import dataclasses
+from argparse import Namespace
+from typing import Any
+
+import rollick
+from rollick.algorithms import algorithm_name
+from rollick.cli import requests
+from rollick.cli.requests import Result
+from rollick.compat import zoo
+from rollick.envs.building import make_env
+from rollick.envs.rendering import make_rendering
+from rollick.errors import InputError
+from rollick.settings.text import parse_pairs
+from rollick.training import export as exporting
+from rollick.training.api import at_least, policy_task
+from rollick.training.collector import Episode
+from rollick.training.evaluation import summarize, summary
+from rollick.training.playing import play
+from rollick.training.run_folder import as_path, find_run
+from rollick.training.video import LONGEST, Camera
+
+
+def evaluate(arguments: Namespace) -> Result:
+    evaluation = rollick.evaluate(
+        _policy(arguments),
+        arguments.env,
+        arguments.episodes,
+        arguments.seed,
+        deterministic=arguments.deterministic,
+        env_kwargs=parse_pairs(arguments.env_kwargs),
+    )
+    return Result(f"Evaluation: {evaluation}", summary(evaluation))
+
+
+def enjoy(arguments: Namespace) -> Result:
+    policy, task = _policy_and_task(arguments)
+    with make_env(*task) if arguments.no_render else make_rendering(*task, "human") as env:
+        steps, episodes = _play(arguments, policy, env, 1000, None)
+    text = f": {summarize(episodes)}" if episodes else ", and no episode ended"
+    return Result(f"Played {steps:,} steps{text}", _figures(steps, episodes))
+
+
+def record(arguments: Namespace) -> Result:
+    policy, task = _policy_and_task(arguments)
+    path, every = as_path(arguments.output, "-o"), at_least(1, "--every", arguments.every)
+    fps = arguments.fps and at_least(1, "--fps", arguments.fps)
+    with Camera(*task) as camera, camera.filming(path, every, fps):
+        steps, episodes = _play(arguments, policy, camera, LONGEST, 1)
+    figures = {"path": str(path), "frames": camera.frames} | _figures(steps, episodes)
+    return Result(f"Recorded {camera.frames:,} frames in {path}", figures)
+
+
+def export(arguments: Namespace) -> Result:
+    path = as_path(arguments.output, "-o")
+    interface = exporting.export(_policy(arguments), path)
+    lines = [
+        f"  {side.removesuffix('s')} {name}: {each['type']} [{', '.join(map(str, each['shape']))}]"
+        for side, values in interface.items()
+        for name, each in values.items()
+    ]
+    return Result("\n".join([f"Exported to {path}", *lines]), {"path": str(path), **interface})
+
+
+def collect(arguments: Namespace) -> Result:
+    requests.import_packages(arguments)
+    if arguments.run is None and arguments.env is None:
+        raise InputError("name a run whose policy to record, or an --env to act in at random.")
+    made = rollick.collect(
+        arguments.run and _policy(arguments),
+        arguments.env,
+        arguments.n_timesteps,
+        arguments.output,
+        seed=arguments.seed,
+        noise=arguments.noise,
+        deterministic=not arguments.stochastic,
+        at_random=arguments.random,
+        env_kwargs=parse_pairs(arguments.env_kwargs),
+    )
+    score = "" if made.mean_return is None else f", with a mean return of {made.mean_return:.2f},"
+    text = f"Recorded {made.timesteps:,} steps{score} in {made.path}"
+    return Result(text, dataclasses.asdict(made) | {"path": str(made.path)})
+
+
+def _policy(arguments: Namespace) -> "rollick.Policy":
+    requests.import_packages(arguments)
+    run = arguments.run
+    if run is None:
+        algo = algorithm_name(zoo.algorithm(arguments.algo)[0])
+        env, number = (
+            arguments.env or requests.DEFAULTS["env"],
+            at_least(0, "--exp-id", arguments.exp_id),
+        )
+        run = find_run(arguments.folder, algo, env.rpartition(":")[2], number)
+    which = arguments.load_checkpoint or ("best" if arguments.best else "last")
+    return rollick.load(run, which, device=arguments.device)
+
+
+def _policy_and_task(arguments: Namespace) -> tuple["rollick.Policy", tuple[Any, Any]]:
+    policy = _policy(arguments)
+    return policy, policy_task(policy, arguments.env, parse_pairs(arguments.env_kwargs), None)
+
+
+def _play(
+    arguments: Namespace, policy: "rollick.Policy", env: Any, steps: int, episodes: int | None
+) -> tuple[int, list[Episode]]:
+    """`steps` and `episodes` are the limits where the flags give neither."""
+    if arguments.n_timesteps or arguments.episodes:
+        steps = at_least(1, "-n", arguments.n_timesteps or 2**62)
+        episodes = arguments.episodes and at_least(1, "--episodes", arguments.episodes)
+    seed = at_least(0, "--seed", arguments.seed)
+    return play(policy, env, seed, steps, episodes, arguments.deterministic)
+
+
+def _figures(steps: int, episodes: list[Episode]) -> dict[str, Any]:
+    unknown = dict.fromkeys(("mean_return", "std_return", "mean_length", "success_rate"))
+    return {"timesteps": steps} | (
+        summary(summarize(episodes)) if episodes else unknown | {"episodes": 0}
+    )

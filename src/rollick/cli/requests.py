@@ -1,0 +1,60 @@
+"""What the commands share: flags as settings or as a policy, and the form of a result."""
+
+from argparse import Namespace
+from typing import Any, NamedTuple
+
+from rollick.cli.flags import setting_flags
+from rollick.notices import notify
+from rollick.settings.references import import_module
+from rollick.settings.text import merge, parse_pairs
+from rollick.training.run_folder import as_path, read_settings
+
+DEFAULTS = {"algo": "ppo", "env": "CartPole-v1"}
+"""The Zoo's."""
+
+
+class Result(NamedTuple):
+    text: str
+    record: dict[str, Any]
+    """What `--json` prints."""
+    status: int = 0
+
+
+def settings(arguments: Namespace) -> dict[str, Any]:
+    flags: dict[str, Any] = {
+        "env_kwargs": parse_pairs(arguments.env_kwargs),
+        "eval_env_kwargs": parse_pairs(arguments.eval_env_kwargs),
+        "pretrain": parse_pairs(getattr(arguments, "pretrain_params", [])),
+    }
+    for name in (
+        "gym_packages",
+        "save_replay_buffer",
+        "uuid",
+        "track",
+        "wandb_tags",
+        "capture_video",
+    ):
+        flags[name] = getattr(arguments, name, None)
+    given = {name: value for name, value in flags.items() if value} | setting_flags(arguments)
+    if getattr(arguments, "progress", False) and given.get("verbose") == "0":
+        given["verbose"] = 1
+    return merge(parse_pairs(arguments.hyperparams), given)
+
+
+def run_request(arguments: Namespace) -> tuple[Any, Any, dict[str, Any]]:
+    """The algorithm and the environment, each None if the file gives it, and the other settings."""
+    given, named = settings(arguments), []
+    given.pop("conf_file", None)
+    from_file = read_settings(as_path(arguments.conf_file, "-conf")) if arguments.conf_file else {}
+    for name, default in DEFAULTS.items():
+        in_params = given.pop(name, None)
+        named.append(getattr(arguments, name) or in_params)
+        if not (named[-1] or name in from_file):
+            notify("There is no --%s, so it is %s.", name, default)
+            named[-1] = default
+    return named[0], named[1], given
+
+
+def import_packages(arguments: Namespace) -> None:
+    for package in arguments.gym_packages:
+        import_module(package)

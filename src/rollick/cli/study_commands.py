@@ -1,0 +1,128 @@
+"""`rollick sweep` and `rollick tune`."""
+
+import shlex
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psutil
+
+from rollick.cli.requests import Result, run_request
+from rollick.errors import InputError
+from rollick.notices import verbosity
+from rollick.settings.fields import number
+from rollick.settings.text import parse_value, with_value
+from rollick.studies import ray_workers, spaces, tables, tuning
+from rollick.studies import sweep as sweeping
+from rollick.studies.local_workers import LocalWorker
+from rollick.studies.pool import Pool
+from rollick.studies.trials import Search
+from rollick.training.api import at_least
+from rollick.training.run_settings import requested_settings
+
+
+def sweep(arguments: Namespace) -> Result:
+    algos, envs, given = run_request(arguments)
+    seeds = [at_least(0, "--seeds", each) for each in arguments.seeds or [given.pop("seed", 0)]]
+    axes = {"algo": algos, "env": envs, **_varied(arguments.vary), "seed": seeds}
+    axes = {key: each if isinstance(each, list) else [each] for key, each in axes.items()}
+    planned = sweeping.plan(axes, arguments.conf_file, _for_workers(arguments) | given)
+    with _pool(arguments) as pool:
+        folder, rows = sweeping.sweep(planned, pool)
+    failed = sum(row["status"] != "finished" for row in rows)
+    shown = [{key: value for key, value in row.items() if key != "error"} for row in rows]
+    text = f"{tables.plain(shown)}\nThe table is in {folder / 'sweep.csv'}"
+    return Result(text, {"folder": str(folder), "failed": failed, "runs": rows}, int(failed > 0))
+
+
+def tune(arguments: Namespace) -> Result:
+    algo, env, given = run_request(arguments)
+    base = requested_settings(algo, env, arguments.conf_file, given)
+    total = arguments.max_total_trials and at_least(
+        1, "--max-total-trials", arguments.max_total_trials
+    )
+    search = Search(
+        spaces.search_space(base, arguments.search_space),
+        arguments.sampler,
+        arguments.pruner,
+        at_least(0, "--n-trials", arguments.n_trials or total or 500),
+        total,
+        at_least(0, "--n-startup-trials", arguments.n_startup_trials),
+        at_least(1, "--n-evaluations", arguments.n_evaluations),
+        arguments.optimization_log_path is not None,
+    )
+    place = tuning.Place.of(base, arguments.storage, arguments.study_name)
+    counts = (
+        at_least(1, "--finalists", arguments.finalists),
+        at_least(1, "--finalist-seeds", arguments.finalist_seeds),
+    )
+    quiet = {key: value for key, value in _for_workers(arguments).items() if key not in given}
+    with _pool(arguments) as pool:
+        folder, trials, rows = tuning.tune(
+            base, quiet, search, place, pool, *counts, arguments.optimization_log_path
+        )
+    best = str(folder / "best.yaml") if rows else None
+    text = f"The study has {trials} trials. The results are in {folder}"
+    if rows:
+        names = ("candidate", "seeds_finished", "mean_return", "success_rate")
+        text = f"{tables.plain([{name: row[name] for name in names} for row in rows])}\n{text}"
+        text += f"\nTo train the winner: {shlex.join(['rollick', 'train', '-conf', str(best)])}"
+    return Result(text, {"folder": str(folder), "trials": trials, "best": best, "finalists": rows})
+
+
+def trial_settings(
+    arguments: Namespace, algo: Any, env: Any, given: dict[str, Any]
+) -> dict[str, Any]:
+    """`given`, with the values of the trial that `--trial-id` names."""
+    with verbosity(0):
+        base = requested_settings(algo, env, arguments.conf_file, given)
+    place = tuning.Place.of(base, arguments.storage, arguments.study_name)
+    for key, value in tuning.trial_values(
+        place, at_least(0, "--trial-id", arguments.trial_id)
+    ).items():
+        given = with_value(given, key, value)
+    return given
+
+
+def _varied(pairs: list[str]) -> dict[str, list[Any]]:
+    axes = {}
+    for pair in pairs:
+        key, _, text = pair.partition(":")
+        values = parse_value(text if text.strip().startswith("[") else f"[{text}]", pair)
+        if not (key and values) or key in ("algo", "env", "seed", "log_folder"):
+            raise InputError(
+                f"--vary {pair}: write a setting and its values, as gamma:0.9,0.99. "
+                "Algorithms, environments and seeds have flags of their own."
+            )
+        axes[key] = values
+    return axes
+
+
+def _for_workers(arguments: Namespace) -> dict[str, Any]:
+    """Runs that share a machine must not also share its cores."""
+    if arguments.ray:
+        return {"verbose": 0, "num_threads": max(1, int(_request(arguments, "cpus_per_job")))}
+    return {"verbose": 0} | ({} if str(arguments.n_jobs) == "1" else {"num_threads": 1})
+
+
+def _request(arguments: Namespace, name: str) -> float:
+    try:
+        if (amount := number(getattr(arguments, name))) < 0 or (name[0] == "c" and not amount):
+            raise ValueError(f"{amount:g} is too small")
+    except ValueError as error:
+        raise InputError(f"--{name.replace('_', '-')}: {error}.") from None
+    return amount
+
+
+@contextmanager
+def _pool(arguments: Namespace) -> Iterator[Pool]:
+    is_given = str(arguments.n_jobs) not in ("None", "-1")
+    size = at_least(1, "--n-jobs", arguments.n_jobs) if is_given else None
+    if arguments.ray is None:
+        usable = getattr(psutil.Process(), "cpu_affinity", lambda: range(psutil.cpu_count()))
+        yield Pool(LocalWorker, size or len(usable()))
+    else:
+        wanted = _request(arguments, "cpus_per_job"), _request(arguments, "gpus_per_job")
+        with ray_workers.cluster(arguments.ray, *wanted) as (new_worker, room):
+            yield Pool(new_worker, size or room)

@@ -1,0 +1,67 @@
+"""Making environments that render, or saying why they cannot."""
+
+import os
+import sys
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rollick.envs.building import Recipe, make_env
+from rollick.errors import InputError, describe
+
+_REMEDIES = {
+    "human": "Film it with `rollick record`, or pass --no-render.",
+    "rgb_array": "Give it a render_mode argument, list rgb_array in its metadata's render_modes, "
+    "and have render() return the frame.",
+}
+
+
+def require_display(*names: str) -> None:
+    """Without one, some libraries would show nothing, and others end the whole process.
+
+    Any of the environment variables in `names` shows that there is one.
+    """
+    if sys.platform == "linux" and not any(map(os.environ.get, names)):
+        raise InputError(
+            "a window needs a display, and DISPLAY is not set. `rollick record` films without one."
+        )
+
+
+def make_rendering(env: Any, recipe: Recipe, mode: str) -> gymnasium.Env[Any, Any]:
+    """An id is made in `mode`. A function must see to that itself."""
+    if mode == "human":
+        require_display("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")
+    if isinstance(env, str):
+        recipe = recipe._replace(keywords=(recipe.keywords or {}) | {"render_mode": mode})
+    try:
+        made = make_env(env, recipe)
+    except InputError as error:
+        if "render_mode" not in str(error):
+            raise
+        raise InputError(f"{error} It cannot render. {_REMEDIES[mode]}") from error
+    try:
+        if made.render_mode != mode or mode not in made.metadata.get("render_modes", ()):
+            raise InputError(f"the environment has no render_mode {mode}. {_REMEDIES[mode]}")
+        if mode == "rgb_array":
+            _require_frames(made)
+    except BaseException:
+        made.close()
+        raise
+    return made
+
+
+def _require_frames(env: gymnasium.Env[Any, Any]) -> None:
+    try:
+        env.reset(seed=0)
+        shape = np.shape(env.render())  # type: ignore[arg-type]
+    except Exception as error:
+        remedy = " MuJoCo needs libosmesa6 and MUJOCO_GL=osmesa, or a GPU and MUJOCO_GL=egl."
+        is_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
+        raise InputError(
+            f"the environment cannot render: {describe(error)}.{remedy * is_mujoco}"
+        ) from error
+    if len(shape) != 3 or shape[2] != 3:
+        raise InputError(
+            f"render() gave shape {shape}, not [height, width, 3]. {_REMEDIES['rgb_array']}"
+        )

@@ -1,0 +1,207 @@
+"""`rollick robot train`, `test` and `sweep`, on the one trainer."""
+
+import collections
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium
+import torch
+
+from rollick.compat.robot_config import Config, Phase
+from rollick.compat.robot_settings import task, translate
+from rollick.envs.building import make_env
+from rollick.errors import InputError, TrainingError, suggestion
+from rollick.notices import notify, verbosity, warn
+from rollick.robot import plots
+from rollick.robot.records import Journeys, Recording, Records
+from rollick.settings.references import one_or_many
+from rollick.settings.text import dump_yaml, merge
+from rollick.studies.tables import write_csv
+from rollick.training import api
+from rollick.training.callbacks import Callback, Training
+from rollick.training.display import Display
+from rollick.training.evaluation import Evaluation, summary
+from rollick.training.playing import play
+from rollick.training.run_folder import as_path, claim_folder
+from rollick.training.run_settings import new_settings
+from rollick.training.storage import write_text
+from rollick.training.video import Camera
+
+SAVED_CONFIG = "config.yaml"
+TEST_SEED = 1_000_000
+_LONGEST_VIDEO = 1200
+"""Frames. A test's episodes may have 50,000 steps, and each frame is drawn in software."""
+
+
+class Outcome(NamedTuple):
+    folder: Path
+    evaluation: Evaluation
+
+
+class SaveConfig(Callback):
+    def __init__(self, config: dict[str, Any]) -> None:
+        self._config = config
+
+    def on_start(self, training: Training) -> None:
+        if not (path := training.path / SAVED_CONFIG).exists():
+            saved = {"mode": "train", "load_model_weights_path": str(training.path)}
+            write_text(path, dump_yaml(self._config | saved))
+
+
+def train(config: Config, changes: dict[str, Any]) -> api.Run:
+    settings = _training_settings(config, changes)
+    reasons = collections.defaultdict(list)
+    for key, why in translate(config).unused.items():
+        reasons[why].append(key)
+    for why, keys in reasons.items():
+        notify("No effect, since %s: %s.", why, ", ".join(keys))
+    with _capped_threads(config.training):
+        return api.train(**settings)
+
+
+def _training_settings(config: Config, changes: dict[str, Any]) -> dict[str, Any]:
+    device = {"device": _device(config, config.training)}
+    settings = merge(device | translate(config).settings, changes)
+    callbacks = [(SaveConfig, {"config": config.written()}), (Recording, _intervals(config))]
+    return settings | {
+        "env_wrapper": [*one_or_many(settings.get("env_wrapper")), Journeys],
+        "callback": [*one_or_many(settings.get("callback")), *callbacks],
+    }
+
+
+def test(
+    source: Path, changes: dict[str, Any], seed: Any = TEST_SEED, *, best: bool = False
+) -> Outcome:
+    """`source` is a run folder, the config saved in one, or a config that has been trained."""
+    file = source / SAVED_CONFIG if source.is_dir() else source
+    has_config = file.exists() or not source.is_dir()
+    config = Config.of(merge(Config.read(file).written() if has_config else {}, changes), file)
+    testing, run = config.testing, _find_run(config, file)
+    policy = api.load(run, "best" if best else "last", device=_device(config, testing))
+    seed = api.at_least(0, "seed", seed)
+    env, keywords = task(config, testing)
+    if not has_config:
+        given = config.environment.model_dump(exclude_unset=True).keys() | {"max_episode_steps"}
+        keywords = {name: keywords[name] for name in keywords.keys() & given}
+    env, recipe = api.policy_task(policy, env if has_config else None, keywords, None)
+    films = testing.record_video or config.environment.video_mode
+    mode = "human" if config.environment.render_mode == "gui" else None
+    recipe = recipe._replace(keywords=(recipe.keywords or {}) | {"render_mode": mode})
+
+    with ExitStack() as stack:
+        stack.enter_context(_capped_threads(testing))
+        robot = stack.enter_context(Journeys(make_env(env, recipe)))
+        folder = claim_folder(
+            as_path(testing.base_results_dir, "base_results_dir"), config.run.name
+        )
+        saved = {"mode": "test", "load_model_weights_path": str(run)}
+        write_text(folder / SAVED_CONFIG, dump_yaml(config.written() | saved))
+        total = testing.num_test_episodes
+        display = stack.enter_context(closing(Display(1, 0, total, "episodes")))
+        records = stack.enter_context(closing(Records(folder, 0, **_intervals(config))))
+        watched = _Watched(robot, records, display)
+        evaluation = api.evaluate(policy, watched, total, seed, env_wrapper=[])
+        write_csv(folder / "summary.csv", [summary(evaluation)])
+    if films:
+        with Camera(env, recipe) as camera, camera.filming(folder / "episode_1.mp4"), verbosity(0):
+            play(policy, camera, seed, _LONGEST_VIDEO, 1)
+    return Outcome(folder, evaluation)
+
+
+def sweep(config: Config, changes: dict[str, Any]) -> tuple[Path, list[dict[str, Any]]]:
+    """Train and test once for each value. Returns the folder, and the table in it."""
+    tuning, written = config.hyperparameter_tuning, config.written()
+    if not tuning.tuning_variable or not tuning.value_list:
+        raise InputError("a sweep needs hyperparameter_tuning's tuning_variable and value_list.")
+    if tuning.type not in Config.model_fields:
+        hint = suggestion(tuning.type, Config.model_fields)
+        raise InputError(f"hyperparameter_tuning.type: {tuning.type} is not a section.{hint}")
+    variable = f"{tuning.type}.{tuning.tuning_variable}"
+    variants = [
+        Config.of(merge(written, {tuning.type: {tuning.tuning_variable: value}}), "value_list")
+        for value in tuning.value_list
+    ]
+    for variant in variants:
+        settings = _training_settings(variant, changes)
+        new_settings(settings.pop("algo"), settings.pop("env"), {}, settings)
+    if all(variable in translate(variant).unused for variant in variants):
+        why = translate(variants[0]).unused[variable]
+        raise InputError(f"sweeping {variable} would change nothing, since {why}.")
+
+    parent = as_path(changes.get("log_folder", config.training.base_results_dir), "log_folder")
+    folder, rows = claim_folder(parent, f"{config.run.name}-sweep"), []
+    # With one seed for all, the runs differ in the swept value alone.
+    changes = {"seed": config.rollick.get("seed", 0)} | changes | {"log_folder": str(folder)}
+    for value, variant in zip(tuning.value_list, variants, strict=True):
+        notify("Sweep: %s = %s", variable, value)
+        row: dict[str, Any] = {"value": value}
+        try:
+            run = train(variant, changes).path
+            tested = test(run, {"testing": {"base_results_dir": str(run)}})
+            row |= summary(tested.evaluation) | {"run": str(run), "error": None}
+        except TrainingError as error:
+            warn(f"the run with {value} failed: {error}")
+            row["error"] = str(error)
+        rows.append(row)
+        write_csv(folder / "sweep.csv", rows)
+    plots.draw_comparison(folder / "sweep.png", variable, rows)
+    return folder, rows
+
+
+class _Watched(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: gymnasium.Env[Any, Any], records: Records, display: Display) -> None:
+        super().__init__(env)
+        self._records, self._display = records, display
+        self._return, self._episodes = 0.0, 0
+
+    def step(self, action: Any) -> Any:
+        _, reward, *_, info = result = self.env.step(action)
+        self._return += float(reward)
+        if "journey" in info:
+            self._episodes += 1
+            notes = self._records.add(self._return, info) | {"return": f"{self._return:.1f}"}
+            self._display.show(self._episodes, {}, notes)
+            self._return = 0.0
+        return result
+
+
+def _intervals(config: Config) -> dict[str, int]:
+    return {
+        "map_interval": config.plotting.plot_trajectories_episode_interval,
+        "point_interval": config.plotting.record_trajectory_time_step_interval,
+    }
+
+
+def _find_run(config: Config, file: Path) -> Path:
+    if (file.parent / "checkpoints").is_dir():
+        return file.parent
+    if config.load_model_weights_path:
+        return as_path(config.load_model_weights_path, "load_model_weights_path")
+    settings = translate(config).settings
+    parent = as_path(settings["log_folder"], "base_results_dir") / settings["algo"]
+    if runs := list(parent.glob(f"*/{SAVED_CONFIG}")):
+        notify("Testing the latest run in %s.", parent)
+        return max(runs, key=lambda path: path.stat().st_mtime).parent
+    raise InputError(f"{parent} has no run of {file}. Train it first, or name a run folder.")
+
+
+def _device(config: Config, phase: Phase) -> str:
+    if phase.device.lower() != "gpu":
+        return phase.device
+    if torch.cuda.is_available():
+        return f"cuda:{config.gpu_id or 0}"
+    notify("There is no CUDA device, so this runs on the CPU.")
+    return "cpu"
+
+
+@contextmanager
+def _capped_threads(phase: Phase) -> Iterator[None]:
+    """A run takes as many threads as its network keeps busy, up to torch's limit."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(phase.num_workers or before, before))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

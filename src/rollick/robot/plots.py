@@ -1,0 +1,113 @@
+"""The robot's plots, drawn from the CSV files beside them."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.collections import LineCollection
+
+from rollick.envs.tasks.two_wheel import terrain
+from rollick.envs.tasks.two_wheel.options import Options
+from rollick.studies.figures import drawing, rolling_mean
+from rollick.studies.tables import Rows, read_numbers, shown, write_csv
+
+_BY_EPISODE = {
+    "return": ("Return", "return", "rolling_return"),
+    "steps": ("Steps", "steps"),
+    "seconds_alive": ("Seconds alive", "seconds_alive"),
+    "displacement": ("Displacement, m", "greatest_displacement", "final_displacement"),
+    "speed": ("Speed, m/s", "greatest_speed", "least_speed", "mean_speed"),
+    "epsilon": ("Epsilon", "epsilon"),
+    "loss": ("Loss", "loss"),
+}
+_OUTCOMES = {-1: ("failed", "#444444"), 0: ("out of time", "#e08a00"), 1: ("succeeded", "#0b7a3b")}
+_BINS = 10
+
+
+def draw_episodes(folder: Path) -> None:
+    table, plots = read_numbers(folder / "robot.csv"), _plots(folder)
+    for name, (label, *columns) in _BY_EPISODE.items():
+        if not np.isnan(table.get(columns[0], np.nan)).all():
+            with drawing(plots / f"{name}.png") as figure:
+                axes = figure.add_subplot(xlabel="Episode", ylabel=label)
+                for column in columns:
+                    style: Any = {"marker": ".", "markersize": 2, "linewidth": 0.8}
+                    axes.plot(
+                        table["episode"], table[column], label=column.replace("_", " "), **style
+                    )
+                if len(columns) > 1:
+                    figure.legend(loc="outside upper center", ncols=3)
+
+    parts = np.array_split(np.arange(len(table["episode"])), min(_BINS, len(table["episode"])))
+    bins = [
+        {"first": rows[0] + 1, "last": rows[-1] + 1, "success_rate": table["success"][rows].mean()}
+        for rows in parts
+    ]
+    write_csv(folder / "success.csv", bins)
+    with drawing(plots / "success.png") as figure:
+        axes = figure.add_subplot(xlabel="Episode", ylabel="Success, %", ylim=(0, 108))
+        starts, rates = ([each[key] for each in bins] for key in ("first", "success_rate"))
+        widths = [0.95 * len(rows) for rows in parts]
+        bars = axes.bar(np.subtract(starts, 0.5), np.multiply(rates, 100), widths, align="edge")
+        axes.bar_label(bars, fmt="%.0f")
+
+
+def draw_paths(folder: Path, first: int, last: int, options: Options) -> None:
+    """Those episodes from above."""
+    lines = (folder / "paths.csv").read_text(encoding="utf-8").splitlines()
+    paths: dict[int, list[Any]] = {outcome: [] for outcome in _OUTCOMES}
+    for line in lines[first : last + 1]:
+        _, ending, x, y = line.split(",")
+        paths[int(ending)].append(np.array([x.split(), y.split()], float).T)
+    with drawing(_plots(folder) / f"paths_{last}.png", 8, 5.4) as figure:
+        axes = figure.add_subplot(xlim=terrain.ARENA_X, ylim=terrain.ARENA_Y, aspect="equal")
+        axes.set(xlabel="x, m", ylabel="y, m", title=f"Episodes {first:,} to {last:,}")
+        axes.set_facecolor(terrain.GRASS)
+        if options.environment_type == "slope":
+            ends = terrain.BRIDGE_PROFILE[0][0], terrain.BRIDGE_PROFILE[-1][0]
+            axes.axvspan(*terrain.RIVER_X, color=terrain.WATER)
+            edge = terrain.BRIDGE_WIDTH / 2
+            axes.fill_between(ends, -edge, edge, color=terrain.DECK)
+        if options.goal_type == "distance":
+            axes.axvline(options.x_distance_to_goal, color=terrain.FINISH, label="goal")
+        for outcome, (label, color) in _OUTCOMES.items():
+            if own := paths[outcome]:
+                axes.add_collection(LineCollection(own, color=color, linewidth=0.7, alpha=0.6))
+                ends_at = np.array([path[-1] for path in own])
+                axes.scatter(
+                    ends_at[:, 0],
+                    ends_at[:, 1],
+                    10,
+                    color,
+                    label=f"{label} ({len(own):,})",
+                    zorder=3,
+                )
+        figure.legend(loc="outside lower center", ncols=4)
+
+
+def draw_comparison(path: Path, variable: str, rows: Rows) -> None:
+    """A sweep's rows, each with a `value`, a `success_rate` and its `run`."""
+    with drawing(path, 10, 4) as figure:
+        curves, bars = figure.subplots(1, 2, width_ratios=(3, 2))
+        labels = [shown(row["value"]) for row in rows]
+        for index, row in enumerate(rows):
+            if row.get("run") and (table := read_numbers(Path(row["run"]) / "robot.csv")):
+                recent = 100 * rolling_mean(table["success"], 100)
+                curves.plot(table["episode"], recent, color=f"C{index}", label=labels[index])
+        curves.set(xlabel="Episode", ylabel="Success over 100 training episodes, %", ylim=(-2, 102))
+        if curves.lines:
+            curves.legend(title=variable)
+        rates = [100 * (row.get("success_rate") or 0) for row in rows]
+        drawn = bars.bar(range(len(rows)), rates, color=[f"C{k}" for k in range(len(rows))])
+        texts = [
+            "failed" if row["error"] else f"{rate:.0f}"
+            for row, rate in zip(rows, rates, strict=True)
+        ]
+        bars.bar_label(drawn, texts)
+        bars.set_xticks(range(len(rows)), labels, rotation=30)
+        bars.set(xlabel=variable, ylabel="Success in the test, %", ylim=(0, 108))
+
+
+def _plots(folder: Path) -> Path:
+    (folder / "plots").mkdir(exist_ok=True)
+    return folder / "plots"

@@ -1,0 +1,1 @@
+"""Work that spans many runs: sweeps, tuning and reports."""

@@ -1,0 +1,97 @@
+"""One run as a job: what a worker does with it, and says about it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rollick.algorithms import ALGORITHMS
+from rollick.errors import Interrupted, RollickError, describe
+from rollick.notices import verbosity
+from rollick.settings.base import Settings
+from rollick.settings.plain import from_plain
+from rollick.settings.references import import_module
+from rollick.settings.resolve import validate
+from rollick.settings.stored import named_modules
+from rollick.training import session
+from rollick.training.api import resume_watched
+from rollick.training.assembly import assemble
+from rollick.training.callbacks import Callback, Training
+from rollick.training.collector import Episode
+from rollick.training.evaluation import Evaluation, summary
+from rollick.training.run_folder import RunFolder
+
+Tell = Callable[[str, Any], bool]
+"""Sends a kind of news and its content to the coordinator, which answers whether to go on."""
+
+_SECONDS_BETWEEN_NEWS = 0.5
+
+
+@dataclass
+class Job:
+    label: str
+    values: dict[str, Any]
+    """`Settings.written()`."""
+    run: Path | None = None
+    """Its folder, once it has one. A job that has one resumes."""
+    is_kept: bool = True
+    """Its folder must come back from another machine."""
+    status: str = "waiting"
+    """Then running; and at last finished, stopped (on request), interrupted or failed."""
+    error: str | None = None
+    timesteps: int = 0
+    latest_return: float | None = None
+    evaluations: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """Summaries, by step."""
+
+    def settings(self) -> Settings:
+        return validate(ALGORITHMS[self.values["algo"]].settings_class(), from_plain(self.values))
+
+
+class Reporter(Callback):
+    def __init__(self, tell: Tell) -> None:
+        self._tell = tell
+        self._next_news = 0.0
+        self._return: float | None = None
+
+    def on_start(self, training: Training) -> None:
+        self._say(training, "started", training.path)
+
+    def on_episode(self, training: Training, episode: Episode) -> None:
+        self._return = episode.total_reward
+
+    def on_step(self, training: Training) -> None:
+        if time.monotonic() >= self._next_news:
+            self._say(training, "progress", (training.timesteps, self._return))
+            self._next_news = time.monotonic() + _SECONDS_BETWEEN_NEWS
+
+    def on_evaluation(self, training: Training, evaluation: Evaluation) -> None:
+        self._say(training, "evaluation", (training.timesteps, summary(evaluation)))
+
+    def _say(self, training: Training, kind: str, content: Any) -> None:
+        if not self._tell(kind, content):
+            training.stop()
+
+
+def execute(
+    job: Job, watchers: list[Callback], places: dict[str, str] | None = None
+) -> tuple[str, str | None]:
+    """Start or resume the job's run. Returns its status and any error, and never raises."""
+    try:
+        settings = job.settings()
+        # These come from the user's own command, which is the consent to import them.
+        for module in named_modules(settings, settings.names()):
+            import_module(module)
+        with verbosity(0):
+            if job.run is None:
+                with assemble(settings) as loop:
+                    loop.callbacks += watchers
+                    run = session.start(loop, places)
+            else:
+                run = resume_watched(RunFolder(job.run), {"verbose": 0}, watchers)
+        return RunFolder(run.path).read_status()["status"], None
+    except Interrupted:
+        return "interrupted", None
+    except Exception as error:
+        return "failed", str(error) if isinstance(error, RollickError) else describe(error)

@@ -1,0 +1,64 @@
+"""Workers that are processes on this machine."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+from multiprocessing.connection import Connection
+from typing import Any
+
+from rollick.studies.jobs import Job, Reporter, execute
+from rollick.studies.pool import Lost
+
+_SECONDS_TO_CLOSE = 10
+
+
+class LocalWorker:
+    """One process serves job after job, since starting one takes seconds."""
+
+    def __init__(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs,))
+        self._process.start()
+        theirs.close()
+
+    def start(self, job: Job) -> None:
+        self.answer(job)
+
+    def answer(self, content: Any) -> None:
+        with contextlib.suppress(OSError):  # A dead worker is found when its news is due.
+            self._pipe.send(content)
+
+    def news(self, seconds: float) -> tuple[str, Any] | None:
+        try:
+            return self._pipe.recv() if self._pipe.poll(seconds) else None
+        except (EOFError, OSError):
+            self._process.join(1)
+            raise Lost(f"its process ended with status {self._process.exitcode}") from None
+
+    def interrupt(self) -> None:
+        """The loop answers SIGTERM by saving, even where it sends no news, as in pretraining."""
+        self._process.terminate()
+
+    def close(self) -> None:
+        self._pipe.close()
+        self._process.join(_SECONDS_TO_CLOSE)
+        self._process.kill()
+
+
+def _serve(pipe: Connection) -> None:
+    if hasattr(os, "setpgid"):
+        os.setpgid(0, 0)  # Ctrl-C must reach only the coordinator, which passes it on once.
+        signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+
+    def tell(kind: str, content: Any) -> bool:
+        try:
+            pipe.send((kind, content))
+            return pipe.recv()
+        except (EOFError, OSError):
+            return False  # The coordinator is gone: save, and follow it.
+
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            pipe.send(("ended", execute(pipe.recv(), [Reporter(tell)])))

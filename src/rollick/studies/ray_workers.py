@@ -1,0 +1,176 @@
+"""Workers on a Ray cluster. No disk is shared, so a run's files travel with its news."""
+
+import dataclasses
+import queue
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rollick.errors import InputError, describe
+from rollick.extras import import_extra
+from rollick.notices import warn
+from rollick.studies.jobs import Job, Reporter, Tell, execute
+from rollick.studies.pool import Lost, Worker
+from rollick.training.callbacks import Training
+from rollick.training.run_folder import RunFolder, as_path
+from rollick.training.storage import replacing
+
+Files = dict[str, bytes]
+"""By their paths within a folder."""
+
+_INPUTS = ("pretrain_buffer", "trained_agent")
+
+
+@contextmanager
+def cluster(address: str, cpus: float, gpus: float) -> Iterator[tuple[Callable[[], Worker], int]]:
+    """What makes a worker there, and how many there is room for now."""
+    ray = import_extra("ray", "ray")
+    try:
+        ray.init(address, logging_level="error")
+    except Exception as error:
+        raise InputError(f"cannot reach Ray at {address}: {describe(error)}.") from error
+    try:
+        wanted = {"CPU": cpus, "GPU": gpus}
+        room = sum(
+            int(min(node["Resources"].get(name, 0) / each for name, each in wanted.items() if each))
+            for node in ray.nodes()
+            if node["Alive"]
+        )
+        if not room:
+            warn(f"no node has {cpus:g} CPUs and {gpus:g} GPUs, so jobs wait until one joins.")
+        actors = ray.remote(num_cpus=cpus, num_gpus=gpus)(Station)
+        yield lambda: RayWorker(ray, actors.remote()), max(room, 1)
+    finally:
+        ray.shutdown()
+
+
+class RayWorker:
+    def __init__(self, ray: Any, station: Any) -> None:
+        self._ray, self._station = ray, station
+        self._awaited: Any = None
+        self._has_begun = self._is_given_up = False
+
+    def start(self, job: Job) -> None:
+        self._job, self._has_begun = job, False
+        if job.run is None:
+            paths = {name: as_path(job.values[name], name) for name in _INPUTS if job.values[name]}
+        else:
+            paths = {"run": job.run}
+        sent = {name: (path.name, _pack(path)) for name, path in paths.items() if path.exists()}
+        self._awaited = self._station.start.remote(job, sent)
+
+    def answer(self, content: bool) -> None:
+        self._awaited = self._station.answer.remote(content)
+
+    def news(self, seconds: float) -> tuple[str, Any] | None:
+        if self._is_given_up:
+            raise Lost("it had not begun")
+        try:
+            kind, content = self._ray.get(self._awaited, timeout=seconds)
+        except self._ray.exceptions.GetTimeoutError:
+            return None
+        except self._ray.exceptions.RayError as error:
+            raise Lost(" ".join(str(error).split())[-300:].rstrip(".")) from None
+        self._has_begun = True
+        if kind == "files":
+            self._store(*content)
+        # A path on the other machine means nothing here.
+        return ("files", None) if kind in ("files", "started") else (kind, content)
+
+    def interrupt(self) -> None:
+        """A job that runs is stopped by the next answer. One that waits for a node never asks."""
+        self._is_given_up = not self._has_begun
+
+    def close(self) -> None:
+        self._ray.kill(self._station)
+
+    def _store(self, name: str, files: Files) -> None:
+        job = self._job
+        if job.run is not None:
+            _unpack(files, job.run)
+        else:
+            parent = as_path(job.values["log_folder"], "log_folder") / job.values["algo"]
+            job.run = RunFolder.create(parent, name, lambda new: _unpack(files, new.path)).path
+
+
+class Station:
+    """The Ray actor. Its job runs in a thread, and each call returns that job's next news."""
+
+    def __init__(self) -> None:
+        self._news = queue.SimpleQueue[tuple[str, Any]]()
+        self._answers = queue.SimpleQueue[bool]()
+
+    def start(self, job: Job, sent: dict[str, tuple[str, Files]]) -> tuple[str, Any]:
+        threading.Thread(target=self._work, args=(job, sent), daemon=True).start()
+        return self._news.get()
+
+    def answer(self, content: bool) -> tuple[str, Any]:
+        self._answers.put(content)
+        return self._news.get()
+
+    def _tell(self, kind: str, content: Any) -> bool:
+        self._news.put((kind, content))
+        return self._answers.get()
+
+    def _work(self, job: Job, sent: dict[str, tuple[str, Files]]) -> None:
+        try:
+            with tempfile.TemporaryDirectory(prefix="rollick-") as scratch:
+                places = {"log_folder": scratch}
+                for setting, (name, files) in sent.items():
+                    places[setting] = str(Path(scratch, "sent", setting, name))
+                    _unpack(files, Path(places[setting]))
+                run = places.pop("run", None)
+                courier = _Courier(self._tell, is_wanted=job.is_kept)
+                here = dataclasses.replace(job, run=Path(run) if run else None)
+                ending = execute(here, [courier], places)
+                courier.send()
+        except Exception as error:
+            ending = "failed", describe(error)
+        self._news.put(("ended", ending))
+
+
+class _Courier(Reporter):
+    """Also sends what has changed in the run's folder, whenever it could be resumed from."""
+
+    def __init__(self, tell: Tell, *, is_wanted: bool) -> None:
+        super().__init__(tell)
+        self._is_wanted = is_wanted
+        self._folder: Path | None = None
+        self._sent: dict[Path, tuple[int, int]] = {}
+
+    def on_start(self, training: Training) -> None:
+        self._folder = training.path
+        super().on_start(training)
+
+    def on_checkpoint(self, training: Training, path: Path) -> None:
+        if path == RunFolder(training.path).checkpoint("last"):
+            self.send()
+
+    def send(self) -> None:
+        if self._is_wanted and self._folder is not None:
+            name = re.sub(r"_\d+(_[-\da-f]{36})?$", "", self._folder.name)
+            self._tell("files", (name, _pack(self._folder, self._sent)))
+
+
+def _pack(root: Path, sent: dict[Path, tuple[int, int]] | None = None) -> Files:
+    """A file, or a folder's files, but for those that `sent` already has as they are."""
+    files, sent = {}, {} if sent is None else sent
+    for path in [root] if root.is_file() else root.rglob("[!.]*"):
+        facts = path.stat()
+        if path.is_file() and sent.get(path) != (stamp := (facts.st_mtime_ns, facts.st_size)):
+            sent[path], files[path.relative_to(root).as_posix()] = stamp, path.read_bytes()
+    return files
+
+
+def _unpack(files: Files, root: Path) -> None:
+    """The logs go before the checkpoint that counts their rows, and the status last of all."""
+    for name in sorted(files, key=lambda name: (name == "run.json", "checkpoints" in name)):
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise Lost(f"it sent {name}, which is outside the run")
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(root / name) as temporary:
+            temporary.write_bytes(files[name])

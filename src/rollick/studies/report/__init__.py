@@ -1,0 +1,1 @@
+"""`rollick report`: reading runs, comparing them, and writing the page."""

@@ -1,0 +1,137 @@
+"""Finding and reading runs' logs: Rollick's, finished or not, and RL Baselines3 Zoo's."""
+
+import json
+import os
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollick.arrays import Array, Arrays
+from rollick.errors import InputError
+from rollick.settings.text import decode, read_file
+from rollick.studies.tables import read_numbers
+from rollick.training.run_folder import RunFolder, read_settings
+
+_LAST_EPISODES = 100
+_NOTHING = np.empty(0)
+
+
+@dataclass
+class Logged:
+    path: Path
+    algo: str
+    env: str
+    settings: dict[str, Any]
+    status: str
+    episodes: Arrays
+    """`timesteps`, `return`, `length` and perhaps `success`. Each of the tables may be empty."""
+    evaluations: Arrays
+    """`timesteps`, `mean_return` and perhaps `success_rate`."""
+    metrics: Arrays
+    clock: tuple[Array, Array]
+    """Steps, and the seconds at which they were reached, from 0."""
+
+    def final(self, evaluated: str = "mean_return", trained: str = "return") -> float:
+        """Of the last evaluation or, with none, of the last training episodes. It may be NaN."""
+        if self.evaluations:
+            return float(self.evaluations.get(evaluated, [np.nan])[-1])
+        return float(np.mean(self.episodes.get(trained, [np.nan])[-_LAST_EPISODES:]))
+
+    @property
+    def steps_per_second(self) -> float:
+        steps, seconds = self.clock
+        return float(steps[-1] / seconds[-1]) if seconds[-1] else np.nan
+
+
+def read_runs(folders: Sequence[Path]) -> tuple[list[Logged], list[str]]:
+    """Those in or under `folders`, and what is wrong with each that cannot be read."""
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"there is no folder at {folder}. Check the path.")
+    runs, problems = [], []
+    for path in {path.resolve(): path for folder in folders for path in _find(folder)}.values():
+        try:
+            runs.append(_own(path) if (path / "checkpoints").is_dir() else _zoos(path))
+        except InputError as error:
+            problems.append(str(error))
+        except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            reason = f"it has no {error}" if isinstance(error, KeyError) else error
+            problems.append(f"{path} has a file that is cut off or damaged: {reason}.")
+    if not runs:
+        where = ", ".join(map(str, folders))
+        raise InputError("\n".join(problems) or f"there are no runs in {where}. Check the path.")
+    return runs, problems
+
+
+def _find(folder: Path) -> Iterator[Path]:
+    for parent, inner, files in os.walk(folder):
+        is_own = "checkpoints" in inner and {"settings.yaml", "run.json"} & {*files}
+        if is_own or any(name.endswith(("monitor.csv", "evaluations.npz")) for name in files):
+            yield Path(parent)
+            inner.clear()
+        inner[:] = sorted(name for name in inner if not name.startswith("."))
+
+
+def _own(path: Path) -> Logged:
+    settings, status = read_settings(path / "settings.yaml"), RunFolder(path).read_status()
+    episodes, evaluations, metrics = (
+        read_numbers(path / f"{name}.csv") for name in ("episodes", "evaluations", "metrics")
+    )
+    steps = np.r_[0, metrics.get("timesteps", _NOTHING)]
+    seconds = np.r_[0, metrics.get("seconds", _NOTHING)]
+    if status.get("timesteps", 0) > steps[-1]:
+        steps, seconds = np.r_[steps, status["timesteps"]], np.r_[seconds, status["seconds"]]
+    for table, column in ((episodes, "return"), (evaluations, "mean_return")):
+        if table and not np.isfinite(table["timesteps"] + table[column]).all():
+            raise ValueError(f"a {column} is missing")
+    env = settings["env"]
+    name = env if isinstance(env, str) else re.sub(r"_\d+$", "", path.resolve().name)
+    tables = episodes, evaluations, metrics
+    state = status.get("status", "running")
+    return Logged(path, str(settings["algo"]), name, settings, state, *tables, (steps, seconds))
+
+
+def _zoos(path: Path) -> Logged:
+    """`ALGO/ENV_N`, with a monitor for each environment. Only a finished run has `ENV.zip`."""
+    name, columns = re.sub(r"_\d+(_[-\da-f]{36})?$", "", path.resolve().name), []
+    for file in sorted(path.glob("*monitor.csv")):
+        first = decode(file.read_bytes()).partition("\n")[0]
+        header = json.loads(first[1:]) if first.startswith("#") else {}
+        if table := read_numbers(file):
+            table["t"] += (begun := header.get("t_start", 0.0))
+            columns.append(table | {"begun": np.full(len(table["t"]), begun)})
+    episodes, clock = {}, (np.zeros(1), np.zeros(1))
+    if columns:
+        joined = {key: np.concatenate([each[key] for each in columns]) for key in columns[0]}
+        joined = {key: column[np.argsort(joined["t"])] for key, column in joined.items()}
+        episodes = {"timesteps": joined["l"].cumsum(), "return": joined["r"], "length": joined["l"]}
+        episodes |= {"success": joined["is_success"]} if "is_success" in joined else {}
+        clock = np.r_[0, episodes["timesteps"]], np.r_[0, joined["t"] - joined["begun"].min()]
+
+    evaluations = {}
+    if (file := path / "evaluations.npz").exists():
+        with file.open("rb") as content, np.load(content, allow_pickle=False) as saved:
+            names = {"mean_return": "results", "success_rate": "successes"}
+            evaluations = {"timesteps": saved["timesteps"].astype(float)} | {
+                ours: saved[theirs].reshape(len(saved["timesteps"]), -1).mean(1)
+                for ours, theirs in names.items()
+                if theirs in saved
+            }
+    config, arguments = (_optional(path / name / f"{each}.yml") for each in ("config", "args"))
+    algo = f"zoo {arguments.get('algo', path.resolve().parent.name)}"
+    status = "finished" if (path / f"{name}.zip").exists() else "unknown"
+    settings, env = config | {"seed": arguments.get("seed")}, str(arguments.get("env", name))
+    return Logged(path, algo, env, settings, status, episodes, evaluations, {}, clock)
+
+
+def _optional(file: Path) -> dict[str, Any]:
+    """The Zoo's own records may hold Python objects, which are never read."""
+    with suppress(InputError):
+        return read_file(file)
+    return {}

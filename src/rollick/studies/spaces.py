@@ -1,0 +1,107 @@
+"""Search spaces: which settings tuning varies, and over what."""
+
+import functools
+import json
+from importlib import resources
+from typing import Any, Literal, Self
+
+from pydantic import ValidationError, model_validator
+
+from rollick.errors import InputError
+from rollick.settings.base import Settings
+from rollick.settings.fields import Number, Section
+from rollick.settings.resolve import changed, explain
+from rollick.settings.text import parse_yaml, read_file, with_value
+from rollick.training.run_folder import as_path
+from rollick.training.run_settings import ARCHITECTURE
+
+
+class Range(Section):
+    low: int | Number
+    high: int | Number
+    scale: Literal["linear", "log", "horizon"] = "linear"
+
+    @model_validator(mode="after")
+    def _check_ends(self) -> Self:
+        if self.low > self.high:
+            raise ValueError("low is above high")
+        if (self.scale == "log" and self.low <= 0) or (self.scale == "horizon" and self.high >= 1):
+            raise ValueError("a log range must lie above 0, and a horizon range below 1")
+        return self
+
+
+Space = dict[str, Range | list[Any]]
+"""By dotted setting."""
+
+
+def search_space(settings: Settings, file: Any = None) -> Space:
+    """The shipped one for these settings, with the user's laid over it."""
+    source = resources.files(__package__) / "spaces.yaml"
+    shipped = parse_yaml(source.read_text(encoding="utf-8"), source)
+    options = {
+        "memory": settings.memory,
+        "transformer": settings.memory and settings.memory.is_transformer,
+        "curiosity": settings.curiosity,
+        "her": getattr(settings, "her", None),
+    }
+    entries = dict(shipped[settings.algo])
+    for option in filter(options.get, options):
+        entries |= shipped[f"with_{option}"]
+    if settings.trained_agent:
+        entries = {
+            key: each for key, each in entries.items() if key.partition(".")[0] not in ARCHITECTURE
+        }
+    own = {} if file is None else read_file(as_path(file, "--search-space"))
+    entries = entries | own if own.pop("defaults", True) else own
+    space = {str(key): _entry(key, each) for key, each in entries.items() if each is not None}
+    if not space:
+        raise InputError(f"{file} leaves nothing to search.")
+    for key in own.keys() & space.keys():
+        entry = space[key]
+        for value in (entry.low, entry.high) if isinstance(entry, Range) else entry:
+            try:
+                applied(settings, {key: value})
+            except InputError as error:
+                raise InputError(f"{file}: {error}") from None
+    return space
+
+
+def _entry(key: str, given: Any) -> Range | list[Any]:
+    if given == []:
+        raise InputError(f"the search space has no choices for {key}.")
+    if not isinstance(given, dict):
+        return given if isinstance(given, list) else [given]
+    try:
+        return Range.model_validate(given)
+    except ValidationError as error:
+        raise InputError(f"the range of {key}: {explain(Range, error.errors()[0])}") from None
+
+
+def sample(space: Space, trial: Any) -> dict[str, Any]:
+    """Ask an Optuna trial for a value of each setting."""
+    values = {}
+    for key, entry in space.items():
+        if not isinstance(entry, Range):
+            # Optuna stores only plain choices, and some of these are lists.
+            texts = [json.dumps(each) for each in entry]
+            values[key] = entry[texts.index(trial.suggest_categorical(key, texts))]
+        elif entry.scale == "horizon":
+            values[key] = 1 - trial.suggest_float(
+                f"1 - {key}", 1 - entry.high, 1 - entry.low, log=True
+            )
+        else:
+            is_whole = isinstance(entry.low, int) and isinstance(entry.high, int)
+            suggest = trial.suggest_int if is_whole else trial.suggest_float
+            values[key] = suggest(key, entry.low, entry.high, log=entry.scale == "log")
+    return values
+
+
+def applied(settings: Settings, values: dict[str, Any]) -> Settings:
+    nested: dict[str, Any] = functools.reduce(
+        lambda so_far, item: with_value(so_far, *item), values.items(), {}
+    )
+    return changed(settings, nested)
+
+
+def written(space: Space) -> dict[str, Any]:
+    return {key: dict(each) if isinstance(each, Range) else each for key, each in space.items()}

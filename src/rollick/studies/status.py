@@ -1,0 +1,56 @@
+"""The state of a pool's jobs: live in a terminal, and as plain lines anywhere else."""
+
+import collections
+import time
+
+from rollick.notices import notify, warn
+from rollick.studies.jobs import Job
+from rollick.training.display import start_live
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+class Status:
+    def __init__(self, total: int) -> None:
+        self._total = total
+        self._running: list[Job] = []
+        self._ended = collections.Counter[str]()
+        self._live = start_live()
+        self._next_lines = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    def began(self, job: Job) -> None:
+        self._running.append(job)
+
+    def ended(self, job: Job) -> None:
+        self._running = [each for each in self._running if each is not job]
+        self._ended[job.status] += 1
+        count = f"[{self._ended.total()}/{self._total}]"
+        if job.error:
+            warn("%s %s failed: %s", count, job.label, job.error)
+        else:
+            last = job.evaluations[max(job.evaluations)] if job.evaluations else None
+            score = f", mean return {last['mean_return']:.2f}" if last else ""
+            notify("%s %s %s%s", count, job.label, job.status, score)
+
+    def show(self) -> None:
+        if self._live is not None:
+            from rich.text import Text
+
+            self._live.update(Text(self._lines(), no_wrap=True), refresh=True)
+        elif time.monotonic() >= self._next_lines:
+            self._next_lines += _SECONDS_BETWEEN_LINES
+            notify("%s", self._lines())
+
+    def close(self) -> None:
+        if self._live is not None:
+            self.show()
+            self._live.stop()
+
+    def _lines(self) -> str:
+        counts = [f"{count} {status}" for status, count in self._ended.items()]
+        lines = [", ".join([f"{len(self._running)} running", *counts]) + f", of {self._total}"]
+        for job in self._running:
+            share = min(job.timesteps / max(job.values["n_timesteps"], 1), 1)
+            score = "" if job.latest_return is None else f" | return {job.latest_return:.1f}"
+            lines.append(f"  {share:4.0%} {job.label}{score}")
+        return "\n".join(lines)

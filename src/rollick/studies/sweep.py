@@ -1,0 +1,90 @@
+"""Many runs in one folder: every combination, each done once however often it is asked for."""
+
+import itertools
+import json
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rollick.algorithms import ALGORITHMS
+from rollick.errors import InputError
+from rollick.notices import notify, verbosity
+from rollick.settings.base import INCIDENTAL, Settings
+from rollick.settings.resolve import validate
+from rollick.settings.text import with_value
+from rollick.studies.jobs import Job
+from rollick.studies.pool import Pool, Work
+from rollick.studies.tables import read_numbers, shown, write_csv
+from rollick.training.run_folder import RunFolder, as_path, locked, read_settings
+from rollick.training.run_settings import requested_settings
+
+
+def plan(
+    axes: dict[str, Sequence[Any]], conf_file: Any, given: dict[str, Any]
+) -> list[tuple[dict[str, Any], Settings]]:
+    """Each combination of the `axes`' values with its settings, all checked before any runs."""
+    planned: list[tuple[dict[str, Any], Settings]] = []
+    for values in itertools.product(*axes.values()):
+        point, own = dict(zip(axes, values, strict=True)), given
+        for key, value in point.items():
+            own = with_value(own, key, value)
+        with verbosity(not planned):
+            settings = requested_settings(own.pop("algo"), own.pop("env"), conf_file, own)
+        planned.append(
+            (point | {"algo": point["algo"] or settings.algo, "env": settings.env}, settings)
+        )
+    return planned
+
+
+def sweep(
+    planned: list[tuple[dict[str, Any], Settings]], pool: Pool
+) -> tuple[Path, list[dict[str, Any]]]:
+    """Returns the folder, and the rows of its `sweep.csv`."""
+    folder = as_path(planned[0][1].log_folder, "log_folder")
+    points = [point for point, _ in planned]
+    jobs = [Job(label(point), each.written()) for point, each in planned]
+    done = complete(jobs, folder, pool, {key.partition(".")[0] for key in points[0]})
+    rows = [point | outcome(job) for point, job in zip(points, done, strict=True)]
+    write_csv(folder / "sweep.csv", rows)
+    return folder, rows
+
+
+def label(point: dict[str, Any]) -> str:
+    return " ".join(
+        shown(value) if key in ("algo", "env") else f"{key}:{shown(value)}"
+        for key, value in point.items()
+    )
+
+
+def complete(jobs: list[Job], folder: Path, pool: Pool, varied: Collection[str] = ()) -> list[Job]:
+    """Skip the jobs whose runs in `folder` are finished, resume those begun, and start the rest."""
+    ignored = INCIDENTAL - {*varied}
+
+    def identity(values: dict[str, Any]) -> str:
+        return json.dumps({key: values[key] for key in sorted(values.keys() - ignored)})
+
+    with locked(folder, "is being swept by another process"):
+        unique = {identity(job.values): job for job in jobs}
+        for file in sorted(folder.glob("*/[!.]*/settings.yaml")):
+            with suppress(InputError, KeyError):  # What cannot be read is no run of these jobs.
+                values = read_settings(file)
+                values.pop("preset", None)
+                stored = validate(ALGORITHMS[values["algo"]].settings_class(), values).written()
+                if (job := unique.get(identity(stored))) and job.status != "finished":
+                    is_finished = RunFolder(file.parent).read_status().get("status") == "finished"
+                    job.run, job.status = file.parent, "finished" if is_finished else "waiting"
+        waiting = [job for job in unique.values() if job.status != "finished"]
+        counts = len(unique) - len(waiting), sum(job.run is not None for job in waiting)
+        notify("%d runs in %s: %d finished already, %d to resume.", len(unique), folder, *counts)
+        pool.run(Work(waiting), folder)
+    return [unique[identity(job.values)] for job in jobs]
+
+
+def outcome(job: Job) -> dict[str, Any]:
+    """Its status and, if it finished, its last evaluation."""
+    is_finished = job.run is not None and job.status == "finished"
+    table = read_numbers(job.run / "evaluations.csv") if job.run and is_finished else {}
+    last = {name: float(column[-1]) for name, column in table.items() if column[-1] == column[-1]}
+    figures = {name: last.get(name) for name in ("mean_return", "success_rate")}
+    return {"status": job.status, **figures, "run": job.run and str(job.run), "error": job.error}

@@ -1,0 +1,122 @@
+"""A study's trials as jobs. Workers only train: sampling and pruning happen in the coordinator."""
+
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rollick.errors import InputError
+from rollick.notices import warn
+from rollick.randomness import derive_seed
+from rollick.settings.base import Settings
+from rollick.studies import spaces
+from rollick.studies.jobs import Job
+from rollick.studies.pool import Work
+from rollick.studies.study import SECONDS_BETWEEN_BEATS, claim, give_back, load_optuna
+
+
+class Search(NamedTuple):
+    space: spaces.Space
+    sampler: str
+    pruner: str
+    n_trials: int
+    max_total_trials: int | None
+    n_startup_trials: int
+    n_evaluations: int
+    keeps_runs: bool
+
+
+def score(figures: dict[str, Any]) -> float:
+    """The mean return or, where there is one, the success rate with the return to break ties."""
+    value, success = figures["mean_return"], figures["success_rate"]
+    return value if success is None else success + 1e-3 * value / (abs(value) + 100)
+
+
+class Trials(Work):
+    def __init__(self, study: Any, base: Settings, search: Search, folder: Path) -> None:
+        self.total = min(search.n_trials, search.max_total_trials or search.n_trials)
+        self._study, self._base, self._search, self._folder = study, base, search, folder
+        self._optuna = load_optuna()
+        self._left = search.n_trials
+        self._open: dict[str, Any] = {}
+        self._next_beat = 0.0
+        pruners = self._optuna.pruners
+        study.pruner = {
+            "median": pruners.MedianPruner(search.n_startup_trials, search.n_evaluations // 3),
+            "halving": pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=4),
+            "none": pruners.NopPruner(),
+        }[search.pruner]
+
+    def next_job(self) -> Job | None:
+        while self._left and (trial := claim(self._study, self._search.max_total_trials)):
+            self._left -= 1
+            base, label = self._base, f"trial {trial.number}"
+            # Seeded by the trial's number, processes that share a seed still sample differently.
+            self._study.sampler = self._sampler(derive_seed(base.seed, "sampler", trial.number))
+            values = spaces.sample(self._search.space, trial)
+            own = {
+                "seed": derive_seed(base.seed, "trial", trial.number),
+                "eval_freq": max(1, base.n_timesteps // self._search.n_evaluations),
+                "log_folder": str(self._folder / f"trial_{trial.number}"),
+            }
+            trial.set_user_attr("values", values)
+            trial.set_user_attr("seed", own["seed"])
+            try:
+                settings = spaces.applied(base, values | own)
+            except InputError as error:
+                warn("%s failed: %s", label, error)
+                self._fail(trial, str(error))
+            else:
+                self._open[label] = trial
+                return Job(label, settings.written(), is_kept=self._search.keeps_runs)
+        return None
+
+    def goes_on(self, job: Job) -> bool:
+        trial, timesteps = self._open[job.label], max(job.evaluations)
+        step = timesteps // job.values["eval_freq"]
+        if step not in self._study.get_trials(deepcopy=False)[trial.number].intermediate_values:
+            with suppress(self._optuna.exceptions.UpdateFinishedTrialError):
+                trial.report(score(job.evaluations[timesteps]), step)
+        return timesteps >= job.values["n_timesteps"] or not trial.should_prune()
+
+    def ended(self, job: Job) -> None:
+        trial = self._open.pop(job.label)
+        # A process on another machine may have given the trial up for lost.
+        with suppress(self._optuna.exceptions.UpdateFinishedTrialError):
+            if job.status == "interrupted":
+                give_back(self._study, trial.number)
+            elif job.error or not job.evaluations:
+                self._fail(trial, job.error or "it was never evaluated")
+            else:
+                last = job.evaluations[max(job.evaluations)]
+                trial.set_user_attr("evaluation", last)
+                if job.status == "finished":
+                    self._study.tell(trial, score(last))
+                else:
+                    self._study.tell(trial, state=self._optuna.trial.TrialState.PRUNED)
+                    job.status = "pruned"
+        if not job.is_kept:
+            shutil.rmtree(job.values["log_folder"], ignore_errors=True)
+
+    def beat(self) -> None:
+        if time.monotonic() >= self._next_beat:
+            self._next_beat = time.monotonic() + SECONDS_BETWEEN_BEATS
+            for trial in self._open.values():
+                with suppress(self._optuna.exceptions.UpdateFinishedTrialError):
+                    trial.set_user_attr("beat", time.time())
+
+    def _fail(self, trial: Any, error: str) -> None:
+        trial.set_user_attr("error", error)
+        self._study.tell(trial, state=self._optuna.trial.TrialState.FAIL)
+
+    def _sampler(self, seed: int) -> Any:
+        samplers, search = self._optuna.samplers, self._search
+        options = {"seed": seed, "n_startup_trials": search.n_startup_trials}
+        if search.sampler == "tpe":
+            return samplers.TPESampler(multivariate=True, constant_liar=True, **options)
+        return (
+            samplers.RandomSampler(seed)
+            if search.sampler == "random"
+            else samplers.GPSampler(**options)
+        )

@@ -1,0 +1,169 @@
+"""Tuning: trials, then the best of them again on fresh seeds, then the results."""
+
+import statistics
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollick.errors import InputError, TrainingError
+from rollick.notices import notify
+from rollick.randomness import derive_seed
+from rollick.settings.base import INCIDENTAL, Settings
+from rollick.settings.text import dump_yaml, safe_name
+from rollick.studies import spaces, sweep
+from rollick.studies.figures import drawing
+from rollick.studies.jobs import Job
+from rollick.studies.pool import Pool
+from rollick.studies.study import is_running, load_optuna, open_study, require_task
+from rollick.studies.tables import write_csv
+from rollick.studies.trials import Search, Trials, score
+from rollick.training.run_folder import as_path, locked
+from rollick.training.storage import FORMAT_VERSION, write_text
+
+_FEWEST_FINAL_EPISODES = 20
+
+
+class Tuned(NamedTuple):
+    folder: Path
+    trials: int
+    finalists: list[dict[str, Any]]
+    """The winner is first. Empty while other processes still run trials."""
+
+
+class Place(NamedTuple):
+    folder: Path
+    storage: str
+    name: str
+
+    @classmethod
+    def of(cls, settings: Settings, storage: str | None, name: str | None) -> "Place":
+        name = name or f"{settings.algo}-{settings.env}"
+        folder = as_path(settings.log_folder, "log_folder") / "studies" / safe_name(name)
+        return cls(folder, storage or str(folder / "journal.log"), name)
+
+
+def tune(
+    given: Settings,
+    for_workers: dict[str, Any],
+    search: Search,
+    place: Place,
+    pool: Pool,
+    finalists: int,
+    seeds: int,
+    runs: Any,
+) -> Tuned:
+    """`runs` is a folder in which to keep the trials' runs, or None."""
+    study, base = open_study(place.storage, place.name), spaces.applied(given, for_workers)
+    left_out = {*INCIDENTAL, "seed", "eval_freq"}
+    task = {key: value for key, value in base.written().items() if key not in left_out}
+    require_task(
+        study, task | {"space": spaces.written(search.space), "n_evaluations": search.n_evaluations}
+    )
+    notify("Tuning %s on %s, seed %d, in %s", base.algo, base.env, base.seed, place.folder)
+    with tempfile.TemporaryDirectory(prefix="rollick-") as scratch:
+        pool.run(Trials(study, base, search, Path(runs or scratch)), place.folder)
+
+    # Processes that end together take turns, and the later ones find the final runs done.
+    with locked(place.folder):
+        trials = [each for each in study.trials if "values" in each.user_attrs]
+        write_csv(place.folder / "trials.csv", [_row(trial) for trial in trials])
+        if any(map(is_running, trials)):
+            notify("Other processes still run trials. The last to end names the winner.")
+            return Tuned(place.folder, len(trials), [])
+        complete = [each for each in trials if each.state.name == "COMPLETE"]
+        if not complete:
+            errors = [each.user_attrs["error"] for each in trials if "error" in each.user_attrs]
+            raise TrainingError(f"no trial is complete. {errors[-1] if errors else 'Run more.'}")
+        _draw(study, trials, place.folder)
+        complete.sort(key=lambda trial: -trial.value)
+        candidates = {
+            f"trial {each.number}": each.user_attrs["values"] for each in complete[:finalists]
+        }
+        rows = _final(base, candidates | {"untuned": {}}, seeds, place, pool)
+        write_csv(place.folder / "finalists.csv", rows)
+        best = spaces.applied(given, candidates.get(rows[0]["candidate"], {}) | {"seed": -1})
+        header = {"format_version": FORMAT_VERSION, "preset": "none"}
+        write_text(place.folder / "best.yaml", dump_yaml(header | best.written()))
+    return Tuned(place.folder, len(trials), rows)
+
+
+def trial_values(place: Place, number: int) -> dict[str, Any]:
+    trials = open_study(place.storage, place.name, creates=False).trials
+    if not (number < len(trials) and "values" in trials[number].user_attrs):
+        raise InputError(f"the study {place.name} has no trial {number} with Rollick's values.")
+    return trials[number].user_attrs["values"]
+
+
+def _final(
+    base: Settings, candidates: dict[str, dict[str, Any]], seeds: int, place: Place, pool: Pool
+) -> list[dict[str, Any]]:
+    """The best trial is partly the luckiest, so only these fresh runs decide."""
+    folder, jobs = place.folder / "finalists", []
+    own = {
+        "eval_freq": max(1, base.n_timesteps),
+        "eval_episodes": max(base.eval_episodes, _FEWEST_FINAL_EPISODES),
+        "log_folder": str(folder),
+    }
+    for name, values in candidates.items():
+        for index in range(seeds):
+            # The same for every process of the study, whatever its own seed.
+            seed = derive_seed(0, f"finalists of {place.name}", index)
+            settings = spaces.applied(base, values | own | {"seed": seed})
+            jobs.append(Job(f"{name}, fresh seed {index + 1}", settings.written()))
+    outcomes, rows = [*map(sweep.outcome, sweep.complete(jobs, folder, pool))], []
+    for index, (name, values) in enumerate(candidates.items()):
+        finished = [
+            each for each in outcomes[index * seeds :][:seeds] if each["mean_return"] is not None
+        ]
+        means = {
+            key: statistics.fmean(each[key] for each in finished)
+            if finished and finished[0][key] is not None
+            else None
+            for key in ("mean_return", "success_rate")
+        }
+        rows.append({"candidate": name, "seeds_finished": len(finished), **means, **values})
+    if not any(row["seeds_finished"] for row in rows):
+        raise TrainingError(f"every finalist failed: {outcomes[0]['error']}")
+    return sorted(
+        rows, key=lambda row: (-row["seeds_finished"], row["seeds_finished"] and -score(row))
+    )
+
+
+def _row(trial: Any) -> dict[str, Any]:
+    notes, figures = trial.user_attrs, trial.user_attrs.get("evaluation", {})
+    state = "lost" if trial.state.name == "FAIL" and "error" not in notes else trial.state.name
+    return {
+        "trial": trial.number,
+        "state": state.lower(),
+        "score": trial.value,
+        **{name: figures.get(name) for name in ("mean_return", "success_rate")},
+        "seconds": trial.duration and round(trial.duration.total_seconds(), 1),
+        "seed": notes.get("seed"),
+        **notes["values"],
+        "error": notes.get("error"),
+    }
+
+
+def _draw(study: Any, trials: list[Any], folder: Path) -> None:
+    with drawing(folder / "history.png") as figure:
+        axes = figure.add_subplot(xlabel="Trial", ylabel="Score")
+        for state, marker, color in (("PRUNED", "x", "grey"), ("COMPLETE", "o", "C0")):
+            own = [each for each in trials if each.state.name == state and each.value is not None]
+            numbers, scores = [each.number for each in own], [each.value for each in own]
+            axes.scatter(numbers, scores, 16, color, marker=marker, label=state.lower())
+        axes.step(numbers, np.maximum.accumulate(scores), "C1", where="post", label="best so far")
+        figure.legend(loc="outside upper center", ncols=3)
+
+    importance, shares = load_optuna().importance, {}
+    with suppress(ValueError, RuntimeError, ZeroDivisionError):
+        shares = importance.get_param_importances(
+            study, evaluator=importance.PedAnovaImportanceEvaluator()
+        )
+    with drawing(folder / "importance.png") as figure:
+        axes = figure.add_subplot(xlabel="Importance (PED-ANOVA)")
+        axes.barh([name.removeprefix("1 - ") for name in shares][::-1], [*shares.values()][::-1])
+        if not shares:
+            axes.set_title("There are too few complete trials to tell.")

@@ -1,0 +1,175 @@
+"""ONNX files, run by onnxruntime beside `predict` over whole episodes."""
+
+import json
+import sys
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from gymnasium import spaces
+
+import rollick
+from rollick.cli.main import main
+
+from helpers import finish, launch, train
+
+PIXELS = spaces.Box(0, 255, (3, 12, 14), np.uint8)
+NEAR_1000 = spaces.Box(999.9, 1000.1, (3,), np.float64)
+NESTED = spaces.Dict(
+    camera=PIXELS,
+    grid=spaces.MultiDiscrete([[2, 3], [4, 2]], start=[[1, -1], [0, 5]]),
+    pair=spaces.Tuple(
+        [spaces.Discrete(4, start=10), spaces.MultiBinary(2), spaces.Box(-3, 3, (2, 2))]
+    ),
+)
+LOPSIDED = spaces.Box(np.float32([-0.01, 2, 3]), np.float32([0.01, 5, 3]))
+SHIFTED = spaces.Discrete(5, start=-2)
+
+
+class Noise(gymnasium.Env):
+    def __init__(self, observations, actions):
+        self.observation_space, self.action_space = observations, actions
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(1000)))
+        self.steps = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.observation_space.sample(), self.np_random.normal(), self.steps == 14, False, {}
+
+
+class Encoder(torch.nn.Module):
+    def __init__(self, space):
+        super().__init__()
+        self.image, self.norm = (
+            torch.nn.Conv2d(space["camera"].shape[0], 2, 12),
+            torch.nn.BatchNorm1d(6),
+        )
+
+    def forward(self, given):
+        parts = self.norm(self.image(given["camera"]).flatten(1)), given["pair"][2].flatten(1)
+        return torch.cat([*parts, given["grid"]], 1)
+
+
+def leaves(name, value):
+    if not isinstance(value, dict | tuple):
+        return {name: value.astype(np.float32) if value.dtype.kind == "f" else value}
+    parts = value.items() if isinstance(value, dict) else enumerate(value)
+    return {
+        key: each for part, inner in parts for key, each in leaves(f"{name}.{part}", inner).items()
+    }
+
+
+def transformer(kind, positions):
+    return {"kind": kind, "dim": 8, "length": 4, "layers": 2, "positions": positions}
+
+
+@pytest.mark.parametrize(
+    ("algo", "observations", "actions", "settings"),
+    [
+        (
+            "ppo",
+            NESTED,
+            spaces.MultiBinary([2, 2]),
+            {"frame_stack": 2, "normalize": True, "masked_indices": [0, 7]},
+        ),
+        (
+            "ppo",
+            NEAR_1000,
+            LOPSIDED,
+            {"normalize": True, "memory": {"kind": "lstm", "layers": 2}, "use_sde": True},
+        ),
+        (
+            "a2c",
+            spaces.Discrete(6, start=10),
+            SHIFTED,
+            {"memory": transformer("gtrxl", "learned") | {"learned_positions": 9}},
+        ),
+        (
+            "maa2c",
+            NEAR_1000,
+            spaces.MultiDiscrete([3, 4], start=[1, -1]),
+            {"normalize": True, "curiosity": {"warm_up_rollouts": 1}},
+        ),
+        (
+            "reinforce",
+            spaces.Box(-90, 90, (2,)),
+            spaces.Box(-1, 1, (2,), np.int32),
+            {"activation_fn": "relu"},
+        ),
+        (
+            "dqn",
+            spaces.Box(0, 255, (40, 40), np.uint8),
+            SHIFTED,
+            {"dueling": True, "frame_stack": 3},
+        ),
+        ("sac", spaces.Box(-9, 9, (4,)), SHIFTED, {"memory": transformer("trxl", "relative")}),
+        ("sac", spaces.Box(-50, 50, (4,)), LOPSIDED, {"use_sde": True, "memory": "gru"}),
+        (
+            "tqc",
+            spaces.Box(-9, 9, (2,)),
+            spaces.Box(-2, 7, (), np.float64),
+            {"memory": transformer("trxl", "absolute")},
+        ),
+        ("td3", NESTED, LOPSIDED, {"features_extractor_class": Encoder, "frame_stack": 2}),
+        ("ddpg", spaces.Box(-9, 9, (3,)), LOPSIDED, {}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_file_acts_as_predict_does(capfd, algo, observations, actions, settings):
+    def make():
+        return Noise(observations, actions)
+
+    run = train(algo, make, 32, learning_rate=1e-2, **settings)
+    assert main(["export", str(run.path), "--json"]) == 0
+    inputs = json.loads(capfd.readouterr().out)["inputs"]
+    assert [path.name for path in Path().glob("*.onnx*")] == ["policy.onnx"]
+    assert b"/rollick/" not in Path("policy.onnx").read_bytes()
+    session, policy = onnxruntime.InferenceSession("policy.onnx"), rollick.load(run.path)
+    kept = [name for name in inputs if name.startswith("state.")]
+    assert bool(kept) == bool(settings.keys() & {"memory", "frame_stack"})
+
+    seen = set()
+    for size in (1, 5):
+        batches = gymnasium.vector.utils.batch_space(observations, size)
+        batches.seed(0)
+        theirs = {
+            name: np.zeros([size, *inputs[name]["shape"][1:]], inputs[name]["type"])
+            for name in kept
+        }
+        ours = None
+        for step in range(28):
+            starts, batch = (step + np.arange(size)) % 14 == 0, batches.sample()
+            for each in theirs.values():
+                each[starts] = 0
+            expected, ours = policy.predict(batch, ours, episode_start=starts)
+            wanted = ["action", *(f"next_{name}" for name in kept)]
+            action, *state = session.run(wanted, leaves("obs", batch) | theirs)
+            theirs = dict(zip(kept, state, strict=True))
+            assert (action.dtype, action.shape) == (expected.dtype, expected.shape)
+            np.testing.assert_allclose(action, expected, atol=2e-5)
+            seen |= {each.tobytes() for each in action}
+    assert len(seen) > 1
+
+
+def test_the_example_drives_the_robot_without_torch():
+    run = train("sac", "rollick/TwoWheelBalance-v0", 0)
+    assert main(["export", str(run.path)]) == 0
+    example = Path(__file__).parents[1] / "examples" / "robot_onnx.py"
+    script = "import runpy, sys; sys.modules['torch'] = None; "
+    script += f"runpy.run_path({str(example)!r}, run_name='__main__')"
+    status, output, _ = finish(launch("-c", script, "policy.onnx", "--episodes", "1"))
+    expected = rollick.evaluate(rollick.load(run.path), episodes=1).lengths[0]
+    assert (status, output) == (0, f"fell after {expected} steps\n")
+
+
+def test_a_missing_extra_gives_its_command(capfd, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    assert main(["export", str(train("ppo", "CartPole-v1", 0).path)]) == 2
+    assert 'pip install ".[onnx]"' in capfd.readouterr().err

@@ -1,0 +1,73 @@
+"""Budgets in episodes, the critics' own learning rate, and options for single layers."""
+
+import numpy as np
+import pytest
+import torch
+
+import rollick
+from rollick.nets.optimizer import step_rule
+
+from helpers import assembled, assert_resumes_exactly, table, train, weights
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])
+def test_own_rates_and_decays_equal_torchs_parameter_groups(kind):
+    options = {"layer_weight_decay": [0.3, 0], "optimizer_kwargs": {"weight_decay": 0.1}}
+    options |= {"learning_rate": 0.01, "critic_learning_rate": 0.05, "optimizer_class": kind}
+    with assembled("ppo", "CartPole-v1", **options) as loop:
+        ours, named = loop.agent.optimizer, loop.policy.actor.parameters.named
+        copies = {name: each.detach().clone() for name, each in named.items()}
+        groups = [
+            {
+                "params": [each],
+                "lr": 0.05 if name.startswith("critic") else 0.01,
+                "weight_decay": (0.3, 0, 0.1)[int(name.split(".")[-2])],
+            }
+            for name, each in copies.items()
+        ]
+        theirs = kind(groups, eps=1e-5)
+        for _ in range(3):
+            ours.gradients.normal_()
+            for name, each in copies.items():
+                each.grad = named[name].grad.clone()
+            ours.step(step_rule(loop.settings, 0, None), 1.0)
+            theirs.step()
+        for name, each in copies.items():
+            torch.testing.assert_close(named[name].detach(), each, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("algo", ["a2c", "dqn", "sac"])
+def test_dropout_acts_in_updates_only_and_resumes_exactly(algo):
+    settings = {"net_arch": [16], "backend": "torch"}
+    path, _ = assert_resumes_exactly(algo, lambda: "CartPole-v1", 80, [45], dropout=0.5, **settings)
+    assert not np.array_equal(
+        weights(path), weights(train(algo, "CartPole-v1", 80, **settings).path)
+    )
+    policy, observations = rollick.load(path), np.random.default_rng(0).normal(size=(200, 4))
+    np.testing.assert_array_equal(*(policy.predict(observations)[0] for _ in range(2)))
+
+
+def test_a_critic_rate_of_zero_leaves_only_the_critics_unchanged():
+    with assembled("sac", "Pendulum-v1", critic_learning_rate=0) as loop:
+        before = {
+            name: each.parameters.values.clone() for name, each in loop.agent.learners.items()
+        }
+        for _ in range(5):
+            loop.agent.store(loop.collector.step(loop.agent.explore)[0])
+        loop.agent.take_steps(2)
+        after = {name: each.parameters.values for name, each in loop.agent.learners.items()}
+    assert torch.equal(before["critics"], after["critics"])
+    assert not torch.equal(before["actor"], after["actor"])
+
+
+def test_more_values_than_layers_are_refused():
+    with pytest.raises(rollick.InputError, match="dropout has 3 values, but a network has 2"):
+        train("ppo", "CartPole-v1", dropout=[0.1] * 3)
+
+
+def test_a_budget_in_episodes_ends_the_run_and_drives_its_schedules():
+    run = train("ppo", "Pendulum-v1", 10**6, n_episodes=4, n_steps=200, learning_rate="lin_1e-3")
+    assert run.timesteps == 800
+    rates = [float(row["learning_rate"]) for row in table(run.path, "metrics")]
+    assert rates == pytest.approx([7.5e-4, 5e-4, 2.5e-4, 0])
+    assert rollick.resume(run.path, n_episodes=5).timesteps == 1000

@@ -1,0 +1,162 @@
+"""Reports: their statistics, what they read, and the page in a real browser."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from rollick.cli.main import main
+from rollick.studies.report import statistics
+from rollick.studies.report.runs import read_runs
+
+from helpers import At, finish, launch, table, train
+
+# Runs by tasks. The expected figures are rliable 1.2.0's, with 50,000 resamples for the mean and
+# 2,000 for the probability.
+SCORES = np.array(
+    [
+        [0.1, 0.9, 0.4],
+        [0.3, 0.7, 0.5],
+        [0.2, 1.4, 0.5],
+        [0.6, 0.8, 0.0],
+        [0.4, 1.0, 0.3],
+        [0.25, 0.75, 0.65],
+    ]
+)
+OTHERS = np.array(
+    [
+        [0.2, 0.6, 0.5],
+        [0.1, 0.9, 0.2],
+        [0.0, 0.5, 0.1],
+        [0.3, 0.7, 0.6],
+        [0.5, 0.3, 0.35],
+        [0.15, 0.85, 0.05],
+    ]
+)
+NASTY = "=1+1<script>document.title='hit'</script>|$x^$"
+
+
+def report(capfd, *words):
+    capfd.readouterr()
+    status = main(["report", *words, "--json"])
+    output, errors = capfd.readouterr()
+    return json.loads(output) if status == 0 else (status, errors)
+
+
+def zoo_run(folder, env="CartPole-v1", algo="ppo"):
+    (folder / env).mkdir(parents=True)
+    for index, (start, rows) in enumerate([(100, "10,10,1.0\n30,30,4.0\n"), (101, "20,20,1.5\n")]):
+        header = json.dumps({"t_start": start, "env_id": env})
+        (folder / f"{index}.monitor.csv").write_text(f"#{header}\nr,l,t\n{rows}", newline="\r\n")
+    np.savez(folder / "evaluations.npz", timesteps=[30, 60], results=[[1, 3], [40, 50]])
+    pairs = f"- - - algo\n    - {json.dumps(algo)}\n  - - seed\n    - 7\n"
+    (folder / env / "args.yml").write_text(
+        f"!!python/object/apply:collections.OrderedDict\n{pairs}"
+    )
+
+
+def test_the_statistics_are_rliables():
+    mean = statistics.interquartile_mean(list(SCORES.T))
+    assert mean.value == pytest.approx(0.51) and mean[1:] == pytest.approx([0.42, 0.595], abs=0.012)
+    chance = statistics.probability_of_improvement(list(SCORES.T), list(OTHERS.T))
+    assert chance.value == pytest.approx(0.69907407) and chance[1:] == pytest.approx(
+        [0.5185, 0.8611], abs=0.025
+    )
+
+
+def test_the_zoos_logs_are_merged_in_time():
+    zoo_run(Path("old/ppo/CartPole-v1_1"))
+    ((run,), problems) = read_runs([Path("old")])
+    assert (run.algo, run.env, run.settings["seed"], problems) == ("zoo ppo", "CartPole-v1", 7, [])
+    assert run.episodes["timesteps"].tolist() == [10, 30, 60]
+    assert (run.clock[1].tolist(), run.final(), run.steps_per_second) == ([0, 1, 2.5, 4], 45, 15)
+    (run.path / "evaluations.npz").unlink()
+    assert read_runs([Path("old")])[0][0].final() == 20
+    np.savez(run.path / "evaluations.npz", timesteps=np.array([{}]))
+    with pytest.raises(Exception, match="allow_pickle"):
+        read_runs([Path("old")])
+
+
+def test_runs_are_grouped_by_what_differs_and_odd_ones_do_no_harm(capfd):
+    evaluated = {"eval_freq": 32, "eval_episodes": 1}
+    runs = [
+        train("ppo", "CartPole-v1", 64, seed=seed, gamma=gamma, **evaluated)
+        for gamma in (0.9, 0.8)
+        for seed in (0, 1)
+    ]
+    crashed = train("a2c", "CartPole-v1", 999, callback=At(60)).path
+    with (crashed / "episodes.csv").open("a") as file:
+        file.write("61,0")
+    train("dqn", "CartPole-v1", 0)
+    (train("sac", "CartPole-v1", 0).path / "settings.yaml").write_text("format_version: 9")
+    zoo_run(Path("old/ppo/CartPole-v1_1"))
+
+    result = report(capfd, "logs", "logs/ppo", "old", "-o", "out/all.html")
+    rows = {row["method"]: row for row in table("out/all_files", "scores")}
+    assert rows.keys() == {"a2c", "dqn", "ppo gamma:0.9", "ppo gamma:0.8", "zoo ppo"}
+    assert result["runs"] == 7 and "newer Rollick" in result["left_out"][0]
+    finals = [run.evaluation.mean_return for run in runs[:2]]
+    assert [float(rows["ppo gamma:0.9"][key]) for key in ("iqm", "low", "high")] == [
+        np.mean(finals),
+        *sorted(finals),
+    ]
+    assert (rows["a2c"]["unfinished"], rows["dqn"]["iqm"], rows["zoo ppo"]["iqm"]) == (
+        "1",
+        "",
+        "45.0",
+    )
+    assert {path.name for path in Path("out/all_files").iterdir()} == {
+        *("scores.csv", "scores.md", "improvement.csv", "iqm.png", "improvement.png"),
+        *("throughput.png", "curves-1-CartPole-v1.png"),
+    }
+
+
+def test_names_stay_text_in_the_tables_and_in_chromium(capfd):
+    for name in (NASTY, "plain"):
+        train("ppo", "CartPole-v1", 64, exp_name=name)
+    shutil.copytree("logs/ppo/CartPole-v1_1", "logs/copy")
+    settings = Path("logs/copy/settings.yaml")
+    settings.write_text(
+        settings.read_text().replace("env: CartPole-v1", f"env: {json.dumps(NASTY)}")
+    )
+    report(capfd, "logs")
+    assert table("report_files", "scores")[0]["environment"] == f"'{NASTY}"
+    assert (
+        r"=1+1\<script\>document.title='hit'\</script\>\|"
+        in Path("report_files/scores.md").read_text()
+    )
+
+    if not (browser := shutil.which("chromium")):
+        pytest.skip("it needs Chromium")
+    page = Path("report.html").rename(Path("alone.html")).resolve()
+    shutil.rmtree("report_files")
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --user-data-dir=profile --dump-dom"
+    flags += " --screenshot=page.png --window-size=1100,2000" + " --no-sandbox" * (
+        os.geteuid() == 0
+    )
+    offline = "--host-resolver-rules=MAP * ~NOTFOUND"
+    shown = subprocess.run(
+        [browser, *flags.split(), offline, page.as_uri()],
+        capture_output=True,
+        text=True,
+        timeout=120,
+    ).stdout
+    assert "<title>Rollick report</title>" in shown and "<script" not in shown
+    assert "=1+1&lt;script&gt;" in shown and not re.search(r'(src|href)="(?!data:)', shown)
+    pixels = np.asarray(Image.open("page.png").convert("RGB")).astype(int)
+    assert (np.abs(pixels - (31, 119, 180)).max(2) < 10).sum() > 200  # The first method's curve.
+
+
+def test_it_does_without_torch():
+    zoo_run(Path("old/ppo/CartPole-v1_1"))
+    script = (
+        "import sys; from rollick.cli.main import main; sys.exit(main() or 'torch' in sys.modules)"
+    )
+    assert finish(launch("-c", script, "report", "old"))[0] == 0

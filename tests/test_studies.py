@@ -1,0 +1,337 @@
+"""Sweeps and tuning: in processes, on a real Ray cluster, and with a real PostgreSQL."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import optuna
+import psutil
+import pytest
+
+import rollick
+from rollick.algorithms import ALGORITHMS
+from rollick.cli.main import main
+from rollick.studies import spaces, study
+from rollick.studies.trials import Search, Trials, score
+from rollick.training.run_settings import new_settings
+
+from helpers import assert_same_run, finish, launch, table, train, weights
+
+QUICK = "--preset none -params n_steps:32 batch_size:32 n_epochs:1"
+SLOW = f"{QUICK} autosave_seconds:0.2 env_wrapper:probes.Gated --eval-freq -1 -n 400"
+TUNE = "tune --seed 0 --n-evaluations 2 --eval-episodes 1 --finalists 1 --finalist-seeds 1"
+SPACE = "defaults: false\ngamma: {low: 0.9, high: 0.99, scale: horizon}\nnet_arch: [[4], [8, 8]]"
+
+
+def command(capfd, words):
+    status = main([*words.split(), "--json"])
+    output, errors = capfd.readouterr()
+    return status, json.loads(output) if output else errors
+
+
+def start(words, **options):
+    gate = {"GATE": str(Path("gate").absolute())}
+    return launch("-m", "rollick", *words.split(), "--json", env=gate | options.pop("env", {}))
+
+
+def until(condition):
+    deadline = time.monotonic() + 200
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return result
+
+
+def at_the_gate(count):
+    """The processes that `probes.Gated` holds up, once there are so many."""
+
+    def held():
+        numbers = [int(each.suffix[1:]) for each in Path().glob("gate.*")]
+        alive = [psutil.Process(each) for each in numbers if psutil.pid_exists(each)]
+        return len(alive) >= count and alive
+
+    return until(held)
+
+
+def straight(seed):
+    settings = {"n_steps": 32, "batch_size": 32, "n_epochs": 1, "log_folder": "straight"}
+    return train("ppo", "CartPole-v1", 400, seed=seed, num_threads=1, **settings).path
+
+
+def test_a_sweep_outlives_a_failure_and_skips_what_is_finished(capfd):
+    words = "sweep --algo a2c td3 --env CartPole-v1 -n 50 --preset none --n-jobs 1 --seeds 0 1"
+    status, first = command(capfd, f"{words} --vary gamma:0.9,0.99")
+    assert (status, first["failed"]) == (1, 4)
+    assert [
+        (row["algo"], row["gamma"], row["seed"], row["status"]) for row in first["runs"][2:5]
+    ] == [
+        ("a2c", 0.99, 0, "finished"),
+        ("a2c", 0.99, 1, "finished"),
+        ("td3", 0.9, 0, "failed"),
+    ]
+    assert "it needs a Box" in table("logs", "sweep")[4]["error"]
+    status, second = command(capfd, words.replace(" td3", "") + " --vary gamma:[0.99]")
+    assert (status, second["runs"]) == (0, first["runs"][2:4])
+    assert len(list(Path("logs/a2c").iterdir())) == 4
+
+
+def test_a_killed_worker_and_an_interrupted_sweep_lose_nothing():
+    words = f"sweep {SLOW} --seeds 0 1 --n-jobs 2"
+    process = start(words)
+    victim = at_the_gate(2)[0]
+    victim.kill()
+    until(lambda: not victim.is_running())
+    at_the_gate(2)
+    process.send_signal(signal.SIGINT)
+    status, _, errors = finish(process)
+    assert status == 130 and "Another takes over" in errors and "same command again" in errors
+
+    Path("gate").touch()
+    status, output, errors = finish(start(words))
+    assert status == 0 and "0 finished already, 2 to resume" in errors
+    for row in json.loads(output)["runs"]:
+        assert_same_run(row["run"], straight(row["seed"]))
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_every_shipped_space_gives_valid_settings(algo):
+    options = {"memory": "gtrxl", "curiosity": "rnd"} | ({"her": True} if algo == "sac" else {})
+    base, trials = new_settings(algo, "Pendulum-v1", {}, options), optuna.create_study()
+    space = spaces.search_space(base)
+    assert {"learning_rate", "memory.dim", "memory.length", "curiosity.int_coef"} < space.keys()
+    for _ in range(8):
+        values = spaces.sample(space, trials.ask())
+        settings = spaces.applied(base, values)
+        assert (settings.gamma, settings.memory.dim) == (values["gamma"], values["memory.dim"])
+        assert 0.9 <= settings.gamma <= 0.9999 and settings.memory.kind == "gtrxl"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("gama: [0.9]", "Did you mean gamma"),
+        ("gamma: {low: 0.5, high: 2}", "gamma: 2"),
+        ("gamma: {low: 0, high: 1, scale: log}", "must lie above 0"),
+        ("gamma: {min: 0, high: 1}", "the range of gamma"),
+        ("defaults: false", "nothing to search"),
+    ],
+)
+def test_bad_search_spaces_are_refused(capfd, text, message):
+    Path("space.yaml").write_text(text)
+    status, errors = command(capfd, "tune --search-space space.yaml")
+    assert status == 2 and message in errors and not Path("logs").exists()
+
+
+def test_success_outranks_return():
+    figures = [(-5, 0.4), (1e6, 0.2), (3, 0.2)]
+    scores = [score({"mean_return": value, "success_rate": rate}) for value, rate in figures]
+    assert scores == sorted(scores, reverse=True)
+    assert score({"mean_return": -7, "success_rate": None}) == -7
+
+
+@pytest.mark.parametrize(
+    ("sampler", "pruner"), [("tpe", "median"), ("random", "halving"), ("skopt", "none")]
+)
+def test_samplers_and_pruners_on_a_known_objective(sampler, pruner):
+    def search(name):
+        space = {"gamma": spaces.Range(low=0.0, high=1.0)}
+        base = new_settings("ppo", "CartPole-v1", {}, {"seed": 0, "n_timesteps": 6})
+        options = Search(space, sampler, pruner, 7 if sampler == "skopt" else 16, None, 5, 6, True)
+        work = Trials(own := study.open_study("journal.log", name), base, options, Path())
+        while job := work.next_job():
+            job.status = "finished"
+            for step in range(1, 7):
+                job.evaluations[step] = {
+                    "mean_return": -abs(job.values["gamma"] - 0.3),
+                    "success_rate": None,
+                }
+                if not work.goes_on(job):
+                    job.status = "stopped"
+                    break
+            work.ended(job)
+        return own
+
+    first, second = search("one"), search("two")
+    assert first.best_params["gamma"] == pytest.approx(0.3, abs=0.08)
+    assert [each.params for each in first.trials] == [each.params for each in second.trials]
+    assert any(each.state.name == "PRUNED" for each in first.trials) == (pruner != "none")
+
+
+def test_tuning_names_a_winner_that_trains_and_a_study_goes_on(capfd):
+    Path("space.yaml").write_text(f"{SPACE}\nlearning_rate: [1e-3, 1e-3, 1e30]")
+    words = (
+        f"{TUNE} -n 96 {QUICK} frame_stack:2 --search-space space.yaml --n-jobs 1 --sampler random"
+    )
+    status, result = command(capfd, f"{words} --n-trials 8 --optimization-log-path kept")
+    rows = table(folder := Path(result["folder"]), "trials")
+    assert status == 0 and {row["state"] for row in rows} == {"complete", "fail"}
+    assert all(("diverged" in row["error"]) == (row["learning_rate"] == "1e+30") for row in rows)
+    assert all((folder / f"{name}.png").stat().st_size > 3000 for name in ("history", "importance"))
+    assert {row["candidate"].split()[0] for row in result["finalists"]} == {"trial", "untuned"}
+    fresh = {rollick.load(run).settings.seed for run in folder.glob("finalists/ppo/*")}
+    assert len(fresh) == 1 and not fresh & {int(row["seed"]) for row in rows}
+    best = rollick.load(rollick.train(conf_file=result["best"]).path).settings
+    assert (best.frame_stack, best.gamma) == (2, result["finalists"][0].get("gamma", 0.99))
+
+    row = next(row for row in rows if row["state"] == "complete")
+    again = f"train -n 96 {QUICK} frame_stack:2 --trial-id {row['trial']} --seed {row['seed']}"
+    (kept,) = Path(f"kept/trial_{row['trial']}/ppo").iterdir()
+    np.testing.assert_array_equal(weights(command(capfd, again)[1]["run"]), weights(kept))
+
+    zoo_style = words.replace("tune", "train -optimize")
+    assert command(capfd, f"{zoo_style} --max-total-trials 9")[1]["trials"] == 9
+    status, errors = command(capfd, f"{words} -params n_envs:2")
+    assert status == 2 and "began with other values of n_envs" in errors
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@pytest.fixture
+def postgres():
+    if not (found := sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))):
+        pytest.skip("it needs Debian's postgresql")
+    # PostgreSQL refuses to run as root, and its own user cannot enter pytest's folders.
+    owner = {"user": "postgres"} if os.geteuid() == 0 else {}
+    with tempfile.TemporaryDirectory() as folder:
+        if owner:
+            shutil.chown(folder, "postgres")
+
+        def run(program, *words):
+            line = [found[-1].parent / program, "-D", f"{folder}/data", *words]
+            subprocess.run(line, check=True, cwd=folder, stdout=subprocess.DEVNULL, **owner)
+
+        run("initdb", "-U", "rollick", "-A", "trust", "--no-sync")
+        port = free_port()
+        run("pg_ctl", "-w", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F", "start")
+        yield f"postgresql+psycopg2://rollick@127.0.0.1:{port}/postgres"
+        run("pg_ctl", "-m", "immediate", "stop")
+
+
+CLAIMING = """
+import os, pathlib, sys, time
+from rollick.studies import study
+own = study.open_study(sys.argv[1], "shared")
+while trial := study.claim(own, 12):
+    trial.suggest_float("x", 0, 1)
+    pathlib.Path(f"gate.{os.getpid()}").touch()
+    while not pathlib.Path("gate").exists():
+        time.sleep(0.02)
+    own.tell(trial, 0)
+"""
+
+
+def test_four_processes_share_a_new_journal_and_its_budget():
+    processes = [launch("-c", CLAIMING, "journal.log") for _ in range(4)]
+    at_the_gate(4)[0].kill()
+    Path("gate").touch()
+    assert sorted(finish(each)[0] for each in processes) == [-9, 0, 0, 0]
+    assert finish(launch("-c", CLAIMING, "journal.log"))[0] == 0
+    states = [trial.state.name for trial in study.open_study("journal.log", "shared").trials]
+    assert states.count("COMPLETE") == 12 and set(states) == {"COMPLETE", "FAIL"}
+
+
+def test_four_tuning_commands_share_a_new_database_and_one_is_killed(postgres):
+    Path("space.yaml").write_text(SPACE)
+    task = f"-n 256 {QUICK} env_wrapper:probes.Gated --search-space space.yaml"
+    words = f"{TUNE} {task} --n-jobs 1 --storage {postgres} --max-total-trials 6"
+    processes = [start(words) for _ in range(4)]
+    orphan = at_the_gate(4)[0]
+    orphan.parent().kill()
+    Path("gate").touch()
+    assert sorted(finish(each)[0] for each in processes) == [-9, 0, 0, 0]
+    until(lambda: not orphan.is_running() or orphan.status() == psutil.STATUS_ZOMBIE)
+    status, output, _ = finish(start(words))
+    assert status == 0 and json.loads(output)["best"]
+
+    (name,) = optuna.get_all_study_names(postgres)
+    trials = optuna.load_study(study_name=name, storage=postgres).trials
+    complete = [trial for trial in trials if trial.state.name == "COMPLETE"]
+    assert len(complete) == len({trial.params["1 - gamma"] for trial in complete}) == 6
+    (repeated,) = (trial for trial in complete if "repeats" in trial.user_attrs)
+    assert repeated.params == trials[repeated.user_attrs["repeats"]].params
+    assert len({tuple(trial.user_attrs["owner"]) for trial in trials[:4]}) == 4
+
+
+def test_a_database_that_is_down_is_named_without_its_password(capfd, monkeypatch):
+    monkeypatch.setattr(study, "_TRIES_TO_OPEN", 1)
+    status, errors = command(
+        capfd, f"tune --storage postgresql+psycopg2://me:s3cret@127.0.0.1:{free_port()}/x"
+    )
+    assert status == 2 and "cannot open the study" in errors and "s3cret" not in errors
+
+
+@pytest.mark.parametrize(("words", "extra"), [("tune", "tune"), ("sweep --ray auto", "ray")])
+def test_a_missing_extra_gives_its_command(capfd, monkeypatch, words, extra):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    monkeypatch.setitem(sys.modules, "ray", None)
+    status, errors = command(capfd, words)
+    assert status == 2 and f'pip install ".[{extra}]"' in errors
+
+
+@pytest.fixture
+def two_nodes(monkeypatch):
+    for name, value in {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps Ray on loopback.
+        "RAY_AUTH_MODE": "disabled",
+        "RAY_worker_niceness": "0",  # Otherwise the other tests starve its workers.
+        "RAY_health_check_initial_delay_ms": "0",
+        "RAY_health_check_period_ms": "500",
+        "PYTHONPATH": str(Path(__file__).parent),
+        "GATE": str(Path("gate").absolute()),
+    }.items():
+        monkeypatch.setenv(name, value)
+    from ray.cluster_utils import Cluster
+
+    node = {
+        "num_cpus": 1,
+        "num_gpus": 1,
+        "node_ip_address": "127.0.0.1",
+        "object_store_memory": 10**8,
+    }
+    # The nodes work in a folder of their own, where a relative path finds nothing of ours.
+    with tempfile.TemporaryDirectory() as elsewhere, monkeypatch.context() as moved:
+        moved.chdir(elsewhere)
+        cluster = Cluster(True, head_node_args=node | {"include_dashboard": False})
+        try:
+            second = cluster.add_node(**node)
+            moved.undo()
+            yield cluster, second
+        finally:
+            cluster.shutdown()
+
+
+def test_ray_brings_every_result_back_though_a_node_is_killed(two_nodes):
+    cluster, second = two_nodes
+    process = start(
+        f"sweep {SLOW} --seeds 0 1 2 --ray {cluster.address} --gpus-per-job 0.5 --device cpu"
+    )
+    at_the_gate(2)
+    until(lambda: len(list(Path().glob("logs/ppo/*/checkpoints/last.safetensors"))) == 2)
+    cluster.remove_node(second, allow_graceful=False)
+    Path("gate").touch()
+    status, output, errors = finish(process)
+    assert status == 0 and "Another takes over" in errors
+    assert len(list(Path("logs/ppo").iterdir())) == 3
+    for row in json.loads(output)["runs"]:
+        assert row["status"] == "finished"
+        assert_same_run(row["run"], straight(row["seed"]))
+
+    Path("space.yaml").write_text(SPACE)
+    data = rollick.collect(None, "CartPole-v1", 100, "data.npz").path
+    task = f"-n 64 {QUICK} pretrain.n_steps:1 --search-space space.yaml -b {data}"
+    status, output, _ = finish(start(f"{TUNE} {task} --n-trials 2 --ray {cluster.address}"))
+    assert [row["state"] for row in table(json.loads(output)["folder"], "trials")] == [
+        "complete"
+    ] * 2

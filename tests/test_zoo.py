@@ -1,0 +1,273 @@
+"""RL Baselines3 Zoo's files and flags."""
+
+import codecs
+import json
+import re
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+
+import rollick
+from rollick.cli.main import main
+from rollick.envs import wrappers
+from rollick.settings.expressions import parse_expression
+from rollick.settings.text import read_file
+from rollick.training import checkpoint
+from rollick.training.run_settings import new_settings, requested_settings
+
+from helpers import SAMPLES, table, train, weights
+from zoo import outcome
+
+FILE = """\
+base: &base
+  n_timesteps: !!float 1e3
+  policy: 'MlpPolicy'
+default:
+  <<: *base
+  gamma: 0.5
+atari:
+  env_wrapper:
+    - stable_baselines3.common.atari_wrappers.AtariWrapper:
+        terminal_on_life_loss: false
+        action_repeat_probability: 0.25
+  frame_stack: 4
+  policy: 'CnnPolicy'
+CartPole-v1:
+  <<: *base
+  learning_rate: 1E-3
+  clip_range: lin_0.2
+  clip_range_vf: -1
+  normalize: "{'norm_obs': True, 'norm_reward': False}"
+  policy_kwargs: "dict(log_std_init=-2,
+                       activation_fn=nn.ReLU,
+                       net_arch=dict(pi=[8], vf=[4, 4])
+                  )"
+"""
+
+
+def resolved(text, algo="ppo", env="CartPole-v1", **given):
+    Path("zoo.yml").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return requested_settings(algo, env, "zoo.yml", {"seed": 0} | given)
+
+
+def samples():
+    if not (SAMPLES / "zoo").is_dir():
+        pytest.skip("the samples are absent")
+    return {file.stem: read_file(file) for file in sorted((SAMPLES / "zoo").glob("*.yml"))}
+
+
+def test_an_entry_replaces_the_preset():
+    settings = resolved(FILE).written()
+    assert (
+        settings.items()
+        >= {
+            **{"n_timesteps": 1000, "learning_rate": 0.001, "clip_range": "lin_0.2"},
+            **{"clip_range_vf": None, "activation_fn": "relu", "log_std_init": -2},
+            **{"net_arch": {"pi": [8], "vf": [4, 4]}, "n_envs": 1, "n_steps": 2048},
+        }.items()
+    )
+    assert (settings["normalize"]["norm_obs"], settings["normalize"]["norm_reward"]) == (
+        True,
+        False,
+    )
+
+
+def test_lookup_goes_from_the_id_to_atari_to_default():
+    assert resolved(FILE, env="Acrobot-v1").gamma == 0.5
+    game = resolved(FILE, env="PongNoFrameskip-v4")
+    assert (game.gamma, game.frame_stack, game.atari.terminal_on_life_loss) == (0.99, 4, False)
+    assert (game.env_wrapper, game.env_kwargs) == ([], {"repeat_action_probability": 0.25})
+    with pytest.raises(rollick.InputError, match="no entry for Acrobot-v1, and no `default`"):
+        resolved(FILE.replace("default:", "other:"), env="Acrobot-v1")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [codecs.BOM_UTF8 + FILE.encode(), FILE.replace("\n", "\r\n"), FILE.encode("utf-16")],
+    ids=["bom", "crlf", "utf-16"],
+)
+def test_files_read_alike_however_they_were_saved(saved):
+    assert resolved(saved) == resolved(FILE)
+
+
+def test_a_saved_config_is_read_as_plain_data():
+    text = (
+        "!!python/object/apply:collections.OrderedDict\n"
+        "- - - gamma\n    - 0.9\n  - - policy\n    - MlpPolicy\n"
+        "  - - policy_kwargs\n    - dict(net_arch=[400, 300])\n"
+    )
+    settings = resolved(text, "td3", "Pendulum-v1")
+    assert (settings.gamma, settings.net_arch.qf, settings.noise_type) == (0.9, [400, 300], None)
+
+
+def test_the_zoos_own_algorithm_names():
+    keys = "policy_kwargs: dict(lstm_hidden_size=8, n_lstm_layers=2, enable_critic_lstm=False)"
+    lstm = resolved(f"default:\n  policy: MlpLstmPolicy\n  {keys}", "ppo_lstm")
+    assert (lstm.algo, lstm.n_steps, lstm.batch_size) == ("ppo", 128, 128)
+    assert (lstm.memory.kind, lstm.memory.dim, lstm.memory.layers, lstm.memory.shared) == (
+        "lstm",
+        8,
+        2,
+        True,
+    )
+    her = resolved("default:\n  model_class: tqc\n  n_sampled_goal: 2", "her")
+    assert (her.algo, her.her.n_sampled_goal) == ("tqc", 2)
+    keys = "replay_buffer_kwargs: \"dict(goal_selection_strategy='episode')\""
+    buffer = resolved(f"default:\n  replay_buffer_class: HerReplayBuffer\n  {keys}", "sac")
+    assert buffer.her.goal_selection_strategy == "episode"
+
+
+@pytest.mark.parametrize(
+    ("algo", "line", "message"),
+    [
+        ("ppo", "gama: 0.9", "Did you mean gamma"),
+        ("ppo", "policy_kwargs: dict(squash_output=True)", "squash_output is not a setting"),
+        ("ppo", "policy: MyPolicy", "features_extractor_class"),
+        ("ppo", "policy_kwargs: dict(net_arch=[64] * 2)", r"`\[64\] \* 2` is not plain data"),
+        ("ppo", "env_wrapper: rl_zoo3.wrappers.DelayedRewardWrapper", "no counterpart of Delayed"),
+        ("ppo", "callback: rl_zoo3.callbacks.ParallelTrainCallback", "ParallelTrainCallback needs"),
+        ("ppo", "vec_env_wrapper: stable_baselines3.common.vec_env.VecMonitor", "VecMonitor"),
+        ("ppo", "gamma: 0.9\n  gamma: 0.8", "line 3: gamma is given twice"),
+        ("ppo", "gamma: 0.9\n\tn_envs: 2", "line 3: YAML does not allow a tab"),
+        ("sac", "replay_buffer_class: Mine", "Mine cannot replace it"),
+        ("her", "gamma: 0.9", "needs a model_class"),
+        *[
+            (name, "gamma: 0.9", f"nearest is {near}")
+            for name, near in (
+                ("ars", "reinforce"),
+                ("trpo", "ppo"),
+                ("crossq", "sac"),
+                ("qrdqn", "dqn"),
+            )
+        ],
+    ],
+)
+def test_what_cannot_be_translated_is_refused_by_name(algo, line, message):
+    with pytest.raises(rollick.InputError, match=message):
+        resolved(f"default:\n  {line}\n", algo)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "open('x', 'w')",
+        "dict(**a)",
+        "[" * 30 + "]" * 30,
+        "(" * 5000,
+        "1," * 6000,
+        "{[]: 1}",
+        "a().b",
+        "-'a'",
+        "\0",
+    ],
+    ids=range(9),
+)
+def test_expressions_hold_only_data(text):
+    with pytest.raises(rollick.InputError, match="never run"):
+        parse_expression(text, "here")
+
+
+def test_every_key_of_every_sample_is_used_or_named_in_a_notice(capsys):
+    """Removing a key must change the settings, unless it holds a default or is named."""
+    translated, checked = 0, set()
+    for algo, entries in samples().items():
+        for entry in entries.values():
+
+            def written(values, algo=algo):
+                return new_settings(algo, "Pendulum-v1", values, {"seed": 0}).written()
+
+            capsys.readouterr()
+            whole, notices = written(entry), capsys.readouterr().err
+            translated += 1
+            for key in entry.keys() - whole.keys() - {"policy", "model_class"}:
+                if (case := (algo, key, str(entry[key]))) not in checked:
+                    checked.add(case)
+                    is_default = entry[key] in (True, 4, "future") or "'future'" in str(entry[key])
+                    rest = {name: each for name, each in entry.items() if name != key}
+                    named = key in notices or "RMSpropTFLike" in notices
+                    is_usual = is_default or re.search(r"256, 256|400, 300|HerReplay", case[2])
+                    assert named or is_usual or written(rest) != whole, case
+    assert translated == 212
+
+
+@pytest.mark.parametrize(
+    ("algo", "name", "expected"),
+    [
+        ("a2c", "atari", "trained"),
+        ("a2c", "Pendulum-v1", "trained"),
+        ("dqn", "MountainCar-v0", "trained"),
+        ("ppo", "MiniGrid-DoorKey-5x5-v0", "trained"),
+        ("ppo", "Reacher-v2", "trained on the current version"),
+        ("ppo_lstm", "CartPoleNoVel-v1", "trained"),
+        ("td3", "MountainCarContinuous-v0", "trained"),
+        ("sac", "NeckEnvRelative-v2", "refused"),
+    ],
+)
+def test_samples_train(algo, name, expected):
+    assert outcome(algo, name, samples()[algo][name])[0] == expected
+
+
+def test_the_wrappers_give_known_observations():
+    timed = wrappers.TimeFeature(gymnasium.make("Pendulum-v1"))
+    assert timed.reset(seed=0)[0][3] == 1 and timed.step([0.0])[0][3] == pytest.approx(0.995)
+
+    plain, history = gymnasium.make("Pendulum-v1"), wrappers.History(gymnasium.make("Pendulum-v1"))
+    first, second = plain.reset(seed=0)[0], plain.step([0.5])[0]
+    for _ in range(2):
+        np.testing.assert_array_equal(history.reset(seed=0)[0], [0, 0, 0, *first, 0, 0])
+        np.testing.assert_array_equal(history.step([0.5])[0], [*first, *second, 0, 0.5])
+
+    skipping = wrappers.FrameSkip(gymnasium.make("CartPole-v1", max_episode_steps=5), 3)
+    skipping.reset(seed=0)
+    assert [skipping.step(0)[1:4] for _ in range(2)] == [(3, False, False), (2, False, True)]
+
+
+def test_a_zoo_command_runs_as_it_stands(capfd):
+    Path("zoo.yml").write_text(FILE)
+    words = "train -conf zoo.yml -n -1 --seed -1 -uuid -P --log-interval -1 --num-threads -1 --json"
+    pairs = [
+        "-params",
+        "policy_kwargs:dict(net_arch=[4])",
+        "-params",
+        "n_steps:64",
+        "policy:'MlpPolicy'",
+    ]
+    assert main([*words.split(), *pairs, "--eval-freq", "-1", "-tb", ""]) == 0
+    result = json.loads(capfd.readouterr().out)
+    assert re.fullmatch(r"logs/ppo/CartPole-v1_1_[-\da-f]{36}", result["run"])
+    assert (result["timesteps"], rollick.load(result["run"]).settings.net_arch.vf) == (1000, [4])
+
+
+@pytest.mark.parametrize("algo", ["ppo", "sac", "td3"])
+def test_a_new_run_starts_from_a_saved_one(algo):
+    def saved(run):
+        return checkpoint.read(run.path / "checkpoints/last.safetensors", "policy", "training")
+
+    old = train(algo, "Pendulum-v1", 60, normalize=True, net_arch=[8])
+    changes = {"net_arch": [32], "gamma": 0.9, "n_envs": 2, "normalize": True, "seed": 1}
+    new = train(algo, "Pendulum-v1", 0, trained_agent=old.path, **changes)
+    np.testing.assert_array_equal(weights(old.path), weights(new.path))
+    assert rollick.load(new.path).settings.gamma == 0.9
+    observation = np.array([1, 0, 0.5], np.float32)
+    assert rollick.load(new.path).predict(observation)[0] == pytest.approx(
+        rollick.load(old.path).predict(observation)[0], abs=0.05
+    )
+    if algo != "ppo":
+        before, after = (saved(run)[1]["agent"]["learners"]["critics"] for run in (old, new))
+        np.testing.assert_equal(after["weights"], before["weights"])
+        np.testing.assert_equal(after["target"], before["weights"])
+        rollick.resume(new.path, 10, save_replay_buffer="all.npz")
+        assert len(np.load("all.npz")["rewards"]) == 70 and table(new.path, "metrics")
+
+
+def test_a_saved_agent_must_fit():
+    old = train("ppo", "CartPole-v1", 20)
+    for algo, env, source, message in [
+        ("a2c", "CartPole-v1", old.path, "Use --algo ppo"),
+        ("ppo", "Acrobot-v1", old.path, "observation space"),
+        ("ppo", "CartPole-v1", "CartPole-v1.zip", "holds pickles"),
+    ]:
+        with pytest.raises(rollick.InputError, match=message):
+            train(algo, env, trained_agent=source)
