@@ -39,11 +39,10 @@ class Task(NamedTuple):
     env: str
     settings: dict
     grid: tuple[int, int]
-    axes: tuple[str, str]
 
 
 TASKS = {
-    "maze": Task("Maze-v0", {"n_timesteps": 1_000_000}, sparse.CELLS.shape, ("column", "row")),
+    "maze": Task("Maze-v0", {"n_timesteps": 1_000_000}, sparse.CELLS.shape),
     "room": Task(
         "MiniGrid-Empty-16x16-v0",
         {
@@ -55,22 +54,13 @@ TASKS = {
             "ent_coef": 0.01,
         },
         (16, 16),
-        ("column", "row"),
     ),
-    "car": Task(
-        "SparseCar-v0",
-        {"n_timesteps": 300_000, "normalize": {"norm_reward": False}},
-        (40, 40),
-        ("position", "velocity"),
-    ),
+    "glide": Task("Glide-v0", {"n_timesteps": 1_000_000}, sparse.CELLS.shape),
 }
 
 
 def cell(name: str, core) -> tuple[int, int]:
-    if name == "car":
-        position, velocity = core.state
-        return int((0.07 - velocity) / 0.14 * 39.99), int((position + 1.2) / 1.8 * 39.99)
-    return core.place if name == "maze" else tuple(core.agent_pos[::-1])
+    return tuple(core.agent_pos[::-1]) if name == "room" else sparse.cell(core.place)
 
 
 def explore(name: str, curiosity: str, seed: int) -> tuple[float, np.ndarray]:
@@ -102,14 +92,13 @@ def plot(visits: dict[tuple[str, str], np.ndarray], path: Path) -> None:
     panels = figure.subplots(2, len(names), squeeze=False)
     for (name, curiosity), counts in visits.items():
         panel, task = panels[int(curiosity == "rnd"), names.index(name)], TASKS[name]
-        extent = (-1.2, 0.6, -0.07, 0.07) if name == "car" else None
-        image = panel.imshow(counts, norm=LogNorm(1, 1e5), extent=extent, aspect="auto")
-        if name == "maze":
+        image = panel.imshow(counts, norm=LogNorm(1, 1e5), aspect="auto")
+        if name != "room":
             panel.imshow(
                 np.where(sparse.CELLS == "#", 0.3, np.nan), "gray_r", vmin=0, vmax=1, aspect="auto"
             )
         panel.set_title(f"{task.env}\n{'with RND' if curiosity == 'rnd' else 'plain'}", size=10)
-        panel.set(xlabel=task.axes[0], ylabel=task.axes[1])
+        panel.set(xticks=[], yticks=[])
     figure.colorbar(image, ax=panels, label="visits in training (white: none)")
     figure.savefig(path, dpi=90)
 

@@ -10,11 +10,12 @@ import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 import rollick
 from rollick.cli.main import main
 
-from helpers import finish, launch, train
+from helpers import At, finish, launch, train
 
 PIXELS = spaces.Box(0, 255, (3, 12, 14), np.uint8)
 NEAR_1000 = spaces.Box(999.9, 1000.1, (3,), np.float64)
@@ -66,6 +67,20 @@ def leaves(name, value):
     }
 
 
+class Blotches(spaces.Box):
+    """Even noise looks all alike to a CNN, which would then always take the same action."""
+
+    def sample(self):
+        return np.kron(self.np_random.integers(2, size=(2, 2)), np.full((20, 20), 255)).astype("u1")
+
+
+def amplify(training):
+    """Untrained, a deep network's biases drown its inputs."""
+    for weights in training.policy.actor.network.parameters():
+        if weights.ndim > 1:
+            weights.data *= 4
+
+
 def transformer(kind, positions):
     return {"kind": kind, "dim": 8, "length": 4, "layers": 2, "positions": positions}
 
@@ -105,9 +120,9 @@ def transformer(kind, positions):
         ),
         (
             "dqn",
-            spaces.Box(0, 255, (40, 40), np.uint8),
+            Blotches(0, 255, (40, 40), np.uint8),
             SHIFTED,
-            {"dueling": True, "frame_stack": 3},
+            {"dueling": True, "frame_stack": 3, "callback": At(32, amplify)},
         ),
         ("sac", spaces.Box(-9, 9, (4,)), SHIFTED, {"memory": transformer("trxl", "relative")}),
         ("sac", spaces.Box(-50, 50, (4,)), LOPSIDED, {"use_sde": True, "memory": "gru"}),
@@ -126,7 +141,7 @@ def test_the_file_acts_as_predict_does(capfd, algo, observations, actions, setti
     def make():
         return Noise(observations, actions)
 
-    run = train(algo, make, 32, learning_rate=1e-2, **settings)
+    run = train(algo, make, 32, learning_rate=1e-4, **settings)
     assert main(["export", str(run.path), "--json"]) == 0
     inputs = json.loads(capfd.readouterr().out)["inputs"]
     assert [path.name for path in Path().glob("*.onnx*")] == ["policy.onnx"]
@@ -137,15 +152,16 @@ def test_the_file_acts_as_predict_does(capfd, algo, observations, actions, setti
 
     seen = set()
     for size in (1, 5):
-        batches = gymnasium.vector.utils.batch_space(observations, size)
-        batches.seed(0)
+        observations.seed(0)
         theirs = {
             name: np.zeros([size, *inputs[name]["shape"][1:]], inputs[name]["type"])
             for name in kept
         }
         ours = None
         for step in range(28):
-            starts, batch = (step + np.arange(size)) % 14 == 0, batches.sample()
+            starts, rows = (step + np.arange(size)) % 14 == 0, range(size)
+            empty = create_empty_array(observations, size)
+            batch = concatenate(observations, [observations.sample() for _ in rows], empty)
             for each in theirs.values():
                 each[starts] = 0
             expected, ours = policy.predict(batch, ours, episode_start=starts)
