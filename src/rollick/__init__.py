@@ -10,6 +10,7 @@ from rollick.envs.tasks import register_tasks
 from rollick.errors import InputError, Interrupted, RollickError, TrainingError
 
 if TYPE_CHECKING:
+    from rollick.envs.compiled.interface import CompiledEnv
     from rollick.training.api import Run, evaluate, load, resume, train
     from rollick.training.callbacks import Callback, Training
     from rollick.training.collecting import Collection, collect
@@ -22,6 +23,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Callback",
     "Collection",
+    "CompiledEnv",
     "Episode",
     "Evaluation",
     "InputError",
@@ -43,6 +45,8 @@ register_tasks()
 
 def __getattr__(name: str) -> Any:
     # Importing torch takes seconds, which `--help` and the environment workers should not pay.
+    if name == "CompiledEnv":
+        return importlib.import_module("rollick.envs.compiled.interface").CompiledEnv
     if name in __all__:
         for module in ("api", "callbacks", "collecting", "collector", "evaluation", "policy"):
             if found := vars(importlib.import_module(f"rollick.training.{module}")).get(name):

@@ -113,6 +113,13 @@ class Agent(ABC):
         """Choose the actions to train on."""
         return self.actor.act(inputs, carry, first, self.random)
 
+    def plan_span(self, most: int) -> tuple[Any, Array] | None:
+        """What `rollout.run` needs to explore in its place, until an update or for `most` steps.
+
+        That is the actor and the noise. None where only `explore` will do.
+        """
+        return None
+
     @abstractmethod
     def store(self, transition: Transition) -> None: ...
 

@@ -214,6 +214,14 @@ class PolicyGradient(Agent):
         self._carries = actor.network.blank_carries(np.zeros(settings.n_envs))
         """Each memory's, from the start of the rollout."""
 
+    def plan_span(self, most: int) -> tuple[Any, Array] | None:
+        engine, envs = self.actor.engine, self.settings.n_envs
+        if not isinstance(engine, Kernels):
+            return None
+        steps = min(most, max(self.rollout.lacking, 1))
+        noise = self.actor.network.distribution.noise(self.random, steps * envs)
+        return engine.actor, noise.reshape(steps, envs, -1)
+
     def store(self, transition: Transition) -> None:
         self.rollout.add(transition)
 

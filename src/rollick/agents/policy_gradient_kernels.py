@@ -29,12 +29,12 @@ class Kernels:
             log_std=values[start : start + count],
             log_std_start=start,
         )
-        self._actor = (values, model.actors, model.activation, model.sizes, model.log_std)
+        self.actor = (values, model.actors, model.activation, model.sizes, model.log_std)
         self._no_actions = np.empty((0, self._components), np.float32)
 
     def act(self, inputs: Arrays, carry: Carry, first: Array, noise: Array) -> tuple[Array, Carry]:
         actions = np.empty((len(noise), self._components), np.float32)
-        if not policy_gradient.act(*self._actor, inputs[VECTOR], noise, actions):
+        if not policy_gradient.act(*self.actor, inputs[VECTOR], noise, actions):
             raise Diverged("the policy's output")
         return actions, carry
 

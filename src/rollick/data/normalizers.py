@@ -38,6 +38,10 @@ class RewardScaler:
         deviation = math.sqrt(self._moments[statistics.VARIANCE, 0] + statistics.EPSILON)
         return (rewards / deviation).clip(-self._clip, self._clip)
 
+    def for_kernels(self) -> tuple[float, float, Array, Array]:
+        """The last fields of `rollout.Scaling`."""
+        return float(self._gamma), float(self._clip), self._sums, self._moments
+
     def state(self) -> State:
         return {"sums": self._sums, "moments": self._moments}
 

@@ -112,6 +112,10 @@ class Preprocessor:
             features[:, self._masked] = 0
         return {**frames, VECTOR: features}
 
+    def for_kernels(self) -> tuple[Array, Array, float, Array]:
+        """The first fields of `rollout.Scaling`."""
+        return self._categories, self._moments, float(self._clip), self._masked
+
     def plan(self) -> Plan | None:
         """What `inputs` does as the statistics now stand, for other runtimes. None if nothing."""
         if not (self._changes_vectors and self.vector_size):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollick.arrays import Array, Arrays, State, join
+from rollick.arrays import Array, Arrays, State, join, take
 from rollick.data.transition import Transition
 from rollick.kernels.returns import generalized_advantages
 from rollick.settings.curiosity import Stream
@@ -39,7 +39,7 @@ class Batch(NamedTuple):
     ended: Array
     valid: Array
     next_observations: Sequence[Arrays]
-    """Each time step's, raw."""
+    """Raw, in parts that `join` makes [rows, ...]."""
     learning_rows: Array
     """The rows that losses may use."""
     edge_rows: Array
@@ -84,46 +84,55 @@ class Rollout:
     """
 
     def __init__(self, envs: int, n_steps: int, whole_episodes: bool) -> None:
-        self._n_steps = n_steps
+        self._envs, self._n_steps = envs, n_steps
         self._whole_episodes = whole_episodes
-        self._steps: list[tuple[Any, ...]] = []
+        self._parts: list[tuple[Any, ...]] = []
+        """The `_FIELDS` of each step, or span of steps."""
         self._carried = 0
+        self.lacking = n_steps
+        """The fewest steps that it still needs."""
         self._finished = np.zeros(envs, bool)
 
     def add(self, step: Transition) -> None:
-        self._steps.append(_keep(step))
+        self._parts.append(_keep(step))
+        self.lacking -= len(step.ended) // self._envs
         if self._whole_episodes:
-            self._finished |= step.ended
+            self._finished |= step.ended.reshape(-1, self._envs).any(0)
 
     def is_full(self) -> bool:
-        if len(self._steps) - self._carried < self._n_steps:
+        if self.lacking > 0:
             return False
         return not self._whole_episodes or bool(self._finished.all())
 
     def truncate(self) -> None:
         """End every open episode at the latest step, as a time limit would."""
-        if self._steps:
-            *rest, ended, valid = self._steps[-1]
-            self._steps[-1] = (*rest, ended | valid, valid)
+        self._parts = steps = self._steps()
+        if steps:
+            *rest, ended, valid = steps[-1]
+            steps[-1] = (*rest, ended | valid, valid)
 
     def take(self) -> Batch:
         """Hand over what has been gathered, and begin the next rollout."""
-        inputs, next_inputs, next_observations, actions, *columns = zip(*self._steps, strict=True)
-        rewards, first, terminated, ended, valid = map(np.array, columns)
+        inputs, next_inputs, next_observations, actions, *columns = zip(*self._parts, strict=True)
+        rewards, first, terminated, ended, valid = (
+            np.concatenate(column).reshape(-1, self._envs) for column in columns
+        )
         edges = ended & ~terminated
         edges[-1] = True
-        edge_times = np.flatnonzero(edges.any(axis=1))
-        successors = join([next_inputs[time] for time in edge_times])
+        edge_rows, starts = np.flatnonzero(edges), np.cumsum([0, *map(len, actions)])
+        owners = starts.searchsorted(edge_rows, "right") - 1
+        successors = [
+            take(next_inputs[part], edge_rows[owners == part] - starts[part])
+            for part in dict.fromkeys(owners.tolist())
+        ]
 
         usable, kept = valid, []
         if self._whole_episodes:
             will_end = np.logical_or.accumulate(ended[::-1])[::-1]
             still_open, usable = valid & ~will_end, valid & will_end
-            kept = [
-                (*self._steps[time][:-1], still_open[time])
-                for time in still_open.any(axis=1).nonzero()[0]
-            ]
-        self._steps, self._carried = kept, len(kept)
+            steps, times = self._steps(), still_open.any(axis=1).nonzero()[0]
+            kept = [(*steps[time][:-1], still_open[time]) for time in times]
+        self._parts, self._carried, self.lacking = kept, len(kept), self._n_steps
         self._finished[:] = False
         return Batch(
             inputs=join(inputs),
@@ -135,14 +144,24 @@ class Rollout:
             valid=valid,
             next_observations=next_observations,
             learning_rows=np.flatnonzero(usable),
-            edge_rows=np.flatnonzero(edges),
-            edge_inputs={key: rows[edges[edge_times].ravel()] for key, rows in successors.items()},
+            edge_rows=edge_rows,
+            edge_inputs=join(successors),
         )
+
+    def _steps(self) -> list[tuple[Any, ...]]:
+        """The parts, with each span cut into its steps."""
+        steps = []
+        for part in self._parts:
+            for start in range(0, len(part[-1]), self._envs):
+                rows = slice(start, start + self._envs)
+                cut = (take(each, rows) if isinstance(each, dict) else each[rows] for each in part)
+                steps.append(part if len(part[-1]) == self._envs else tuple(cut))
+        return steps
 
     def state(self) -> State:
         columns = {
             name: _stack(column)
-            for name, column in zip(_FIELDS, zip(*self._steps, strict=True), strict=False)
+            for name, column in zip(_FIELDS, zip(*self._steps(), strict=True), strict=False)
         }
         return {"steps": columns, "carried": self._carried, "finished": self._finished}
 
@@ -152,8 +171,9 @@ class Rollout:
             # Only memory and curiosity read these, and runs without them may not have them.
             steps |= {"first": steps["valid"], "next_observations": steps["next_inputs"]}
         columns = [_unstack(steps[name]) for name in _FIELDS if steps]
-        self._steps = list(zip(*columns, strict=True))
+        self._parts = list(zip(*columns, strict=True))
         self._carried, self._finished = state["carried"], state["finished"]
+        self.lacking = self._n_steps + self._carried - len(self._parts)
 
 
 def _stack(column: Sequence[Array | Arrays]) -> Array | Arrays:

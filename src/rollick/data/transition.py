@@ -7,7 +7,10 @@ from rollick.arrays import Array, Arrays
 
 
 class Transition(NamedTuple):
-    """One step of every environment, so every array has [envs] rows. Nobody changes them later."""
+    """One step of every environment, so every array has [envs] rows. Nobody changes them later.
+
+    A span of several steps has their rows one after another.
+    """
 
     observations: Arrays
     """As the environments gave them."""

@@ -11,6 +11,7 @@ from gymnasium.vector import VectorEnv
 
 from rollick.envs.atari import AtariScreens, screen_space, shows_screens
 from rollick.envs.atari_group import AtariEnvs
+from rollick.envs.compiled.group import CompiledEnvs
 from rollick.envs.group import EnvFailure, EnvGroup
 from rollick.envs.minigrid import prepare_minigrid
 from rollick.envs.processes import ProcessHosts
@@ -53,20 +54,21 @@ def build_envs(
     size: int = 1,
     recipe: Recipe | None = None,
     *,
-    in_processes: bool = False,
+    kind: str = "dummy",
     seed: int = 0,
     threads: int = 0,
 ) -> EnvGroup:
     """`size` copies of an id or a function's result; a ready environment stands for itself.
 
-    `threads` limits those that step Atari games; below 1, there is one for each core.
+    `kind` is the setting `vec_env`. `threads` limits those that step Atari games; below 1, there is one for each core.
     """
-    recipe = recipe or Recipe()
+    recipe, in_processes = recipe or Recipe(), kind == "subproc"
     is_ready, keywords = ready_made_size(env) is not None, recipe.keywords or {}
-    if is_ready and (keywords or in_processes):
+    if is_ready and (keywords or kind != "dummy"):
+        setting = "env_kwargs" if keywords else f"vec_env={kind}"
         raise InputError(
-            f"{'env_kwargs' if keywords else 'vec_env=subproc'} cannot apply to an environment "
-            "that is already made. Pass an id or a function instead."
+            f"{setting} cannot apply to an environment that is already made. "
+            "Pass an id or a function instead."
         )
     source = _source(env, recipe)
     if isinstance(env, VectorEnv):
@@ -78,6 +80,9 @@ def build_envs(
         for name in filter(given.get, given):
             raise InputError(f"{name} cannot apply to a VectorEnv. Wrap its environments yourself.")
         return VectorEnvs(env)
+    if kind == "compiled":
+        with _maker(source, recipe)() as original:
+            return CompiledEnvs(original, size)
     is_plain = isinstance(source, EnvSpec) and not recipe.wrappers and not in_processes
     if recipe.atari and is_plain and AtariEnvs.can_make(source, keywords):
         try:

@@ -67,8 +67,8 @@ class EnvGroup(ABC):
         """What `restore` needs to bring new copies of the environments to where these are."""
 
     @abstractmethod
-    def restore(self, snapshot: State) -> tuple[Arrays, Array] | None:
-        """Replay a snapshot, if it can. Returns the observations and the episodes' returns."""
+    def restore(self, snapshot: State) -> tuple[Arrays, Array | None] | None:
+        """Go to a snapshot, if it can. Returns the observations, and any returns of a replay."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -41,7 +41,10 @@ CACHE_FOLDER = _cache_folder()
 
 def kernel(function: Function) -> Function:
     """Compile `function` on its first call, and keep the machine code on disk."""
-    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    return cached(numba.njit(nogil=True, **_OPTIONS)(function))
+
+
+def cached(compiled: Any) -> Any:
     users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, CACHE_FOLDER
     try:
         # With no writable folder anywhere, the kernel is compiled in each process instead.
@@ -49,7 +52,7 @@ def kernel(function: Function) -> Function:
             compiled.enable_caching()
     finally:
         numba.config.CACHE_DIR = users_folder
-    return cast(Function, compiled)
+    return compiled
 
 
 def helper(function: Function) -> Function:

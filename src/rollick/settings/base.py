@@ -91,8 +91,9 @@ class Settings(Section):
 
     n_envs: Count = 1
     """Copies of the environment to step side by side."""
-    vec_env: Literal["dummy", "subproc"] = "dummy"
-    """dummy steps them in this process; subproc gives each its own."""
+    vec_env: Literal["dummy", "subproc", "compiled"] = "dummy"
+    """dummy steps them in this process; subproc gives each its own; compiled runs classic
+    control and your own CompiledEnv in Numba."""
     env_kwargs: Keywords = Field(default_factory=dict)
     """Arguments for gymnasium.make, or for the function that makes the environment."""
     env_wrapper: NamedList = Field(default_factory=list)

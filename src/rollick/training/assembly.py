@@ -33,7 +33,9 @@ def assemble(settings: Settings) -> Iterator[Loop]:
     with ExitStack() as stack:
         stack.enter_context(verbosity(settings.verbose))
         stack.enter_context(own_globals(settings.seed))
-        envs = _build(settings, settings.env, settings.n_envs, settings.env_kwargs)
+        envs = _build(
+            settings, settings.env, settings.n_envs, settings.env_kwargs, settings.vec_env
+        )
         stack.enter_context(closing(envs))
         _require_suitable(settings, envs)
         policy = Policy(settings, envs.observation_layout, envs.action_layout)
@@ -122,15 +124,14 @@ def _goals(settings: Settings, envs: EnvGroup) -> Goals | None:
         ) from error
 
 
-def _build(settings: Settings, env: Any, size: int, keywords: dict[str, Any]) -> EnvGroup:
-    in_processes = settings.vec_env == "subproc"
-    if env is not settings.env and ready_made_size(env):
-        in_processes = False
+def _build(
+    settings: Settings, env: Any, size: int, keywords: dict[str, Any], kind: str
+) -> EnvGroup:
     return build_envs(
         env,
         size,
         Recipe.of(settings, keywords),
-        in_processes=in_processes,
+        kind=kind,
         seed=settings.seed,
         threads=settings.num_threads,
     )
@@ -148,7 +149,9 @@ def _evaluation_envs(settings: Settings, envs: EnvGroup) -> EnvGroup | None:
         )
         return None
     env = settings.env if env is None else env
-    copies = _build(settings, env, settings.n_eval_envs, settings.evaluation_keywords(env))
+    # Scores come from Gymnasium's own environment, never from its compiled counterpart.
+    kind = "subproc" if settings.vec_env == "subproc" and not ready_made_size(env) else "dummy"
+    copies = _build(settings, env, settings.n_eval_envs, settings.evaluation_keywords(env), kind)
     if copies.identities & envs.identities:
         notify("There is only one copy of the environment, so it serves for evaluation too.")
         return envs

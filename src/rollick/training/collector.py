@@ -6,13 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollick.arrays import Array, Arrays, Carry, State, replace_rows
+from rollick.agents.base import Diverged
+from rollick.arrays import VECTOR, Array, Arrays, Carry, State, replace_rows
 from rollick.data.normalizers import RewardScaler
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.transition import Transition
 from rollick.envs.atari import LIFE_LOST
+from rollick.envs.compiled.group import CompiledEnvs
 from rollick.envs.group import EnvFailure, EnvGroup, Outcome
 from rollick.errors import TrainingError
+from rollick.kernels import rollout
 from rollick.notices import warn
 from rollick.settings.families import Atari
 
@@ -20,6 +23,9 @@ Chooser = Callable[[Arrays, Carry, Array], tuple[Array, Carry]]
 """(inputs, carry, first) -> (actions, carry)"""
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+_VECTORS = [
+    index for index, kind in enumerate(Transition.__annotations__.values()) if kind == Arrays
+]
 
 
 class Episode(NamedTuple):
@@ -73,6 +79,9 @@ class Collector:
         self._observations: Arrays = {}
         self._frames: Arrays = {}
         self._inputs: Arrays = {}
+        self.takes_spans = (
+            learns and isinstance(envs, CompiledEnvs) and preprocessor.frame_stack == 1
+        )
         self.restart(seed)
 
     def restart(self, seed: int) -> None:
@@ -167,6 +176,46 @@ class Collector:
         )
         return transition, [self._close(index, outcome.infos[index]) for index in self._finished]
 
+    def span(self, actor: Any, noise: Array) -> tuple[Transition, list[tuple[int, Episode]]]:
+        """Many steps in one kernel, with the same result as `step`. See `rollout.run`.
+
+        Each episode comes with the `timesteps` at its end.
+        """
+        self.prepare()
+        envs, scaler = self.envs, self.reward_scaler or RewardScaler(1, 0, 0)
+        assert isinstance(envs, CompiledEnvs)
+        scaling = rollout.Scaling(*self._preprocessor.for_kernels(), *scaler.for_kernels())
+        before, status = self._steps, None
+        try:
+            start = self._observations[VECTOR], self._first, self._returns
+            span, steps, status = envs.run(actor, noise, scaling, *start)
+            self._steps += steps + (status == rollout.BAD_STEP)
+            # The kernel only stops. These checks say why.
+            if status == rollout.BAD_RESET:
+                self._admit({VECTOR: span.observations[steps]})
+            elif status == rollout.BAD_STEP:
+                _checked_rewards(span.rewards[steps].tolist())
+                self._admit({VECTOR: span.next_observations[steps]})
+            elif status == rollout.DIVERGED:
+                raise Diverged("the policy's output")
+        except EnvFailure as failure:
+            when = "at" if status == rollout.BAD_STEP else "after"
+            raise self._error(failure, f"{when} step {self._steps}") from failure
+
+        flat = rollout.Span(*(each.reshape(-1, *each.shape[2:]) for each in span))
+        episodes = []
+        for row in flat.ended.nonzero()[0].tolist():
+            time, index = divmod(row, envs.size)
+            episode = Episode(index, flat.returns.item(row), flat.lengths.item(row), None)
+            episodes.append((self.timesteps + (time + 1) * envs.size, episode))
+            self._starts[index] = before + time + 1
+        self.timesteps += len(flat.ended)
+        self._observations = self._frames = {VECTOR: span.next_observations[-1]}
+        self._inputs, self._first = {VECTOR: span.next_inputs[-1]}, self._nobody
+        self._finished = span.ended[-1].nonzero()[0].tolist()
+        fields = [{VECTOR: each} if index in _VECTORS else each for index, each in enumerate(flat)]
+        return Transition._make([*fields[:-2], np.ones_like(flat.ended), ()]), episodes
+
     def state(self) -> State:
         return {
             "timesteps": self.timesteps,
@@ -209,7 +258,7 @@ class Collector:
             np.array_equal(observations[key], rows) for key, rows in self._observations.items()
         ):
             return "replaying the same actions led to another observation"
-        if np.delete(returns != self._returns, self._finished).any():
+        if returns is not None and np.delete(returns != self._returns, self._finished).any():
             warn(
                 "replaying the open episodes led to the same observations, but gave other rewards. "
                 "If the environments keep a state of their own, the run may differ from here on."

@@ -26,6 +26,8 @@ from rollick.training.warm_up import warm_up
 
 _RECENT_EPISODES = 100
 _SECONDS_BETWEEN_REFRESHES = 0.25
+_LONGEST_SPAN = 65_536
+"""In steps. Signals wait for a span's end."""
 
 
 class _CutShort(Exception):  # noqa: N818
@@ -161,13 +163,16 @@ class Loop:
             self._display.begin(training.timesteps, training.n_timesteps)
         explore = self._acting if self.settings.log_resources else agent.explore
         next_duty, next_refresh = self._scheduled_duties(), 0.0
+        needs_each_step = step_hooks or self.settings.n_episodes or self.settings.log_resources
+        takes_spans = collector.takes_spans and not needs_each_step
         while agent.progress < 1 and not training.is_stopping:
-            transition, episodes = collector.step(explore)
-            training.timesteps = collector.timesteps
-            agent.store(transition)
-            for episode in episodes:
-                training.info = transition.infos[episode.env_index]
-                self._log_episode(episode)
+            if not (takes_spans and self._span(min(next_duty, training.n_timesteps))):
+                transition, episodes = collector.step(explore)
+                training.timesteps = collector.timesteps
+                agent.store(transition)
+                for episode in episodes:
+                    training.info = transition.infos[episode.env_index]
+                    self._log_episode(episode)
             agent.progress = training.progress
             if agent.is_ready():
                 self._update()
@@ -183,6 +188,19 @@ class Loop:
                 self._show()
             if now >= self._next_autosave:
                 self.save("last")
+
+    def _span(self, until: float) -> bool:
+        """Collect and store as far as an update or that step in one kernel, if the agent can."""
+        training, collector = self.training, self.collector
+        most = math.ceil(min(until - training.timesteps, _LONGEST_SPAN) / collector.envs.size)
+        if (plan := self.agent.plan_span(max(most, 1))) is None:
+            return False
+        transition, episodes = collector.span(*plan)
+        self.agent.store(transition)
+        for training.timesteps, episode in episodes:
+            self._log_episode(episode)
+        training.timesteps = collector.timesteps
+        return True
 
     def _update(self) -> None:
         training = self.training

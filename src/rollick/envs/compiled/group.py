@@ -1,0 +1,150 @@
+"""Copies of a compiled environment, whose states are the rows of one array."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+from rollick.arrays import VECTOR, Array, Arrays, State, restore
+from rollick.envs.actions import ActionLayout
+from rollick.envs.compiled.classic import COUNTERPARTS
+from rollick.envs.compiled.interface import CompiledEnv, rules_of
+from rollick.envs.group import EnvFailure, EnvGroup, Outcome
+from rollick.envs.host import Host
+from rollick.envs.observations import ObservationLayout
+from rollick.errors import InputError, describe
+from rollick.kernels import rollout
+
+_NO_LIMIT = 2**62
+
+
+class CompiledEnvs(EnvGroup):
+    """They share one generator, which `start` seeds."""
+
+    def __init__(self, original: gymnasium.Env[Any, Any], size: int) -> None:
+        observations, actions, self.name, self.step_limit, _ = Host(original).facts()
+        env = _compiled(original, self.name)
+        self.size, self.rules, self.random = size, rules_of(env), np.random.default_rng(0)
+        self.observation_layout = ObservationLayout(observations)
+        self.action_layout = ActionLayout(actions)
+        bounds = [getattr(actions, *each) for each in (("start", 0), ("low", -np.inf))]
+        bounds += [getattr(actions, "high", np.inf)]
+        self.world = rollout.World(
+            np.zeros((size, env.state_size)),
+            np.zeros(size, np.int64),
+            np.array(env.constants, np.float64),
+            np.array([np.broadcast_to(each, actions.shape).ravel() for each in bounds], np.float32),
+            self.step_limit or _NO_LIMIT,
+        )
+        self._infos: list[Any] = [{}] * size
+        self._machine = rollout.machine(self.rules, self.world, self.random)
+
+    def start(self, seed: int) -> Arrays:
+        self.random.bit_generator.state = np.random.default_rng(seed).bit_generator.state
+        return self.reset(list(range(self.size)))
+
+    def reset(self, indices: list[int]) -> Arrays:
+        observations = self.observation_layout.empty(len(indices))
+        for index, observation in zip(indices, observations[VECTOR], strict=True):
+            _guarded(rollout.restart, self._machine, index, observation)
+        return observations
+
+    def step(self, actions: Array) -> Outcome:
+        observations, rewards = self.observation_layout.empty(self.size), np.empty(self.size)
+        terminated, ended = np.empty((2, self.size), bool)
+        actions = np.ascontiguousarray(actions, np.float32)
+        _guarded(
+            rollout.step, self._machine, actions, observations[VECTOR], rewards, terminated, ended
+        )
+        return Outcome(
+            observations, *map(np.ndarray.tolist, (rewards, terminated, ended)), self._infos
+        )
+
+    def run(
+        self,
+        actor: Any,
+        noise: Array,
+        scaling: rollout.Scaling,
+        observations: Array,
+        first: Array,
+        returns: Array,
+    ) -> tuple[rollout.Span, int, int]:
+        """The span that `rollout.run` fills, and its two results."""
+        span = self._blank_span(len(noise))
+        span.observations[0], span.first[0] = observations, first
+        return span, *_guarded(rollout.run, self._machine, actor, noise, scaling, returns, span)
+
+    def _blank_span(self, steps: int) -> rollout.Span:
+        shape = steps, self.size
+        vectors = np.empty((4, *shape, *self.observation_layout.space.shape), np.float32)
+        flags, numbers = np.empty((3, *shape), bool), np.empty((3, *shape))
+        return rollout.Span(
+            observations=vectors[0],
+            inputs=vectors[1],
+            first=flags[0],
+            actions=np.empty((*shape, self.action_layout.components), np.float32),
+            rewards=numbers[0],
+            scaled_rewards=numbers[1],
+            next_observations=vectors[2],
+            next_inputs=vectors[3],
+            terminated=flags[1],
+            ended=flags[2],
+            returns=numbers[2],
+            lengths=np.empty(shape, np.int64),
+        )
+
+    def has_method(self, name: str) -> bool:
+        return False
+
+    def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        raise EnvFailure(0, f"a compiled environment has no {name}")
+
+    def snapshot(self) -> State:
+        world = self.world
+        return {
+            "states": world.states,
+            "ages": world.ages,
+            "random": self.random.bit_generator.state,
+        }
+
+    def restore(self, snapshot: State) -> tuple[Arrays, Array | None] | None:
+        if np.shape(snapshot.get("states", ())) != self.world.states.shape:
+            return None
+        restore(self.world.states, snapshot["states"])
+        restore(self.world.ages, snapshot["ages"])
+        self.random.bit_generator.state = snapshot["random"]
+        observations = self.observation_layout.empty(self.size)
+        observations[VECTOR][:] = 0
+        for state, observation in zip(self.world.states, observations[VECTOR], strict=True):
+            _guarded(self.rules.observe, state, self.world.constants, observation)
+        return observations, None
+
+    def close(self) -> None:
+        pass
+
+
+def _guarded(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except Exception as error:
+        raise EnvFailure(None, f"it raised {describe(error)}") from error
+
+
+def _compiled(env: Any, name: str) -> CompiledEnv:
+    while isinstance(env, gymnasium.Wrapper):
+        if type(env) not in (OrderEnforcing, PassiveEnvChecker, TimeLimit):
+            raise InputError(
+                f"vec_env=compiled cannot run the wrapper {type(env).__name__} around {name}. "
+                "Leave it out, or use vec_env=dummy."
+            )
+        env = env.env
+    if counterpart := COUNTERPARTS.get(type(env).__module__):
+        return counterpart(env)
+    if not isinstance(env, CompiledEnv):
+        raise InputError(
+            f"vec_env=compiled runs CartPole, Pendulum, Acrobot, both MountainCars and subclasses "
+            f"of rollick.CompiledEnv, and {name} is none of them. Use vec_env=dummy."
+        )
+    return env

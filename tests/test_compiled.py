@@ -1,0 +1,170 @@
+"""Compiled environments: against Gymnasium's, and whole spans against single steps."""
+
+import math
+import re
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.utils.env_checker import check_env
+
+import rollick
+from rollick.arrays import VECTOR
+from rollick.envs.building import Recipe, build_envs
+from rollick.training.collector import Collector
+
+from helpers import At, assembled, assert_same_run, table, train
+
+
+class Counter(rollick.CompiledEnv):
+    """Sees its step and its last action. At step 7 of an episode it goes wrong as it was told."""
+
+    observation_space, state_size = spaces.Box(-99, 99, (2,)), 2
+
+    def __init__(self, fault=0, actions=None):
+        self.constants, self.action_space = [fault], actions or spaces.Discrete(3, start=-1)
+
+    @staticmethod
+    def begin(state, constants, random):
+        state[1] = random.integers(-1, 2)
+
+    @staticmethod
+    def advance(state, action, constants, random):
+        state[0], state[1] = state[0] + 1, action[0]
+        fault = constants[0] if state[0] == 7 else 0
+        if fault == 1:
+            state[1] = math.nan
+        if fault == 3:
+            state[2] = 0
+        return math.inf if fault == 2 else action[0], state[0] == 9
+
+    @staticmethod
+    def observe(state, constants, observation):
+        observation[0], observation[1] = state
+
+
+class EveryStep(rollick.Callback):
+    def on_step(self, training):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("name", "keywords", "steer"),
+    [
+        ("CartPole-v1", {}, None),
+        ("CartPole-v1", {"sutton_barto_reward": True, "max_episode_steps": 20}, None),
+        ("Pendulum-v1", {"g": 7.0}, 2),
+        ("Acrobot-v1", {}, 5),
+        ("MountainCar-v0", {}, 1),
+        ("MountainCarContinuous-v0", {"goal_velocity": 0.02}, 1),
+    ],
+)
+def test_each_task_follows_gymnasium_step_for_step(name, keywords, steer):
+    ours = build_envs(name, 1, Recipe(keywords=keywords), kind="compiled")
+    theirs, random, endings = gymnasium.make(name, **keywords), np.random.default_rng(0), set()
+    seen, expected = ours.start(3)[VECTOR][0], theirs.reset(seed=3)[0]
+    for _ in range(1500):
+        np.testing.assert_allclose(seen, expected, atol=2e-6, rtol=1e-6)
+        # Chaos would blow rounding up, so each step starts from the same state.
+        ours.world.states[0] = theirs.unwrapped.state
+        action = ours.action_layout.sample(1, random)
+        if steer and random.random() < 0.8:  # Pushing along the motion reaches limits and goals.
+            push = np.sign(expected[steer])
+            action[:] = 3 * push if ours.action_layout.is_continuous else 1 + push
+        outcome, wanted = ours.step(action), theirs.step(ours.action_layout.split(action)[0])
+        seen, expected = outcome.observations[VECTOR][0], wanted[0]
+        assert outcome.rewards[0] == pytest.approx(wanted[1], abs=1e-6)
+        assert (outcome.terminated[0], outcome.truncated[0]) == (wanted[2], any(wanted[2:4]))
+        if outcome.truncated[0]:
+            np.testing.assert_allclose(seen, expected, atol=2e-6, rtol=1e-6)
+            endings.add(wanted[2])
+            seen, expected = ours.reset([0])[VECTOR][0], theirs.reset()[0]
+    assert (name != "Pendulum-v1") in endings
+
+
+@pytest.mark.parametrize(
+    ("algo", "env", "settings"),
+    [
+        ("ppo", "CartPole-v1", {"env_kwargs": {"max_episode_steps": 16}, "eval_freq": 250}),
+        ("ppo", "Pendulum-v1", {"normalize": True, "masked_indices": [2], "save_freq": 100}),
+        ("a2c", "Acrobot-v1", {"curiosity": {"warm_up_rollouts": 1}}),
+        ("reinforce", "CartPole-v1", {"n_steps": 30}),
+    ],
+)
+def test_spans_equal_single_steps_and_resume_exactly(monkeypatch, algo, env, settings):
+    settings = settings | {"vec_env": "compiled", "n_envs": 3, "eval_episodes": 1}
+    stepped = train(algo, env, 900, callback=EveryStep(), **settings)
+    halted = train(algo, env, 900, callback=At(400), **settings)
+    spans, span = [], Collector.span
+    monkeypatch.setattr(
+        Collector, "span", lambda *given: spans.append(len(given[2])) or span(*given)
+    )
+    assert_same_run(stepped.path, train(algo, env, 900, **settings).path)
+    assert sum(spans) == 300
+    assert max(spans) > 4
+    assert_same_run(stepped.path, rollick.resume(halted.path, callback=[]).path)
+    short = train(algo, env, 200, **settings)
+    rollick.resume(short.path, 900)
+    assert table(short.path, "episodes") == table(stepped.path, "episodes")
+
+
+def test_evaluation_is_on_gymnasiums_own_environment():
+    with assembled("ppo", "CartPole-v1", vec_env="compiled", eval_freq=10) as loop:
+        assert type(loop.eval_envs).__name__ == "SeparateEnvs"
+
+
+@pytest.mark.parametrize("actions", [spaces.Discrete(3, start=-1), spaces.Box(-0.5, 0.25, (1,))])
+def test_an_environment_of_your_own_gets_members_of_its_space(actions):
+    check_env(Counter(actions=actions), skip_render_check=True)
+    with assembled("ppo", lambda: Counter(actions=actions), vec_env="compiled", n_envs=2) as loop:
+        steps, episodes = loop.collector.span(*loop.agent.plan_span(99))
+    counts, taken = steps.next_observations[VECTOR].T
+    assert counts[::2].tolist() == [*range(1, 10), *range(1, 8)]
+    assert (counts - steps.observations[VECTOR][:, 0] == 1).all()
+    assert (taken.min(), taken.max()) == ((-0.5, 0.25) if actions.shape else (-1, 1))
+    assert [(end, each.env_index, each.length) for end, each in episodes] == [
+        (18, 0, 9),
+        (18, 1, 9),
+    ]
+    assert episodes[1][1].total_reward == pytest.approx(taken[1:18:2].sum())
+
+
+@pytest.mark.parametrize("callback", [[], EveryStep()])
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (1, r"env 0 .* at step 7: .*nan"),
+        (2, "env 0 .* at step 7: reward is inf"),
+        (3, "IndexError"),
+    ],
+)
+def test_a_fault_is_named_and_pollutes_nothing(fault, message, callback):
+    with pytest.raises(rollick.TrainingError, match=message):
+        train("ppo", lambda: Counter(fault), vec_env="compiled", normalize=True, callback=callback)
+    assert np.isfinite(rollick.load("logs/ppo/Counter_1").preprocessor.state()["moments"]).all()
+
+
+class Uncompilable(Counter):
+    @staticmethod
+    def begin(state, constants, random):
+        state[0] = re.compile("a").groups
+
+
+class Stateless(Counter):
+    state_size = None
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ("FrozenLake-v1", "FrozenLake-v1 is none of them"),
+        ("CartPoleNoVel-v1", "the wrapper Masked"),
+        (Uncompilable, "Numba cannot compile Uncompilable.begin"),
+        (Stateless, "needs a state_size"),
+        (Counter(), "already made"),
+    ],
+)
+def test_what_cannot_be_compiled_is_refused(env, message):
+    with pytest.raises(rollick.InputError, match=message):
+        train("ppo", env, vec_env="compiled")
