@@ -78,11 +78,36 @@ def train_sbx(job: dict, steps: int, seed: int) -> int:
     return job["model"].learn(steps, reset_num_timesteps=False).num_timesteps - before
 
 
+def train_rejax(job: dict, steps: int, seed: int) -> int:
+    """The whole run is one jitted function, which the warm-up compiles. It has gymnax's task."""
+    if "model" not in job:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: job["threads"]])
+    import jax
+    import rejax
+
+    if "model" not in job:
+        settings = job["settings"]
+        model = rejax.PPO.create(
+            env=job["env"],
+            agent_kwargs={"activation": "tanh"},
+            num_envs=settings["n_envs"],
+            num_steps=settings["n_steps"],
+            num_epochs=settings["n_epochs"],
+            num_minibatches=settings["n_envs"] * settings["n_steps"] // settings["batch_size"],
+            max_grad_norm=0.5,
+            total_timesteps=steps,
+            eval_freq=steps,
+            skip_initial_evaluation=True,
+        )
+        job["model"] = jax.jit(model.replace(eval_callback=lambda *_: 0).train)
+    jax.block_until_ready(job["model"](jax.random.PRNGKey(seed)))
+    return steps
+
+
 def main() -> None:
     job = json.loads(sys.argv[1])
-    train = {"rollick": train_rollick, "SB3": train_stable_baselines, "SBX": train_sbx}[
-        job["library"]
-    ]
+    peers = {"SB3": train_stable_baselines, "SBX": train_sbx, "Rejax": train_rejax}
+    train = peers.get(job["library"], train_rollick)
     train(job, job["warm_up_steps"], seed=0)
     print("ready", flush=True)
     for line in sys.stdin:

@@ -55,7 +55,11 @@ TASKS = {
         },
         (16, 16),
     ),
-    "glide": Task("Glide-v0", {"n_timesteps": 1_000_000}, sparse.CELLS.shape),
+    "glide": Task(
+        "Glide-v0",
+        {"n_timesteps": 1_000_000, "learning_rate": "lin_5e-4", "clip_range": 0.2},
+        sparse.CELLS.shape,
+    ),
 }
 
 

@@ -1,4 +1,4 @@
-"""Rollick's speed beside Stable-Baselines3, SBX and RL Zoo. Run it on an idle machine.
+"""Rollick's speed beside Stable-Baselines3, SBX, Rejax and RL Zoo. Run it on an idle machine.
 
 The contestants take turns, round after round, so that a slow minute on a shared machine hits them
 alike. Each figure is the median of the rounds; the peer's is that of its best thread count.
@@ -77,6 +77,7 @@ def pendulum(algo: str, width: int, batch_size: int, steps: int) -> dict:
 # The job, Rollick's backends, and the peers.
 CASES = {
     "ppo-cartpole": (CARTPOLE, ["kernels", "torch"], ["SB3"]),
+    "ppo-compiled": (CARTPOLE, ["compiled", "compiled, 1 thread"], ["SB3", "Rejax"]),
     "ppo-cheetah": (CHEETAH, ["kernels"], ["SB3"]),
     "sac-64": (pendulum("sac", 64, 100, 1500), ["kernels"], ["SB3", "SBX"]),
     "sac-256": (pendulum("sac", 256, 256, 500), ["kernels"], ["SB3", "SBX"]),
@@ -95,8 +96,14 @@ CASES = {
     "rnd": (CARTPOLE, ["kernels", "rnd"], []),
     "pong": (PONG, ["auto"], ["SB3"]),
 }
-# Rollick's contestants that are more than a backend. This one's time includes its warm-up.
-OPTIONS = {"rnd": {"backend": "kernels", "curiosity": "rnd", "activation_fn": "tanh"}}
+# Rollick's contestants that are more than a backend. RND's time includes its warm-up.
+OPTIONS = {
+    "rnd": {"backend": "kernels", "curiosity": "rnd", "activation_fn": "tanh"},
+    "compiled": {"vec_env": "compiled"},
+    "compiled, 1 thread": {"vec_env": "compiled", "num_threads": 1},
+}
+# These would be done in a moment, so they take ten times the steps.
+LONGER = {"steps": 512_000, "warm_up_steps": 512_000}
 THREAD_COUNTS = sorted({1, 2, min(os.cpu_count() or 1, 8)})
 
 
@@ -116,7 +123,8 @@ def warm_case(name: str, peer_python: str, rounds: int) -> None:
     with ExitStack() as stack:
         processes = {}
         for label, (python, job) in jobs.items():
-            command = [python, Path(__file__).with_name("contestant.py"), json.dumps(case | job)]
+            job = case | job | (LONGER if label.startswith(("compiled", "Rejax")) else {})
+            command = [python, Path(__file__).with_name("contestant.py"), json.dumps(job)]
             process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
             )

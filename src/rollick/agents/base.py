@@ -39,6 +39,8 @@ class Task(NamedTuple):
     """Present where hindsight replay is on."""
     threads: int
     rewards: Rewards
+    may_pair: bool = False
+    """Two threads may take a network each, in place of `threads` for BLAS."""
 
 
 class Diverged(ArithmeticError):  # noqa: N818

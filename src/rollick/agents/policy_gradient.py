@@ -23,8 +23,20 @@ from rollick.data.rollout import Batch, Rollout
 from rollick.data.transition import Transition
 from rollick.envs.actions import ActionLayout
 from rollick.kernels.optimizer import Rule
-from rollick.kernels.policy_gradient import METRICS, Objective, Targets
+from rollick.kernels.policy_gradient import (
+    CLIP_FRACTION,
+    ENTROPY,
+    INTRINSIC_VALUE_LOSS,
+    KL,
+    METRICS,
+    POLICY_LOSS,
+    VALUE_LOSS,
+    Objective,
+    Targets,
+)
+from rollick.kernels.team import Pair
 from rollick.nets.actor_critic import ActorCritic
+from rollick.nets.compiling import compiled
 from rollick.nets.encoders import Tensors, to_tensors
 from rollick.nets.network import Inputs
 from rollick.nets.optimizer import Optimizer, step_rule
@@ -35,7 +47,7 @@ from rollick.settings.policy_gradient import PolicyGradientSettings
 
 def loss(
     network: ActorCritic, inputs: Inputs, targets: Tensors, objective: Objective
-) -> tuple[Tensor, list[float]]:
+) -> tuple[Tensor, Tensor]:
     """A minibatch's loss, and `METRICS` but for the last. `targets` has the fields of `Targets`."""
     features = network.features(inputs)
     outputs = network.outputs(features[0])
@@ -46,8 +58,8 @@ def loss(
     if objective.normalizes_advantages and len(advantages) > 1:
         advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
 
-    drift = [0.0, 0.0, 0.0]
-    if math.isinf(objective.clip_range):
+    figures = outputs.new_zeros(len(METRICS) - 1)
+    if objective.clip_range == math.inf:
         policy_loss = -(advantages * log_probabilities).mean()
     else:
         log_ratios = log_probabilities - targets["log_probabilities"]
@@ -55,34 +67,25 @@ def loss(
         clipped = ratios.clamp(1 - objective.clip_range, 1 + objective.clip_range)
         policy_loss = -torch.minimum(ratios * advantages, clipped * advantages).mean()
         with torch.no_grad():
-            drift = (
-                torch.stack([ratios - 1 - log_ratios, -log_ratios, clipped != ratios])
-                .mean(1)
-                .tolist()
-            )
+            drift = torch.stack([ratios - 1 - log_ratios, -log_ratios, clipped != ratios])
+            figures[KL : CLIP_FRACTION + 1] = drift.mean(1)
 
-    total, value_losses = policy_loss, [0.0]
+    total = policy_loss
+    figures[POLICY_LOSS], figures[ENTROPY] = policy_loss.detach(), entropy.detach()
     if network.critic is not None:
         values, old = network.values(features[-1]), targets["values"][:, :1]
-        if not math.isinf(limit := objective.value_clip_range):
+        if (limit := objective.value_clip_range) != math.inf:
             # Only the environment's own stream is clipped.
             values = torch.cat([old + (values[:, :1] - old).clamp(-limit, limit), values[:, 1:]], 1)
         errors = (values - targets["returns"]).square().mean(0)
-        total, value_losses = total.add(errors.sum(), alpha=objective.value_weight), errors.tolist()
+        total, errors = total + objective.value_weight * errors.sum(), errors.detach()
+        figures[VALUE_LOSS], figures[INTRINSIC_VALUE_LOSS] = errors[0], errors[1:].sum()
     if objective.entropy_weight:
-        total = total.sub(entropy, alpha=objective.entropy_weight)
-    reconstruction = 0.0
+        total = total - objective.entropy_weight * entropy
     if network.decoder is not None:
         error = network.reconstruction_loss(features[0], inputs)
-        total, reconstruction = total + network.decoder.weight * error, error.item()
-    return total, [
-        policy_loss.item(),
-        value_losses[0],
-        entropy.item(),
-        *drift,
-        sum(value_losses[1:]),
-        reconstruction,
-    ]
+        total, figures[-1] = total + network.decoder.weight * error, error.detach()
+    return total, figures
 
 
 class Torch:
@@ -91,6 +94,7 @@ class Torch:
     def __init__(self, network: ActorCritic, device: torch.device) -> None:
         self.network = network
         self.device = device
+        self.loss = loss
 
     def act(self, inputs: Arrays, carry: Carry, first: Array, noise: Array) -> tuple[Array, Carry]:
         network = self.network
@@ -143,10 +147,10 @@ class Torch:
             else:
                 minibatch, rows = to_tensors(take(inputs, units), self.device), units
             wanted = to_tensors(take(targets._asdict(), rows), self.device)
-            total, metrics = loss(self.network, minibatch, wanted, objective)
-            norm = optimizer.differentiate(total)
+            total, figures = self.loss(self.network, minibatch, wanted, objective)
+            norm, metrics = optimizer.differentiate(total), figures.tolist()
             history.append([*metrics, norm])
-            if metrics[METRICS.index("approx_kl")] > objective.kl_limit or not math.isfinite(norm):
+            if metrics[KL] > objective.kl_limit or not math.isfinite(norm):
                 break
             optimizer.step(rule, norm)
         self.network.eval()
@@ -210,6 +214,11 @@ class PolicyGradient(Agent):
         self.optimizer = Optimizer(actor.parameters)
         heads, critic = actor.network.heads, actor.network.critic
         self.adjust(self.optimizer, [*heads, critic] if critic else heads, critic, settings)
+        self._is_paired = task.may_pair and critic is not None and isinstance(actor.engine, Kernels)
+        if self._is_paired:
+            actor.engine.pair = Pair(may_share=True)
+        if settings.compile and isinstance(actor.engine, Torch):
+            actor.engine.loss = compiled(loss, [actor.network])
         self.rollout = Rollout(settings.n_envs, settings.n_steps, settings.whole_episodes)
         self._carries = actor.network.blank_carries(np.zeros(settings.n_envs))
         """Each memory's, from the start of the rollout."""
@@ -324,6 +333,9 @@ class PolicyGradient(Agent):
 
     def forget_data(self) -> None:
         self._cloning = None
+
+    def blas_threads(self, threads: int) -> int:
+        return 1 if self._is_paired else threads
 
     def first_update(self) -> str:
         steps = f"n_envs x n_steps = {self.settings.n_envs * self.settings.n_steps:,} steps"

@@ -6,6 +6,7 @@ from rollick.agents.base import Diverged
 from rollick.arrays import VECTOR, Array, Arrays, Carry
 from rollick.kernels import mlp, policy_gradient
 from rollick.kernels.optimizer import Rule
+from rollick.kernels.team import Pair
 from rollick.nets.actor_critic import ActorCritic
 from rollick.nets.distributions import Gaussian
 from rollick.nets.optimizer import Optimizer
@@ -30,6 +31,7 @@ class Kernels:
             log_std_start=start,
         )
         self.actor = (values, model.actors, model.activation, model.sizes, model.log_std)
+        self.pair = Pair(may_share=False)
         self._no_actions = np.empty((0, self._components), np.float32)
 
     def act(self, inputs: Arrays, carry: Carry, first: Array, noise: Array) -> tuple[Array, Carry]:
@@ -59,6 +61,6 @@ class Kernels:
         rule: Rule,
     ) -> Array:
         buffers = (optimizer.gradients.numpy(), optimizer.moments.numpy(), optimizer.count)
-        return policy_gradient.update(
-            self._model, inputs[VECTOR], targets, orders, bounds, objective, *buffers, rule
-        )
+        given = self._model, inputs[VECTOR], targets, orders, bounds, objective, *buffers, rule
+        results = self.pair.run(lambda member: policy_gradient.update(member, *given), orders.size)
+        return np.add.reduce(results)

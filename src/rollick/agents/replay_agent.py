@@ -1,8 +1,9 @@
 """What DQN, SAC, TQC and TD3 share: storing steps, deciding when to learn, and sampling."""
 
+import functools
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,6 +23,7 @@ from rollick.kernels.crr import STRATEGIES, Imitation
 from rollick.kernels.learner import Samples
 from rollick.kernels.optimizer import Rule
 from rollick.kernels.team import Team
+from rollick.nets.compiling import compiled
 from rollick.nets.encoders import to_tensors
 from rollick.nets.heads import Heads
 from rollick.nets.learner import Learner
@@ -227,10 +229,20 @@ class ReplayAgent(Agent):
             parts += [each.network.networks for each in self.learners.values()]
         for part in parts:
             part.train()
-        metrics = self.step_in_torch(batch, rule)
+        metrics = self._torch_step(batch, rule)
         for part in parts:
             part.eval()
         return metrics
+
+    @functools.cached_property
+    def _torch_step(self) -> Callable[[Minibatch, Rule], Sequence[float]]:
+        learners = list(self.learners.values())
+        if not self.settings.compile:
+            return self.step_in_torch
+        networks = [
+            getattr(each, name, None) for each in learners for name in ("network", "target")
+        ]
+        return compiled(self.step_in_torch, [*filter(None, networks), *learners])
 
     def with_reconstruction(self, loss: Tensor, batch: Minibatch) -> Tensor:
         """The acting network's `loss`, plus its decoder's if it has one."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.arrays import Array
-from rollick.kernels import distributions, heads, mlp, optimizer
+from rollick.kernels import distributions, heads, mlp, optimizer, team
 from rollick.kernels.compiler import helper, kernel
 
 METRICS = (
@@ -172,6 +172,7 @@ def _value_loss(
 
 @kernel
 def update(
+    member: team.Member,
     model: Model,
     all_inputs: Array,
     targets: Targets,
@@ -186,8 +187,11 @@ def update(
     """Take a step for each minibatch of `orders` [epochs, rows], which `bounds` cuts into them.
 
     Returns the mean of each of `METRICS`. One that is not finite means that training diverged.
+    In a team of two, one trains the actor and one the critic, and their results add up.
     """
     parameters, actors, critic, activation, sizes, log_std, log_std_start = model
+    has_actor, has_critic = member.rank == 0, member.rank == len(member.arrivals) - 1
+    edges = 0, critic[0, 0, mlp.WEIGHTS] if len(critic) else len(parameters), len(parameters)
     minibatches, batch_size = len(bounds) - 1, 0
     for index in range(minibatches):
         batch_size = max(batch_size, bounds[index + 1] - bounds[index])
@@ -204,31 +208,37 @@ def update(
         rows = orders[epoch][bounds[index] : bounds[index + 1]]
         batch = len(rows)
         inputs = mlp.gather(all_inputs, rows, input_buffer)
-        actions = mlp.gather(targets.actions, rows, action_buffer)
+        if has_actor:
+            actions = mlp.gather(targets.actions, rows, action_buffer)
+            outputs = heads.forward(parameters, actors, activation, inputs, actor_buffers)
+            distributions.assess(outputs, sizes, log_std, actions, log_probabilities)
+            _policy_loss(log_probabilities, targets, rows, objective, weights, metrics)
+            entropy_weight, deltas = -objective.entropy_weight / batch, actor_buffers.output_deltas
+            entropy = distributions.backward(
+                outputs, sizes, log_std, actions, weights, entropy_weight, deltas, log_std_gradients
+            )
+            metrics[ENTROPY] = entropy / batch
+            heads.backward(parameters, gradients, actors, activation, inputs, actor_buffers)
+            member.squares[0, 0] = metrics[KL]
+        if has_critic:
+            values = heads.forward(parameters, critic, activation, inputs, critic_buffers)
+            _value_loss(values, targets, rows, objective, critic_buffers.output_deltas, metrics)
+            heads.backward(parameters, gradients, critic, activation, inputs, critic_buffers)
 
-        outputs = heads.forward(parameters, actors, activation, inputs, actor_buffers)
-        distributions.assess(outputs, sizes, log_std, actions, log_probabilities)
-        _policy_loss(log_probabilities, targets, rows, objective, weights, metrics)
-        entropy_weight, deltas = -objective.entropy_weight / batch, actor_buffers.output_deltas
-        entropy = distributions.backward(
-            outputs, sizes, log_std, actions, weights, entropy_weight, deltas, log_std_gradients
-        )
-        metrics[ENTROPY] = entropy / batch
-        heads.backward(parameters, gradients, actors, activation, inputs, actor_buffers)
-
-        values = heads.forward(parameters, critic, activation, inputs, critic_buffers)
-        deltas = critic_buffers.output_deltas
-        _value_loss(values, targets, rows, objective, deltas, metrics)
-        heads.backward(parameters, gradients, critic, activation, inputs, critic_buffers)
-
-        moved_too_far = metrics[KL] > objective.kl_limit
-        if moved_too_far:
-            metrics[GRADIENT_NORM] = optimizer.length(gradients)
-        else:
-            metrics[GRADIENT_NORM] = optimizer.step(parameters, gradients, moments, count, rule)
+        team.meet(member)
+        norm, number = optimizer.length(gradients), count[0] + 1
+        stops = member.squares[0, 0] > objective.kl_limit or not math.isfinite(norm)
+        team.meet(member)
+        metrics[GRADIENT_NORM] = norm * has_actor
         for metric in range(_METRIC_COUNT):
             means[metric] += (metrics[metric] - means[metric]) / (done + 1)
             metrics[metric] = 0
-        if moved_too_far or not math.isfinite(means[GRADIENT_NORM]):
+        if stops:
             break
+        for network in range(0 if has_actor else 1, 2 if has_critic else 1):
+            own = slice(edges[network], edges[network + 1])
+            vectors = parameters[own], gradients[own], moments[0][own], moments[1][own]
+            optimizer.apply(*vectors, number, norm, rule)
+        if has_actor:
+            count[0] = number
     return means

@@ -6,6 +6,7 @@ product and pass all activations between the cores' caches.
 
 import math
 import os
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple, TypeVar
@@ -26,6 +27,7 @@ IS_AVAILABLE = os.name == "posix"
 _ROW = 16
 """Each member writes to a row of its own, long enough not to share a cache line."""
 _GONE = 2**62
+_TURNS_BETWEEN_TRIALS = 50
 _yield = types.ExternalFunction("sched_yield", types.int32())
 
 
@@ -34,7 +36,7 @@ class Member(NamedTuple):
     arrivals: Array
     """[members, _ROW]: how many meetings each has come to."""
     squares: Array
-    """[members, _ROW]: the squared length of each one's part of the gradient."""
+    """[members, _ROW]: a number from each, such as the squared length of its gradient."""
 
 
 class Team:
@@ -64,6 +66,28 @@ class Team:
         finally:
             # The rest must not wait for a member that has failed.
             self._arrivals[rank] = _GONE
+
+
+class Pair:
+    """Two threads or one, whichever has lately been faster, for work with one result either way.
+
+    Where other programs keep the cores busy, two threads would spend their time waiting.
+    """
+
+    def __init__(self, may_share: bool) -> None:
+        self._teams = [Team(1), Team(2)] if may_share and IS_AVAILABLE else [Team(1)]
+        self._costs, self._turn = [0.0] * len(self._teams), 0
+
+    def run(self, work: Callable[[Member], Result], amount: int) -> list[Result]:
+        self._turn += 1
+        # The slower gets a turn now and then, in case that has changed.
+        is_trial = self._turn % _TURNS_BETWEEN_TRIALS == 0 or self._turn == 4
+        choice = self._costs.index((max if is_trial else min)(self._costs))
+        team, start = self._teams[choice], time.perf_counter()
+        results = team.run(lambda rank: work(team.members[rank]))
+        cost = (time.perf_counter() - start) / amount
+        self._costs[choice] = min(cost, 1.25 * self._costs[choice] or cost)
+        return results
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

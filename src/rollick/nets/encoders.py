@@ -35,7 +35,8 @@ def build_encoder(
     preprocessor: Preprocessor, settings: Settings
 ) -> "StandardEncoder | UserEncoder":
     if settings.features_extractor_class is None:
-        return StandardEncoder(preprocessor, on_kernels=settings.backend != "torch")
+        on_kernels = settings.backend != "torch" and not settings.compile
+        return StandardEncoder(preprocessor, on_kernels=on_kernels)
     reference = settings.features_extractor_class
     factory = reference.resolve("features_extractor_class", nn.Module)
     keywords = reference.keywords | settings.features_extractor_kwargs

@@ -162,6 +162,8 @@ class Settings(Section):
 
     backend: Literal["auto", "torch", "kernels"] = "auto"
     """auto picks the Numba kernels where they apply, and otherwise torch."""
+    compile: bool = False
+    """Pass the torch backend's updates through torch.compile. On a CPU it needs a C++ compiler."""
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps. auto is the CPU where the kernels apply."""
     torch_deterministic: bool = True

@@ -16,6 +16,7 @@ from rollick.envs.goals import Goals
 from rollick.envs.group import EnvGroup
 from rollick.errors import InputError, TrainingError
 from rollick.extras import import_extra
+from rollick.nets.compiling import require_compiler
 from rollick.notices import notify, verbosity
 from rollick.randomness import derive_seed, own_globals, seed_globals
 from rollick.settings.base import Settings
@@ -39,6 +40,8 @@ def assemble(settings: Settings) -> Iterator[Loop]:
         stack.enter_context(closing(envs))
         _require_suitable(settings, envs)
         policy = Policy(settings, envs.observation_layout, envs.action_layout)
+        if settings.compile and policy.backend.name == "torch":
+            require_compiler()
         scaler = None
         if settings.normalize.norm_reward:
             scaler = RewardScaler(envs.size, settings.gamma, settings.normalize.clip_reward)
@@ -49,7 +52,8 @@ def assemble(settings: Settings) -> Iterator[Loop]:
         if settings.curiosity is not None:
             with building_networks(settings, policy.backend, "curiosity"):
                 rewards = RND(settings, envs.observation_layout, policy.backend)
-        task = Task(policy.preprocessor, envs.action_layout, scaler, goals, count, rewards)
+        pairs = runtime.may_pair(settings, count)
+        task = Task(policy.preprocessor, envs.action_layout, scaler, goals, count, rewards, pairs)
         random = np.random.default_rng(derive_seed(settings.seed, "agent"))
         with building_networks(settings, policy.backend, "critics"):
             agent = ALGORITHMS[settings.algo].agent_class()(settings, policy.actor, task, random)

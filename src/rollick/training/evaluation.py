@@ -1,7 +1,7 @@
 """Measuring a policy without changing it."""
 
 import functools
-import statistics
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -40,15 +40,22 @@ class Evaluation:
         )
 
 
-def summarize(episodes: Sequence[Episode]) -> Evaluation:
+def means(episodes: Sequence[Episode]) -> dict[str, Any]:
+    """Each is None where there is nothing to tell it from."""
+    names, count = ("mean_return", "mean_length", "success_rate"), len(episodes)
+    if not count:
+        return dict.fromkeys(names)
     _, returns, lengths, successes = zip(*episodes, strict=True)
     # Some environments set the flag only when it is true.
-    reports_success = any(success is not None for success in successes)
+    rate = None if successes.count(None) == count else successes.count(True) / count
+    return dict(zip(names, (math.fsum(returns) / count, sum(lengths) / count, rate), strict=True))
+
+
+def summarize(episodes: Sequence[Episode]) -> Evaluation:
+    _, returns, lengths, _ = zip(*episodes, strict=True)
     return Evaluation(
-        mean_return=statistics.fmean(returns),
+        **means(episodes),
         std_return=float(np.std(returns)),
-        mean_length=statistics.fmean(lengths),
-        success_rate=statistics.fmean(map(bool, successes)) if reports_success else None,
         episodes=len(episodes),
         returns=returns,
         lengths=lengths,

@@ -16,7 +16,7 @@ from rollick.training import checkpoint
 from rollick.training.callbacks import Callback, Training, asks_to_stop
 from rollick.training.collector import Collector, EnvError, Episode
 from rollick.training.display import Display
-from rollick.training.evaluation import Evaluation, rank, run_episodes, summarize, summary
+from rollick.training.evaluation import Evaluation, means, rank, run_episodes, summary
 from rollick.training.logs import TABLES, Logs
 from rollick.training.policy import Policy
 from rollick.training.pretraining import Pretraining
@@ -220,7 +220,7 @@ class Loop:
                 "episodes": training.episodes,
                 "seconds": round(self.seconds, 3),
                 "steps_per_second": round(training.timesteps / max(self.seconds, 1e-9)),
-                **self._recent_means(),
+                **means(self._recent),
                 **metrics,
             }
             if self.settings.log_resources:
@@ -245,14 +245,7 @@ class Loop:
     def _show(self, *, final: bool = False) -> None:
         training = self.training
         done = training.episodes if self.settings.n_episodes else training.timesteps
-        self._display.show(done, self._recent_means(), training.notes, final=final)
-
-    def _recent_means(self) -> dict[str, Any]:
-        recent = summarize(self._recent) if self._recent else None
-        return {
-            name: getattr(recent, name, None)
-            for name in ("mean_return", "mean_length", "success_rate")
-        }
+        self._display.show(done, means(self._recent), training.notes, final=final)
 
     def _scheduled_duties(self) -> float:
         """Evaluate and save if it is time to, and return the step at which to look again."""

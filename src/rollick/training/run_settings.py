@@ -38,7 +38,7 @@ _CHANGEABLE = frozenset(
         *("n_timesteps", "n_episodes", "gym_packages", "vec_env", "replay_on_resume"),
         *("backend", "device", "num_threads", "eval_freq", "eval_episodes", "n_eval_envs"),
         *("save_freq", "autosave_seconds", "tensorboard_log", "log_interval", "verbose"),
-        *("callback", "torch_deterministic", "capture_video", "save_replay_buffer"),
+        *("callback", "torch_deterministic", "compile", "capture_video", "save_replay_buffer"),
         *("track", "wandb_project_name", "wandb_entity", "wandb_group", "wandb_tags", "exp_name"),
     )
 )

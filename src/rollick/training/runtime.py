@@ -83,6 +83,11 @@ def choose_threads(settings: Settings, network: torch.nn.Module) -> int:
     )
 
 
+def may_pair(settings: Settings, count: int) -> bool:
+    """Networks too small to share a product can still have a thread each, if one is to spare."""
+    return count == 2 or (count == 1 and settings.num_threads < 1 and torch.get_num_threads() > 1)
+
+
 @functools.cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")

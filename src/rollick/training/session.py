@@ -160,6 +160,8 @@ def _announce(loop: Loop, folder: RunFolder) -> None:
     obstacle = runtime.obstacle_to_kernels(settings, loop.policy.preprocessor.layout)
     reason = f", because {obstacle}" if obstacle and settings.backend == "auto" else ""
     notify("Backend: %s on %s%s", backend.name, backend.device, reason)
+    if settings.compile and backend.name == "kernels":
+        notify("compile is for the torch backend, and has no effect on the kernels.")
 
 
 def _write_status(loop: Loop, folder: RunFolder, status: str, **facts: Any) -> None:
