@@ -1,5 +1,6 @@
 """Tiny environments with known answers, so that a failure names one mechanism."""
 
+import copy
 import os
 import time
 from pathlib import Path
@@ -148,3 +149,22 @@ class Gated(gymnasium.Wrapper):
                 gate.with_suffix(f".{os.getpid()}").touch()
             time.sleep(0.5 if self.steps > 101 else 1)
         return self.env.step(action)
+
+
+class Noise(gymnasium.Env):
+    """Any spaces, with random observations and rewards."""
+
+    def __init__(self, observations, actions, length=14):
+        self.observation_space, self.action_space = copy.deepcopy(observations), actions
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(1000)))
+        self.steps = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        self.steps += 1
+        reward, is_over = self.np_random.normal(), self.steps == self.length
+        return self.observation_space.sample(), reward, is_over, False, {}

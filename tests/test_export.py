@@ -4,7 +4,6 @@ import json
 import sys
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
@@ -16,6 +15,7 @@ import rollick
 from rollick.cli.main import main
 
 from helpers import At, finish, launch, train
+from probes import Noise
 
 PIXELS = spaces.Box(0, 255, (3, 12, 14), np.uint8)
 NEAR_1000 = spaces.Box(999.9, 1000.1, (3,), np.float64)
@@ -28,21 +28,6 @@ NESTED = spaces.Dict(
 )
 LOPSIDED = spaces.Box(np.float32([-0.01, 2, 3]), np.float32([0.01, 5, 3]))
 SHIFTED = spaces.Discrete(5, start=-2)
-
-
-class Noise(gymnasium.Env):
-    def __init__(self, observations, actions):
-        self.observation_space, self.action_space = observations, actions
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.observation_space.seed(int(self.np_random.integers(1000)))
-        self.steps = 0
-        return self.observation_space.sample(), {}
-
-    def step(self, action):
-        self.steps += 1
-        return self.observation_space.sample(), self.np_random.normal(), self.steps == 14, False, {}
 
 
 class Encoder(torch.nn.Module):

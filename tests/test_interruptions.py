@@ -110,6 +110,14 @@ def test_a_real_process_with_workers(number, tmp_path):
     assert_same_run("logs/a2c/lab-Chatty-v0_1", path)
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
+def test_a_hundred_kills_at_random_moments():
+    status, output, errors = finish(
+        launch(Path(__file__).parents[1] / "benchmarks/stress.py", "kills")
+    )
+    assert (status, output.count("killed 50 times")) == (0, 2), errors
+
+
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_under_the_logs():
     run = train("ppo", "CartPole-v1", 600, callback=At(5))

@@ -19,7 +19,7 @@ from rollick.nets.optimizer import Optimizer, step_rule
 from rollick.nets.parameters import FlatParameters
 from rollick.training.policy import Policy
 
-from helpers import finish, launch, settings_for, train, weights
+from helpers import assert_same_run, finish, launch, settings_for, train, weights
 
 ACTION_SPACES = [
     spaces.Discrete(5),
@@ -231,3 +231,9 @@ def test_kernels_compile_once_with_a_notice(tmp_path):
     assert first[2].count("Compiling the kernels") == 1
     assert second[2] == ""
     assert list(tmp_path.glob("cache/rollick/kernels-*/*/*.nbi"))
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
+def test_a_thread_for_each_network_changes_nothing(env):
+    settings = {"target_kl": 0.002, "learning_rate": 0.003, "n_epochs": 4}
+    assert_same_run(*(train("ppo", env, num_threads=count, **settings).path for count in (1, 2)))

@@ -2,11 +2,18 @@
 
 import re
 import runpy
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
 
 import rollick
+from rollick.cli.parser import parse
+from rollick.studies.spaces import search_space
+
+import generate
+from helpers import settings_for
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -30,7 +37,38 @@ def test_python_examples(text):
 @pytest.mark.parametrize("text", blocks("yaml"))
 def test_settings_files(text):
     Path("example.yaml").write_text(text)
+    if text.startswith("# A search space"):
+        assert search_space(settings_for(), "example.yaml")["gamma"].scale == "horizon"
+        return
     assert rollick.train(conf_file="example.yaml", n_timesteps=64).timesteps == 64
+
+
+@pytest.mark.parametrize("text", blocks("sh"))
+def test_commands_have_flags_that_exist(text):
+    for line in text.replace("\\\n", " ").splitlines():
+        program, *words = shlex.split(line, comments=True)
+        if program == "rollick":
+            assert parse(words).command == words[0]
+        elif program.endswith("python"):
+            assert (ROOT / words[0]).exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "flags", "last"),
+    [
+        ("compiled_env.py", "--steps 2000", "mean return"),
+        ("robot_tutorial.py", "--scale 0.004", "Sparse reward, curiosity rnd"),
+    ],
+)
+def test_example_scripts(script, flags, last, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [script, *flags.split()])
+    runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
+    assert capsys.readouterr().out.splitlines()[-1].startswith(last)
+
+
+@pytest.mark.parametrize("name", generate.PAGES)
+def test_generated_pages_are_current(name):
+    assert (ROOT / "docs" / name).read_text() == generate.PAGES[name](), "run docs/generate.py"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

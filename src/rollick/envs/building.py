@@ -60,7 +60,8 @@ def build_envs(
 ) -> EnvGroup:
     """`size` copies of an id or a function's result; a ready environment stands for itself.
 
-    `kind` is the setting `vec_env`. `threads` limits those that step Atari games; below 1, there is one for each core.
+    `kind` is the setting `vec_env`. `threads` limits those that step Atari games; below 1, there
+    is one for each core.
     """
     recipe, in_processes = recipe or Recipe(), kind == "subproc"
     is_ready, keywords = ready_made_size(env) is not None, recipe.keywords or {}

@@ -24,8 +24,9 @@ def compiled(function: Callable[..., Any], parts: Iterable[Any]) -> Callable[...
     """`parts` are the networks and learners that `function` uses."""
     notify("Compiling the update with torch.compile. The first ones take some seconds.")
     for part in parts:
-        for name in filter(lambda name: hasattr(part, name), _LEFT_ALONE):
-            setattr(part, name, torch.compiler.disable(getattr(part, name)))
+        for name in _LEFT_ALONE:
+            if hasattr(part, name):
+                setattr(part, name, torch.compiler.disable(getattr(part, name)))
     # Earlier runs' graphs would use up torch's allowance for this function, and leave it eager.
     torch.compiler.reset()
     # With static shapes and numbers, a schedule would compile it again for each update.
