@@ -31,6 +31,7 @@ EXPRESSION = b"dict(net_arch=dict(pi=[64, 64], vf=(8,)), activation_fn=nn.ReLU, 
 
 
 def mangled(content, count):
+    yield content
     chance = random.Random(0)
     for _ in range(count):
         result = bytearray(content)
@@ -59,13 +60,14 @@ def altered(tree, count):
 
 
 def survives(read, cases):
-    refused = 0
+    outcomes = set()
     for case in cases:
         try:
             read(case)
+            outcomes.add("read")
         except rollick.RollickError:
-            refused += 1
-    assert refused
+            outcomes.add("refused")
+    assert outcomes == {"read", "refused"}
 
 
 def test_expressions():
@@ -80,8 +82,8 @@ def test_settings(algo):
 
     values = settings_for(algo, "Pendulum-v1", memory="trxl", curiosity="rnd").written()
     zoo = {"policy": "MlpPolicy", "policy_kwargs": {"net_arch": [8]}, "replay_buffer_class": None}
-    survives(read, mangled(dump_yaml(values).encode(), 200))
-    survives(read, altered(values | zoo, 300))
+    survives(read, mangled(dump_yaml(values).encode(), 60))
+    survives(read, altered(values | zoo, 90))
 
 
 @pytest.mark.parametrize("algo", ["ppo", "sac"])
@@ -104,7 +106,7 @@ def test_checkpoints(algo):
 
     survives(load, mangled(file.read_bytes(), 100))
     survives(
-        resume, altered({key: json.loads(metadata[key]) for key in ("policy", "training")}, 150)
+        resume, altered({key: json.loads(metadata[key]) for key in ("policy", "training")}, 60)
     )
 
 

@@ -148,6 +148,9 @@ class Agent(ABC):
     def forget_data(self) -> None:  # noqa: B027
         """Pretraining is over. Drop whatever only it needed."""
 
+    def compile(self) -> None:  # noqa: B027
+        """On the torch backend, pass what it can of an update through torch.compile."""
+
     def blas_threads(self, threads: int) -> int:
         """How many of the run's threads go to matrix products, and are not the agent's own."""
         return threads

@@ -217,8 +217,6 @@ class PolicyGradient(Agent):
         self._is_paired = task.may_pair and critic is not None and isinstance(actor.engine, Kernels)
         if self._is_paired:
             actor.engine.pair = Pair(may_share=True)
-        if settings.compile and isinstance(actor.engine, Torch):
-            actor.engine.loss = compiled(loss, [actor.network])
         self.rollout = Rollout(settings.n_envs, settings.n_steps, settings.whole_episodes)
         self._carries = actor.network.blank_carries(np.zeros(settings.n_envs))
         """Each memory's, from the start of the rollout."""
@@ -333,6 +331,9 @@ class PolicyGradient(Agent):
 
     def forget_data(self) -> None:
         self._cloning = None
+
+    def compile(self) -> None:
+        (self.actor.engine.loss,) = compiled([loss], [self.actor.network])
 
     def blas_threads(self, threads: int) -> int:
         return 1 if self._is_paired else threads

@@ -1,9 +1,8 @@
 """What DQN, SAC, TQC and TD3 share: storing steps, deciding when to learn, and sampling."""
 
-import functools
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -229,20 +228,16 @@ class ReplayAgent(Agent):
             parts += [each.network.networks for each in self.learners.values()]
         for part in parts:
             part.train()
-        metrics = self._torch_step(batch, rule)
+        metrics = self.step_in_torch(batch, rule)
         for part in parts:
             part.eval()
         return metrics
 
-    @functools.cached_property
-    def _torch_step(self) -> Callable[[Minibatch, Rule], Sequence[float]]:
-        learners = list(self.learners.values())
-        if not self.settings.compile:
-            return self.step_in_torch
-        networks = [
-            getattr(each, name, None) for each in learners for name in ("network", "target")
-        ]
-        return compiled(self.step_in_torch, [*filter(None, networks), *learners])
+    def compile(self) -> None:
+        networks = [each for learner in self.learners.values() for each in learner.networks]
+        forwards = compiled([network.forward for network in networks], networks)
+        for network, forward in zip(networks, forwards, strict=True):
+            network.forward = forward  # type: ignore[method-assign]
 
     def with_reconstruction(self, loss: Tensor, batch: Minibatch) -> Tensor:
         """The acting network's `loss`, plus its decoder's if it has one."""

@@ -2,32 +2,32 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from rollick.errors import InputError
+from rollick.nets.network import Network
 from rollick.notices import notify
 
-_LEFT_ALONE = ("remember", "minimize", "move_target")
-"""Memories branch on where episodes start, and optimiser steps are a few operations already."""
 
-
-def require_compiler() -> None:
+def _require_compiler() -> None:
     names = [os.environ["CXX"]] if "CXX" in os.environ else ["g++", "clang++", "cl"]
     if not any(map(shutil.which, names)):
         raise InputError(f"compile needs a C++ compiler: install {names[0]}, or leave compile out.")
 
 
-def compiled(function: Callable[..., Any], parts: Iterable[Any]) -> Callable[..., Any]:
-    """`parts` are the networks and learners that `function` uses."""
+def compiled(
+    functions: Sequence[Callable[..., Any]], networks: Sequence[Network]
+) -> list[Callable[..., Any]]:
+    """`networks` are those that the `functions` use."""
+    _require_compiler()
     notify("Compiling the update with torch.compile. The first ones take some seconds.")
-    for part in parts:
-        for name in _LEFT_ALONE:
-            if hasattr(part, name):
-                setattr(part, name, torch.compiler.disable(getattr(part, name)))
-    # Earlier runs' graphs would use up torch's allowance for this function, and leave it eager.
+    for network in networks:
+        # A memory branches on where episodes start, so each batch would need a graph of its own.
+        network.remember = torch.compiler.disable(network.remember)  # type: ignore[method-assign]
+    # Earlier runs' graphs would use up torch's allowance for a function, and leave it eager.
     torch.compiler.reset()
     # With static shapes and numbers, a schedule would compile it again for each update.
-    return torch.compile(function, dynamic=True)
+    return [torch.compile(function, dynamic=True) for function in functions]

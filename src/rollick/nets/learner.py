@@ -25,6 +25,7 @@ class Learner:
             self.target = copy.deepcopy(network)
             self._target_values = FlatParameters(self.target).values
             self.target.requires_grad_(False)
+        self.networks = [network, self.target] if has_target else [network]
         self.parameters = parameters
         self.optimizer = Optimizer(parameters)
 

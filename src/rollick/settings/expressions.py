@@ -4,6 +4,7 @@ Nothing is run or imported. A name stands for its own text, so `nn.ReLU` reads a
 """
 
 import ast
+import warnings
 from typing import Any
 
 from rollick.errors import InputError
@@ -18,7 +19,8 @@ def parse_expression(text: str, source: object) -> Any:
         if len(text) > MAX_LENGTH:
             raise ValueError(f"it is over {MAX_LENGTH:,} characters")
         # The brackets let it span lines, at any indentation.
-        return _value(ast.parse(f"({text}\n)", mode="eval").body, 0)
+        with warnings.catch_warnings(action="ignore"):
+            return _value(ast.parse(f"({text}\n)", mode="eval").body, 0)
     except SyntaxError as error:
         problem = error.msg
     except (ValueError, TypeError, RecursionError, MemoryError) as error:

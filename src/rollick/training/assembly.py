@@ -16,7 +16,6 @@ from rollick.envs.goals import Goals
 from rollick.envs.group import EnvGroup
 from rollick.errors import InputError, TrainingError
 from rollick.extras import import_extra
-from rollick.nets.compiling import require_compiler
 from rollick.notices import notify, verbosity
 from rollick.randomness import derive_seed, own_globals, seed_globals
 from rollick.settings.base import Settings
@@ -40,8 +39,6 @@ def assemble(settings: Settings) -> Iterator[Loop]:
         stack.enter_context(closing(envs))
         _require_suitable(settings, envs)
         policy = Policy(settings, envs.observation_layout, envs.action_layout)
-        if settings.compile and policy.backend.name == "torch":
-            require_compiler()
         scaler = None
         if settings.normalize.norm_reward:
             scaler = RewardScaler(envs.size, settings.gamma, settings.normalize.clip_reward)
@@ -57,6 +54,8 @@ def assemble(settings: Settings) -> Iterator[Loop]:
         random = np.random.default_rng(derive_seed(settings.seed, "agent"))
         with building_networks(settings, policy.backend, "critics"):
             agent = ALGORITHMS[settings.algo].agent_class()(settings, policy.actor, task, random)
+        if settings.compile and policy.backend.name == "torch":
+            agent.compile()
         stack.enter_context(
             runtime.threads(
                 policy.backend,

@@ -22,6 +22,8 @@ from rollick.errors import InputError
 from rollick.training.storage import FORMAT_VERSION, check_version, replacing
 
 _VERSION_KEY = "rollick_format_version"
+_OPTIONAL = ("/seed", "/cloning")
+"""The parts of a new run's state that may be None later."""
 
 
 def write(path: Path, sections: dict[str, State]) -> None:
@@ -57,6 +59,26 @@ def read(path: Path, *sections: str) -> list[State]:
             if str(zlib.crc32(metadata[name].encode())) != metadata[f"{name}_crc32"]:
                 raise ValueError(f"the checksum of its {name} section is wrong")
         return [json.loads(metadata[name], object_hook=insert_array) for name in sections]
+
+
+def require_like(stored: Any, fresh: Any, name: str) -> None:
+    """Raise ValueError unless `stored` has the kinds of value that a new run's state has.
+
+    Checksums find damage. This finds a file that was written wrongly, before a run trips over it.
+    """
+    if isinstance(fresh, dict) and isinstance(stored, dict):
+        for key in fresh.keys() & stored.keys():
+            require_like(stored[key], fresh[key], f"{name}/{key}")
+    elif isinstance(fresh, list | tuple) and isinstance(stored, list):
+        for item, model in zip(stored, fresh, strict=False):
+            require_like(item, model, name)
+    elif fresh is None or (stored is None and name.endswith(_OPTIONAL)):
+        return
+    elif isinstance(fresh, np.ndarray | torch.Tensor):
+        if not isinstance(stored, np.ndarray):
+            raise ValueError(f"{name} is not an array")
+    elif type(stored) is not type(fresh.item() if isinstance(fresh, np.generic) else fresh):
+        raise ValueError(f"{name} is {stored!r:.40}, which is not like {fresh!r:.40}")
 
 
 def holds(path: Path, section: str) -> bool:

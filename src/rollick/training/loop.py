@@ -355,11 +355,18 @@ class Loop:
 
     def load_state(self, state: State) -> None:
         training, settings = self.training, self.settings
+        fresh = self.state()
+        # The environments may be of another kind now, and are checked by replaying them.
+        del fresh["collector"]["envs"]
+        checkpoint.require_like(state, fresh, "training")
         training.updates, training.episodes = state["updates"], state["episodes"]
         self._earlier_seconds, self.rows = state["seconds"], self.rows | state["rows"]
         self._evaluated_at, self._numbered_at = state["evaluated_at"], state["numbered_at"]
         self._logged_at, self.board_name = state["logged_at"], state["board_name"]
-        self._recent.extend(Episode(*fields) for fields in state["recent"])
+        self._recent.extend(
+            Episode(int(index), float(total), int(length), success)
+            for index, total, length, success in state["recent"]
+        )
         self.agent.load_state(state["agent"])
         if self.pretraining is not None:
             self.pretraining.load_state(state["pretraining"])
