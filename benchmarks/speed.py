@@ -16,6 +16,8 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from limits import limit
+
 CARTPOLE = {
     "algo": "ppo",
     "env": "CartPole-v1",
@@ -141,11 +143,14 @@ def warm_case(name: str, peer_python: str, rounds: int) -> None:
         peer: max(medians[f"{peer}, {count} threads"] for count in THREAD_COUNTS) for peer in peers
     }
     best = best or {backends[0]: medians[backends[0]]}
+    most, parts = limit(case, is_compiled="compiled" in backends)
+    print(f"| {name} | the limit | {most:,.0f} steps/s | {parts} |")
     for label, values in speeds.items():
         spread = f"{min(values):,.0f} to {max(values):,.0f}"
         ratios = ", ".join(f"{medians[label] / speed:.2f}x {peer}" for peer, speed in best.items())
         print(
-            f"| {name} | {label} | {medians[label]:,.0f} steps/s | {spread} | {ratios} |",
+            f"| {name} | {label} | {medians[label]:,.0f} steps/s | {spread} | {ratios} | "
+            f"{medians[label] / most:.0%} of the limit |",
             flush=True,
         )
 

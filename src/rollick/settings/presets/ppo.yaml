@@ -259,7 +259,8 @@ any memory_gym:
 
 # The two-wheel robot
 any robot: &robot
-  n_timesteps: 150_000
+  n_timesteps: 200_000
+  ent_coef: 0.03  # A policy that has to survive its own noise keeps some speed in reserve.
   gamma: 0.993  # Lower, it races and falls. From 0.995, standing before the line pays best.
   gae_lambda: 0.97
   n_envs: 8

@@ -1,0 +1,114 @@
+format_version: 1
+preset: none
+algo: tqc
+env: Pendulum-v1
+n_timesteps: 107
+n_episodes: null
+seed: 0
+n_envs: 1
+vec_env: dummy
+env_kwargs:
+  max_episode_steps: 50
+env_wrapper: []
+gym_packages: []
+atari: null
+minigrid:
+  pixels: false
+  view_size: null
+  tile_size: 28
+  max_episode_steps: null
+masked_indices: []
+normalize:
+  norm_obs: false
+  norm_reward: false
+  clip_obs: 10.0
+  clip_reward: 10.0
+frame_stack: 1
+replay_on_resume: null
+gamma: 0.99
+learning_rate: 0.0003
+critic_learning_rate: null
+optimizer_class: adam
+optimizer_kwargs:
+  eps: null
+  weight_decay: null
+  betas:
+  - 0.9
+  - 0.999
+  alpha: 0.99
+activation_fn: relu
+dropout: []
+layer_weight_decay: []
+memory: null
+curiosity: null
+trained_agent: null
+pretrain_buffer: data.npz
+pretrain:
+  n_iterations: 1
+  n_steps: 3
+  batch_size: 8
+  strategy: exp
+  n_action_samples: 1
+  reduce: mean
+  exp_temperature: 1.0
+  off_policy_update_freq: -1
+  n_eval_episodes: 0
+  deterministic: true
+  add_to_buffer: false
+use_sde: false
+sde_sample_freq: -1
+features_extractor_class: null
+features_extractor_kwargs: {}
+backend: auto
+compile: false
+device: cpu
+torch_deterministic: true
+num_threads: 1
+eval_env: null
+eval_env_kwargs: null
+eval_freq: -1
+eval_episodes: 5
+n_eval_envs: 1
+save_freq: -1
+autosave_seconds: 60.0
+log_folder: logs
+uuid: false
+tensorboard_log: null
+track: false
+wandb_project_name: null
+wandb_entity: null
+wandb_group: null
+wandb_tags: []
+exp_name: null
+capture_video: false
+log_resources: false
+log_interval: 4
+verbose: 0
+callback: []
+buffer_size: 64
+learning_starts: 20
+batch_size: 8
+train_freq:
+- 8
+- step
+gradient_steps: 1
+n_steps: 1
+tau: 0.005
+max_grad_norm: null
+save_replay_buffer: false
+her: null
+net_arch:
+  pi:
+  - 4
+  qf:
+  - 4
+n_critics: 2
+noise_type: null
+noise_std: 0.1
+noise_std_final: 0.0
+ent_coef: auto
+target_entropy: null
+target_update_interval: 1
+log_std_init: -3.0
+n_quantiles: 3
+top_quantiles_to_drop_per_net: 1
