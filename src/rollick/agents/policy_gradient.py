@@ -5,6 +5,7 @@ A2C (Huang et al., arXiv 2205.09123). With whole episodes and plain returns, tha
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -94,7 +95,7 @@ class Torch:
     def __init__(self, network: ActorCritic, device: torch.device) -> None:
         self.network = network
         self.device = device
-        self.loss = loss
+        self.loss: Callable[..., tuple[Tensor, Tensor]] = loss
 
     def act(self, inputs: Arrays, carry: Carry, first: Array, noise: Array) -> tuple[Array, Carry]:
         network = self.network

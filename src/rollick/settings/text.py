@@ -4,6 +4,7 @@ import ast
 import codecs
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ MAX_DEPTH = 32
 MAX_VALUES = 100_000
 """Counted with aliases expanded, since a few lines of them can stand for billions of values."""
 
+_MOST_FOR_LIBYAML = 4000
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -56,6 +58,10 @@ class _Loader(yaml.SafeLoader):
             elif isinstance(current, yaml.SequenceNode):
                 pending += [(child, depth + 1) for child in current.value]
         return super().construct_document(node)
+
+
+class _FastComposer(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    yaml_implicit_resolvers = _Scalars.yaml_implicit_resolvers
 
 
 class _Dumper(yaml.SafeDumper):
@@ -104,9 +110,18 @@ _Loader.add_constructor(_TAG + "int", lambda loader, node: int(node.value))
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
+def _load(text: str) -> Any:
+    """libyaml parses ten times as fast, but words errors badly, and has no limit on its stack."""
+    if yaml.__with_libyaml__ and len(text) < _MOST_FOR_LIBYAML and "\t" not in text:
+        with suppress(yaml.YAMLError, UnicodeError):
+            node = yaml.compose(text, _FastComposer)
+            return node and _Loader("").construct_document(node)
+    return yaml.load(text, _Loader)
+
+
 def parse_yaml(text: str, source: object) -> Any:
     try:
-        return from_plain(yaml.load(text, _Loader))
+        return from_plain(_load(text))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = f"{error.context or ''} {error.problem}".strip()

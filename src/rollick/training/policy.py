@@ -1,5 +1,6 @@
 """A policy together with everything it needs to act on raw observations."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -116,9 +117,13 @@ class Policy:
             raise InputError(f"{error}. Pass one observation from the space, or a batch.") from None
         return packed, is_batch
 
+    @functools.cached_property
+    def _settings_text(self) -> str:
+        return dump_yaml(self.settings.written())
+
     def state(self) -> State:
         return {
-            "settings": dump_yaml(self.settings.written()),
+            "settings": self._settings_text,
             "observation_space": stored_spaces.to_state(self.observation_space),
             "action_space": stored_spaces.to_state(self.action_space),
             "preprocessor": self.preprocessor.state(),

@@ -1,5 +1,6 @@
 """A run's folder: claiming it, locking it, and the names of what it holds."""
 
+import functools
 import json
 import os
 import platform
@@ -179,9 +180,15 @@ class RunFolder:
         return status
 
     def write_status(self, status: str, **facts: Any) -> None:
-        versions = {"rollick": rollick.__version__, "python": platform.python_version()}
-        for package in _PACKAGES:
-            with suppress(metadata.PackageNotFoundError):
-                versions[package] = metadata.version(package)
-        record = {"format_version": FORMAT_VERSION, "status": status, **facts, "versions": versions}
+        record = {"format_version": FORMAT_VERSION, "status": status, **facts}
+        record["versions"] = _versions()
         write_text(self.path / "run.json", json.dumps(record, indent=2) + "\n")
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    versions = {"rollick": rollick.__version__, "python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions

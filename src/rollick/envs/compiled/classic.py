@@ -1,14 +1,18 @@
 """Gymnasium's classic control tasks. Tests hold each to the original, step for step."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
+from numba import extending
 from numpy.random import Generator
 
 from rollick.arrays import Array
 from rollick.envs.compiled.interface import CompiledEnv
+from rollick.kernels.compiler import Function
+
+_jitable: Callable[[Function], Function] = extending.register_jitable
 
 
 class Classic(CompiledEnv):
@@ -147,17 +151,17 @@ COUNTERPARTS: dict[str, type[Classic]] = {
 """By the module of the original's class, which a user's subclass does not share."""
 
 
-@register_jitable
+@_jitable
 def _limited(value: float, limit: float) -> float:
     return min(max(value, -limit), limit)
 
 
-@register_jitable
+@_jitable
 def _wrapped(angle: float) -> float:
     return (angle + math.pi) % math.tau - math.pi
 
 
-@register_jitable
+@_jitable
 def _drive(state: Array, thrust: float, goal: Array) -> bool:
     velocity = _limited(state[1] + thrust - 0.0025 * math.cos(3 * state[0]), 0.07)
     state[0] = min(max(state[0] + velocity, -1.2), 0.6)
@@ -165,7 +169,7 @@ def _drive(state: Array, thrust: float, goal: Array) -> bool:
     return state[0] >= goal[0] and state[1] >= goal[1]
 
 
-@register_jitable
+@_jitable
 def _acrobot_rates(
     start: Any, rates: Any, ahead: float, torque: float
 ) -> tuple[float, float, float, float]:

@@ -58,9 +58,8 @@ class CompiledEnvs(EnvGroup):
         _guarded(
             rollout.step, self._machine, actions, observations[VECTOR], rewards, terminated, ended
         )
-        return Outcome(
-            observations, *map(np.ndarray.tolist, (rewards, terminated, ended)), self._infos
-        )
+        flags = terminated.tolist(), ended.tolist()
+        return Outcome(observations, rewards.tolist(), *flags, self._infos)
 
     def run(
         self,
@@ -74,11 +73,12 @@ class CompiledEnvs(EnvGroup):
         """The span that `rollout.run` fills, and its two results."""
         span = self._blank_span(len(noise))
         span.observations[0], span.first[0] = observations, first
-        return span, *_guarded(rollout.run, self._machine, actor, noise, scaling, returns, span)
+        steps, status = _guarded(rollout.run, self._machine, actor, noise, scaling, returns, span)
+        return span, steps, status
 
     def _blank_span(self, steps: int) -> rollout.Span:
         shape = steps, self.size
-        vectors = np.empty((4, *shape, *self.observation_layout.space.shape), np.float32)
+        vectors = np.empty((4, *shape, len(self.observation_layout.categories)), np.float32)
         flags, numbers = np.empty((3, *shape), bool), np.empty((3, *shape))
         return rollout.Span(
             observations=vectors[0],

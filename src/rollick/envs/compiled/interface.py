@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numba
@@ -79,11 +79,11 @@ def rules_of(env: CompiledEnv) -> rollout.Rules:
     actions = ActionLayout(getattr(env, "action_space", None))
     if actions.is_continuous and actions.space.dtype != np.float32:
         raise InputError(f"{name} acts in {actions.space}, but a Box must be of float32.")
-    return compile_rules(type(env))
+    return _compile(cast(Any, type(env)))
 
 
 @functools.cache
-def compile_rules(kind: type[CompiledEnv]) -> rollout.Rules:
+def _compile(kind: type[CompiledEnv]) -> rollout.Rules:
     compiled = []
     for name, signature in zip(rollout.Rules._fields, rollout.SIGNATURES, strict=True):
         method = getattr(kind, name)
