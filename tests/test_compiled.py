@@ -151,6 +151,23 @@ class Uncompilable(Counter):
         state[0] = re.compile("a").groups
 
 
+class Swapped(Counter):
+    @staticmethod
+    def advance(state, action, constants, random):
+        return state[0] > 1, 1.0
+
+
+class Overridden(Counter):
+    def step(self, action):
+        return super().step(action)
+
+
+def long_pole():
+    env = gymnasium.make("CartPole-v1")
+    env.unwrapped.length = 5
+    return env
+
+
 class Stateless(Counter):
     state_size = None
 
@@ -161,6 +178,9 @@ class Stateless(Counter):
         ("FrozenLake-v1", "FrozenLake-v1 is none of them"),
         ("CartPoleNoVel-v1", "the wrapper Masked"),
         (Uncompilable, "Numba cannot compile Uncompilable.begin"),
+        (Swapped, "the reward and then a flag"),
+        (Overridden, "would skip Overridden's own step"),
+        (long_pole, "Gymnasium's length, and not your 5"),
         (Stateless, "needs a state_size"),
         (Counter(), "already made"),
     ],

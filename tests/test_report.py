@@ -117,6 +117,16 @@ def test_runs_are_grouped_by_what_differs_and_odd_ones_do_no_harm(capfd):
     }
 
 
+def test_success_outranks_return_in_logs_without_checkpoints(capfd):
+    for name, figures in (("stands", "100,0"), ("crosses", "60,1")):
+        run = train("ppo", "CartPole-v1", 0, exp_name=name).path
+        (run / "evaluations.csv").write_text(f"timesteps,mean_return,success_rate\n1,{figures}\n")
+        shutil.rmtree(run / "checkpoints")
+    report(capfd, "logs")
+    (pair,) = table("report_files", "improvement")
+    assert (pair["method"], pair["value"]) == ("ppo exp_name:crosses", "1.0")
+
+
 def test_names_stay_text_in_the_tables_and_in_chromium(capfd):
     for name in (NASTY, "plain"):
         train("ppo", "CartPole-v1", 64, exp_name=name)

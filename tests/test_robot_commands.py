@@ -136,6 +136,17 @@ def test_training_twice_keeps_both_and_testing_takes_a_folder_or_a_config(capfd)
     assert len({(each["mean_return"], each["episodes"]) for each in results}) == 1
 
 
+def test_a_test_finds_its_own_model_and_arguments(capfd):
+    brief = {"num_train_episodes": 1}
+    near = "--env-kwargs", "x_distance_to_goal:1e-9", "sensors:onboard"
+    wanted = robot(capfd, "train", *near, training=brief)["run"]
+    robot(capfd, "train", training=brief, model={"name": "DQNMA"})
+    robot(capfd, "train", training=brief, environment={"goal_type": "time"})
+    assert robot(capfd, "test", environment={"sensors": "onboard"})["run"] == wanted
+    assert rollick.load(wanted).settings.eval_env_kwargs["x_distance_to_goal"] == 1e-9
+    assert robot(capfd, "test", file=wanted)["success_rate"] > 0
+
+
 def test_a_run_without_a_config_is_tested_and_filmed(capfd):
     run = rollick.train("sac", "rollick/TwoWheelSlope-v0", n_timesteps=0, eval_freq=-1, seed=0)
     flags = "--set", "testing.record_video:true", "testing.num_test_episodes:1"
@@ -190,6 +201,14 @@ def test_what_saving_adds_to_a_config_is_accepted(capfd):
             "sweep",
             {"hyperparameter_tuning": {"tuning_variable": "gamma", "value_list": [0.9, 2]}},
             "model.gamma",
+        ),
+        (
+            "sweep",
+            {
+                "hyperparameter_tuning": {"tuning_variable": "gamma", "value_list": [0.9, 0.8]},
+                "rollick": {"gamma": 0.5},
+            },
+            "gives the same run",
         ),
         ("drive", {}, "needs a display"),
     ],

@@ -122,12 +122,26 @@ def test_every_shipped_space_gives_valid_settings(algo):
         ("gamma: {low: 0, high: 1, scale: log}", "must lie above 0"),
         ("gamma: {min: 0, high: 1}", "the range of gamma"),
         ("defaults: false", "nothing to search"),
+        ("ent_cof: null", "Did you mean ent_coef"),
+        ("seed: [1, 2]", "the same for every trial"),
     ],
 )
 def test_bad_search_spaces_are_refused(capfd, text, message):
     Path("space.yaml").write_text(text)
     status, errors = command(capfd, "tune --search-space space.yaml")
     assert status == 2 and message in errors and not Path("logs").exists()
+
+
+def test_a_range_takes_the_type_of_its_setting():
+    Path("space.yaml").write_text("n_steps: {low: 1e2, high: 1e3}\ngae_lambda: {low: 0, high: 1}")
+    space = spaces.search_space(new_settings("ppo", "CartPole-v1", {}, {}), "space.yaml")
+    values = spaces.sample(space, optuna.create_study().ask())
+    assert type(values["n_steps"]) is int and 0 < values["gae_lambda"] < 1
+
+
+def test_a_task_that_no_trial_could_run_starts_no_study(capfd):
+    status, errors = command(capfd, "tune --algo dqn --env Pendulum-v1")
+    assert status == 2 and "cannot act" in errors and not Path("logs").exists()
 
 
 def test_success_outranks_return():
@@ -185,6 +199,10 @@ def test_tuning_names_a_winner_that_trains_and_a_study_goes_on(capfd):
     again = f"train -n 96 {QUICK} frame_stack:2 --trial-id {row['trial']} --seed {row['seed']}"
     (kept,) = Path(f"kept/trial_{row['trial']}/ppo").iterdir()
     np.testing.assert_array_equal(weights(command(capfd, again)[1]["run"]), weights(kept))
+
+    assert (
+        rollick.load(command(capfd, f"{again} -params gamma:0.5")[1]["run"]).settings.gamma == 0.5
+    )
 
     zoo_style = words.replace("tune", "train -optimize")
     assert command(capfd, f"{zoo_style} --max-total-trials 9")[1]["trials"] == 9

@@ -271,3 +271,30 @@ def test_a_saved_agent_must_fit():
     ]:
         with pytest.raises(rollick.InputError, match=message):
             train(algo, env, trained_agent=source)
+
+
+def test_a_flag_changes_only_what_it_names():
+    def settings(algo, entry, **given):
+        Path("zoo.yml").write_text(f"Pendulum-v1: {{{entry}}}")
+        return requested_settings(algo, "Pendulum-v1", "zoo.yml", given)
+
+    drifting = settings("td3", "noise_type: ornstein-uhlenbeck", noise_std=0.3)
+    assert (drifting.noise_type, drifting.noise_std) == ("ornstein-uhlenbeck", 0.3)
+    assert settings("td3", "gamma: 0.9", noise_std=0.3).noise_type == "normal"
+    narrow = "policy: MlpLstmPolicy, policy_kwargs: {lstm_hidden_size: 64}"
+    assert settings("ppo", narrow, policy="MlpLstmPolicy").memory.dim == 64
+    stop = "stable_baselines3.common.callbacks.StopTrainingOnMaxEpisodes: {max_episodes: 10}"
+    assert settings("ppo", f"callback: [{{{stop}}}]", n_envs=8).n_episodes == 80
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("CartPole-v1: {n_steps: 8}\ngamma: 0.5", "gamma is outside every entry"),
+        ("CartPole-v1: {net_arch: [8], policy_kwargs: {net_arch: [9]}}", "net_arch is given both"),
+    ],
+)
+def test_a_key_that_would_be_lost_is_refused(text, message):
+    Path("zoo.yml").write_text(text)
+    with pytest.raises(rollick.InputError, match=message):
+        rollick.train("ppo", "CartPole-v1", conf_file="zoo.yml")

@@ -224,10 +224,11 @@ class PolicyGradient(Agent):
 
     def plan_span(self, most: int) -> tuple[Any, Array] | None:
         engine, envs = self.actor.engine, self.settings.n_envs
-        if not isinstance(engine, Kernels):
+        distribution = self.actor.network.distribution
+        if not isinstance(engine, Kernels) or isinstance(distribution, StateDependent):
             return None
         steps = min(most, max(self.rollout.lacking, 1))
-        noise = self.actor.network.distribution.noise(self.random, steps * envs)
+        noise = distribution.noise(self.random, steps * envs)
         return engine.actor, noise.reshape(steps, envs, -1)
 
     def store(self, transition: Transition) -> None:

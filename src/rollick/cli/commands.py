@@ -31,6 +31,9 @@ def train(arguments: Namespace) -> Result:
     if arguments.optimize_hyperparameters:
         return run("tune", arguments)
     algo, env, given = requests.run_request(arguments)
+    for name in ("n_trials", "max_total_trials", "n_jobs", "ray", "search_space"):
+        if getattr(arguments, name) is not None:
+            notify("--%s has no effect without -optimize.", name.replace("_", "-"))
     if arguments.trial_id is not None:
         from rollick.cli.study_commands import trial_settings
 
@@ -67,9 +70,9 @@ def robot(arguments: Namespace) -> Result:
     path = arguments.config_file and as_path(arguments.config_file, "--config-file")
     changes = parse_pairs(arguments.set)
     if arguments.action == "test":
-        folder, evaluation = commands.test(path, changes, arguments.seed, best=arguments.best)
+        folder, evaluation, run = commands.test(path, changes, arguments.seed, best=arguments.best)
         text = f"Test: {evaluation}\nThe results are in {folder}"
-        return Result(text, summary(evaluation) | {"folder": str(folder)})
+        return Result(text, summary(evaluation) | {"folder": str(folder), "run": str(run)})
     values = read_file(path) if path else {}
     config = Config.of(
         merge(values, changes) | {"config_path": path and str(path)}, path or "--set"

@@ -2,6 +2,7 @@
 
 import dataclasses
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 import rollick
@@ -12,6 +13,7 @@ from rollick.compat import zoo
 from rollick.envs.building import make_env
 from rollick.envs.rendering import make_rendering
 from rollick.errors import InputError
+from rollick.notices import notify
 from rollick.settings.text import parse_pairs
 from rollick.training import export as exporting
 from rollick.training.api import at_least, policy_task
@@ -45,7 +47,7 @@ def enjoy(arguments: Namespace) -> Result:
 def record(arguments: Namespace) -> Result:
     policy, task = _policy_and_task(arguments)
     path, every = as_path(arguments.output, "-o"), at_least(1, "--every", arguments.every)
-    fps = arguments.fps and at_least(1, "--fps", arguments.fps)
+    fps = arguments.fps and requests.amount("--fps", arguments.fps)
     with Camera(*task) as camera, camera.filming(path, every, fps):
         steps, episodes = _play(arguments, policy, camera, LONGEST, 1)
     figures = {"path": str(path), "frames": camera.frames} | _figures(steps, episodes)
@@ -85,16 +87,20 @@ def collect(arguments: Namespace) -> Result:
 
 def _policy(arguments: Namespace) -> "rollick.Policy":
     requests.import_packages(arguments)
-    run = arguments.run
-    if run is None:
-        algo = algorithm_name(zoo.algorithm(arguments.algo)[0])
-        env, number = (
-            arguments.env or requests.DEFAULTS["env"],
-            at_least(0, "--exp-id", arguments.exp_id),
-        )
-        run = find_run(arguments.folder, algo, env.rpartition(":")[2], number)
+    run = arguments.run or _named_as_in_the_zoo(arguments)
     which = arguments.load_checkpoint or ("best" if arguments.best else "last")
     return rollick.load(run, which, device=arguments.device)
+
+
+def _named_as_in_the_zoo(arguments: Namespace) -> Path:
+    if arguments.algo.lower() == "her":
+        raise InputError("a hindsight run is filed under its learner. Name that, as --algo sac.")
+    algo, implied = zoo.algorithm(arguments.algo)
+    env = (arguments.env or requests.DEFAULTS["env"]).rpartition(":")[2]
+    number, option = at_least(0, "--exp-id", arguments.exp_id), "memory" if implied else None
+    run = find_run(arguments.folder, algorithm_name(algo), env, number, option)
+    notify("Loading %s", run)
+    return run
 
 
 def _policy_and_task(arguments: Namespace) -> tuple["rollick.Policy", tuple[Any, Any]]:

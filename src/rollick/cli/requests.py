@@ -4,7 +4,9 @@ from argparse import Namespace
 from typing import Any, NamedTuple
 
 from rollick.cli.flags import setting_flags
+from rollick.errors import InputError
 from rollick.notices import notify
+from rollick.settings.fields import number
 from rollick.settings.references import import_module
 from rollick.settings.text import merge, parse_pairs
 from rollick.training.run_folder import as_path, read_settings
@@ -53,6 +55,15 @@ def run_request(arguments: Namespace) -> tuple[Any, Any, dict[str, Any]]:
             notify("There is no --%s, so it is %s.", name, default)
             named[-1] = default
     return named[0], named[1], given
+
+
+def amount(flag: str, text: Any, *, may_be_zero: bool = False) -> float:
+    try:
+        if (value := number(text)) < 0 or not (value or may_be_zero):
+            raise ValueError(f"{value:g} is too small")
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}.") from None
+    return value
 
 
 def import_packages(arguments: Namespace) -> None:

@@ -8,23 +8,28 @@ from typing import Any
 
 import psutil
 
-from rollick.cli.requests import Result, run_request
+from rollick.cli.requests import Result, amount, run_request
 from rollick.errors import InputError
-from rollick.notices import verbosity
-from rollick.settings.fields import number
-from rollick.settings.text import parse_value, with_value
+from rollick.notices import notify, verbosity
+from rollick.settings.text import merge, parse_value
 from rollick.studies import ray_workers, spaces, tables, tuning
 from rollick.studies import sweep as sweeping
 from rollick.studies.local_workers import LocalWorker
 from rollick.studies.pool import Pool
 from rollick.studies.trials import Search
 from rollick.training.api import at_least
+from rollick.training.assembly import assemble
+from rollick.training.run_folder import as_path, read_settings
 from rollick.training.run_settings import requested_settings
 
 
 def sweep(arguments: Namespace) -> Result:
     algos, envs, given = run_request(arguments)
-    seeds = [at_least(0, "--seeds", each) for each in arguments.seeds or [given.pop("seed", 0)]]
+    in_file = read_settings(as_path(arguments.conf_file, "-conf")) if arguments.conf_file else {}
+    usual = given.pop("seed", 0 if in_file.get("seed", -1) == -1 else in_file["seed"])
+    seeds = [at_least(0, "--seeds", each) for each in arguments.seeds or [usual]]
+    if isinstance(given.get("save_replay_buffer"), str):
+        raise InputError("a sweep's runs cannot share a file. Give --save-replay-buffer alone.")
     axes = {"algo": algos, "env": envs, **_varied(arguments.vary), "seed": seeds}
     axes = {key: each if isinstance(each, list) else [each] for key, each in axes.items()}
     planned = sweeping.plan(axes, arguments.conf_file, _for_workers(arguments) | given)
@@ -52,6 +57,13 @@ def tune(arguments: Namespace) -> Result:
         at_least(1, "--n-evaluations", arguments.n_evaluations),
         arguments.optimization_log_path is not None,
     )
+    if searched := sorted(search.space.keys() & given.keys()):
+        notify("Trials still search %s. To hold one, make it null in --search-space.", searched)
+    # A mistake that would fail every trial must not use up the study's budget.
+    with assemble(
+        spaces.applied(base, {"verbose": 0} | ({"device": "cpu"} if arguments.ray else {}))
+    ):
+        pass
     place = tuning.Place.of(base, arguments.storage, arguments.study_name)
     counts = (
         at_least(1, "--finalists", arguments.finalists),
@@ -74,19 +86,16 @@ def tune(arguments: Namespace) -> Result:
 def trial_settings(
     arguments: Namespace, algo: Any, env: Any, given: dict[str, Any]
 ) -> dict[str, Any]:
-    """`given`, with the values of the trial that `--trial-id` names."""
+    """`given`, over the values of the trial that `--trial-id` names."""
     with verbosity(0):
         base = requested_settings(algo, env, arguments.conf_file, given)
     place = tuning.Place.of(base, arguments.storage, arguments.study_name)
-    for key, value in tuning.trial_values(
-        place, at_least(0, "--trial-id", arguments.trial_id)
-    ).items():
-        given = with_value(given, key, value)
-    return given
+    values = tuning.trial_values(place, at_least(0, "--trial-id", arguments.trial_id))
+    return merge(base.translate(spaces.nested(values)), base.translate(given))
 
 
 def _varied(pairs: list[str]) -> dict[str, list[Any]]:
-    axes = {}
+    axes: dict[str, list[Any]] = {}
     for pair in pairs:
         key, _, text = pair.partition(":")
         values = parse_value(text if text.strip().startswith("[") else f"[{text}]", pair)
@@ -95,24 +104,20 @@ def _varied(pairs: list[str]) -> dict[str, list[Any]]:
                 f"--vary {pair}: write a setting and its values, as gamma:0.9,0.99. "
                 "Algorithms, environments and seeds have flags of their own."
             )
-        axes[key] = values
+        axes[key] = [*axes.get(key, []), *values]
     return axes
 
 
 def _for_workers(arguments: Namespace) -> dict[str, Any]:
     """Runs that share a machine must not also share its cores."""
     if arguments.ray:
-        return {"verbose": 0, "num_threads": max(1, int(_request(arguments, "cpus_per_job")))}
+        return {"verbose": 0, "num_threads": max(1, int(_resources(arguments)[0]))}
     return {"verbose": 0} | ({} if str(arguments.n_jobs) == "1" else {"num_threads": 1})
 
 
-def _request(arguments: Namespace, name: str) -> float:
-    try:
-        if (amount := number(getattr(arguments, name))) < 0 or (name[0] == "c" and not amount):
-            raise ValueError(f"{amount:g} is too small")
-    except ValueError as error:
-        raise InputError(f"--{name.replace('_', '-')}: {error}.") from None
-    return amount
+def _resources(arguments: Namespace) -> tuple[float, float]:
+    cpus = amount("--cpus-per-job", arguments.cpus_per_job)
+    return cpus, amount("--gpus-per-job", arguments.gpus_per_job, may_be_zero=True)
 
 
 @contextmanager
@@ -123,6 +128,5 @@ def _pool(arguments: Namespace) -> Iterator[Pool]:
         usable = getattr(psutil.Process(), "cpu_affinity", lambda: range(psutil.cpu_count()))
         yield Pool(LocalWorker, size or len(usable()))
     else:
-        wanted = _request(arguments, "cpus_per_job"), _request(arguments, "gpus_per_job")
-        with ray_workers.cluster(arguments.ray, *wanted) as (new_worker, room):
+        with ray_workers.cluster(arguments.ray, *_resources(arguments)) as (new_worker, room):
             yield Pool(new_worker, size or room)

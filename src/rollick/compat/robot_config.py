@@ -37,7 +37,7 @@ def _model_name(value: Any) -> str:
     return name
 
 
-_Text = Annotated[str, BeforeValidator(str)]
+_Text = Annotated[str, BeforeValidator(lambda value: value if value is None else str(value))]
 _Lower = BeforeValidator(choice)
 
 
@@ -48,7 +48,7 @@ class _Part(Section):
 
 
 class _Run(_Part):
-    name: _Text = "robot"
+    name: Annotated[str, BeforeValidator(lambda value: str(value or "robot"))] = "robot"
 
 
 class _Model(_Part):

@@ -35,9 +35,10 @@ def task(config: Config, phase: Phase) -> tuple[str, dict[str, Any]]:
     section, limit = config.environment, phase.max_steps_per_episode
     is_timed = section.goal_type == "time"
     if is_timed and limit and section.goal_step > limit:
+        part = "training" if phase is config.training else "testing"
         raise InputError(
-            f"environment.goal_step is {section.goal_step}, but max_steps_per_episode ends each "
-            f"episode after {limit}, so the goal can never be reached. Change one of them."
+            f"environment.goal_step is {section.goal_step}, but {part}.max_steps_per_episode "
+            f"ends each episode after {limit}, so the goal can never be reached. Change one."
         )
     mode = (
         "pairs" if config.model.name == "dqnma" else ROBOT_ACTIONS.get(algorithm(config), "shared")
@@ -77,6 +78,9 @@ def translate(config: Config) -> Translation:
         if isinstance(keys, dict)
         for key in keys
     }
+    if config.load_model_weights_path:
+        given.add("load_model_weights_path")
+        unused["load_model_weights_path"] = "training starts afresh unless -i names a run"
     present = {name: value for name, value in settings.items() if value is not None}
     return Translation(
         merge(present, config.rollick), {key: why for key, why in unused.items() if key in given}

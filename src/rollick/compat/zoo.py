@@ -14,7 +14,11 @@ from rollick.notices import notify
 from rollick.settings.expressions import parse_expression
 from rollick.settings.text import merge
 
-_RECURRENT_PPO = {"memory": {"kind": "lstm", "dim": 256}, "n_steps": 128, "batch_size": 128}
+_RECURRENT_PPO: dict[str, Any] = {
+    "memory": {"kind": "lstm", "dim": 256},
+    "n_steps": 128,
+    "batch_size": 128,
+}
 """sb3-contrib's defaults."""
 _EXPRESSIONS = ("policy_kwargs", "replay_buffer_kwargs", "monitor_kwargs", "env_kwargs")
 _HINDSIGHT = ("n_sampled_goal", "goal_selection_strategy")
@@ -40,7 +44,7 @@ def is_zoo_file(values: Mapping[str, Any]) -> bool:
     if values.keys() == {"atari"} and all(is_entry):
         return bool(values["atari"].keys() & {"policy", "n_timesteps"})
     keys = values.keys() - {"atari"}
-    return any(is_entry) and not keys & names and (all(is_entry) or _has_entries(values))
+    return any(is_entry) and (_has_entries(values) or (all(is_entry) and not keys & names))
 
 
 def _has_entries(values: Mapping[str, Any]) -> bool:
@@ -49,11 +53,14 @@ def _has_entries(values: Mapping[str, Any]) -> bool:
 
 def entry(values: Mapping[str, Any], env: Any, is_atari: bool, source: object) -> dict[str, Any]:
     """The exact id's entry, or else `atari` for a game, or else `default`."""
+    for key, value in values.items():
+        if not isinstance(value, Mapping):
+            raise InputError(
+                f"{source}: {key} is outside every entry. Indent settings under an id."
+            )
     names = [env, env.rpartition(":")[2]] if isinstance(env, str) else []
     for name in (*names, *["atari"] * is_atari, "default"):
         if name in values:
-            if not isinstance(values[name], Mapping):
-                raise InputError(f"{source}: {name} must hold settings, indented under it.")
             if name not in names:
                 notify("%s has no entry for this environment, so its `%s` applies.", source, name)
             return dict(values[name])
@@ -72,10 +79,17 @@ def algorithm(name: Any, *layers: Mapping[str, Any]) -> tuple[Any, dict[str, Any
     return given[-1], {"her": {}}
 
 
-def defaults(algo: str) -> dict[str, Any]:
-    """What goes under a Zoo file, in place of the preset."""
-    noise = {"noise_type": None} if algo in ("td3", "ddpg") else {}
-    return {"preset": "none", "frame_stack": 1, **noise}
+def defaults(algo: str, from_file: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """What goes under both sources. For a Zoo file, that is in place of the preset."""
+    both = {**from_file, **given}
+    values: dict[str, Any] = {}
+    if "Lstm" in str(both.get("policy")):
+        values["memory"] = _RECURRENT_PPO["memory"]
+    if "policy" in from_file:
+        values |= {"preset": "none", "frame_stack": 1}
+        if algo in ("td3", "ddpg") and "noise_std" not in both:
+            values["noise_type"] = None
+    return values
 
 
 def translate(layer: Mapping[str, Any], algo: str) -> dict[str, Any]:
@@ -87,9 +101,10 @@ def translate(layer: Mapping[str, Any], algo: str) -> dict[str, Any]:
     for name in ("policy_kwargs", "replay_buffer_kwargs"):
         if not isinstance(inner := values.pop(name, None) or {}, Mapping):
             raise InputError(f"{name}: {inner!r:.60} is not a mapping, or dict(...).")
+        for key in inner.keys() & values.keys():
+            if inner[key] != values[key]:
+                raise InputError(f"{key} is given both in {name} and beside it. Remove one.")
         values = {**inner, **values}
-    if "noise_std" in values:
-        values.setdefault("noise_type", "normal")
     for name in [name for name in values if name in _WITHOUT_EFFECT]:
         notify("%s has no effect: %s.", name, _WITHOUT_EFFECT[name])
         del values[name]
@@ -115,8 +130,7 @@ def _memory(values: dict[str, Any]) -> dict[str, Any]:
     if not values.pop("enable_critic_lstm", True) and not memory.get("shared"):
         notify("enable_critic_lstm is off, so the critic reads the actor's LSTM.")
         memory["shared"] = True
-    size = {"dim": 256} if match[2] else {}
-    return {"memory": {"kind": "lstm", **size, **memory}} if match[2] or memory else {}
+    return {"memory": {"kind": "lstm", **memory}} if match[2] or memory else {}
 
 
 def _hindsight(values: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,8 @@ from rollick.errors import InputError
 from rollick.notices import notify
 from rollick.settings.references import Reference, one_or_many
 
+EPISODES_FOR_EACH_ENV = "$episodes_for_each_env"
+"""It becomes `n_episodes` once `n_envs` is known."""
 _PACKAGES = ("stable_baselines3", "sb3_contrib", "rl_zoo3")
 _WRAPPERS = {
     "TimeFeatureWrapper": "rollick.envs.wrappers.TimeFeature",
@@ -50,7 +52,9 @@ def callbacks(values: dict[str, Any]) -> dict[str, Any]:
         if name is None:
             kept.append(given)
         elif name == "StopTrainingOnMaxEpisodes":
-            settings["n_episodes"] = keywords.get("max_episodes")
+            if not isinstance(count := keywords.get("max_episodes"), int):
+                raise InputError(f"callback: {name} needs max_episodes, a whole number.")
+            settings[EPISODES_FOR_EACH_ENV] = count
         else:
             raise InputError(
                 f"callback: {name} needs a Stable-Baselines3 model. Leave it out, or write it as a "

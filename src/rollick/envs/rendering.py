@@ -24,7 +24,8 @@ def require_display(*names: str) -> None:
     """
     if sys.platform == "linux" and not any(map(os.environ.get, names)):
         raise InputError(
-            "a window needs a display, and DISPLAY is not set. `rollick record` films without one."
+            "a window needs a display, and DISPLAY is not set. `rollick record` films without one, "
+            "and so does the robot with render_mode DIRECT."
         )
 
 

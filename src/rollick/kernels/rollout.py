@@ -180,7 +180,8 @@ def run(
                         return time, BAD_RESET
         _to_inputs(scaling, observations, span.inputs[time])
         actions, seen = span.actions[time], span.next_observations[time]
-        if not policy_gradient.act(*actor, span.inputs[time], noise[time], actions):
+        given = (*actor, span.inputs[time], noise[time], actions)
+        if not policy_gradient.act(*given):
             return time, DIVERGED
 
         terminated, ended = span.terminated[time], span.ended[time]

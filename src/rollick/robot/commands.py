@@ -11,19 +11,23 @@ import torch
 
 from rollick.compat.robot_config import Config, Phase
 from rollick.compat.robot_settings import task, translate
-from rollick.envs.building import make_env
+from rollick.envs.building import build_envs, make_env
+from rollick.envs.tasks.two_wheel.options import Options
 from rollick.errors import InputError, TrainingError, suggestion
 from rollick.notices import notify, verbosity, warn
 from rollick.robot import plots
 from rollick.robot.records import Journeys, Recording, Records
+from rollick.settings.base import Settings
 from rollick.settings.references import one_or_many
 from rollick.settings.text import dump_yaml, merge
 from rollick.studies.tables import write_csv
-from rollick.training import api
+from rollick.training import api, session
+from rollick.training.assembly import assemble
 from rollick.training.callbacks import Callback, Training
 from rollick.training.display import Display
 from rollick.training.evaluation import Evaluation, summary
 from rollick.training.playing import play
+from rollick.training.policy import require_fit
 from rollick.training.run_folder import as_path, claim_folder
 from rollick.training.run_settings import new_settings
 from rollick.training.storage import write_text
@@ -38,6 +42,7 @@ _LONGEST_VIDEO = 1200
 class Outcome(NamedTuple):
     folder: Path
     evaluation: Evaluation
+    run: Path
 
 
 class SaveConfig(Callback):
@@ -46,29 +51,41 @@ class SaveConfig(Callback):
 
     def on_start(self, training: Training) -> None:
         if not (path := training.path / SAVED_CONFIG).exists():
-            saved = {"mode": "train", "load_model_weights_path": str(training.path)}
+            saved = {"mode": "train", "load_model_weights_path": None}
             write_text(path, dump_yaml(self._config | saved))
 
 
 def train(config: Config, changes: dict[str, Any]) -> api.Run:
-    settings = _training_settings(config, changes)
+    config = _with_env_kwargs(config, changes)
+    _explain(translate(config).unused)
+    with _capped_threads(config.training), assemble(_training_settings(config, changes)) as loop:
+        loop.callbacks.append(SaveConfig(config.written()))
+        return session.start(loop)
+
+
+def _with_env_kwargs(config: Config, changes: dict[str, Any]) -> Config:
+    """The robot's arguments hold for evaluation and tests too, wherever they were given."""
+    given = merge(config.rollick, changes).get("env_kwargs")
+    names = given.keys() & Options.model_fields if isinstance(given, dict) else ()
+    own = {"environment": {name: given[name] for name in names}} if given else {}
+    return Config.of(merge(config.written(), own), "env_kwargs")
+
+
+def _explain(unused: dict[str, str]) -> None:
     reasons = collections.defaultdict(list)
-    for key, why in translate(config).unused.items():
+    for key, why in unused.items():
         reasons[why].append(key)
     for why, keys in reasons.items():
         notify("No effect, since %s: %s.", why, ", ".join(keys))
-    with _capped_threads(config.training):
-        return api.train(**settings)
 
 
-def _training_settings(config: Config, changes: dict[str, Any]) -> dict[str, Any]:
+def _training_settings(config: Config, changes: dict[str, Any]) -> Settings:
+    task(config, config.testing)  # A goal that no test could reach is refused now.
     device = {"device": _device(config, config.training)}
-    settings = merge(device | translate(config).settings, changes)
-    callbacks = [(SaveConfig, {"config": config.written()}), (Recording, _intervals(config))]
-    return settings | {
-        "env_wrapper": [*one_or_many(settings.get("env_wrapper")), Journeys],
-        "callback": [*one_or_many(settings.get("callback")), *callbacks],
-    }
+    values = merge(device | translate(config).settings, changes)
+    values["env_wrapper"] = [*one_or_many(values.get("env_wrapper")), Journeys]
+    values["callback"] = [*one_or_many(values.get("callback")), (Recording, _intervals(config))]
+    return new_settings(values.pop("algo"), values.pop("env"), {}, values)
 
 
 def test(
@@ -77,9 +94,19 @@ def test(
     """`source` is a run folder, the config saved in one, or a config that has been trained."""
     file = source / SAVED_CONFIG if source.is_dir() else source
     has_config = file.exists() or not source.is_dir()
+    if not (has_config or (source / "checkpoints").is_dir()):
+        raise InputError(f"{source} is not a run folder. Name one, or a config file.")
     config = Config.of(merge(Config.read(file).written() if has_config else {}, changes), file)
     testing, run = config.testing, _find_run(config, file)
     policy = api.load(run, "best" if best else "last", device=_device(config, testing))
+    if "rollick/TwoWheel" not in str(policy.settings.env):
+        raise InputError(f"{run} is a run on {policy.settings.env}. Use `rollick eval` for it.")
+    notify("Testing %s", run)
+    fixed = {
+        "model": changes.get("model", {}).keys() - {"name"},
+        "training": changes.get("training"),
+    }
+    _explain({f"{part}.{key}": "a test only acts" for part in fixed for key in fixed[part] or ()})
     seed = api.at_least(0, "seed", seed)
     env, keywords = task(config, testing)
     if not has_config:
@@ -93,10 +120,11 @@ def test(
     with ExitStack() as stack:
         stack.enter_context(_capped_threads(testing))
         robot = stack.enter_context(Journeys(make_env(env, recipe)))
+        require_fit(policy.preprocessor.layout, policy.action_layout, build_envs(robot))
         folder = claim_folder(
             as_path(testing.base_results_dir, "base_results_dir"), config.run.name
         )
-        saved = {"mode": "test", "load_model_weights_path": str(run)}
+        saved = {"mode": "test", "load_model_weights_path": str(run.resolve())}
         write_text(folder / SAVED_CONFIG, dump_yaml(config.written() | saved))
         total = testing.num_test_episodes
         display = stack.enter_context(closing(Display(1, 0, total, "episodes")))
@@ -107,7 +135,7 @@ def test(
     if films:
         with Camera(env, recipe) as camera, camera.filming(folder / "episode_1.mp4"), verbosity(0):
             play(policy, camera, seed, _LONGEST_VIDEO, 1)
-    return Outcome(folder, evaluation)
+    return Outcome(folder, evaluation, run)
 
 
 def sweep(config: Config, changes: dict[str, Any]) -> tuple[Path, list[dict[str, Any]]]:
@@ -123,12 +151,14 @@ def sweep(config: Config, changes: dict[str, Any]) -> tuple[Path, list[dict[str,
         Config.of(merge(written, {tuning.type: {tuning.tuning_variable: value}}), "value_list")
         for value in tuning.value_list
     ]
-    for variant in variants:
-        settings = _training_settings(variant, changes)
-        new_settings(settings.pop("algo"), settings.pop("env"), {}, settings)
+    seeded = changes | {"seed": 0}
+    planned = [_training_settings(_with_env_kwargs(each, changes), seeded) for each in variants]
     if all(variable in translate(variant).unused for variant in variants):
         why = translate(variants[0]).unused[variable]
         raise InputError(f"sweeping {variable} would change nothing, since {why}.")
+    is_learning = tuning.type in ("model", "epsilon_greedy", "environment") and len(planned) > 1
+    if is_learning and all(each.written() == planned[0].written() for each in planned):
+        raise InputError(f"every value of {variable} gives the same run. Is it overridden?")
 
     parent = as_path(changes.get("log_folder", config.training.base_results_dir), "log_folder")
     folder, rows = claim_folder(parent, f"{config.run.name}-sweep"), []
@@ -177,14 +207,23 @@ def _intervals(config: Config) -> dict[str, int]:
 def _find_run(config: Config, file: Path) -> Path:
     if (file.parent / "checkpoints").is_dir():
         return file.parent
-    if config.load_model_weights_path:
-        return as_path(config.load_model_weights_path, "load_model_weights_path")
-    settings = translate(config).settings
+    named = config.load_model_weights_path
+    if named and (config.mode == "test" or (Path(str(named)) / "checkpoints").is_dir()):
+        return as_path(named, "load_model_weights_path")
+    settings, runs = translate(config).settings, {}
     parent = as_path(settings["log_folder"], "base_results_dir") / settings["algo"]
-    if runs := list(parent.glob(f"*/{SAVED_CONFIG}")):
-        notify("Testing the latest run in %s.", parent)
-        return max(runs, key=lambda path: path.stat().st_mtime).parent
-    raise InputError(f"{parent} has no run of {file}. Train it first, or name a run folder.")
+    for path in parent.glob(f"*/{SAVED_CONFIG}"):
+        if (saved := Config.read(path)).model.name == config.model.name:
+            # The latest on this very task is best, but a policy may be tested on another.
+            likeness = task(saved, saved.training)[0] == settings["env"]
+            runs[path.parent] = (
+                likeness,
+                saved.environment == config.environment,
+                path.stat().st_mtime,
+            )
+    if not runs:
+        raise InputError(f"{parent} has no run of {file}. Train it first, or name a run folder.")
+    return max(runs, key=runs.__getitem__)
 
 
 def _device(config: Config, phase: Phase) -> str:

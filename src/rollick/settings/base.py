@@ -41,7 +41,8 @@ ActivationName = Annotated[
 INCIDENTAL = frozenset(
     (
         *("log_folder", "verbose", "num_threads", "vec_env", "device", "autosave_seconds"),
-        *("gym_packages", "tensorboard_log", "track", "uuid"),
+        *("gym_packages", "tensorboard_log", "track", "uuid", "save_freq", "log_interval"),
+        *("capture_video", "wandb_project_name", "wandb_entity", "wandb_group", "wandb_tags"),
     )
 )
 """Two runs that differ only in these are the same experiment."""

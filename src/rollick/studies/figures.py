@@ -1,5 +1,6 @@
 """Drawing to files, with no display and without touching pyplot's state."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,7 +29,8 @@ _STYLE: Any = {
 @contextmanager
 def drawing(path: Path, width: float = 7, height: float = 3.5) -> Iterator[Figure]:
     """A figure, in inches, that is saved as a PNG when the block ends."""
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure((width, height), layout="constrained")
         yield figure
         with replacing(path) as temporary:

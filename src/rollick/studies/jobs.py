@@ -9,7 +9,7 @@ from typing import Any
 from rollick.algorithms import ALGORITHMS
 from rollick.errors import Interrupted, RollickError, describe
 from rollick.notices import verbosity
-from rollick.settings.base import Settings
+from rollick.settings.base import INCIDENTAL, Settings
 from rollick.settings.plain import from_plain
 from rollick.settings.references import import_module
 from rollick.settings.resolve import validate
@@ -50,6 +50,8 @@ class Job:
 
 
 class Reporter(Callback):
+    allows_spans = True
+
     def __init__(self, tell: Tell) -> None:
         self._tell = tell
         self._next_news = 0.0
@@ -89,7 +91,9 @@ def execute(
                     loop.callbacks += watchers
                     run = session.start(loop, places)
             else:
-                run = resume_watched(RunFolder(job.run), {"verbose": 0}, watchers)
+                names = INCIDENTAL - {"log_folder", "uuid"}
+                changes = {name: getattr(settings, name) for name in names} | {"verbose": 0}
+                run = resume_watched(RunFolder(job.run), changes, watchers)
         return RunFolder(run.path).read_status()["status"], None
     except Interrupted:
         return "interrupted", None

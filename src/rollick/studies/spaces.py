@@ -2,18 +2,21 @@
 
 import functools
 import json
+import math
 from importlib import resources
 from typing import Any, Literal, Self
 
 from pydantic import ValidationError, model_validator
 
-from rollick.errors import InputError
+from rollick.errors import InputError, suggestion
 from rollick.settings.base import Settings
 from rollick.settings.fields import Number, Section
 from rollick.settings.resolve import changed, explain
 from rollick.settings.text import parse_yaml, read_file, with_value
 from rollick.training.run_folder import as_path
 from rollick.training.run_settings import ARCHITECTURE
+
+_FIXED = ("algo", "env", "seed", "n_timesteps", "eval_freq", "log_folder")
 
 
 class Range(Section):
@@ -53,17 +56,35 @@ def search_space(settings: Settings, file: Any = None) -> Space:
         }
     own = {} if file is None else read_file(as_path(file, "--search-space"))
     entries = entries | own if own.pop("defaults", True) else own
+    for key in map(str, own):
+        if (name := key.partition(".")[0]) in _FIXED:
+            raise InputError(f"{file}: {name} must be the same for every trial. Remove it.")
+        if name not in settings.names():
+            hint = suggestion(name, settings.names())
+            raise InputError(f"{file}: {name} is not a setting of {settings.algo}.{hint}")
     space = {str(key): _entry(key, each) for key, each in entries.items() if each is not None}
     if not space:
         raise InputError(f"{file} leaves nothing to search.")
     for key in own.keys() & space.keys():
-        entry = space[key]
-        for value in (entry.low, entry.high) if isinstance(entry, Range) else entry:
-            try:
-                applied(settings, {key: value})
-            except InputError as error:
-                raise InputError(f"{file}: {error}") from None
+        try:
+            space[key] = _checked(settings, key, space[key])
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from None
     return space
+
+
+def _checked(settings: Settings, key: str, entry: Range | list[Any]) -> Range | list[Any]:
+    """A range is of integers where the setting takes nothing else, however its ends are spelt."""
+    for value in (entry.low, entry.high) if isinstance(entry, Range) else entry:
+        applied(settings, {key: value})
+    if not isinstance(entry, Range):
+        return entry
+    try:
+        applied(settings, {key: entry.low + (entry.high - entry.low) / math.pi})
+        kind: type = float
+    except InputError:
+        kind = int
+    return entry.model_copy(update={"low": kind(entry.low), "high": kind(entry.high)})
 
 
 def _entry(key: str, given: Any) -> Range | list[Any]:
@@ -96,11 +117,12 @@ def sample(space: Space, trial: Any) -> dict[str, Any]:
     return values
 
 
+def nested(values: dict[str, Any]) -> dict[str, Any]:
+    return functools.reduce(lambda so_far, item: with_value(so_far, *item), values.items(), {})
+
+
 def applied(settings: Settings, values: dict[str, Any]) -> Settings:
-    nested: dict[str, Any] = functools.reduce(
-        lambda so_far, item: with_value(so_far, *item), values.items(), {}
-    )
-    return changed(settings, nested)
+    return changed(settings, nested(values))
 
 
 def written(space: Space) -> dict[str, Any]:

@@ -62,7 +62,8 @@ def complete(jobs: list[Job], folder: Path, pool: Pool, varied: Collection[str] 
     ignored = INCIDENTAL - {*varied}
 
     def identity(values: dict[str, Any]) -> str:
-        return json.dumps({key: values[key] for key in sorted(values.keys() - ignored)})
+        own = {key: values[key] for key in sorted(values.keys() - ignored)}
+        return json.dumps([own, values["vec_env"] == "compiled"])
 
     with locked(folder, "is being swept by another process"):
         unique = {identity(job.values): job for job in jobs}

@@ -63,7 +63,8 @@ def read_numbers(path: Path) -> Arrays:
     text = decode(path.read_bytes()) if path.is_file() else ""
     lines = [line for line in text.splitlines() if line and not line.startswith("#")]
     names, *rows = csv.reader(lines or [""])
-    if rows and not text.endswith("\n") and len(rows[-1]) != len(names):
+    is_cut = rows and (len(rows[-1]) != len(names) or (not rows[-1][-1] and rows[0][-1]))
+    if is_cut and not text.endswith("\n"):
         rows.pop()
     numbers = {}
     for name, cells in zip(names, zip(*rows, strict=True), strict=bool(rows)):

@@ -5,6 +5,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
+from warnings import catch_warnings
 
 import numpy as np
 
@@ -79,9 +80,10 @@ def tune(
             raise TrainingError(f"no trial is complete. {errors[-1] if errors else 'Run more.'}")
         _draw(study, trials, place.folder)
         complete.sort(key=lambda trial: -trial.value)
-        candidates = {
-            f"trial {each.number}": each.user_attrs["values"] for each in complete[:finalists]
-        }
+        candidates: dict[str, dict[str, Any]] = {}
+        for each in complete:
+            if len(candidates) < finalists and each.user_attrs["values"] not in candidates.values():
+                candidates[f"trial {each.number}"] = each.user_attrs["values"]
         rows = _final(base, candidates | {"untuned": {}}, seeds, place, pool)
         write_csv(place.folder / "finalists.csv", rows)
         best = spaces.applied(given, candidates.get(rows[0]["candidate"], {}) | {"seed": -1})
@@ -158,7 +160,7 @@ def _draw(study: Any, trials: list[Any], folder: Path) -> None:
         figure.legend(loc="outside upper center", ncols=3)
 
     importance, shares = load_optuna().importance, {}
-    with suppress(ValueError, RuntimeError, ZeroDivisionError):
+    with suppress(ValueError, RuntimeError, ZeroDivisionError), catch_warnings(action="ignore"):
         shares = importance.get_param_importances(
             study, evaluator=importance.PedAnovaImportanceEvaluator()
         )

@@ -47,6 +47,9 @@ class Training:
 class Callback:
     """Override any of these, and pass an instance or a list of them as `callback=`."""
 
+    allows_spans = False
+    """Internal: its `on_step` is content with one call for a compiled span of steps."""
+
     def on_start(self, training: Training) -> None:
         """Before the first step, of a resumed run too."""
 

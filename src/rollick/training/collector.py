@@ -199,8 +199,12 @@ class Collector:
             elif status == rollout.DIVERGED:
                 raise Diverged("the policy's output")
         except EnvFailure as failure:
-            when = "at" if status == rollout.BAD_STEP else "after"
-            raise self._error(failure, f"{when} step {self._steps}") from failure
+            when = (
+                f"{'at' if status == rollout.BAD_STEP else 'at the reset after'} step {self._steps}"
+            )
+            if status is None:
+                when = f"in steps {before + 1} to {before + len(noise)}"
+            raise self._error(failure, when) from failure
 
         flat = rollout.Span(*(each.reshape(-1, *each.shape[2:]) for each in span))
         episodes = []

@@ -153,9 +153,8 @@ class Loop:
 
     def _steps(self) -> None:
         training, agent, collector = self.training, self.agent, self.collector
-        step_hooks = [
-            each.on_step for each in self.callbacks if type(each).on_step is not Callback.on_step
-        ]
+        watchers = [each for each in self.callbacks if type(each).on_step is not Callback.on_step]
+        step_hooks = [each.on_step for each in watchers]
         agent.progress = training.progress
         if self.settings.n_episodes:
             self._display.begin(training.episodes, self.settings.n_episodes, "episodes")
@@ -163,8 +162,9 @@ class Loop:
             self._display.begin(training.timesteps, training.n_timesteps)
         explore = self._acting if self.settings.log_resources else agent.explore
         next_duty, next_refresh = self._scheduled_duties(), 0.0
-        needs_each_step = step_hooks or self.settings.n_episodes or self.settings.log_resources
+        needs_each_step = self.settings.n_episodes or self.settings.log_resources
         takes_spans = collector.takes_spans and not needs_each_step
+        takes_spans &= all(each.allows_spans for each in watchers)
         while agent.progress < 1 and not training.is_stopping:
             if not (takes_spans and self._span(min(next_duty, training.n_timesteps))):
                 transition, episodes = collector.step(explore)

@@ -32,6 +32,8 @@ def as_path(path: Any, name: str) -> Path:
 
 def read_settings(path: Path) -> dict[str, Any]:
     """A settings file: a user's, or a run's, which also states its format version."""
+    if path.suffix == ".py":
+        raise InputError(f"{path} is Python, which is never run. Write its settings as YAML.")
     values = read_file(path)
     check_version(values.pop("format_version", FORMAT_VERSION), path)
     return values
@@ -49,10 +51,14 @@ def find_checkpoint(path: Any, which: Any = "last") -> Path:
     return file if is_file else RunFolder.open(file).find_checkpoint(which)
 
 
-def find_run(log_folder: Any, algo: str, env: str, number: int) -> Path:
-    """As the Zoo names a run. Number 0 is the latest."""
+def find_run(log_folder: Any, algo: str, env: str, number: int, option: str | None = None) -> Path:
+    """As the Zoo names a run. Number 0 is the latest, of those that have any `option` on."""
     parent = as_path(log_folder, "log_folder") / algo
     runs = _numbered(parent, safe_name(env)) if parent.is_dir() else {}
+    if option:
+        stored = {key: RunFolder(path).settings for key, path in runs.items()}
+        runs = {key: runs[key] for key, file in stored.items() if read_settings(file).get(option)}
+        env += f" with {option}"
     if (number or max(runs, default=0)) not in runs:
         others = f"; it has {', '.join(map(str, sorted(runs)))}" if runs else ""
         raise InputError(f"{parent} has no run {number or 'at all'} of {env}{others}.")

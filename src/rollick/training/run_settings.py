@@ -8,6 +8,7 @@ from typing import Any
 from rollick.algorithms import ALGORITHMS, algorithm_name, require_own_settings
 from rollick.arrays import State
 from rollick.compat import zoo
+from rollick.compat.zoo_classes import EPISODES_FOR_EACH_ENV
 from rollick.envs.building import Recipe, ready_made_size, recognize
 from rollick.envs.registry import family, find_spec, with_version
 from rollick.errors import InputError
@@ -64,10 +65,10 @@ def new_settings(algo: str, env: Any, from_file: dict[str, Any], given: dict[str
     """A new run's, with the preset of the environment or its family, and with a definite seed."""
     algo, implied = zoo.algorithm(algo, from_file, given)
     algo = algorithm_name(algo)
-    if "policy" in from_file:
-        implied = zoo.defaults(algo) | implied
+    implied = zoo.defaults(algo, from_file, given) | implied
     from_file = _layered(ALGORITHMS[algo].settings_class(), implied, zoo.translate(from_file, algo))
     given = zoo.translate(given, algo) | {"env": env}
+    episodes = given.pop(EPISODES_FOR_EACH_ENV, from_file.pop(EPISODES_FOR_EACH_ENV, None))
     if size := ready_made_size(env):
         given.setdefault("n_envs", size)
     require_own_settings(algo, [*from_file, *given])
@@ -82,6 +83,8 @@ def new_settings(algo: str, env: Any, from_file: dict[str, Any], given: dict[str
     given["seed"] = secrets.randbelow(2**31) if settings.seed < 0 else settings.seed
     relatives = recognize(env, Recipe.of(settings, settings.env_kwargs))
     settings = resolve(kind, algo, from_file, given, family=relatives)
+    if episodes is not None and settings.n_episodes is None:
+        settings = changed(settings, {"n_episodes": episodes * settings.n_envs})
     if settings.trained_agent is not None:
         settings = _with_saved_architecture(settings, settings.trained_agent)
     return runnable(settings)

@@ -30,6 +30,8 @@ def writing(path: Path) -> Iterator[None]:
     """Word any failure to write `path`."""
     try:
         yield
+    except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
+        raise InputError(f"cannot write {path}: a file or folder is in its way.") from error
     except (OSError, SafetensorError) as error:
         reason = getattr(error, "strerror", None) or error
         raise TrainingError(

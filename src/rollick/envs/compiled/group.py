@@ -1,5 +1,6 @@
 """Copies of a compiled environment, whose states are the rows of one array."""
 
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from rollick.envs.compiled.interface import CompiledEnv, rules_of
 from rollick.envs.group import EnvFailure, EnvGroup, Outcome
 from rollick.envs.host import Host
 from rollick.envs.observations import ObservationLayout
-from rollick.errors import InputError, describe
+from rollick.errors import InputError
 from rollick.kernels import rollout
 
 _NO_LIMIT = 2**62
@@ -129,7 +130,7 @@ def _guarded(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except Exception as error:
-        raise EnvFailure(None, f"it raised {describe(error)}") from error
+        raise EnvFailure(None, f"its compiled methods raised {error!r}") from error
 
 
 def _compiled(env: Any, name: str) -> CompiledEnv:
@@ -141,10 +142,28 @@ def _compiled(env: Any, name: str) -> CompiledEnv:
             )
         env = env.env
     if counterpart := COUNTERPARTS.get(type(env).__module__):
+        stock = type(env)()
+        for key, value in vars(env).items():
+            is_physics = isinstance(value, numbers.Real | str | list) and key != "render_mode"
+            if (
+                is_physics
+                and key not in counterpart.attributes
+                and getattr(stock, key, value) != value
+            ):
+                raise InputError(
+                    f"the compiled {name} has Gymnasium's {key}, and not your {value}. "
+                    "Use vec_env=dummy, or write it as a rollick.CompiledEnv."
+                )
         return counterpart(env)
     if not isinstance(env, CompiledEnv):
         raise InputError(
             f"vec_env=compiled runs CartPole, Pendulum, Acrobot, both MountainCars and subclasses "
             f"of rollick.CompiledEnv, and {name} is none of them. Use vec_env=dummy."
         )
+    for method in ("reset", "step"):
+        if getattr(type(env), method) is not getattr(CompiledEnv, method):
+            raise InputError(
+                f"vec_env=compiled would skip {name}'s own {method}. Move that into begin or "
+                "advance, or use vec_env=dummy."
+            )
     return env

@@ -72,10 +72,12 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
 def rules_of(env: CompiledEnv) -> rollout.Rules:
     """The three methods as machine code."""
     name, space = type(env).__name__, getattr(env, "observation_space", None)
-    if not isinstance(getattr(env, "state_size", None), int):
+    if not isinstance(getattr(env, "state_size", None), int | np.integer):
         raise InputError(f"{name} needs a state_size: how many numbers its state holds.")
     if not (isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype != np.uint8):
         raise InputError(f"{name} observes {space}, but it must be a Box of numbers with one axis.")
+    if np.ndim(env.constants) != 1 or np.asarray(env.constants).dtype.kind not in "biuf":
+        raise InputError(f"{name}'s constants are {env.constants!r:.60}, not a list of numbers.")
     actions = ActionLayout(getattr(env, "action_space", None))
     if actions.is_continuous and actions.space.dtype != np.float32:
         raise InputError(f"{name} acts in {actions.space}, but a Box must be of float32.")
@@ -91,12 +93,23 @@ def _compile(kind: type[CompiledEnv]) -> rollout.Rules:
             raise InputError(f"{kind.__name__} needs the static method {name}.")
         function = numba.njit(getattr(method, "py_func", method), boundscheck=True, nogil=True)
         # A cache would not notice a change to the globals or helpers that a user's method reads.
-        if kind.__module__.startswith(f"{__package__}."):
+        if is_shipped := kind.__module__.startswith(f"{__package__}."):
             cached(function)
         try:
+            if name == "advance" and not is_shipped:
+                _check_order(function.py_func, signature)
             function.compile(signature)
         except (numba.core.errors.NumbaError, TypeError) as error:
             raise InputError(f"Numba cannot compile {kind.__name__}.{name}: {error}") from error
         function.disable_compile()
         compiled.append(function)
     return rollout.Rules(*compiled)
+
+
+def _check_order(advance: Any, signature: Any) -> None:
+    """Numba would silently turn a flag into a reward, and a reward into a flag."""
+    trial = numba.njit(advance)
+    trial.compile(signature.args)
+    result = trial.nopython_signatures[0].return_type
+    if isinstance(result, numba.types.BaseTuple) and isinstance(result[-1], numba.types.Float):
+        raise TypeError("it must return the reward and then a flag, but its last result is a float")

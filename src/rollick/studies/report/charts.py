@@ -1,5 +1,6 @@
 """The report's figures."""
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +12,20 @@ from rollick.studies.figures import drawing, rolling_mean
 from rollick.studies.report.runs import Logged
 
 _POINTS = 150
+_KINDS = {
+    "Training return": ("episodes", "return"),
+    "Training success": ("episodes", "success"),
+    "Evaluation return": ("evaluations", "mean_return"),
+}
 
 
-def curve(run: Logged, *, is_evaluation: bool) -> tuple[Array, Array] | None:
-    """Steps and returns. Training returns are averaged over a tenth of the episodes, up to 100."""
-    if is_evaluation:
-        return (
-            (run.evaluations["timesteps"], run.evaluations["mean_return"])
-            if run.evaluations
-            else None
-        )
-    if not run.episodes:
+def curve(run: Logged, kind: str) -> tuple[Array, Array] | None:
+    """Steps and values. Training's are averaged over a tenth of the episodes, up to 100."""
+    table, column = getattr(run, _KINDS[kind][0]), _KINDS[kind][1]
+    if column not in table or np.isnan(table[column]).all():
         return None
-    returns = run.episodes["return"]
-    return run.episodes["timesteps"], rolling_mean(returns, min(100, 1 + len(returns) // 10))
+    window = min(100, 1 + len(table[column]) // 10) if table is run.episodes else 1
+    return table["timesteps"], rolling_mean(np.nan_to_num(table[column]), window)
 
 
 def band(curves: list[tuple[Array, Array]]) -> tuple[Array, Array, Array, Array]:
@@ -36,24 +37,20 @@ def band(curves: list[tuple[Array, Array]]) -> tuple[Array, Array, Array, Array]
 
 def draw_curves(path: Path, methods: dict[str, list[Logged]], colors: dict[str, Any]) -> None:
     runs = [run for own in methods.values() for run in own]
-    kinds = (
-        [False, True]
-        if any(len(run.evaluations.get("timesteps", ())) > 1 for run in runs)
-        else [False]
-    )
+    kinds = [
+        kind
+        for number, kind in enumerate(_KINDS)
+        if not number or any(len((curve(run, kind) or [()])[0]) > 1 for run in runs)
+    ]
     legend_rows = (len(methods) + 1) // 2
-    with drawing(path, 10, 2.7 * len(kinds) + 0.25 * legend_rows) as figure:
+    with drawing(path, 10, 2.7 * len(kinds) + 0.3 * legend_rows) as figure:
         panels, lines = figure.subplots(len(kinds), 2, sharey="row", squeeze=False), {}
-        for is_evaluation, (by_steps, by_time) in zip(kinds, panels, strict=True):
-            by_steps.set(
-                xlabel="Steps", ylabel=f"{'Evaluation' if is_evaluation else 'Training'} return"
-            )
+        for kind, (by_steps, by_time) in zip(kinds, panels, strict=True):
+            by_steps.set(xlabel="Steps", ylabel=kind)
             by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
             by_time.set(xlabel="Seconds")
             for name, own in methods.items():
-                known = [
-                    (run, each) for run in own if (each := curve(run, is_evaluation=is_evaluation))
-                ]
+                known = [(run, each) for run in own if (each := curve(run, kind))]
                 timed = [(np.interp(x, *run.clock), y) for run, (x, y) in known if run.clock[1][-1]]
                 for axes, curves in ((by_steps, [each for _, each in known]), (by_time, timed)):
                     if curves:
@@ -63,7 +60,9 @@ def draw_curves(path: Path, methods: dict[str, list[Logged]], colors: dict[str, 
                         axes.fill_between(
                             grid, low, high, color=colors[name], alpha=0.18, linewidth=0
                         )
-        figure.legend([*lines.values()], [*lines], loc="outside upper center", ncols=2)
+        figure.legend(
+            [*lines.values()], [*map(_wrapped, lines)], loc="outside upper center", ncols=2
+        )
 
 
 def draw_intervals(
@@ -74,16 +73,22 @@ def draw_intervals(
 ) -> None:
     """Each row has a name, a colour, and a value with its two ends."""
     names, colors, values, lows, highs = zip(*rows, strict=True)
-    with drawing(path, 10, 0.8 + 0.3 * len(rows)) as figure:
+    labels = [*map(_wrapped, names)]
+    height = 0.3 + 0.14 * max(label.count("\n") for label in labels)
+    with drawing(path, 10, 0.8 + height * len(rows)) as figure:
         axes, places = figure.add_subplot(xlabel=label), np.arange(len(rows))
+        axes.use_sticky_edges = not any(lows)
         axes.barh(places, np.subtract(highs, lows), 0.6, lows, color=colors, alpha=0.6)
         axes.plot(values, places, "k|", markersize=13)
-        axes.set_yticks(places, names)
+        axes.set_yticks(places, labels)
         axes.set_ylim(len(rows) - 0.5, -0.5)
-        axes.use_sticky_edges = not any(lows)
         if mark is not None:
             axes.axvline(mark, color="grey", linestyle=":")
             axes.set_xlim(-0.02, 1.02)
+
+
+def _wrapped(name: str) -> str:
+    return textwrap.fill(name, 64, max_lines=3, placeholder=" ...")
 
 
 def sparkline(values: Array, width: int = 160, height: int = 36) -> str:

@@ -34,8 +34,15 @@ def grouped(runs: list[Logged]) -> Groups:
         for run, flat in pairs:
             variants[tuple(flat.get(key, "") for key in keys)].append(run)
         for number, (values, own) in enumerate(variants.items(), 1):
+            own_values = dict(zip(keys, values, strict=True))
             words = [
-                f"{key}:{value}"[:40] for key, value in zip(keys, values, strict=True) if value
+                f"{key}:{value}"[:40]
+                for key, value in own_values.items()
+                if value
+                and (
+                    not key.startswith("eval_env_kwargs.")
+                    or value != own_values.get(key.removeprefix("eval_"))
+                )
             ]
             name = " ".join([algo, *words[:_MOST_IN_A_NAME]])
             is_clear = len(words) <= _MOST_IN_A_NAME and name not in groups[env]
@@ -69,8 +76,15 @@ def differing_settings(methods: dict[str, list[Logged]]) -> list[dict[str, Any]]
     ]
 
 
-def scores(runs: list[Logged]) -> Array:
-    finals = np.array([run.final() for run in runs])
+def has_successes(methods: dict[str, list[Logged]]) -> bool:
+    """Whether every run with a score has a success rate, which then counts before its return."""
+    runs = [run for own in methods.values() for run in own]
+    return len(scores(runs, by_success=True)) == len(scores(runs)) > 0
+
+
+def scores(runs: list[Logged], *, by_success: bool = False) -> Array:
+    names = ("success_rate", "success") if by_success else ()
+    finals = np.array([run.final(*names) for run in runs])
     return finals[np.isfinite(finals)]
 
 
@@ -108,7 +122,9 @@ def overall(groups: Groups) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]
     """
     tasks = []
     for methods in groups.values():
-        if known := {name: each for name, runs in methods.items() if len(each := scores(runs))}:
+        by_success = has_successes(methods)
+        finals = {name: scores(runs, by_success=by_success) for name, runs in methods.items()}
+        if known := {name: each for name, each in finals.items() if len(each)}:
             pooled = np.concatenate([*known.values()])
             low, span = (pooled.min(), np.ptp(pooled) or 1) if len(groups) > 1 else (0, 1)
             tasks.append({name: (each - low) / span for name, each in known.items()})

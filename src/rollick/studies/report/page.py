@@ -33,7 +33,7 @@ img { max-width: 100% }
 p { color: #555 }
 .wide { overflow-x: auto }
 table { border-collapse: collapse; font-size: 13px; overflow-wrap: normal }
-th, td { padding: .25em .7em; border-bottom: 1px solid #eee; text-align: left }
+th, td { padding: .25em .5em; border-bottom: 1px solid #eee; text-align: left }
 td.number { text-align: right; font-variant-numeric: tabular-nums }
 summary { cursor: pointer }
 figure { display: inline-block; margin: .5em 1em .5em 0; font-size: 12px; width: 175px }
@@ -51,6 +51,15 @@ def write_report(
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot write in {folder.parent}: {error.strerror}.") from None
+    for pattern in (
+        "iqm*.png",
+        "improvement*.png",
+        "improvement*.csv",
+        "throughput.png",
+        "curves-*.png",
+    ):
+        for stale in folder.glob(pattern):
+            stale.unlink()
     groups = comparison.grouped(runs)
     rows = comparison.score_table(groups)
     tables.write_csv(folder / "scores.csv", rows)
@@ -76,19 +85,22 @@ def write_report(
             "is its 95% bootstrap interval, which is too narrow with fewer than about five runs.",
         ),
         _table(rows),
-        *_overall(groups, folder, colors),
+        _text("h2", "Overall"),
+        *_compared(groups, folder, colors),
         *_throughput(rows, folder, colors),
     ]
     for number, (env, methods) in enumerate(groups.items(), 1):
         own = sorted(
             (row for row in rows if row["environment"] == env),
-            key=lambda row: np.inf if row["iqm"] is None else -row["iqm"],
+            key=lambda row: (row["iqm"] is None, -(row["success_rate"] or 0), -(row["iqm"] or 0)),
         )
         best = {row["method"]: methods[row["method"]] for row in own[:_MOST_CURVES]}
         charts.draw_curves(path := folder / f"curves-{number}-{safe_name(env)}.png", best, colors)
         note = f" These are the best {len(best)} methods." * (len(best) < len(methods))
         parts += [_text("h2", env), _image(path, f"Learning curves in {env}")]
         parts.append(_text("p", f"Each line is a mean over runs, and its band their range.{note}"))
+        if len(groups) > 1 and len(methods) > 1:
+            parts += _compared({env: methods}, folder, colors, f"-{number}")
         if differing := comparison.differing_settings(methods):
             parts.append(_details(f"The {len(differing)} settings that differ", _table(differing)))
         parts += [_diagnostics(name, run) for name, each in methods.items() for run in each]
@@ -96,29 +108,34 @@ def write_report(
     return folder, rows
 
 
-def _overall(groups: comparison.Groups, folder: Path, colors: dict[str, Any]) -> list[str]:
+def _compared(
+    groups: comparison.Groups, folder: Path, colors: dict[str, Any], suffix: str = ""
+) -> list[str]:
     means, pairs = comparison.overall(groups)
+    if len(groups) > 1 and len(means) < 2:
+        return [_text("p", "Fewer than two methods ran in every environment, so see each below.")]
     if not means:
-        return [
-            _text("p", "No method has a score in every environment, so none is compared overall.")
-        ]
-    unit = (
-        "return"
-        if len(groups) == 1
-        else "score, from each environment's worst run (0) to its best (1)"
-    )
+        return [_text("p", "No run has a score yet.")]
+    unit = "score, from each environment's worst run (0) to its best (1)"
+    if len(groups) == 1:
+        unit = "success rate" if comparison.has_successes(*groups.values()) else "return"
     drawn = [(row["method"], colors[row["method"]], *_ends(row)) for row in means[:40]]
-    charts.draw_intervals(folder / "iqm.png", f"Interquartile mean {unit}", drawn)
-    parts = [_text("h2", "Overall"), _image(folder / "iqm.png", "Interquartile means")]
+    charts.draw_intervals(path := folder / f"iqm{suffix}.png", f"Interquartile mean {unit}", drawn)
+    parts = [_image(path, "Interquartile means")]
     if pairs:
         drawn = [
             (f"{row['method']}  >  {row['over']}", colors[row["method"]], *_ends(row))
             for row in pairs
         ]
-        charts.draw_intervals(folder / "improvement.png", "Probability of improvement", drawn, 0.5)
-        tables.write_csv(folder / "improvement.csv", pairs)
-        parts.append(_image(folder / "improvement.png", "Probabilities of improvement"))
-    note = "Bars are 95% intervals, from resampling the runs within each environment."
+        path = folder / f"improvement{suffix}.png"
+        charts.draw_intervals(path, "Probability of improvement", drawn, 0.5)
+        tables.write_csv(path.with_suffix(".csv"), pairs)
+        parts.append(_image(path, "Probabilities of improvement"))
+    note = "Bars are 95% intervals, from resampling the runs within each environment. "
+    note += "Where every run has a success rate, that is its score."
+    everyone = {name for methods in groups.values() for name in methods}
+    if absent := sorted(everyone - {row["method"] for row in means}):
+        note += f" Left out, for want of a score in each environment: {'; '.join(absent)}."
     return [*parts, _text("p", note), _details("As numbers", _table(means) + _table(pairs))]
 
 

@@ -57,7 +57,7 @@ def read_runs(folders: Sequence[Path]) -> tuple[list[Logged], list[str]]:
     runs, problems = [], []
     for path in {path.resolve(): path for folder in folders for path in _find(folder)}.values():
         try:
-            runs.append(_own(path) if (path / "checkpoints").is_dir() else _zoos(path))
+            runs.append(_own(path) if _is_own(path) else _zoos(path))
         except InputError as error:
             problems.append(str(error))
         except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
@@ -70,12 +70,22 @@ def read_runs(folders: Sequence[Path]) -> tuple[list[Logged], list[str]]:
 
 
 def _find(folder: Path) -> Iterator[Path]:
-    for parent, inner, files in os.walk(folder):
-        is_own = "checkpoints" in inner and {"settings.yaml", "run.json"} & {*files}
+    seen = set()
+    for parent, inner, files in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            inner.clear()
+            continue
+        seen.add(real)
+        is_own = _is_own(Path(parent))
         if is_own or any(name.endswith(("monitor.csv", "evaluations.npz")) for name in files):
             yield Path(parent)
             inner.clear()
         inner[:] = sorted(name for name in inner if not name.startswith("."))
+
+
+def _is_own(path: Path) -> bool:
+    """Logs are often copied without their checkpoints."""
+    return sum((path / name).exists() for name in ("settings.yaml", "run.json", "checkpoints")) > 1
 
 
 def _own(path: Path) -> Logged:

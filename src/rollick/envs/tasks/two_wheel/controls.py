@@ -9,6 +9,7 @@ from gymnasium import spaces
 from rollick.arrays import Array
 from rollick.envs.tasks.two_wheel.options import Options
 from rollick.envs.tasks.two_wheel.world import GRAVITY, Motion, Vector
+from rollick.errors import InputError
 
 TOP_SPEED = 6.15
 """Of a wheel's target, in rad/s."""
@@ -43,11 +44,15 @@ def next_targets(options: Options, targets: list[float], action: Any) -> list[fl
     """The left and right wheels' targets after `action`."""
     if options.action_mode == "continuous":
         wanted = [np.asarray(action, float).item()] * 2
+        if math.isnan(wanted[0]):
+            raise InputError("the action is NaN.")
     else:
         if options.action_mode == "pairs":
             choices = divmod(int(action), len(CHANGES))
         else:
             choices = (action, action) if options.action_mode == "shared" else action
+        if not all(0 <= choice < len(CHANGES) for choice in choices):
+            raise InputError(f"the action {action} is not in {action_space(options.action_mode)}.")
         wanted = [
             target + CHANGES[choice] * options.target_velocity_change
             for target, choice in zip(targets, choices, strict=True)
