@@ -2,14 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint format setup peers
+.PHONY: demo test stress lint format setup peers
 
 demo: $(READY)
 	$(BIN)/rollick train --algo ppo --env CartPole-v1 --seed 0
 
 # Without one thread for each pool, the two test processes would fight for the cores.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+
 test: $(READY)
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2
+	$(PYTEST) -m "not slow"
+
+stress: $(READY)
+	$(PYTEST) -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -59,8 +59,8 @@ def combinations() -> str:
 {NOTE}
 
 A cell names the [backends](algorithms.md#backends-and-devices) that run it. Options combine freely,
-on the backends that all of them have. `tests/test_combinations.py` trains, saves, loads and exactly
-resumes each combination, or checks that it is refused with the reason.
+on the backends that all of them have. `make test` and `make stress` train, save, load and exactly
+resume each combination, or check that it is refused with the reason.
 
 ## Action spaces
 

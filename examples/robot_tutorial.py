@@ -27,7 +27,7 @@ class Tutorial:
 
     def data(self) -> None:
         """Log the controller in calm air, pretrain on that, and fine-tune under pushes."""
-        calm, pushed = {"action_mode": "continuous"}, {"push_force": 150}
+        calm, pushed = {"action_mode": "continuous"}, {"push_force": 80}
         log = self.folder / f"controller-{self.seed}.npz"
         if not log.exists():
             steps = self.scaled(30_000)
@@ -37,19 +37,19 @@ class Tutorial:
             )
         options = {"n_steps": self.scaled(1000), "n_eval_episodes": 0}
         run = self.train(
-            "sac", BRIDGE, 20_000, env_kwargs=pushed, pretrain_buffer=log, pretrain=options
+            "sac", BRIDGE, 30_000, env_kwargs=pushed, pretrain_buffer=log, pretrain=options
         )
         self.test("Pretrained, calm", run, "pretrained", push_force=0)
         self.test("Pretrained, pushed", run, "pretrained")
         self.test("Fine-tuned, pushed", run)
-        self.test("From scratch, pushed", self.train("sac", BRIDGE, 20_000, env_kwargs=pushed))
+        self.test("From scratch, pushed", self.train("sac", BRIDGE, 30_000, env_kwargs=pushed))
 
     def memory(self) -> None:
-        """A gyro gives the lean's rate, and the lean itself has to be worked out over time."""
-        onboard = {"sensors": "onboard"}
-        for memory in ("none", "gru"):
-            run = self.train("ppo", BALANCE, 100_000, env_kwargs=onboard, memory=memory)
-            self.test(f"Onboard sensors, memory {memory}", run)
+        """No one reading of cheap sensors shows the lean. It has to be worked out over time."""
+        noisy = {"sensors": "onboard", "sensor_noise": 0.3}
+        for name, memory in (("none", None), ("gru", {"kind": "gru", "dim": 32, "shared": True})):
+            run = self.train("ppo", BALANCE, 60_000, env_kwargs=noisy, n_epochs=4, memory=memory)
+            self.test(f"Onboard sensors, memory {name}", run)
 
     def curiosity(self) -> None:
         """With the sparse reward, nothing but the goal itself says which way to go."""

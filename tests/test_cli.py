@@ -72,7 +72,7 @@ def test_without_json_the_result_is_for_reading(capsys):
     [
         ("", "required: COMMAND"),
         ("trian", "invalid choice"),
-        ("train --algo trpo", "The nearest is ppo"),
+        ("train --algo trpo --env CartPole-v1", "The nearest is ppo"),
         (f"{TRAIN} --eval-frq 3", "Did you mean --eval-freq?"),
         (f"{TRAIN} -n many", "n_timesteps: 'many' is not a whole number"),
         (f"{TRAIN} -params gamma=0.9", "is not KEY:VALUE"),

@@ -27,17 +27,25 @@ def small(algo, memory, curiosity):
     return settings
 
 
-@pytest.mark.parametrize("memory", MEMORIES)
-@pytest.mark.parametrize("algo", ALGORITHMS)
-def test_each_cell_resumes_exactly_or_is_refused(algo, memory):
-    taken = next(each for each in ACTIONS.values() if not obstacle(algo, "torch", IMAGE, each))
-    pairs = [*zip(itertools.cycle([NESTED, VECTOR]), ACTIONS.values()), (IMAGE, taken)]
-    for pair, curiosity, backend in itertools.product(pairs, CURIOSITIES, ("torch", "kernels")):
+def rows():
+    """`make test` takes one space for each row, in turn, and `make stress` the others."""
+    for turn, (algo, memory) in enumerate(itertools.product(ALGORITHMS, MEMORIES)):
+        taken = [each for each in ACTIONS.values() if not obstacle(algo, "torch", IMAGE, each)]
+        pairs = [*zip(itertools.cycle([NESTED, VECTOR]), ACTIONS.values()), (IMAGE, taken[0])]
+        trained = [pair for pair in pairs if pair[1] in taken]
+        for pair in pairs:
+            is_extra = pair in trained and pair is not trained[turn % len(trained)]
+            name = "-".join([algo, memory, *(type(space).__name__ for space in pair)])
+            yield pytest.param(algo, memory, pair, id=name, marks=[pytest.mark.slow] * is_extra)
+
+
+@pytest.mark.parametrize(("algo", "memory", "pair"), [*rows()])
+def test_each_cell_resumes_exactly_or_is_refused(algo, memory, pair):
+    def make():
+        return Noise(*pair, length=7)
+
+    for curiosity, backend in itertools.product(CURIOSITIES, ("torch", "kernels")):
         settings = small(algo, memory, curiosity) | {"backend": backend}
-
-        def make(pair=pair):
-            return Noise(*pair, length=7)
-
         if reason := obstacle(algo, backend, *pair, memory=memory):
             with pytest.raises(rollick.InputError, match=re.escape(reason)):
                 train(algo, make, 36, **settings)

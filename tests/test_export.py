@@ -101,7 +101,7 @@ def transformer(kind, positions):
             "reinforce",
             spaces.Box(-90, 90, (2,)),
             spaces.Box(-1, 1, (2,), np.int32),
-            {"activation_fn": "relu"},
+            {"activation_fn": "relu", "callback": At(32, amplify)},
         ),
         (
             "dqn",

@@ -110,6 +110,7 @@ def test_a_real_process_with_workers(number, tmp_path):
     assert_same_run("logs/a2c/lab-Chatty-v0_1", path)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
 def test_a_hundred_kills_at_random_moments():
     status, output, errors = finish(

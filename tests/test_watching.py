@@ -48,12 +48,14 @@ def test_enjoy_finds_runs_and_checkpoints_as_the_zoo_does(capfd):
 
 def test_enjoy_draws_in_a_real_window(screen):
     run = train("ppo", "CartPole-v1", 0)
-    process = launch("-m", "rollick", "enjoy", run.path, "-n", "100000", env=screen)
-    assert any("Episode 2" in line for line in process.stderr)
-    shot = np.asarray(ImageGrab.grab(xdisplay=screen["DISPLAY"]))
+    # Memory Gym, if an earlier test made it, has told SDL to draw nothing.
+    visible = screen | {"SDL_VIDEODRIVER": "x11"}
+    process = launch("-m", "rollick", "enjoy", run.path, "--episodes", "30", env=visible)
+    shots = (np.asarray(ImageGrab.grab(xdisplay=screen["DISPLAY"])) for _ in process.stderr)
+    shows_the_pole = any((shot[..., :3] == (202, 152, 101)).all(2).sum() > 500 for shot in shots)
     process.kill()
     finish(process)
-    assert (shot[..., :3] == (202, 152, 101)).all(2).sum() > 500  # The pole's brown.
+    assert shows_the_pole
 
 
 def test_record_writes_mp4_and_gif_without_a_display(capfd, monkeypatch):
