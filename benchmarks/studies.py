@@ -1,4 +1,4 @@
-"""Whether tuning rescues a poor start, and what a second worker adds to a sweep."""
+"""Whether tuning rescues a poor start, what a second worker adds, and how long a report takes."""
 
 import argparse
 import json
@@ -46,8 +46,19 @@ def scaling(folder: str) -> None:
     print(f"median {statistics.median(ratios):.2f}x")
 
 
+def report(folder: str) -> None:
+    task = "--algo ppo a2c --env CartPole-v1 Acrobot-v1 --vary gamma:0.98,0.99 -n 20000"
+    seeds = " ".join(map(str, range(25)))
+    command(f"sweep {task} --seeds {seeds} --vec-env compiled --eval-episodes 1", folder)
+    line = [sys.executable, "-m", "rollick", "report", folder, "-o", f"{folder}/report.html"]
+    for _ in range(3):
+        start = time.perf_counter()
+        subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
+        print(f"200 runs: {time.perf_counter() - start:.1f} s")
+
+
 def main() -> None:
-    parts = {"rescue": rescue, "scaling": scaling}
+    parts = {"rescue": rescue, "scaling": scaling, "report": report}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     for name in parser.parse_args().parts:

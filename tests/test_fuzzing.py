@@ -81,7 +81,11 @@ def test_settings(algo):
         requested_settings(None, None, "case.yaml", {})
 
     values = settings_for(algo, "Pendulum-v1", memory="trxl", curiosity="rnd").written()
-    zoo = {"policy": "MlpPolicy", "policy_kwargs": {"gamma": 0.99}, "replay_buffer_class": None}
+    zoo = {
+        "policy": "MlpPolicy",
+        "policy_kwargs": {"n_envs": values["n_envs"]},
+        "replay_buffer_class": None,
+    }
     survives(read, mangled(dump_yaml(values).encode(), 60))
     survives(read, altered(values | zoo, 90))
 
