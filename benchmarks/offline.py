@@ -1,9 +1,7 @@
 """What pretraining makes of data that is one fifth expert, and what it costs."""
 
-import argparse
 import csv
 import statistics
-import tempfile
 import time
 from pathlib import Path
 
@@ -12,6 +10,7 @@ import numpy as np
 import rollick
 
 from learning import EPISODES, EVALUATION_SEED, SEEDS
+from parts import run_parts
 
 TRANSITIONS, GOOD_ENOUGH = 50_000, -200
 QUIET = {"verbose": 0, "eval_freq": -1, "num_threads": 1}
@@ -123,14 +122,5 @@ def cost(folder: Path) -> None:
         print(f"{width}-{width}: CRR {crr:.2f} ms, SAC {sac:.2f} ms, {crr / sac:.2f}x")
 
 
-def main() -> None:
-    parts = {"learning": learning, "cost": cost}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    for name in parser.parse_args().parts:
-        with tempfile.TemporaryDirectory() as folder:
-            parts[name](Path(folder))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, learning, cost)

@@ -1,10 +1,8 @@
 """Whether a run survives being killed, and how time and memory grow with its size."""
 
-import argparse
 import multiprocessing
 import random
 import resource
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -12,6 +10,8 @@ from pathlib import Path
 import numpy as np
 
 import rollick
+
+from parts import run_parts
 
 QUIET = {"seed": 0, "verbose": 0, "preset": "none", "num_threads": 1}
 # Forked processes start with torch and the kernels loaded, so that kills fall on Rollick's work.
@@ -94,14 +94,5 @@ def growth(folder: Path) -> None:
         )
 
 
-def main() -> None:
-    parts = {"kills": kills, "growth": growth}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    for name in parser.parse_args().parts:
-        with tempfile.TemporaryDirectory() as folder:
-            parts[name](Path(folder))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, kills, growth)

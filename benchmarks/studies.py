@@ -1,24 +1,24 @@
 """Whether tuning rescues a poor start, what a second worker adds, and how long a report takes."""
 
-import argparse
 import json
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
+from pathlib import Path
 
 from learning import SEEDS, learn
+from parts import run_parts
 
 POOR = {"learning_rate": 1e-5, "gamma": 0.9999, "n_steps": 2048, "clip_range": 0.1}
 
 
-def command(words: str, folder: str) -> dict:
+def command(words: str, folder: Path | str) -> dict:
     line = [sys.executable, "-m", "rollick", *words.split(), "-f", folder, "--json"]
     return json.loads(subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def rescue(folder: str) -> None:
+def rescue(folder: Path) -> None:
     pairs = " ".join(f"{name}:{value}" for name, value in POOR.items())
     task = f"--algo ppo --env Pendulum-v1 -n 60000 --preset none -params n_envs:4 {pairs}"
     best = command(f"tune {task} --seed 0 --n-trials 40 --n-evaluations 10", folder)["best"]
@@ -29,7 +29,7 @@ def rescue(folder: str) -> None:
         print(f"| {name} | {statistics.fmean(returns):,.0f} | {each} |")
 
 
-def scaling(folder: str) -> None:
+def scaling(folder: Path) -> None:
     """Whole commands, with start-up."""
     task = "sweep --algo ppo --env CartPole-v1 -n 200000 --seeds 0 1 2 3 --num-threads 1"
     ratios = []
@@ -46,7 +46,7 @@ def scaling(folder: str) -> None:
     print(f"median {statistics.median(ratios):.2f}x")
 
 
-def report(folder: str) -> None:
+def report(folder: Path) -> None:
     task = "--algo ppo a2c --env CartPole-v1 Acrobot-v1 --vary gamma:0.98,0.99 -n 20000"
     seeds = " ".join(map(str, range(25)))
     command(f"sweep {task} --seeds {seeds} --vec-env compiled --eval-episodes 1", folder)
@@ -57,14 +57,5 @@ def report(folder: str) -> None:
         print(f"200 runs: {time.perf_counter() - start:.1f} s")
 
 
-def main() -> None:
-    parts = {"rescue": rescue, "scaling": scaling, "report": report}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    for name in parser.parse_args().parts:
-        with tempfile.TemporaryDirectory() as folder:
-            parts[name](folder)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, rescue, scaling, report)

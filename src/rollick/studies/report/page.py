@@ -189,7 +189,7 @@ def _image(path: Path, about: str) -> str:
 
 def _table(rows: tables.Rows) -> str:
     names, *lines = tables.grid(rows)
-    html = ["".join(_text("th", name) for name in names)]
+    html = ["".join(_text("th", name).replace("_", "_<wbr>") for name in names)]
     for line in lines:
         kinds = (' class="number"' * isinstance(cell, int | float) for cell in line)
         cells = zip(kinds, map(tables.shown, line), strict=True)
