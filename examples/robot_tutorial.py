@@ -36,13 +36,13 @@ class Tutorial:
                 controller, BRIDGE, steps, log, seed=self.seed, noise=0.05, env_kwargs=calm
             )
         options = {"n_steps": self.scaled(1000), "n_eval_episodes": 0}
-        run = self.train(
-            "sac", BRIDGE, 30_000, env_kwargs=pushed, pretrain_buffer=log, pretrain=options
-        )
+        # A longer horizon than the preset's makes a fall cost more than speed gains.
+        task = {"env_kwargs": pushed, "gamma": 0.997}
+        run = self.train("sac", BRIDGE, 30_000, **task, pretrain_buffer=log, pretrain=options)
         self.test("Pretrained, calm", run, "pretrained", push_force=0)
         self.test("Pretrained, pushed", run, "pretrained")
         self.test("Fine-tuned, pushed", run)
-        self.test("From scratch, pushed", self.train("sac", BRIDGE, 30_000, env_kwargs=pushed))
+        self.test("From scratch, pushed", self.train("sac", BRIDGE, 30_000, **task))
 
     def memory(self) -> None:
         """No one reading of cheap sensors shows the lean. It has to be worked out over time."""
