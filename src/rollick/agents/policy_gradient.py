@@ -47,9 +47,12 @@ from rollick.settings.policy_gradient import PolicyGradientSettings
 
 
 def loss(
-    network: ActorCritic, inputs: Inputs, targets: Tensors, objective: Objective
+    network: ActorCritic, inputs: Inputs, targets: Tensors, objective: Any
 ) -> tuple[Tensor, Tensor]:
-    """A minibatch's loss, and `METRICS` but for the last. `targets` has the fields of `Targets`."""
+    """A minibatch's loss, and `METRICS` but for the last.
+
+    `targets` has the fields of `Targets`. `objective` is an `Objective` with None for what is off.
+    """
     features = network.features(inputs)
     outputs = network.outputs(features[0])
     log_probabilities, entropies = network.distribution.assess(outputs, targets["actions"])
@@ -60,7 +63,7 @@ def loss(
         advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
 
     figures = outputs.new_zeros(len(METRICS) - 1)
-    if objective.clip_range == math.inf:
+    if objective.clip_range is None:
         policy_loss = -(advantages * log_probabilities).mean()
     else:
         log_ratios = log_probabilities - targets["log_probabilities"]
@@ -75,13 +78,13 @@ def loss(
     figures[POLICY_LOSS], figures[ENTROPY] = policy_loss.detach(), entropy.detach()
     if network.critic is not None:
         values, old = network.values(features[-1]), targets["values"][:, :1]
-        if (limit := objective.value_clip_range) != math.inf:
+        if (limit := objective.value_clip_range) is not None:
             # Only the environment's own stream is clipped.
             values = torch.cat([old + (values[:, :1] - old).clamp(-limit, limit), values[:, 1:]], 1)
         errors = (values - targets["returns"]).square().mean(0)
         total, errors = total + objective.value_weight * errors.sum(), errors.detach()
         figures[VALUE_LOSS], figures[INTRINSIC_VALUE_LOSS] = errors[0], errors[1:].sum()
-    if objective.entropy_weight:
+    if objective.entropy_weight is not None:
         total = total - objective.entropy_weight * entropy
     if network.decoder is not None:
         error = network.reconstruction_loss(features[0], inputs)
@@ -139,7 +142,7 @@ class Torch:
 
         `orders` [epochs, units] holds rows of `inputs` or, with memory, its chunks.
         """
-        history = []
+        history, terms = [], self._terms(objective)
         self.network.train()
         for units in (units for order in orders for units in np.split(order, bounds[1:-1])):
             minibatch: Inputs
@@ -148,7 +151,7 @@ class Torch:
             else:
                 minibatch, rows = to_tensors(take(inputs, units), self.device), units
             wanted = to_tensors(take(targets._asdict(), rows), self.device)
-            total, figures = self.loss(self.network, minibatch, wanted, objective)
+            total, figures = self.loss(self.network, minibatch, wanted, terms)
             norm, metrics = optimizer.differentiate(total), figures.tolist()
             history.append([*metrics, norm])
             if metrics[KL] > objective.kl_limit or not math.isfinite(norm):
@@ -156,6 +159,17 @@ class Torch:
             optimizer.step(rule, norm)
         self.network.eval()
         return np.mean(history, axis=0)
+
+    def _terms(self, objective: Objective) -> Objective:
+        terms: dict[str, Any] = {}
+        for name in ("clip_range", "value_clip_range", "entropy_weight", "value_weight"):
+            value = getattr(objective, name)
+            if value == (0 if name == "entropy_weight" else math.inf):
+                terms[name] = None
+            elif self.loss is not loss:
+                # torch.compile would build a new graph for each value of a plain number.
+                terms[name] = torch.tensor(value, device=self.device)
+        return objective._replace(**terms)
 
 
 class StochasticActor(Actor):

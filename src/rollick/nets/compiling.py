@@ -29,5 +29,5 @@ def compiled(
         network.remember = torch.compiler.disable(network.remember)  # type: ignore[method-assign]
     # Earlier runs' graphs would use up torch's allowance for a function, and leave it eager.
     torch.compiler.reset()
-    # With static shapes and numbers, a schedule would compile it again for each update.
+    # Dynamic from the start, so that a resumed run gets the same graphs.
     return [torch.compile(function, dynamic=True) for function in functions]
