@@ -30,7 +30,7 @@ def operations(case: dict) -> float:
     # The counter cannot see into oneDNN's LSTM.
     with (
         tempfile.TemporaryDirectory() as folder,
-        torch.backends.mkldnn.flags(enabled=False),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         FlopCounterMode(display=False) as counter,
     ):
         settings |= case["settings"] | {"log_folder": folder, "n_timesteps": steps}

@@ -23,20 +23,13 @@ _FEWEST_ROWS = 64
 """With fewer in a batch, the one copy costs as much as the tiles save."""
 
 
-def _has(feature: str) -> bool:
+def suits_this_processor() -> bool:
+    """Where there are wider registers, or none, the libraries know better."""
     try:
-        return bool(binding.get_host_cpu_features().get(feature))
+        features = binding.get_host_cpu_features()
     except RuntimeError:
         return False
-
-
-def runs_on_this_processor() -> bool:
-    return _has("avx2") and _has("fma")
-
-
-def suits_this_processor() -> bool:
-    """Where there are wider registers, or none, BLAS knows better."""
-    return runs_on_this_processor() and not _has("avx512f")
+    return bool(features.get("avx2") and features.get("fma") and not features.get("avx512f"))
 
 
 def pays_off(batch: int) -> bool:

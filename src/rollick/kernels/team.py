@@ -27,7 +27,7 @@ IS_AVAILABLE = os.name == "posix"
 _ROW = 16
 """Each member writes to a row of its own, long enough not to share a cache line."""
 _GONE = 2**62
-_TURNS_BETWEEN_TRIALS = 50
+_TURNS_BETWEEN_TRIALS = 25
 _yield = types.ExternalFunction("sched_yield", types.int32())
 
 
@@ -86,7 +86,8 @@ class Pair:
         team, start = self._teams[choice], time.perf_counter()
         results = team.run(lambda rank: work(team.members[rank]))
         cost = (time.perf_counter() - start) / amount
-        self._costs[choice] = min(cost, 1.25 * self._costs[choice] or cost)
+        # A cost may rise only slowly, so that one interruption does not change the choice.
+        self._costs[choice] = min(cost, 1.05 * self._costs[choice] or cost)
         return results
 
 
