@@ -7,13 +7,15 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
+
 from learning import SEEDS, learn
 from parts import run_parts
 
 POOR = {"learning_rate": 1e-5, "gamma": 0.9999, "n_steps": 2048, "clip_range": 0.1}
 
 
-def command(words: str, folder: Path | str) -> dict:
+def command(words: str, folder: Path) -> dict:
     line = [sys.executable, "-m", "rollick", *words.split(), "-f", folder, "--json"]
     return json.loads(subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout)
 
@@ -30,20 +32,19 @@ def rescue(folder: Path) -> None:
 
 
 def scaling(folder: Path) -> None:
-    """Whole commands, with start-up."""
-    task = "sweep --algo ppo --env CartPole-v1 -n 200000 --seeds 0 1 2 3 --num-threads 1"
+    """From the first run's start to the last one's end; and for the whole command."""
+    task = "sweep --algo ppo --env CartPole-v1 -n 150000 --seeds 0 1 2 3 --num-threads 1"
     ratios = []
     for turn in range(3):
         seconds = []
         for jobs in (1, 2):
-            start = time.perf_counter()
-            command(f"{task} --n-jobs {jobs}", f"{folder}/{turn}-{jobs}")
-            seconds.append(time.perf_counter() - start)
-        ratios.append(seconds[0] / seconds[1])
-        print(
-            f"one worker {seconds[0]:.1f} s, two {seconds[1]:.1f} s: {ratios[-1]:.2f}x", flush=True
-        )
-    print(f"median {statistics.median(ratios):.2f}x")
+            start, own = time.perf_counter(), folder / f"{turn}-{jobs}"
+            command(f"{task} --n-jobs {jobs}", own)
+            stamps = [file.stat().st_mtime for file in own.glob("ppo/*/*.*")]
+            seconds.append([max(stamps) - min(stamps), time.perf_counter() - start])
+        ratios.append(np.divide(*seconds))
+        print("training {:.2f}x, whole command {:.2f}x".format(*ratios[-1]), flush=True)
+    print("medians: {:.2f}x and {:.2f}x".format(*np.median(ratios, axis=0)))
 
 
 def report(folder: Path) -> None:
