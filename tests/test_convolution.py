@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from threadpoolctl import ThreadpoolController
 
 from rollick.nets.convolution import CNN
 
@@ -21,8 +22,8 @@ def test_outputs_and_gradients(shape, slope, threads, monkeypatch):
     torch.manual_seed(0)
     fast, plain = (CNN(shape, 5, on_kernels=each, slope=slope) for each in (True, False))
     plain.load_state_dict(fast.state_dict())
-    images = torch.randn(50, *shape) if slope else torch.randint(256, (50, *shape)).byte()
-    weights, outputs = torch.randn(50, 5), [fast(images), plain(images)]
+    images = torch.randn(70, *shape) if slope else torch.randint(256, (70, *shape)).byte()
+    weights, outputs = torch.randn(70, 5), [fast(images), plain(images)]
     torch.testing.assert_close(*outputs)
     gradients = [
         torch.autograd.grad((output * weights).mean(), list(network.parameters()))
@@ -31,6 +32,12 @@ def test_outputs_and_gradients(shape, slope, threads, monkeypatch):
     # A unit within rounding of zero may be on in one and off in the other.
     for ours, theirs in zip(*gradients, strict=True):
         assert (ours - theirs).norm() < 3e-3 * theirs.norm()
+
+
+def test_the_kernels_start_no_blas_threads_from_torchs(threads, capfd):
+    with ThreadpoolController().limit(limits=2, user_api="blas"):
+        CNN((84, 84, 4), 512, on_kernels=True)(torch.rand(64, 84, 84, 4)).sum().backward()
+    assert capfd.readouterr() == ("", "")
 
 
 def test_a_weight_that_is_not_a_number_shows_in_the_output():

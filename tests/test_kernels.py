@@ -1,5 +1,6 @@
 """The kernels against autograd, `torch.optim` and literal numbers."""
 
+import itertools
 import math
 
 import numba
@@ -171,21 +172,47 @@ def test_optimiser_steps_equal_torch_optims(name, options, backend):
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-5, rtol=0)
 
 
-@numba.njit
-def multiply_by_tiles(left, right, result):
-    product.multiply(left, right, result, True)
-
-
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC"])
-def test_tiled_products_equal_numpys_and_stay_inside_their_result(orders):
+def test_products_by_blocks_equal_numpys_and_stay_inside_their_result(orders):
     random = np.random.default_rng(0)
-    for rows, inner, columns in [(6, 2, 16), (7, 3, 32), (100, 300, 48), (5, 4, 16), (9, 4, 17)]:
-        left = np.asarray(random.normal(size=(rows, inner)), np.float32, order=orders[0])
-        right = np.asarray(random.normal(size=(inner, columns)), np.float32, order=orders[1])
-        padded = np.full((rows + 2, columns), np.nan, np.float32)
-        multiply_by_tiles(left, right, padded[1:-1])
-        np.testing.assert_allclose(padded[1:-1], left @ right, atol=1e-4)
+    for shape in itertools.product([1, 7, 8, 9, 63, 64, 65, 130], repeat=3):
+        # Small whole numbers leave no rounding to allow for.
+        left = np.asarray(random.integers(-9, 9, shape[:2]).clip(0), np.float32, order=orders[0])
+        right = np.asarray(random.integers(-9, 9, shape[1:]), np.float32, order=orders[1])
+        left[0] = 0
+        padded = np.full((shape[0] + 2, shape[2]), np.nan, np.float32)
+        product.multiply_by_blocks(left, right, padded[1:-1])
+        np.testing.assert_array_equal(padded[1:-1], left @ right, str(shape))
         assert np.isnan(padded[[0, -1]]).all()
+
+
+@pytest.mark.parametrize("place", [0, 63, 69])
+def test_a_factor_that_is_not_a_number_is_not_skipped(place):
+    left, result = np.zeros((2, 70), np.float32), np.ones((2, 64), np.float32)
+    left[0, place] = np.nan
+    product.multiply_by_blocks(left, np.ones((70, 64), np.float32), result)
+    np.testing.assert_array_equal(result, [[np.nan] * 64, [0] * 64])
+
+
+@pytest.mark.parametrize(
+    ("algo", "env", "options"),
+    [
+        ("ppo", "CartPole-v1", {"n_steps": 50, "n_envs": 2, "batch_size": 50}),
+        ("dqn", "CartPole-v1", {"batch_size": 70}),
+        ("sac", "Pendulum-v1", {"batch_size": 140, "num_threads": 2}),
+        ("td3", "Pendulum-v1", {"batch_size": 70}),
+    ],
+)
+def test_wide_relu_networks_learn_by_blocks_as_torch_does(algo, env, options, monkeypatch):
+    monkeypatch.setattr(product, "suits_this_processor", lambda: True)
+    options = options | {"net_arch": [100, 70], "activation_fn": "relu"}
+    options |= {"optimizer_kwargs": {"eps": 1e-3}}
+    untrained = weights(train(algo, env, 0, **options).path)
+    ours, theirs = (
+        weights(train(algo, env, 100, backend=backend, **options).path) - untrained
+        for backend in ("kernels", "torch")
+    )
+    assert np.linalg.norm(ours - theirs) < 0.01 * np.linalg.norm(theirs)
 
 
 def test_tanh_is_as_good_as_float32_allows():

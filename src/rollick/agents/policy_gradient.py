@@ -35,7 +35,6 @@ from rollick.kernels.policy_gradient import (
     Objective,
     Targets,
 )
-from rollick.kernels.team import Pair
 from rollick.nets.actor_critic import ActorCritic
 from rollick.nets.compiling import compiled
 from rollick.nets.encoders import Tensors, to_tensors
@@ -229,9 +228,9 @@ class PolicyGradient(Agent):
         self.optimizer = Optimizer(actor.parameters)
         heads, critic = actor.network.heads, actor.network.critic
         self.adjust(self.optimizer, [*heads, critic] if critic else heads, critic, settings)
-        self._is_paired = task.may_pair and critic is not None and isinstance(actor.engine, Kernels)
-        if self._is_paired:
-            actor.engine.pair = Pair(may_share=True)
+        self._spares_blas = isinstance(actor.engine, Kernels) and actor.engine.use_threads(
+            task, settings.activation_fn
+        )
         self.rollout = Rollout(settings.n_envs, settings.n_steps, settings.whole_episodes)
         self._carries = actor.network.blank_carries(np.zeros(settings.n_envs))
         """Each memory's, from the start of the rollout."""
@@ -352,7 +351,7 @@ class PolicyGradient(Agent):
         (self.actor.engine.loss,) = compiled([loss], [self.actor.network])
 
     def blas_threads(self, threads: int) -> int:
-        return 1 if self._is_paired else threads
+        return 1 if self._spares_blas else threads
 
     def first_update(self) -> str:
         steps = f"n_envs x n_steps = {self.settings.n_envs * self.settings.n_steps:,} steps"

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rollick.agents.base import Diverged
+from rollick.agents.base import Diverged, Task
 from rollick.arrays import VECTOR, Array, Arrays, Carry
-from rollick.kernels import mlp, policy_gradient
+from rollick.kernels import mlp, policy_gradient, product
 from rollick.kernels.optimizer import Rule
 from rollick.kernels.team import Pair
 from rollick.nets.actor_critic import ActorCritic
@@ -33,6 +33,13 @@ class Kernels:
         self.actor = (values, model.actors, model.activation, model.sizes, model.log_std)
         self.pair = Pair(may_share=False)
         self._no_actions = np.empty((0, self._components), np.float32)
+
+    def use_threads(self, task: Task, activation: str) -> bool:
+        """Choose how updates run. Returns whether BLAS must then keep to one thread."""
+        is_paired = task.may_pair and len(self._model.critic) > 0
+        self.pair = Pair(may_share=is_paired)
+        self._model = self._model._replace(by_blocks=product.pays_off(activation, task.threads))
+        return is_paired or self._model.by_blocks
 
     def act(self, inputs: Arrays, carry: Carry, first: Array, noise: Array) -> tuple[Array, Carry]:
         actions = np.empty((len(noise), self._components), np.float32)

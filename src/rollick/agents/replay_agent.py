@@ -121,8 +121,8 @@ class ReplayAgent(Agent):
         )
         sizes = settings.batch_sizes()
         self.team = Team(_team_size(task.threads, sizes) if self.on_kernels else 1)
-        is_alone = self.blas_threads(task.threads) == 1
-        self._by_tiles = is_alone and product.pays_off(min(sizes) // self.team.size)
+        for_blas = task.threads if self.team.size == 1 else 1
+        self._by_blocks = product.pays_off(settings.activation_fn, for_blas)
         self._reconstruction = {"reconstruction_loss": math.nan} if actor.network.decoder else {}
         self._plan_steps(settings.batch_size, Imitation())
 
@@ -259,7 +259,7 @@ class ReplayAgent(Agent):
 
     def for_kernels(self, learner: Learner) -> list[learner_kernels.Learner]:
         return learner.for_kernels(
-            self.team, max(self.settings.batch_sizes()) // self.team.size, self._by_tiles
+            self.team, max(self.settings.batch_sizes()) // self.team.size, self._by_blocks
         )
 
     def split(self, rows: Array) -> Array:
@@ -267,7 +267,7 @@ class ReplayAgent(Agent):
         return rows.reshape(self.team.size, len(rows) // self.team.size, *rows.shape[1:])
 
     def blas_threads(self, threads: int) -> int:
-        return threads if self.team.size == 1 else 1
+        return 1 if self.team.size > 1 or self._by_blocks else threads
 
     def to_device(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.device)

@@ -1,131 +1,109 @@
-"""Convolutions over channels-last images, in the register tiles of `product`.
+"""Convolutions over channels-last images, as the matrix products of `product`.
 
-Each pass is a matrix product whose left factor is read through two tables of offsets, so patches
-are never copied out, and one image at a time stays in the cache. `nets.convolution` defines them.
+Patches are copied out a few at a time, so they never leave the cache. A patch is a row of the
+outputs [images x pixels, channels]. `nets.convolution` defines the passes.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
 from rollick.arrays import Array
 from rollick.kernels.compiler import helper, kernel
-from rollick.kernels.product import COLUMNS, ROWS, Tile
+from rollick.kernels.product import multiply_by_blocks
+from rollick.kernels.vectors import SQUARE, copy_side
+
+_PATCHES_AT_ONCE = 128
 
 
 class Offsets(NamedTuple):
-    """Into one flat image. Entry `k` of the patch for output `p` is at `corners[p] + patch[k]`."""
+    """Into one flat image. Line `k` of pixel `p`'s patch starts at `corners[p] + lines[k]`."""
 
     corners: Array
-    patch: Array
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _add_tile(
-    _: Any, left: Any, rows: Any, inner: Any, panel: Any, result: Any, places: Any, first: Any
-) -> Any:
-    """`result[places[r]:][:16] += left[rows[r] + inner] @ panel`, for 6 rows from `first`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        tile = Tile(context, builder, signature, arguments)
-        wanted = [builder.add(arguments[6], tile.number(offset)) for offset in range(ROWS)]
-        exists = [builder.icmp_signed("<", row, tile.length(1)) for row in wanted]
-        starts = [
-            tile.address(0, builder.load(tile.address(1, builder.select(is_real, row, wanted[0]))))
-            for row, is_real in zip(wanted, exists, strict=True)
-        ]
-        sums = tile.multiply(
-            3, lambda row, step: builder.gep(starts[row], [builder.load(tile.address(2, step))])
-        )
-        for row, is_real, own_sums in zip(wanted, exists, sums, strict=True):
-            with builder.if_then(is_real):
-                place = tile.address(4, builder.load(tile.address(5, row)))
-                for total, target in zip(own_sums, tile.vectors(place), strict=True):
-                    builder.store(builder.fadd(builder.load(target, align=4), total), target, 4)
-
-    return types.void(left, rows, inner, panel, result, places, types.intp), generate
+    lines: Array
 
 
 @helper
-def _add_product(
-    left: Array, rows: Array, inner: Array, panel: Array, result: Array, places: Array
-) -> None:
-    for first in range(0, len(rows), ROWS):
-        _add_tile(left, rows, inner, panel, result, places, first)
+def _unfold(images: Array, offsets: Offsets, first: int, patches: Array) -> None:
+    """Fill `patches` [count, size], from patch number `first`."""
+    (corners, lines), length = offsets, patches.shape[1] // len(offsets.lines)
+    for row in range(len(patches)):
+        image, pixel = divmod(first + row, len(corners))
+        for line in range(len(lines)):
+            source, target, whole = corners[pixel] + lines[line], line * length, length // SQUARE
+            for index in range(whole):
+                copy_side(
+                    images, image, source + index * SQUARE, patches, row, target + index * SQUARE
+                )
+            for index in range(whole * SQUARE, length):
+                patches[row, target + index] = images[image, source + index]
 
 
 @helper
-def _to_floats(image: Array, floats: Array) -> None:
-    for index in range(len(image)):
-        floats[index] = image[index]
+def _fold(images: Array, offsets: Offsets, first: int, patches: Array) -> None:
+    """Add each of `patches` to its place in `images`."""
+    (corners, lines), length = offsets, patches.shape[1] // len(offsets.lines)
+    for row in range(len(patches)):
+        image, pixel = divmod(first + row, len(corners))
+        for line in range(len(lines)):
+            # An unsigned index needs no check for counting from the end.
+            target, source = np.uint64(corners[pixel] + lines[line]), np.uint64(line * length)
+            for index in range(np.uint64(length)):
+                images[image, target + index] += patches[row, source + index]
 
 
 @kernel
 def forward(
-    images: Array, offsets: Offsets, panels: Array, bias: Array, slope: float, outputs: Array
+    images: Array, offsets: Offsets, weights: Array, bias: Array, slope: float, outputs: Array
 ) -> None:
-    """`images` [batch, size] to `outputs` [batch, pixels x channels], through a leaky ReLU.
-
-    `panels` [channels / 16, patch, 16] holds the weights.
-    """
-    floats, leak = np.empty(images.shape[1], np.float32), np.float32(slope)
-    places = np.arange(len(offsets.corners)) * len(bias)
-    for number in range(len(images)):
-        output = outputs[number]
-        _to_floats(images[number], floats)
-        for place in places:
-            pixel = output[place:]
+    """`images` [batch, size] through `weights` [channels, patch size] and a leaky ReLU."""
+    room, leak = np.empty((_PATCHES_AT_ONCE, weights.shape[1]), np.float32), np.float32(slope)
+    for first in range(0, len(outputs), _PATCHES_AT_ONCE):
+        part = outputs[first : first + _PATCHES_AT_ONCE]
+        patches = room[: len(part)]
+        _unfold(images, offsets, first, patches)
+        multiply_by_blocks(patches, weights.T, part)
+        for row in range(len(part)):
             for channel in range(len(bias)):
-                pixel[channel] = bias[channel]
-        for part in range(len(panels)):
-            _add_product(
-                floats,
-                offsets.corners,
-                offsets.patch,
-                panels[part],
-                output[part * COLUMNS :],
-                places,
-            )
-        for index in range(len(output)):
-            output[index] = output[index] if output[index] > 0 else leak * output[index]
+                total = part[row, channel] + bias[channel]
+                part[row, channel] = total if total > 0 else leak * total
 
 
 @kernel
 def backward(
     images: Array,
     offsets: Offsets,
-    panels: Array,
+    weights: Array,
     slope: float,
     outputs: Array,
     deltas: Array,
     image_gradients: Array,
-    gradients: Array,
-) -> None:
-    """From the outputs' gradient `deltas`, add to `gradients` [patch + 1, channels], bias last.
+) -> tuple[Array, Array]:
+    """From the outputs' gradient `deltas`, the gradients of the weights and of the bias.
 
-    `panels` [patch / 16, channels, 16] holds the weights, and is empty if the images need no
-    gradient. Otherwise this writes `image_gradients` too.
+    This writes `image_gradients` too, unless it is empty.
     """
-    channels, leak = gradients.shape[1], np.float32(slope)
-    floats, inner = np.empty(images.shape[1], np.float32), np.empty(outputs.shape[1], np.float32)
-    by_pixel, flat, bias = inner.reshape(-1, channels), gradients.reshape(-1), gradients[-1]
-    weight_rows = np.arange(len(offsets.patch)) * channels
-    pixel_rows, each_channel = np.arange(len(by_pixel)) * channels, np.arange(channels)
-    for number in range(len(images)):
-        output, delta = outputs[number], deltas[number]
-        _to_floats(images[number], floats)
-        for index in range(len(inner)):
-            inner[index] = delta[index] * (np.float32(1) if output[index] > 0 else leak)
-        for pixel in range(len(by_pixel)):
+    (channels, size), leak = weights.shape, np.float32(slope)
+    room = np.empty((_PATCHES_AT_ONCE, size), np.float32)
+    inner_room = np.empty((_PATCHES_AT_ONCE, channels), np.float32)
+    share, gradients = np.empty_like(weights), np.zeros_like(weights)
+    bias_gradients = np.zeros(channels, np.float32)
+    image_gradients[:] = 0
+    for first in range(0, len(outputs), _PATCHES_AT_ONCE):
+        rows = slice(first, first + _PATCHES_AT_ONCE)
+        output, delta = outputs[rows], deltas[rows]
+        patches, inner = room[: len(output)], inner_room[: len(output)]
+        for row in range(len(output)):
             for channel in range(channels):
-                bias[channel] += by_pixel[pixel, channel]
-        for column in range(0, channels, COLUMNS):
-            panel = by_pixel[:, column:]
-            _add_product(floats, offsets.patch, offsets.corners, panel, flat[column:], weight_rows)
-        if len(panels):
-            image_gradients[number] = 0
-        for part in range(len(panels)):
-            target = image_gradients[number][offsets.patch[part * COLUMNS] :]
-            _add_product(inner, pixel_rows, each_channel, panels[part], target, offsets.corners)
+                value = delta[row, channel] * (np.float32(1) if output[row, channel] > 0 else leak)
+                inner[row, channel] = value
+                bias_gradients[channel] += value
+        _unfold(images, offsets, first, patches)
+        multiply_by_blocks(inner.T, patches, share)
+        for channel in range(channels):
+            for index in range(size):
+                gradients[channel, index] += share[channel, index]
+        if image_gradients.size:
+            multiply_by_blocks(inner, weights, patches)
+            _fold(image_gradients, offsets, first, patches)
+    return gradients, bias_gradients

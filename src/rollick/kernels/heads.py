@@ -21,11 +21,11 @@ class Buffers(NamedTuple):
     outputs: Array
     output_deltas: Array
     """Where a loss writes its gradient with respect to `outputs`, [batch, width]."""
-    by_tiles: bool
+    by_blocks: bool
 
 
-@helper
-def allocate(tables: Array, batch: int) -> Buffers:
+@kernel
+def allocate(tables: Array, batch: int, by_blocks: bool) -> Buffers:
     size = width = 0
     for head in range(len(tables)):
         size = max(size, mlp.workspace_size(tables[head], batch))
@@ -35,7 +35,7 @@ def allocate(tables: Array, batch: int) -> Buffers:
         np.empty(size, np.float32),
         np.empty((batch, width), np.float32),
         np.empty((batch, width), np.float32),
-        False,
+        by_blocks,
     )
 
 
@@ -47,7 +47,7 @@ def forward(
     outputs, start = buffers.outputs[: len(inputs)], 0
     for head in range(len(tables)):
         layers, workspace = tables[head], buffers.workspaces[head]
-        part = mlp.forward(parameters, layers, activation, inputs, workspace, buffers.by_tiles)
+        part = mlp.forward(parameters, layers, activation, inputs, workspace, buffers.by_blocks)
         for row in range(len(inputs)):
             for column in range(part.shape[1]):
                 outputs[row, start + column] = part[row, column]
@@ -81,11 +81,11 @@ def backward(
             inputs,
             workspace,
             buffers.deltas,
-            buffers.by_tiles,
+            buffers.by_blocks,
         )
 
 
 @kernel
 def evaluate(parameters: Array, tables: Array, activation: int, inputs: Array) -> Array:
     """`forward`, for acting."""
-    return forward(parameters, tables, activation, inputs, allocate(tables, len(inputs)))
+    return forward(parameters, tables, activation, inputs, allocate(tables, len(inputs), False))

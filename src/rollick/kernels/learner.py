@@ -6,7 +6,7 @@ import numpy as np
 
 from rollick.arrays import Array
 from rollick.kernels import heads, mlp, optimizer, team
-from rollick.kernels.compiler import helper, kernel
+from rollick.kernels.compiler import helper
 
 
 class Learner(NamedTuple):
@@ -32,11 +32,6 @@ class Samples(NamedTuple):
     returns: Array
     discounts: Array
     next_inputs: Array
-
-
-@kernel
-def allocate(tables: Array, batch: int) -> heads.Buffers:
-    return heads.allocate(tables, batch)
 
 
 @helper
@@ -155,7 +150,7 @@ def value_slopes(
                 batch,
                 rows[:found],
                 buffers.deltas,
-                buffers.by_tiles,
+                buffers.by_blocks,
             )
             for index in range(found):
                 for column in range(actions.shape[1]):

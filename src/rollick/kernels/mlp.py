@@ -5,7 +5,7 @@ and where its weights [outputs, inputs] and biases start in the flat parameter v
 activation follows every layer but the last.
 
 A workspace is a flat buffer that holds every layer's outputs [batch, width], one after another.
-`by_tiles` chooses between BLAS and the tiles of `product`.
+`by_blocks` chooses between BLAS and the blocks of `product`.
 """
 
 import numpy as np
@@ -28,8 +28,6 @@ _Q1, _Q2, _Q3, _Q4 = np.array([0.467491861, 2.60344927e-2, 3.35377309e-4, 8.1718
 
 # Up to this many rows, BLAS spends longer rearranging the weights than multiplying by them.
 _FEW_ROWS = 2
-# From this many multiply-adds in a layer, it pays to look for units that have no gradient.
-_WORTH_A_SEARCH = 5_000_000
 
 
 @helper
@@ -70,7 +68,7 @@ def forward(
     activation: int,
     inputs: Array,
     workspace: Array,
-    by_tiles: bool,
+    by_blocks: bool,
 ) -> Array:
     """inputs [batch, features] -> outputs [batch, width], a view into `workspace`."""
     batch = len(inputs)
@@ -82,7 +80,7 @@ def forward(
         if batch <= _FEW_ROWS or width == 1:
             _multiply_by_loops(inputs, weights, outputs)
         else:
-            multiply(inputs, weights.T, outputs, by_tiles)
+            multiply(inputs, weights.T, outputs, by_blocks)
 
         is_hidden = layer < len(layers) - 1
         for row in range(batch):
@@ -124,62 +122,14 @@ def _through_activation(
 
 
 @helper
-def _pass_down(delta: Array, weights: Array, below: Array, by_tiles: bool) -> None:
+def _pass_down(delta: Array, weights: Array, below: Array, by_blocks: bool) -> None:
     if len(weights) > 1:
-        multiply(delta, weights, below, by_tiles)
+        multiply(delta, weights, below, by_blocks)
         return
     for row in range(len(delta)):
         factor = delta[row, 0]
         for feature in range(weights.shape[1]):
             below[row, feature] = factor * weights[0, feature]
-
-
-@helper
-def _without_idle_units(delta: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """The units whose `delta` is not all zeros, their columns of it, and their rows of `weights`.
-
-    In a wide ReLU layer, a third to a half of the units are often off for a whole batch. Leaving
-    them out changes no sum. `delta` is overwritten.
-    """
-    batch, width = delta.shape
-    live, count = np.empty(width, np.uint32), 0
-    if batch * weights.size >= _WORTH_A_SEARCH:
-        sizes = np.zeros(width, np.float32)
-        for row in range(batch):
-            for unit in range(width):
-                sizes[unit] += abs(delta[row, unit])
-        for unit in range(width):
-            live[count] = unit
-            count += sizes[unit] != 0
-    if count == 0 or count > 0.85 * width:
-        for unit in range(width):
-            live[unit] = unit
-        return live, delta, weights
-
-    columns = delta.reshape(-1)[: batch * count].reshape((batch, count))
-    for row in range(batch):
-        for index in range(count):
-            columns[row, index] = delta[row, live[index]]
-    rows = gather(weights, live[:count], np.empty(count * weights.shape[1], np.float32))
-    return live[:count], columns, rows
-
-
-@helper
-def _spread_rows(values: Array, live: Array) -> None:
-    """Move the first rows to the places `live`, and fill the others with zeros."""
-    source = len(live) - 1
-    for row in range(len(values) - 1, -1, -1):
-        if source == row:
-            return
-        target = values[row]
-        if source >= 0 and live[source] == row:
-            moved = values[source]
-            for column in range(len(target)):
-                target[column] = moved[column]
-            source -= 1
-        else:
-            for column in range(len(target)):
-                target[column] = 0
 
 
 @helper
@@ -191,7 +141,7 @@ def backward(
     inputs: Array,
     workspace: Array,
     deltas: Array,
-    by_tiles: bool,
+    by_blocks: bool,
 ) -> None:
     """Write this network's part of the flat `gradients`.
 
@@ -215,12 +165,10 @@ def backward(
 
         start = layers[layer, WEIGHTS]
         below = layer_outputs(workspace, layers, layer - 1, batch) if layer else inputs
-        weights = matrix(parameters, start, width, fan_in)
-        live, delta, weights = _without_idle_units(delta, weights)
-        multiply(delta.T, below, matrix(gradients, start, len(live), fan_in), by_tiles)
-        _spread_rows(matrix(gradients, start, width, fan_in), live)
+        multiply(delta.T, below, matrix(gradients, start, width, fan_in), by_blocks)
         if layer:
-            _pass_down(delta, weights, layer_outputs(deltas, layers, layer - 1, batch), by_tiles)
+            weights = matrix(parameters, start, width, fan_in)
+            _pass_down(delta, weights, layer_outputs(deltas, layers, layer - 1, batch), by_blocks)
 
 
 @helper
@@ -232,7 +180,7 @@ def input_gradients(
     batch: int,
     rows: Array,
     deltas: Array,
-    by_tiles: bool,
+    by_blocks: bool,
 ) -> Array:
     """The gradient of a network's one output with respect to its inputs, [len(rows), features].
 
@@ -249,8 +197,7 @@ def input_gradients(
         else:
             below = np.empty((count, fan_in), np.float32)
         weights = matrix(parameters, layers[layer, WEIGHTS], width, fan_in)
-        _, delta, weights = _without_idle_units(delta, weights)
-        _pass_down(delta, weights, below, by_tiles)
+        _pass_down(delta, weights, below, by_blocks)
         delta = below
         if layer:
             outputs = layer_outputs(workspace, layers, layer - 1, batch)

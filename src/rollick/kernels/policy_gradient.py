@@ -40,6 +40,7 @@ class Model(NamedTuple):
     log_std: Array
     """A view of `parameters`, from `log_std_start`."""
     log_std_start: int
+    by_blocks: bool = False
 
 
 class Targets(NamedTuple):
@@ -79,7 +80,7 @@ def act(
     This takes a `Model`'s fields one by one, which Numba dispatches faster than the tuple.
     """
     outputs = heads.forward(
-        parameters, actors, activation, inputs, heads.allocate(actors, len(inputs))
+        parameters, actors, activation, inputs, heads.allocate(actors, len(inputs), False)
     )
     distributions.sample(outputs, sizes, log_std, noise, actions)
     total = 0.0
@@ -94,9 +95,10 @@ def assess(
     model: Model, inputs: Array, actions: Array, log_probabilities: Array, values: Array
 ) -> None:
     """Write `values` [rows, streams], and `log_probabilities` unless `actions` has no rows."""
-    parameters, actors, critic, activation, sizes, log_std, _ = model
+    parameters, actors, critic, activation, sizes, log_std, _, by_blocks = model
     chunk = min(_CHUNK, len(inputs))
-    actor_buffers, critic_buffers = heads.allocate(actors, chunk), heads.allocate(critic, chunk)
+    actor_buffers = heads.allocate(actors, chunk, by_blocks)
+    critic_buffers = heads.allocate(critic, chunk, by_blocks)
     for start in range(0, len(inputs), _CHUNK):
         rows = slice(start, start + chunk)
         if len(actions):
@@ -189,7 +191,7 @@ def update(
     Returns the mean of each of `METRICS`. One that is not finite means that training diverged.
     In a team of two, one trains the actor and one the critic, and their results add up.
     """
-    parameters, actors, critic, activation, sizes, log_std, log_std_start = model
+    parameters, actors, critic, activation, sizes, log_std, log_std_start, by_blocks = model
     has_actor, has_critic = member.rank == 0, member.rank == len(member.arrivals) - 1
     edges = 0, critic[0, 0, mlp.WEIGHTS] if len(critic) else len(parameters), len(parameters)
     minibatches, batch_size = len(bounds) - 1, 0
@@ -198,8 +200,8 @@ def update(
     log_std_gradients = gradients[log_std_start : log_std_start + len(log_std)]
     input_buffer = np.empty(batch_size * all_inputs.shape[1], np.float32)
     action_buffer = np.empty(batch_size * targets.actions.shape[1], np.float32)
-    actor_buffers = heads.allocate(actors, batch_size)
-    critic_buffers = heads.allocate(critic, batch_size)
+    actor_buffers = heads.allocate(actors, batch_size, by_blocks)
+    critic_buffers = heads.allocate(critic, batch_size, by_blocks)
     log_probabilities, weights = np.empty(batch_size, np.float32), np.empty(batch_size, np.float32)
     metrics, means = np.zeros(_METRIC_COUNT), np.zeros(_METRIC_COUNT)
 

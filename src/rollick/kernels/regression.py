@@ -22,7 +22,10 @@ def fit(
 ) -> float:
     """Take a step on each of `minibatches` [steps, rows], and return the mean loss."""
     size, width = minibatches.shape[1], targets.shape[1]
-    buffers, room = heads.allocate(tables, size), np.empty(size * all_inputs.shape[1], np.float32)
+    buffers, room = (
+        heads.allocate(tables, size, False),
+        np.empty(size * all_inputs.shape[1], np.float32),
+    )
     slope, total = np.float32(2 / (size * width)), 0.0
     for rows in minibatches:
         inputs = mlp.gather(all_inputs, rows, room)

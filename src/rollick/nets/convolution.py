@@ -19,6 +19,8 @@ _LARGE_IMAGES = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _MEDIUM_IMAGES = ((32, 4, 2), (64, 3, 1), (64, 3, 1))
 _SMALL_IMAGES = ((16, 2, 1), (32, 2, 1), (64, 2, 1))
 _FEWEST_IMAGES_FOR_A_THREAD = 4
+_FEWEST_IMAGES_FOR_BLOCKS = 64
+"""With fewer, rearranging the linear layer's weights costs more than skipping zeros saves."""
 
 Pair = tuple[int, int]
 
@@ -63,7 +65,10 @@ class CNN(nn.Sequential):
         for layer in layers[::2]:
             weight = layer.weight if images.is_floating_point() else layer.weight / 255
             images = _Convolve.apply(images, weight, layer.bias, layer.stride[0], self._slope)
-        return linear(flatten(images.permute(0, 3, 1, 2)))
+        features = flatten(images.permute(0, 3, 1, 2))
+        if len(features) < _FEWEST_IMAGES_FOR_BLOCKS:
+            return linear(features)
+        return _Multiply.apply(features, linear.weight) + linear.bias
 
 
 class _Convolve(torch.autograd.Function):
@@ -74,14 +79,13 @@ class _Convolve(torch.autograd.Function):
         context: Any, images: Tensor, weight: Tensor, bias: Tensor, stride: int, slope: float
     ) -> Tensor:
         offsets, size = _offsets(images.shape[1:], weight.shape[2:], stride)
-        weights = weight.detach().permute(0, 2, 3, 1).flatten(1).numpy()
-        panels, given = _panels(weights.T), _flat(images)
+        weights = _flat(weight.permute(0, 2, 3, 1))
         result = torch.empty(len(images), *size, len(weight))
-        outputs, biases = _flat(result), bias.detach().numpy()
+        given, biases, outputs = _flat(images), bias.detach().numpy(), result.numpy()
         _share(
             len(given),
             lambda rows: kernels.forward(
-                given[rows], offsets, panels, biases, slope, outputs[rows]
+                given[rows], offsets, weights, biases, slope, _by_pixel(outputs[rows])
             ),
         )
         context.save_for_backward(images, result)
@@ -92,20 +96,38 @@ class _Convolve(torch.autograd.Function):
     def backward(context: Any, delta: Tensor) -> Any:
         (images, result), (offsets, weights, shape, slope) = context.saved_tensors, context.layer
         is_needed = context.needs_input_grad[0]
-        panels = _panels(weights if is_needed else weights[:, :0])
-        given, outputs, deltas = _flat(images), _flat(result), _flat(delta)
+        given, outputs, deltas = _flat(images), result.detach().numpy(), delta.contiguous().numpy()
         earlier = np.empty(given.shape if is_needed else (len(given), 0), np.float32)
 
-        def differentiate(rows: slice) -> Array:
-            sums = np.zeros((weights.shape[1] + 1, len(weights)), np.float32)
-            passes = outputs[rows], deltas[rows], earlier[rows]
-            kernels.backward(given[rows], offsets, panels, slope, *passes, sums)
-            return sums
+        def differentiate(rows: slice) -> tuple[Array, Array]:
+            passes = _by_pixel(outputs[rows]), _by_pixel(deltas[rows]), earlier[rows]
+            return kernels.backward(given[rows], offsets, weights, slope, *passes)
 
-        sums = torch.from_numpy(sum(_share(len(given), differentiate)))
-        weight = sums[:-1].view(*shape[2:], shape[1], shape[0]).permute(3, 2, 0, 1)
+        parts = zip(*_share(len(given), differentiate), strict=True)
+        weight, bias = (torch.from_numpy(sum(each)) for each in parts)
         image = torch.from_numpy(earlier).view(images.shape) if is_needed else None
-        return image, weight, sums[-1], None, None
+        return image, weight.view(len(bias), *shape[2:], -1).permute(0, 3, 1, 2), bias, None, None
+
+
+class _Multiply(torch.autograd.Function):
+    """`features @ weight.T`"""
+
+    @staticmethod
+    def forward(context: Any, features: Tensor, weight: Tensor) -> Tensor:
+        context.save_for_backward(features, weight)
+        return _product(_flat(features), _flat(weight).T)
+
+    @staticmethod
+    def backward(context: Any, delta: Tensor) -> Any:
+        features, weight = map(_flat, context.saved_tensors)
+        return _product(_flat(delta), weight), _product(_flat(delta.T), features)
+
+
+def _product(left: Array, right: Array) -> Tensor:
+    result = torch.empty(len(left), right.shape[1])
+    sums = result.numpy()
+    _share(len(left), lambda rows: product.multiply_by_blocks(left[rows], right, sums[rows]))
+    return result
 
 
 @functools.cache
@@ -113,18 +135,15 @@ def _offsets(shape: tuple[int, int, int], kernel: Pair, stride: int) -> tuple[ke
     """Also returns the output's height and width."""
     places = np.arange(np.prod(shape)).reshape(shape)
     corners = places[: shape[0] - kernel[0] + 1 : stride, : shape[1] - kernel[1] + 1 : stride, 0]
-    patch = places[: kernel[0], : kernel[1]]
-    return kernels.Offsets(corners.flatten(), patch.flatten()), corners.shape
+    return kernels.Offsets(corners.flatten(), places[: kernel[0], 0, 0].flatten()), corners.shape
 
 
 def _flat(images: Tensor) -> Array:
     return images.detach().flatten(1).contiguous().numpy()
 
 
-def _panels(matrix: Array) -> Array:
-    """[rows, columns] as [columns / 16, rows, 16]."""
-    rows, columns = matrix.shape
-    return matrix.reshape(rows, columns // product.COLUMNS, product.COLUMNS).swapaxes(0, 1).copy()
+def _by_pixel(images: Array) -> Array:
+    return images.reshape(-1, images.shape[-1])
 
 
 def _share(count: int, work: Callable[[slice], Any]) -> list[Any]:

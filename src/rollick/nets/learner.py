@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rollick.arrays import State
+from rollick.kernels import heads
 from rollick.kernels import learner as kernels
 from rollick.kernels.mlp import ACTIVATIONS
 from rollick.kernels.optimizer import Rule
@@ -47,7 +48,7 @@ class Learner:
         if self._has_target:
             self.move_target(1.0)
 
-    def for_kernels(self, team: Team, rows: int, by_tiles: bool) -> list[kernels.Learner]:
+    def for_kernels(self, team: Team, rows: int, by_blocks: bool) -> list[kernels.Learner]:
         """Views of the same memory for each member of a team, with room for `rows` rows each."""
         tables, optimizer = self.parameters.tables(self.network.heads), self.optimizer
         gradients = optimizer.share_gradients(team.size)
@@ -60,7 +61,7 @@ class Learner:
                 gradients=gradients,
                 moments=optimizer.moments.numpy(),
                 steps=optimizer.count,
-                buffers=kernels.allocate(tables, rows)._replace(by_tiles=by_tiles),
+                buffers=heads.allocate(tables, rows, by_blocks),
                 member=member,
             )
             for member in team.members
