@@ -1,5 +1,6 @@
 """From defaults, a preset, a file and arguments to one checked `Settings`."""
 
+import copy
 import functools
 import re
 import reprlib
@@ -67,11 +68,16 @@ def _options(given: Mapping[str, Any]) -> list[str]:
 
 def preset(kind: type[Settings], env: Any, family: str | None = None) -> dict[str, Any]:
     """The shipped settings for an environment id, whatever its version, or else for its family."""
-    file = resources.files("rollick.settings") / "presets" / kind.presets
     if not isinstance(env, str):
         return {}
-    presets = parse_yaml(file.read_text(encoding="utf-8"), file)
-    return presets.get(re.sub(r"^.*:|-v\d+$", "", env)) or presets.get(f"any {family}", {})
+    presets, name = _presets(kind.presets), re.sub(r"^.*:|-v\d+$", "", env)
+    return copy.deepcopy(presets.get(name) or presets.get(f"any {family}", {}))
+
+
+@functools.cache
+def _presets(name: str) -> dict[str, Any]:
+    file = resources.files("rollick.settings") / "presets" / name
+    return parse_yaml(file.read_text(encoding="utf-8"), file)
 
 
 def validate(kind: type[Settings], values: Mapping[str, Any]) -> Settings:
