@@ -22,8 +22,8 @@ def test_outputs_and_gradients(shape, slope, threads, monkeypatch):
     torch.manual_seed(0)
     fast, plain = (CNN(shape, 5, on_kernels=each, slope=slope) for each in (True, False))
     plain.load_state_dict(fast.state_dict())
-    images = torch.randn(70, *shape) if slope else torch.randint(256, (70, *shape)).byte()
-    weights, outputs = torch.randn(70, 5), [fast(images), plain(images)]
+    images = torch.randn(100, *shape) if slope else torch.randint(256, (100, *shape)).byte()
+    weights, outputs = torch.randn(100, 5), [fast(images), plain(images)]
     torch.testing.assert_close(*outputs)
     gradients = [
         torch.autograd.grad((output * weights).mean(), list(network.parameters()))
@@ -36,8 +36,13 @@ def test_outputs_and_gradients(shape, slope, threads, monkeypatch):
 
 def test_the_kernels_start_no_blas_threads_from_torchs(threads, capfd):
     with ThreadpoolController().limit(limits=2, user_api="blas"):
-        CNN((84, 84, 4), 512, on_kernels=True)(torch.rand(64, 84, 84, 4)).sum().backward()
+        CNN((84, 84, 4), 512, on_kernels=True)(torch.rand(100, 84, 84, 4)).sum().backward()
     assert capfd.readouterr() == ("", "")
+
+
+def test_an_image_of_another_shape_is_refused():
+    with pytest.raises(RuntimeError, match="channels"):
+        CNN((8, 8, 4), 2, on_kernels=True)(torch.ones(1, 8, 8, 1))
 
 
 def test_a_weight_that_is_not_a_number_shows_in_the_output():

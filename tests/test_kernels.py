@@ -9,7 +9,8 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from rollick.agents.policy_gradient import Torch, minibatch_bounds
+from rollick.agents.policy_gradient import minibatch_bounds
+from rollick.agents.policy_gradient_torch import Torch
 from rollick.arrays import VECTOR
 from rollick.envs.actions import ActionLayout
 from rollick.envs.observations import ObservationLayout
@@ -20,7 +21,7 @@ from rollick.nets.optimizer import Optimizer, step_rule
 from rollick.nets.parameters import FlatParameters
 from rollick.training.policy import Policy
 
-from helpers import assert_same_run, finish, launch, settings_for, train, weights
+from helpers import assembled, assert_same_run, finish, launch, settings_for, train, weights
 
 ACTION_SPACES = [
     spaces.Discrete(5),
@@ -213,6 +214,18 @@ def test_wide_relu_networks_learn_by_blocks_as_torch_does(algo, env, options, mo
         for backend in ("kernels", "torch")
     )
     assert np.linalg.norm(ours - theirs) < 0.01 * np.linalg.norm(theirs)
+
+
+def test_a_product_of_the_wrong_shapes_is_refused():
+    left, right = np.ones((2, 70), np.float32), np.ones((69, 64), np.float32)
+    with pytest.raises(ValueError, match="do not fit"):
+        product.multiply_by_blocks(left, right, np.ones((2, 64), np.float32))
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dqn", "sac"])
+def test_the_torch_backend_gets_every_thread_it_is_given(algo):
+    with assembled(algo, "CartPole-v1", backend="torch", activation_fn="relu", num_threads=2):
+        assert torch.get_num_threads() == 2
 
 
 def test_tanh_is_as_good_as_float32_allows():

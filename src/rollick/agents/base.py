@@ -151,8 +151,8 @@ class Agent(ABC):
     def compile(self) -> None:  # noqa: B027
         """On the torch backend, pass what it can of an update through torch.compile."""
 
-    def blas_threads(self, threads: int) -> int:
-        """How many of the run's threads go to matrix products, and are not the agent's own."""
+    def pool_threads(self, threads: int) -> int:
+        """How many of the run's threads go to torch or BLAS, and are not the agent's own."""
         return threads
 
     @abstractmethod

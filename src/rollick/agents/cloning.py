@@ -51,7 +51,6 @@ class Cloning:
         logs, _ = network.distribution.assess(network.outputs(features[0]), batch.actions)
         errors = network.values(features[-1])[:, :1] - batch.returns - batch.discounts * futures
         actor_loss, critic_loss = -logs.mean(), errors.square().mean()
-        norm = optimizer.differentiate(actor_loss + self._value_weight * critic_loss)
+        norm = optimizer.minimize(actor_loss + self._value_weight * critic_loss, rule)
         network.eval()
-        optimizer.step(rule, norm)
         return [actor_loss.item(), critic_loss.item(), norm]

@@ -116,7 +116,7 @@ class DQN(ReplayAgent):
         return (
             loss.item(),
             values.mean().item(),
-            q.minimize(self.with_reconstruction(loss, batch), rule),
+            q.optimizer.minimize(self.with_reconstruction(loss, batch), rule),
         )
 
     def _values(self, outputs: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The policy-gradient agent's computations on the kernels. See `policy_gradient.Torch`."""
+"""The policy-gradient agent's computations on the kernels. See `policy_gradient_torch`."""
 
 import numpy as np
 
@@ -32,14 +32,15 @@ class Kernels:
         )
         self.actor = (values, model.actors, model.activation, model.sizes, model.log_std)
         self.pair = Pair(may_share=False)
+        self.has_own_threads = False
+        """BLAS must then keep to one."""
         self._no_actions = np.empty((0, self._components), np.float32)
 
-    def use_threads(self, task: Task, activation: str) -> bool:
-        """Choose how updates run. Returns whether BLAS must then keep to one thread."""
+    def plan_updates(self, task: Task, activation: str) -> None:
         is_paired = task.may_pair and len(self._model.critic) > 0
         self.pair = Pair(may_share=is_paired)
         self._model = self._model._replace(by_blocks=product.pays_off(activation, task.threads))
-        return is_paired or self._model.by_blocks
+        self.has_own_threads = is_paired or self._model.by_blocks
 
     def act(self, inputs: Arrays, carry: Carry, first: Array, noise: Array) -> tuple[Array, Carry]:
         actions = np.empty((len(noise), self._components), np.float32)

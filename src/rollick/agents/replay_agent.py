@@ -122,7 +122,7 @@ class ReplayAgent(Agent):
         sizes = settings.batch_sizes()
         self.team = Team(_team_size(task.threads, sizes) if self.on_kernels else 1)
         for_blas = task.threads if self.team.size == 1 else 1
-        self._by_blocks = product.pays_off(settings.activation_fn, for_blas)
+        self._by_blocks = self.on_kernels and product.pays_off(settings.activation_fn, for_blas)
         self._reconstruction = {"reconstruction_loss": math.nan} if actor.network.decoder else {}
         self._plan_steps(settings.batch_size, Imitation())
 
@@ -225,7 +225,7 @@ class ReplayAgent(Agent):
         batch = to_minibatch(sample, self.actor.network, self.device)
         parts: list[torch.nn.Module] = [each.network.encoder for each in self.learners.values()]
         if self.settings.dropout:
-            parts += [each.network.networks for each in self.learners.values()]
+            parts += [head for each in self.learners.values() for head in each.network.heads]
         for part in parts:
             part.train()
         metrics = self.step_in_torch(batch, rule)
@@ -266,7 +266,7 @@ class ReplayAgent(Agent):
         """Each member's share, as a view [members, rows / members, ...]."""
         return rows.reshape(self.team.size, len(rows) // self.team.size, *rows.shape[1:])
 
-    def blas_threads(self, threads: int) -> int:
+    def pool_threads(self, threads: int) -> int:
         return 1 if self.team.size > 1 or self._by_blocks else threads
 
     def to_device(self, array: Array) -> Tensor:

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rollick.agents import crr
-from rollick.agents.actor_critic import ActorCriticAgent, BoundedActor
 from rollick.agents.base import Backend, Task
+from rollick.agents.critics import ActorCriticAgent, BoundedActor
 from rollick.agents.exploration import held_noise
 from rollick.agents.minibatch import Minibatch
 from rollick.arrays import Array, Arrays, Carry, State
@@ -138,14 +138,13 @@ class SAC(ActorCriticAgent):
     ) -> None:
         actions = task.actions
         self._choices = 0 if actions.is_continuous else int(actions.sizes[0])
-        outputs = self._choices or getattr(settings, "n_quantiles", 1)
         super().__init__(
             settings,
             actor,
             task,
             random,
             critic_widths=_DEFAULT_WIDTHS,
-            critic_outputs=outputs,
+            critic_outputs=self.critic_outputs(settings),
             actor_has_target=False,
         )
         usual_entropy = 0.5 * math.log(self._choices) if self._choices else -actions.components
@@ -168,6 +167,9 @@ class SAC(ActorCriticAgent):
                 self._learns_temperature,
             )
 
+    def critic_outputs(self, settings: Any) -> int:
+        return self._choices or 1
+
     def step_in_torch(self, batch: Minibatch, rule: Rule) -> Sequence[float]:
         alpha = math.exp(min(self.log_temperature.item(), 700))
         scores = self.to_device(self._scores(len(batch.actions)))
@@ -175,7 +177,7 @@ class SAC(ActorCriticAgent):
             values, logs = self._policy_values(self.critics.target, batch.next_inputs, scores[0])
             targets = batch.returns + batch.discounts * (self.future(values) - alpha * logs)
         critic_loss = self.critic_loss(self._taken_values(batch), targets)
-        norm = self.critics.minimize(critic_loss, rule)
+        norm = self.critics.optimizer.minimize(critic_loss, rule)
 
         if self.imitation.strategy:
             actor_loss, logs = self._imitate(batch, scores[1:])
@@ -183,7 +185,7 @@ class SAC(ActorCriticAgent):
             values, logs = self._policy_values(self.critics.network, batch.inputs, scores[1])
             actor_loss = (alpha * logs - self.worth(values)).mean()
         total = self.with_reconstruction(actor_loss, batch)
-        norm += 0 * self.policy.minimize(total, rule)  # Only a NaN shows.
+        norm += 0 * self.policy.optimizer.minimize(total, rule)  # Only a NaN shows.
 
         entropy = -logs.mean().item()
         if self._learns_temperature:

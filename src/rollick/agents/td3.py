@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from rollick.agents.actor_critic import ActorCriticAgent, BoundedActor
 from rollick.agents.base import Backend, Task
+from rollick.agents.critics import ActorCriticAgent, BoundedActor
 from rollick.agents.minibatch import Minibatch
 from rollick.arrays import Array, Arrays, Carry, State
 from rollick.data.preprocessor import Preprocessor
@@ -81,7 +81,7 @@ class TD3(ActorCriticAgent):
         critic_loss = (
             (critics.network(batch.inputs, batch.actions) - targets).square().mean(0).sum()
         )
-        norm = critics.minimize(critic_loss, rule)
+        norm = critics.optimizer.minimize(critic_loss, rule)
 
         if critics.optimizer.count[0] % self.settings.policy_delay == 0:
             actions = policy.network(batch.inputs).tanh()
@@ -91,7 +91,7 @@ class TD3(ActorCriticAgent):
                 actor_loss = -critics.network(batch.inputs, actions, count=1).mean()
             self._actor_loss[0] = actor_loss.item()
             total = self.with_reconstruction(actor_loss, batch)
-            norm += 0 * policy.minimize(total, rule)  # Only a NaN shows.
+            norm += 0 * policy.optimizer.minimize(total, rule)  # Only a NaN shows.
             critics.move_target(self.settings.tau)
             policy.move_target(self.settings.tau)
         return critic_loss.item(), targets.mean().item(), norm

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rollick.agents.actor_critic import BoundedActor
+from rollick.agents.critics import BoundedActor
 from rollick.agents.sac import SAC, SoftActor
 from rollick.envs.actions import ActionLayout
 from rollick.settings import replay
@@ -25,6 +25,9 @@ class ContinuousSoftActor(SoftActor):
 class TQC(SAC):
     actor_class = ContinuousSoftActor
     settings: replay.TQC
+
+    def critic_outputs(self, settings: replay.TQC) -> int:
+        return settings.n_quantiles
 
     def future(self, values: Tensor) -> Tensor:
         dropped = self.settings.top_quantiles_to_drop_per_net * self.settings.n_critics

@@ -12,7 +12,7 @@ from rollick.curiosity.networks import Embedder, build_pair
 from rollick.data.normalizers import new_moments
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.observations import ObservationLayout
-from rollick.kernels import heads, mlp, regression, statistics
+from rollick.kernels import heads, mlp, product, regression, statistics
 from rollick.kernels.optimizer import Rule
 from rollick.nets.encoders import Tensors, to_tensors
 from rollick.nets.optimizer import Optimizer
@@ -79,12 +79,13 @@ class Distillation:
         if network := self._kernels.get(self.predictor):
             buffers = optimizer.gradients.numpy(), optimizer.moments.numpy(), optimizer.count
             inputs = self.standardize(observations)[VECTOR]
-            return regression.fit(*network, inputs, targets, minibatches, *buffers, self._rule)
+            options = self._rule, network[2] == mlp.RELU and product.suits_this_processor()
+            return regression.fit(*network, inputs, targets, minibatches, *buffers, *options)
         self.predictor.train()
         for rows in minibatches:
             outputs = self.predictor(self._tensors(self.standardize(take(observations, rows))))
             loss = (outputs - torch.from_numpy(targets[rows]).to(self._device)).square().mean()
-            optimizer.step(self._rule, optimizer.differentiate(loss))
+            optimizer.minimize(loss, self._rule)
             losses.append(loss.item())
         self.predictor.eval()
         return sum(losses) / len(losses)

@@ -1,5 +1,5 @@
 """Numba kernels, which do the arithmetic of small networks without the interpreter.
 
-They work in place on C-contiguous float32 NumPy arrays. Each is called with one set of types, so
-it compiles once for every shape.
+Unless one says otherwise, they take C-contiguous float32 NumPy arrays, so one compilation serves
+every shape. They check no bounds.
 """

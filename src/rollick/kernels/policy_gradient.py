@@ -1,4 +1,4 @@
-"""Acting and the whole policy-gradient update. `agents.policy_gradient` defines them.
+"""Acting and the whole policy-gradient update. `agents.policy_gradient_torch` defines them.
 
 `actors` and `critic` are tables as `heads` takes them; without a baseline, the critic's is empty.
 """
@@ -221,7 +221,7 @@ def update(
             )
             metrics[ENTROPY] = entropy / batch
             heads.backward(parameters, gradients, actors, activation, inputs, actor_buffers)
-            member.squares[0, 0] = metrics[KL]
+            member.reports[0, 0] = metrics[KL]
         if has_critic:
             values = heads.forward(parameters, critic, activation, inputs, critic_buffers)
             _value_loss(values, targets, rows, objective, critic_buffers.output_deltas, metrics)
@@ -229,7 +229,7 @@ def update(
 
         team.meet(member)
         norm, number = optimizer.length(gradients), count[0] + 1
-        stops = member.squares[0, 0] > objective.kl_limit or not math.isfinite(norm)
+        stops = member.reports[0, 0] > objective.kl_limit or not math.isfinite(norm)
         team.meet(member)
         metrics[GRADIENT_NORM] = norm * has_actor
         for metric in range(_METRIC_COUNT):

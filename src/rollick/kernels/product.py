@@ -2,14 +2,15 @@
 
 About half of a ReLU layer's outputs are zero, and so are their gradients. BLAS multiplies them all.
 Here a block of the right factor stays in the nearest cache, and each row of the left adds up just
-the block's rows that it has a factor for. Every sum runs in order.
+the block's rows that it has a factor for. Every sum runs in order. A skipped zero also hides a NaN
+in the right factor, which the callers' checks of gradients and weights still find.
 """
 
 import functools
 
 import numba
 import numpy as np
-from llvmlite import binding
+from numba.core.codegen import get_host_cpu_features
 
 from rollick.arrays import Array
 from rollick.kernels.compiler import helper, kernel
@@ -23,10 +24,8 @@ _NARROWEST = 16
 @functools.cache
 def suits_this_processor() -> bool:
     """It needs AVX2 or wider, where vectors load as fast as they multiply."""
-    try:
-        features = numba.config.CPU_FEATURES or binding.get_host_cpu_features().flatten()
-    except RuntimeError:
-        return False
+    chosen = numba.config.CPU_FEATURES
+    features = get_host_cpu_features() if chosen is None else chosen
     return {"+avx2", "+fma"} <= set(features.split(","))
 
 
@@ -46,8 +45,13 @@ def multiply(left: Array, right: Array, result: Array, by_blocks: bool) -> None:
 
 @kernel
 def multiply_by_blocks(left: Array, right: Array, result: Array) -> None:
-    """`multiply` for any shapes, and never on BLAS, whose threads must not start from torch's."""
+    """`multiply`, but never on BLAS, whose threads must not start from torch's.
+
+    The factors are in C or Fortran order. For a narrow result they change places.
+    """
     rows, columns = result.shape
+    if left.shape != (rows, len(right)) or right.shape[1] != columns or not len(right):
+        raise ValueError("the shapes of a product do not fit")
     if columns >= BLOCK:
         _multiply_wide(_by_rows(left), right[::1, ::1], result)
     else:

@@ -19,13 +19,12 @@ def fit(
     moments: Array,
     count: Array,
     rule: optimizer.Rule,
+    by_blocks: bool,
 ) -> float:
     """Take a step on each of `minibatches` [steps, rows], and return the mean loss."""
     size, width = minibatches.shape[1], targets.shape[1]
-    buffers, room = (
-        heads.allocate(tables, size, False),
-        np.empty(size * all_inputs.shape[1], np.float32),
-    )
+    buffers = heads.allocate(tables, size, by_blocks)
+    room = np.empty(size * all_inputs.shape[1], np.float32)
     slope, total = np.float32(2 / (size * width)), 0.0
     for rows in minibatches:
         inputs = mlp.gather(all_inputs, rows, room)

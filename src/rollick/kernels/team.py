@@ -35,15 +35,15 @@ class Member(NamedTuple):
     rank: int
     arrivals: Array
     """[members, _ROW]: how many meetings each has come to."""
-    squares: Array
+    reports: Array
     """[members, _ROW]: a number from each, such as the squared length of its gradient."""
 
 
 class Team:
     def __init__(self, size: int) -> None:
         self.size = size
-        self._arrivals, squares = np.zeros((size, _ROW), np.int64), np.zeros((size, _ROW))
-        self.members = [Member(rank, self._arrivals, squares) for rank in range(size)]
+        self._arrivals, reports = np.zeros((size, _ROW), np.int64), np.zeros((size, _ROW))
+        self.members = [Member(rank, self._arrivals, reports) for rank in range(size)]
         self._pool = ThreadPoolExecutor(max(1, size - 1), "rollick")
 
     def run(self, work: Callable[[int], Result]) -> list[Result]:
@@ -152,11 +152,11 @@ def step(
         theirs, share = part(member, gradients[other]), np.float32(1 / (other + 1))
         for index in range(len(mean)):
             mean[index] += share * (theirs[index] - mean[index])
-    member.squares[member.rank, 0] = optimizer.squared_length(mean)
+    member.reports[member.rank, 0] = optimizer.squared_length(mean)
     meet(member)
     total = 0.0
     for other in range(len(gradients)):
-        total += member.squares[other, 0]
+        total += member.reports[other, 0]
     norm = np.float64(np.sqrt(np.float32(total)))
     if math.isfinite(norm):
         means, squares = part(member, moments[0]), part(member, moments[1])

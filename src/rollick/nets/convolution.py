@@ -19,8 +19,8 @@ _LARGE_IMAGES = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _MEDIUM_IMAGES = ((32, 4, 2), (64, 3, 1), (64, 3, 1))
 _SMALL_IMAGES = ((16, 2, 1), (32, 2, 1), (64, 2, 1))
 _FEWEST_IMAGES_FOR_A_THREAD = 4
-_FEWEST_IMAGES_FOR_BLOCKS = 64
-"""With fewer, rearranging the linear layer's weights costs more than skipping zeros saves."""
+_FEWEST_IMAGES_FOR_BLOCKS = 32
+"""For each thread. With fewer, copying the linear layer's weights costs more than blocks save."""
 
 Pair = tuple[int, int]
 
@@ -55,18 +55,19 @@ class CNN(nn.Sequential):
             channels, size = outputs, outputs * rows * columns
         super().__init__(*layers, nn.Flatten(), nn.Linear(size, features))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._slope = slope
+        self._shape, self._slope = tuple(shape), slope
         self._on_kernels = on_kernels and product.suits_this_processor() and can_share_threads()
 
     def forward(self, images: Tensor) -> Tensor:
-        if not (self._on_kernels and images.is_cpu):
+        # The kernels check no bounds, so another shape is for torch to refuse.
+        if not (self._on_kernels and images.is_cpu and images.shape[1:] == self._shape):
             return super().forward(pixels(images))
         *layers, flatten, linear = cast(Any, self)
         for layer in layers[::2]:
             weight = layer.weight if images.is_floating_point() else layer.weight / 255
             images = _Convolve.apply(images, weight, layer.bias, layer.stride[0], self._slope)
         features = flatten(images.permute(0, 3, 1, 2))
-        if len(features) < _FEWEST_IMAGES_FOR_BLOCKS:
+        if len(features) < _FEWEST_IMAGES_FOR_BLOCKS * torch.get_num_threads():
             return linear(features)
         return _Multiply.apply(features, linear.weight) + linear.bias
 

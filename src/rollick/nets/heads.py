@@ -30,6 +30,7 @@ class Heads(Network):
         size = self.size + action_size
         self.heads = [head([size, *hidden, width], settings) for width in widths]
         self.networks = nn.ModuleList(self.heads)
+        """Registers the weights under their stored names. The plain list is faster to walk."""
         self.exploration: StateDependent | None = None
         """If set, the outputs are the ones that it reads."""
 

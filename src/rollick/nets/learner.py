@@ -1,17 +1,14 @@
 """A network with its optimiser and, if wanted, a slowly following target."""
 
 import copy
-import math
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from rollick.arrays import State
 from rollick.kernels import heads
 from rollick.kernels import learner as kernels
 from rollick.kernels.mlp import ACTIVATIONS
-from rollick.kernels.optimizer import Rule
 from rollick.kernels.team import Team
 from rollick.nets.heads import Heads
 from rollick.nets.optimizer import Optimizer
@@ -29,13 +26,6 @@ class Learner:
         self.networks = [network, self.target] if has_target else [network]
         self.parameters = parameters
         self.optimizer = Optimizer(parameters)
-
-    def minimize(self, loss: Tensor, rule: Rule) -> float:
-        """Step, unless the gradient is not finite. Returns the gradient's norm."""
-        norm = self.optimizer.differentiate(loss)
-        if math.isfinite(norm):
-            self.optimizer.step(rule, norm)
-        return norm
 
     @torch.no_grad()
     def move_target(self, tau: float) -> None:

@@ -45,8 +45,7 @@ class Optimizer:
         self._means, self._squares = self.moments
         self._leaves = list(parameters.named.values())
         self._scratch = torch.empty_like(self.gradients)
-        for name, view in parameters.views(self.gradients).items():
-            parameters.named[name].grad = view
+        self._attach_gradients()
         self._own_rates: list[tuple[slice, Callable[[], float]]] = []
         self._own_decays: list[tuple[slice, float]] = []
 
@@ -70,7 +69,19 @@ class Optimizer:
         """For the kernels: room for a gradient from each thread. `gradients` becomes the first."""
         shared = self.gradients.new_zeros(members, len(self.gradients))
         self.gradients = shared[0]
+        self._attach_gradients()
         return shared.numpy()
+
+    def _attach_gradients(self) -> None:
+        for name, view in self.parameters.views(self.gradients).items():
+            self.parameters.named[name].grad = view
+
+    def minimize(self, loss: Tensor, rule: Rule) -> float:
+        """Step, unless the gradient is not finite. Returns the gradient's norm."""
+        norm = self.differentiate(loss)
+        if math.isfinite(norm):
+            self.step(rule, norm)
+        return norm
 
     def differentiate(self, loss: Tensor) -> float:
         """Fill `gradients`, and return their length."""
