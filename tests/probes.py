@@ -9,6 +9,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+import rollick
+
 
 class Counter(gymnasium.Env):
     """Observes its step number, pays 1, and ends after `length` steps."""
@@ -168,3 +170,8 @@ class Noise(gymnasium.Env):
         self.steps += 1
         reward, is_over = self.np_random.normal(), self.steps == self.length
         return self.observation_space.sample(), reward, is_over, False, {}
+
+
+class StopsAtOnce(rollick.Callback):
+    def on_step(self, training):
+        return False

@@ -241,3 +241,19 @@ def test_a_recording_that_fails_keeps_its_steps():
     with pytest.raises(rollick.TrainingError, match="gave 2, which is not in Discrete"):
         rollick.collect(lambda observation: int(observation[0]), Counter, 100, "b.npz")
     assert np.load("b.npz")["actions"].tolist() == [0, 1]
+
+
+def test_a_file_that_appears_during_a_recording_is_not_overwritten():
+    def controller(_):
+        Path("data.npz").write_text("mine")
+        return 0
+
+    with pytest.raises(rollick.TrainingError, match="The data is in"):
+        rollick.collect(controller, "CartPole-v1", 10, "data.npz")
+    assert Path("data.npz").read_text() == "mine"
+    assert len(np.load(next(Path().glob("data.npz-*")))["rewards"]) == 10
+
+
+def test_arguments_for_a_ready_environment_are_refused():
+    with pytest.raises(rollick.InputError, match="already made"):
+        rollick.collect(lambda _: 0, Counter(), env_kwargs={"length": 2})

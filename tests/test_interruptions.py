@@ -26,7 +26,7 @@ OPTIONS = {"n_envs": 2, "eval_freq": 100, "eval_episodes": 2, "save_freq": 150}
     [
         (Collector, "step"),
         (PolicyGradient, "update"),
-        (checkpoint, "save_file"),
+        (checkpoint, "write_tensors"),
         (evaluation, "Collector"),
     ],
     ids=["collecting", "updating", "saving", "evaluating"],

@@ -215,3 +215,39 @@ def test_predict_takes_a_list_of_nested_observations(count):
     np.testing.assert_allclose(policy.predict(observations)[0], singles, atol=1e-7)
     with pytest.raises(rollick.InputError, match="has 3 parts"):
         policy.predict((*observations[0], np.zeros(3)))
+
+
+def test_another_policys_state_is_refused():
+    short, long = (rollick.load(train("ppo", "CartPole-v1", 0, frame_stack=n).path) for n in (2, 4))
+    _, state = short.predict(np.zeros(4))
+    with pytest.raises(rollick.InputError, match="another policy"):
+        long.predict(np.zeros(4), state)
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "CartPole", "gymnasium:CartPole-v1"])
+def test_the_training_task_keeps_its_own_arguments_however_it_is_spelt(name):
+    other = {"eval_env": "CartPoleNoVel-v1", "eval_env_kwargs": {"max_episode_steps": 2}}
+    run = train("ppo", "CartPole-v1", 0, env_kwargs={"max_episode_steps": 4}, **other)
+    assert rollick.evaluate(rollick.load(run.path), name).mean_length == 4
+    assert rollick.evaluate(rollick.load(run.path)).mean_length == 2
+
+
+def test_evaluation_seeds_the_making_of_its_environment():
+    policy, before = rollick.load(train("ppo", Counter, 0).path), np.random.get_state()[1].copy()
+
+    def make():
+        return Counter(np.random.randint(1, 1000))
+
+    assert len({rollick.evaluate(policy, make, 1).mean_length for _ in range(3)}) == 1
+    assert (np.random.get_state()[1] == before).all()
+
+
+def test_a_file_cannot_stand_for_another_checkpoint_in_silence(capsys):
+    rollick.load(train("ppo", Counter, 0).path / "checkpoints" / "last.safetensors", "best")
+    assert "in place of best" in capsys.readouterr().err
+
+
+def test_a_trained_agent_brings_its_whole_normaliser():
+    first = train("ppo", "Pendulum-v1", 0, normalize={"clip_obs": 1})
+    kept = rollick.load(train("ppo", "Pendulum-v1", 0, trained_agent=first.path).path).settings
+    assert (kept.normalize.clip_obs, kept.normalize.norm_reward) == (1, True)

@@ -13,9 +13,11 @@ from PIL import Image
 
 from rollick.cli.main import main
 from rollick.studies.report import statistics
+from rollick.studies.report.comparison import grouped, score_table
 from rollick.studies.report.runs import read_runs
 
 from helpers import At, finish, launch, table, train
+from probes import Counter
 
 # Runs by tasks. The expected figures are rliable 1.2.0's, with 50,000 resamples for the mean and
 # 2,000 for the probability.
@@ -170,3 +172,28 @@ def test_it_does_without_torch():
         "import sys; from rollick.cli.main import main; sys.exit(main() or 'torch' in sys.modules)"
     )
     assert finish(launch("-c", script, "report", "old"))[0] == 0
+
+
+class Flagged(Counter):
+    """Sets `is_success` only when it is true."""
+
+    succeeds = False
+
+    def step(self, action):
+        *rest, _ = super().step(action)
+        return *rest, {"is_success": True} if self.succeeds else {}
+
+
+def test_runs_that_never_saw_the_flag_count_as_failures(monkeypatch):
+    for seed in range(4):
+        monkeypatch.setattr(Flagged, "succeeds", seed == 0)
+        train("ppo", Flagged, 9, seed=seed, eval_freq=9, uuid=True)
+    (row,) = score_table(grouped(read_runs([Path("logs")])[0]))
+    assert (row["environment"], row["runs"], row["success_rate"]) == ("Flagged", 4, 0.25)
+
+
+def test_compiled_runs_are_a_method_of_their_own():
+    for kind in ("dummy", "compiled"):
+        train("ppo", "CartPole-v1", 0, vec_env=kind)
+    groups = grouped(read_runs([Path("logs")])[0])
+    assert [*groups["CartPole-v1"]] == ["ppo", "ppo vec_env:compiled"]

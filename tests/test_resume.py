@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.vector import AutoresetMode
+from safetensors.numpy import load_file
 
 import rollick
 from rollick.envs import journal
@@ -220,3 +221,48 @@ def test_verbose_is_for_one_start_only():
 def test_another_number_of_threads_gets_a_warning(capsys):
     rollick.resume(train("ppo", "CartPole-v1", num_threads=2).path, 210, num_threads=1)
     assert "set num_threads to 2" in capsys.readouterr().err
+
+
+def test_a_replay_that_fills_most_of_the_memory_resumes(monkeypatch):
+    held, read = [], checkpoint.read
+
+    def reading(path, *sections):
+        held.extend(sections)
+        return read(path, *sections)
+
+    run = train("dqn", "CartPole-v1", 50)
+    monkeypatch.setattr(checkpoint, "read", reading)
+    monkeypatch.setattr(
+        "rollick.data.replay.machine_memory", lambda: 1e9 * ("training" not in held)
+    )
+    assert rollick.resume(run.path, 60).timesteps == 60
+
+
+def test_a_run_that_has_exported_its_replay_can_be_extended():
+    run = train("dqn", "CartPole-v1", 30, save_replay_buffer="replay.npz")
+    rollick.resume(run.path, 50)
+    assert len(np.load("replay.npz")["rewards"]) == 30
+    assert len(load_file(run.path / "replay_buffer.safetensors")["rewards"]) == 50
+
+
+def test_scores_start_afresh_with_another_function():
+    def long():
+        return Counter(9)
+
+    def short():
+        return Counter(2)
+
+    run = train("ppo", long, 20, eval_freq=20)
+    rollick.resume(run.path, 40, env=short)
+    (figures,) = checkpoint.read(run.path / "checkpoints" / "best.safetensors", "evaluation")
+    assert figures["mean_return"] == 2
+
+
+class Forgetful(Counter):
+    def reset(self, *, seed=None, options=None):
+        self.count, self.length = 0, self.np_random.integers(1, 20)
+        return self.observe(), {}
+
+
+def test_an_environment_that_drops_its_seed_still_repeats():
+    assert_resumes_exactly("ppo", lambda: Forgetful, 200, (77,))

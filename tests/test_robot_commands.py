@@ -170,11 +170,19 @@ def test_a_stopped_run_resumes_with_its_records():
 
 def test_a_sweep_compares_its_values_and_outlives_a_failure(capfd):
     tuning = {"type": "model", "tuning_variable": "learning_rate_actor", "value_list": [1e30, 1e-3]}
-    result = robot(capfd, "sweep", "-params", "learning_starts:9", hyperparameter_tuning=tuning)
-    failed, worked = table(result["folder"], "sweep")
+    status, _ = robot(capfd, "sweep", "-params", "learning_starts:9", hyperparameter_tuning=tuning)
+    (folder,) = Path("results/train").glob("*-sweep_1")
+    failed, worked = table(folder, "sweep")
+    assert status == 1
     assert "diverged" in failed["error"] and worked["episodes"] == "3"
     assert rollick.load(worked["run"]).settings.learning_rate.start == 1e-3
-    assert (Path(result["folder"]) / "sweep.png").stat().st_size > 10_000
+    assert (folder / "sweep.png").stat().st_size > 10_000
+
+
+def test_a_sweep_can_vary_the_seed(capfd):
+    tuning = {"type": "rollick", "tuning_variable": "seed", "value_list": [1, 2]}
+    rows = robot(capfd, "sweep", "-n", "5", hyperparameter_tuning=tuning)["runs"]
+    assert [rollick.load(row["run"]).settings.seed for row in rows] == [1, 2]
 
 
 def test_what_saving_adds_to_a_config_is_accepted(capfd):

@@ -5,6 +5,7 @@ import random
 import threading
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -196,3 +197,16 @@ def test_runs_of_one_name_get_tensorboard_folders_of_their_own():
     rollick.resume(runs[1].path, 300, env=Counter)
     counts = {path.name: len(list(path.iterdir())) for path in Path("board/ppo").iterdir()}
     assert counts == {"Counter_1": 1, "Counter_1-2": 2}
+
+
+def test_a_resume_keeps_the_charts_of_pretraining():
+    data = rollick.collect(None, "CartPole-v1", 50).path
+    options = {"pretrain_buffer": data, "pretrain": {"n_steps": 5, "n_iterations": 2}}
+    rollick.resume(train("dqn", "CartPole-v1", 0, tensorboard_log="board", **options).path, 30)
+    events = EventAccumulator("board/dqn/CartPole-v1_1/pretrain").Reload()
+    assert [each.step for each in events.Scalars("pretrain/loss")] == [5, 10]
+
+
+def test_an_environment_without_spaces_is_told_so():
+    with pytest.raises(rollick.InputError, match="has no observation_space"):
+        train("ppo", type("Bare", (gymnasium.Env,), {}))

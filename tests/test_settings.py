@@ -12,8 +12,11 @@ import yaml
 
 import rollick
 from rollick.algorithms import ALGORITHMS
+from rollick.cli import requests
+from rollick.cli.parser import parse
 from rollick.envs.registry import find_spec
 from rollick.settings.plain import to_plain
+from rollick.settings.resolve import changed
 from rollick.settings.schedules import Schedule
 from rollick.settings.text import dump_yaml, parse_pairs, parse_yaml, read_file
 from rollick.training.run_settings import new_settings
@@ -296,3 +299,44 @@ def test_each_copy_gets_its_own_arguments():
     run = train("ppo", make, n_envs=2, env_kwargs={"config": {"length": 3}})
     assert {row["length"] for row in table(run.path, "episodes")} == {"3"}
     assert "length: 3" in (run.path / "settings.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("pairs", "kind"),
+    [
+        ("memory.dim:32 memory:gru", "gru"),
+        ("memory:gru memory.dim:32", "gru"),
+        ("memory.kind:lstm memory.dim:32 memory:gru", "gru"),
+        ("memory:gru memory.dim:32 memory.kind:lstm", "lstm"),
+        ("memory:gru lstm_hidden_size:32", "gru"),
+        ("memory:gru memory.layers:2 lstm_hidden_size:32", "gru"),
+    ],
+)
+def test_a_short_form_keeps_the_keys_beside_it(pairs, kind):
+    memory = new_settings("ppo", "CartPole-v1", {}, parse_pairs(pairs.split())).memory
+    assert (memory.kind, memory.dim) == (kind, 32)
+
+
+def test_short_forms_of_other_sections_and_ones_that_turn_them_off():
+    def given(pairs):
+        return new_settings("sac", "Pendulum-v1", {}, parse_pairs(pairs.split()))
+
+    assert given("her:true n_sampled_goal:8").her.n_sampled_goal == 8
+    assert given("memory.dim:32 memory:none").memory is None
+    assert given("pretrain_buffer:d.npz pretrain:false").pretrain is None
+    both = given("pretrain.n_steps:3 pretrain:d.npz")
+    assert (both.pretrain_buffer, both.pretrain.n_steps) == ("d.npz", 3)
+    words = "train -params pretrain:binary --pretrain-params n_steps:10 -b d.npz"
+    options = new_settings(
+        "sac", "Pendulum-v1", {}, requests.settings(parse(words.split()))
+    ).pretrain
+    assert (options.strategy, options.n_steps) == ("binary", 10)
+
+
+def test_a_spread_turns_noise_on_over_a_source_that_had_none():
+    plain = new_settings("sac", "Pendulum-v1", {}, {})
+    assert plain.noise_type is None and changed(plain, {"noise_std": 0.3}).noise_type == "normal"
+    for lower, expected in [(None, "normal"), ("ornstein-uhlenbeck",) * 2]:
+        layers = {"noise_type": lower}, {"noise_std": 0.3}
+        assert new_settings("sac", "Pendulum-v1", *layers).noise_type == expected
+    assert changed(plain, {"noise_std": 0.3, "noise_type": None}).noise_type is None

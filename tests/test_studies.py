@@ -20,7 +20,7 @@ import rollick
 from rollick.algorithms import ALGORITHMS
 from rollick.cli.main import main
 from rollick.studies import spaces, study
-from rollick.studies.trials import Search, Trials, score
+from rollick.studies.trials import Search, Trials
 from rollick.training.run_settings import new_settings
 
 from helpers import assert_same_run, finish, launch, table, train, weights
@@ -145,10 +145,40 @@ def test_a_task_that_no_trial_could_run_starts_no_study(capfd):
 
 
 def test_success_outranks_return():
-    figures = [(-5, 0.4), (1e6, 0.2), (3, 0.2)]
-    scores = [score({"mean_return": value, "success_rate": rate}) for value, rate in figures]
-    assert scores == sorted(scores, reverse=True)
-    assert score({"mean_return": -7, "success_rate": None}) == -7
+    """Here the flag is set only on success, and the first trials never see it."""
+    base = new_settings("ppo", "CartPole-v1", {}, {"seed": 0, "n_timesteps": 3})
+    options = Search({"gamma": [0.9]}, "random", "median", 6, None, 1, 3, True)
+    work = Trials(own := study.open_study("journal.log", "flags"), base, options, Path())
+    for value, rate in [(7, None), (8, None), (-5, 0.4), (1e6, 0.2), (3, 0.2), (50, None)]:
+        job = work.next_job()
+        job.status = "finished"
+        job.evaluations[2] = {"mean_return": value, "success_rate": rate}
+        assert work.goes_on(job)
+        work.ended(job)
+    scores = [trial.value for trial in own.trials]
+    assert scores[:2] == [7, 8] and scores[2:] == sorted(scores[2:], reverse=True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [("-b typo.npz", "cannot be used"), ("--save-replay-buffer one.npz", "cannot share a file")],
+)
+def test_a_file_that_would_fail_every_trial_starts_no_study(flags, message, capfd):
+    status, errors = command(capfd, f"tune --algo sac --env Pendulum-v1 {flags}")
+    assert status == 2 and message in errors and not Path("logs").exists()
+
+
+def test_a_value_that_trials_would_override_is_named(capfd):
+    _, errors = command(capfd, "tune -b typo.npz -params memory:gru memory.dim:16 gamma:0.9")
+    assert "still search ['gamma', 'memory.dim']" in errors
+
+
+def test_a_run_that_its_own_callback_stops_is_finished(capfd):
+    words = f"sweep {QUICK} callback:probes.StopsAtOnce -n 500 --n-jobs 1"
+    status, result = command(capfd, words)
+    assert status == 0 and result["runs"][0]["status"] == "finished"
+    assert command(capfd, words) == (0, result)
+    assert json.loads(Path(result["runs"][0]["run"], "run.json").read_text())["timesteps"] == 1
 
 
 @pytest.mark.parametrize(

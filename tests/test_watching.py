@@ -104,3 +104,10 @@ def test_tracking_sends_videos_tags_and_the_group(capfd, monkeypatch):
     assert film.read_bytes() == (Path(result["run"]) / "videos/step_40.mp4").read_bytes()
     log = next(Path("logs/wandb").glob("offline-*/*.wandb")).read_bytes()
     assert all(word in log for word in (b"crew", b"green", b"eval/mean_return", b"gae_lambda"))
+
+
+def test_flags_that_have_no_effect_are_named(capfd):
+    assert main(["train", "-n", "0", "--sampler", "random"]) == 0
+    assert main(["enjoy", "logs/ppo/CartPole-v1_1", "--no-render", "-n", "1", "--exp-id", "2"]) == 0
+    errors = capfd.readouterr().err
+    assert "--sampler has no effect" in errors and "--exp-id has no effect" in errors

@@ -4,7 +4,7 @@ import pkgutil
 from argparse import Namespace
 
 import rollick
-from rollick.cli import requests
+from rollick.cli import flags, requests
 from rollick.cli.requests import Result
 from rollick.compat.ppo_trxl import to_settings
 from rollick.errors import InputError
@@ -29,11 +29,12 @@ def run(command: str, arguments: Namespace) -> Result:
 
 def train(arguments: Namespace) -> Result:
     if arguments.optimize_hyperparameters:
+        if arguments.trial_id is not None:
+            raise InputError("--trial-id trains one trial, and -optimize searches. Give only one.")
         return run("tune", arguments)
     algo, env, given = requests.run_request(arguments)
-    for name in ("n_trials", "max_total_trials", "n_jobs", "ray", "search_space"):
-        if getattr(arguments, name) is not None:
-            notify("--%s has no effect without -optimize.", name.replace("_", "-"))
+    used = () if arguments.trial_id is None else ("storage", "study_name")
+    requests.notify_unused(arguments, flags.add_tuning, "without -optimize", used)
     if arguments.trial_id is not None:
         from rollick.cli.study_commands import trial_settings
 
@@ -65,7 +66,7 @@ def robot(arguments: Namespace) -> Result:
     from rollick.robot import commands, driving
     from rollick.studies import tables
     from rollick.training.evaluation import summary
-    from rollick.training.run_folder import as_path
+    from rollick.training.storage import as_path
 
     path = arguments.config_file and as_path(arguments.config_file, "--config-file")
     changes = parse_pairs(arguments.set)
@@ -82,7 +83,9 @@ def robot(arguments: Namespace) -> Result:
     if arguments.action == "sweep":
         folder, rows = commands.sweep(config, requests.settings(arguments))
         text = f"{tables.plain(rows)}\nThe table and its plot are in {folder}"
-        return Result(text, {"folder": str(folder), "runs": rows})
+        return Result(
+            text, {"folder": str(folder), "runs": rows}, int(any(row["error"] for row in rows))
+        )
     options = arguments.n_timesteps, arguments.output, arguments.seed
     steps = driving.drive(config, *options, assists=arguments.assist)
     where = f", recorded in {arguments.output}" if steps and arguments.output else ""

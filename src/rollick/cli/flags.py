@@ -24,7 +24,7 @@ SETTING_FLAGS = {
     "wandb_project_name": ([], "NAME", "for --track"),
     "wandb_entity": ([], "NAME", "for --track"),
     "wandb_group": ([], "NAME", "for --track"),
-    "log_interval": ([], "UPDATES", "updates between rows of metrics"),
+    "log_interval": ([], "N", "updates between rows of metrics; with a replay, episodes"),
     "verbose": ([], "LEVEL", "0 warnings only, 1 progress, 2 metrics too"),
 }
 ONLY_FOR_NEW_RUNS = ("seed", "log_folder", "preset", "pretrain_buffer", "trained_agent")
@@ -69,11 +69,15 @@ def add_policy(parser: argparse.ArgumentParser) -> None:
 
 def add_saved_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", nargs="?", metavar="RUN", help="a run folder or a checkpoint file")
+    add_run_name(parser)
+    add_policy(parser)
+
+
+def add_run_name(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("in place of RUN, with --env").add_argument
     add("--algo", default="ppo", metavar="NAME", help="default: ppo")
     add("-f", "--folder", default="logs", metavar="FOLDER", help="default: logs")
     add("--exp-id", default=0, metavar="N", help="the run's number (default: 0, the latest)")
-    add_policy(parser)
 
 
 def add_playing(parser: argparse.ArgumentParser) -> None:

@@ -7,20 +7,23 @@ from typing import Any
 
 import rollick
 from rollick.algorithms import algorithm_name
-from rollick.cli import requests
+from rollick.cli import flags, requests
 from rollick.cli.requests import Result
 from rollick.compat import zoo
 from rollick.envs.building import make_env
 from rollick.envs.rendering import make_rendering
 from rollick.errors import InputError
 from rollick.notices import notify
+from rollick.randomness import own_globals
+from rollick.settings.fields import at_least
 from rollick.settings.text import parse_pairs
 from rollick.training import export as exporting
-from rollick.training.api import at_least, policy_task
+from rollick.training.api import policy_task
 from rollick.training.collector import Episode
 from rollick.training.evaluation import summarize, summary
 from rollick.training.playing import play
-from rollick.training.run_folder import as_path, find_run
+from rollick.training.run_folder import find_run
+from rollick.training.storage import as_path
 from rollick.training.video import LONGEST, Camera
 
 
@@ -38,7 +41,10 @@ def evaluate(arguments: Namespace) -> Result:
 
 def enjoy(arguments: Namespace) -> Result:
     policy, task = _policy_and_task(arguments)
-    with make_env(*task) if arguments.no_render else make_rendering(*task, "human") as env:
+    with (
+        own_globals(_seed(arguments)),
+        make_env(*task) if arguments.no_render else make_rendering(*task, "human") as env,
+    ):
         steps, episodes = _play(arguments, policy, env, 1000, None)
     text = f": {summarize(episodes)}" if episodes else ", and no episode ended"
     return Result(f"Played {steps:,} steps{text}", _figures(steps, episodes))
@@ -48,7 +54,7 @@ def record(arguments: Namespace) -> Result:
     policy, task = _policy_and_task(arguments)
     path, every = as_path(arguments.output, "-o"), at_least(1, "--every", arguments.every)
     fps = arguments.fps and requests.amount("--fps", arguments.fps)
-    with Camera(*task) as camera, camera.filming(path, every, fps):
+    with own_globals(_seed(arguments)), Camera(*task) as camera, camera.filming(path, every, fps):
         steps, episodes = _play(arguments, policy, camera, LONGEST, 1)
     figures = {"path": str(path), "frames": camera.frames} | _figures(steps, episodes)
     return Result(f"Recorded {camera.frames:,} frames in {path}", figures)
@@ -87,6 +93,8 @@ def collect(arguments: Namespace) -> Result:
 
 def _policy(arguments: Namespace) -> "rollick.Policy":
     requests.import_packages(arguments)
+    if arguments.run and hasattr(arguments, "exp_id"):
+        requests.notify_unused(arguments, flags.add_run_name, "beside a RUN")
     run = arguments.run or _named_as_in_the_zoo(arguments)
     which = arguments.load_checkpoint or ("best" if arguments.best else "last")
     return rollick.load(run, which, device=arguments.device)
@@ -115,8 +123,11 @@ def _play(
     if arguments.n_timesteps or arguments.episodes:
         steps = at_least(1, "-n", arguments.n_timesteps or 2**62)
         episodes = arguments.episodes and at_least(1, "--episodes", arguments.episodes)
-    seed = at_least(0, "--seed", arguments.seed)
-    return play(policy, env, seed, steps, episodes, arguments.deterministic)
+    return play(policy, env, _seed(arguments), steps, episodes, arguments.deterministic)
+
+
+def _seed(arguments: Namespace) -> int:
+    return at_least(0, "--seed", arguments.seed)
 
 
 def _figures(steps: int, episodes: list[Episode]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from rollick.notices import warn
 from rollick.studies import tables
 from rollick.studies.report.page import write_report
 from rollick.studies.report.runs import read_runs
-from rollick.training.run_folder import as_path
+from rollick.training.storage import as_path
 
 
 def report(arguments: Namespace) -> Result:

@@ -1,6 +1,7 @@
 """What the commands share: flags as settings or as a policy, and the form of a result."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from rollick.cli.flags import setting_flags
@@ -8,8 +9,9 @@ from rollick.errors import InputError
 from rollick.notices import notify
 from rollick.settings.fields import number
 from rollick.settings.references import import_module
-from rollick.settings.text import merge, parse_pairs
-from rollick.training.run_folder import as_path, read_settings
+from rollick.settings.text import merge, parse_pairs, with_value
+from rollick.training.run_folder import read_settings
+from rollick.training.storage import as_path
 
 DEFAULTS = {"algo": "ppo", "env": "CartPole-v1"}
 """The Zoo's."""
@@ -26,7 +28,6 @@ def settings(arguments: Namespace) -> dict[str, Any]:
     flags: dict[str, Any] = {
         "env_kwargs": parse_pairs(arguments.env_kwargs),
         "eval_env_kwargs": parse_pairs(arguments.eval_env_kwargs),
-        "pretrain": parse_pairs(getattr(arguments, "pretrain_params", [])),
     }
     for name in (
         "gym_packages",
@@ -40,13 +41,17 @@ def settings(arguments: Namespace) -> dict[str, Any]:
     given = {name: value for name, value in flags.items() if value} | setting_flags(arguments)
     if getattr(arguments, "progress", False) and given.get("verbose") == "0":
         given["verbose"] = 1
-    return merge(parse_pairs(arguments.hyperparams), given)
+    values = parse_pairs(arguments.hyperparams)
+    for key, value in parse_pairs(getattr(arguments, "pretrain_params", [])).items():
+        values = with_value(values, f"pretrain.{key}", value)
+    return merge(values, given)
 
 
 def run_request(arguments: Namespace) -> tuple[Any, Any, dict[str, Any]]:
     """The algorithm and the environment, each None if the file gives it, and the other settings."""
     given, named = settings(arguments), []
-    given.pop("conf_file", None)
+    if "conf_file" in given:
+        raise InputError("conf_file is not a setting. Name the file as -conf FILE.")
     from_file = read_settings(as_path(arguments.conf_file, "-conf")) if arguments.conf_file else {}
     for name, default in DEFAULTS.items():
         in_params = given.pop(name, None)
@@ -55,6 +60,19 @@ def run_request(arguments: Namespace) -> tuple[Any, Any, dict[str, Any]]:
             notify("There is no --%s, so it is %s.", name, default)
             named[-1] = default
     return named[0], named[1], given
+
+
+def notify_unused(
+    arguments: Namespace,
+    add: Callable[[ArgumentParser], None],
+    why: str,
+    used: Collection[str] = (),
+) -> None:
+    """Name each flag that `add` defines and that was given, but for the `used` ones."""
+    add(parser := ArgumentParser())
+    for name, default in vars(parser.parse_args([])).items():
+        if name not in used and getattr(arguments, name) != default:
+            notify("--%s has no effect %s.", name.replace("_", "-"), why)
 
 
 def amount(flag: str, text: Any, *, may_be_zero: bool = False) -> float:

@@ -8,19 +8,23 @@ from typing import Any
 
 import psutil
 
-from rollick.cli.requests import Result, amount, run_request
+from rollick.cli import flags
+from rollick.cli.requests import Result, amount, notify_unused, run_request
 from rollick.errors import InputError
 from rollick.notices import notify, verbosity
+from rollick.settings.base import Settings
+from rollick.settings.fields import at_least
 from rollick.settings.text import merge, parse_value
 from rollick.studies import ray_workers, spaces, tables, tuning
 from rollick.studies import sweep as sweeping
 from rollick.studies.local_workers import LocalWorker
 from rollick.studies.pool import Pool
 from rollick.studies.trials import Search
-from rollick.training.api import at_least
+from rollick.training import session
 from rollick.training.assembly import assemble
-from rollick.training.run_folder import as_path, read_settings
+from rollick.training.run_folder import read_settings
 from rollick.training.run_settings import requested_settings
+from rollick.training.storage import as_path
 
 
 def sweep(arguments: Namespace) -> Result:
@@ -28,11 +32,11 @@ def sweep(arguments: Namespace) -> Result:
     in_file = read_settings(as_path(arguments.conf_file, "-conf")) if arguments.conf_file else {}
     usual = given.pop("seed", 0 if in_file.get("seed", -1) == -1 else in_file["seed"])
     seeds = [at_least(0, "--seeds", each) for each in arguments.seeds or [usual]]
-    if isinstance(given.get("save_replay_buffer"), str):
-        raise InputError("a sweep's runs cannot share a file. Give --save-replay-buffer alone.")
     axes = {"algo": algos, "env": envs, **_varied(arguments.vary), "seed": seeds}
     axes = {key: each if isinstance(each, list) else [each] for key, each in axes.items()}
     planned = sweeping.plan(axes, arguments.conf_file, _for_workers(arguments) | given)
+    for _, settings in planned:
+        _require_own_files(settings)
     with _pool(arguments) as pool:
         folder, rows = sweeping.sweep(planned, pool)
     failed = sum(row["status"] != "finished" for row in rows)
@@ -57,13 +61,14 @@ def tune(arguments: Namespace) -> Result:
         at_least(1, "--n-evaluations", arguments.n_evaluations),
         arguments.optimization_log_path is not None,
     )
-    if searched := sorted(search.space.keys() & given.keys()):
+    _require_own_files(base)
+    if searched := _held(search.space, base, arguments.conf_file, given):
         notify("Trials still search %s. To hold one, make it null in --search-space.", searched)
     # A mistake that would fail every trial must not use up the study's budget.
     with assemble(
         spaces.applied(base, {"verbose": 0} | ({"device": "cpu"} if arguments.ray else {}))
-    ):
-        pass
+    ) as loop:
+        session.prepare(loop, loop.settings)
     place = tuning.Place.of(base, arguments.storage, arguments.study_name)
     counts = (
         at_least(1, "--finalists", arguments.finalists),
@@ -92,6 +97,22 @@ def trial_settings(
     place = tuning.Place.of(base, arguments.storage, arguments.study_name)
     values = tuning.trial_values(place, at_least(0, "--trial-id", arguments.trial_id))
     return merge(base.translate(spaces.nested(values)), base.translate(given))
+
+
+def _require_own_files(settings: Settings) -> None:
+    if isinstance(getattr(settings, "save_replay_buffer", None), str):
+        raise InputError("these runs cannot share a file. Give --save-replay-buffer alone.")
+
+
+def _held(space: spaces.Space, base: Settings, conf_file: Any, given: dict[str, Any]) -> list[str]:
+    """The searched settings to which the flags or the file also give a value."""
+    in_file = read_settings(as_path(conf_file, "-conf")) if conf_file else {}
+    values, held = merge(base.translate(in_file), base.translate(given)), []
+    for key in sorted(space):
+        name, _, inner = key.partition(".")
+        if name in values and (not inner or inner in (values[name] or {})):
+            held.append(key)
+    return held
 
 
 def _varied(pairs: list[str]) -> dict[str, list[Any]]:
@@ -125,6 +146,7 @@ def _pool(arguments: Namespace) -> Iterator[Pool]:
     is_given = str(arguments.n_jobs) not in ("None", "-1")
     size = at_least(1, "--n-jobs", arguments.n_jobs) if is_given else None
     if arguments.ray is None:
+        notify_unused(arguments, flags.add_workers, "without --ray", ["n_jobs"])
         usable = getattr(psutil.Process(), "cpu_affinity", lambda: range(psutil.cpu_count()))
         yield Pool(LocalWorker, size or len(usable()))
     else:

@@ -12,7 +12,7 @@ from rollick.compat import zoo_classes
 from rollick.errors import InputError, suggestion
 from rollick.notices import notify
 from rollick.settings.expressions import parse_expression
-from rollick.settings.text import merge
+from rollick.settings.text import with_value
 
 _RECURRENT_PPO: dict[str, Any] = {
     "memory": {"kind": "lstm", "dim": 256},
@@ -112,8 +112,7 @@ def translate(layer: Mapping[str, Any], algo: str) -> dict[str, Any]:
         raise InputError(f"model_class is {model}, but the algorithm is {algo}. Use --algo her.")
     for part in (_memory, _hindsight, _network, zoo_classes.wrappers, zoo_classes.callbacks):
         for name, value in part(values).items():
-            is_merged = isinstance(value, Mapping) and isinstance(values.get(name), Mapping)
-            values[name] = merge(value, values[name]) if is_merged else values.get(name, value)
+            values |= with_value({name: value}, name, values.get(name, value))
     return values
 
 

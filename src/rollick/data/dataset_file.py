@@ -69,11 +69,16 @@ def open_columns(path: Path) -> Iterator[Mapping[str, Array]]:
 
 def write_columns(path: Path, suffix: str, columns: Arrays) -> None:
     arrays: dict[str, Any] = {name: np.ascontiguousarray(each) for name, each in columns.items()}
-    with path.open("wb") as file:
-        if suffix == ".npz":
+    if suffix == ".npz":
+        with path.open("wb") as file:
             np.savez(file, **arrays)
-            return
+    else:
+        write_tensors(path, arrays)
+
+
+def write_tensors(path: Path, arrays: Arrays, metadata: dict[str, str] | None = None) -> None:
+    """safetensors makes files that only their owner can read. Here the user's umask decides."""
+    path.touch()
     mode = path.stat().st_mode
-    save_file(arrays, path)
-    # safetensors makes files that only their owner can read; the user's umask should decide.
+    save_file(arrays, path, metadata)
     path.chmod(mode)

@@ -168,7 +168,7 @@ class Rollout:
     def load_state(self, state: State) -> None:
         steps = state["steps"]
         if steps and "first" not in steps:
-            # Only memory and curiosity read these, and runs without them may not have them.
+            # A stored run without memory or curiosity may lack these, which only those two read.
             steps |= {"first": steps["valid"], "next_observations": steps["next_inputs"]}
         columns = [_unstack(steps[name]) for name in _FIELDS if steps]
         self._parts = list(zip(*columns, strict=True))

@@ -1,5 +1,6 @@
 """From an id, a function or a ready environment to an `EnvGroup`."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -157,13 +158,18 @@ def _make(
                 # It starts pygame's sound, which it never uses, and which is noisy if it fails.
                 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
             # Every observation and reward is checked anyway, with the environment and step named.
-            env = gymnasium.make(source, **{"disable_env_checker": True, **keywords})
+            # Nor does the collector ever step before a reset.
+            unguarded = dataclasses.replace(source, order_enforce=False)
+            env = gymnasium.make(unguarded, **{"disable_env_checker": True, **keywords})
         else:
             env = source if isinstance(source, gymnasium.Env) else source(**keywords)
     except Exception as error:
         raise InputError(_explain(name, source, error)) from error
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"{name} returned a {type(env).__name__}; it must return a gymnasium.Env.")
+    for attribute in ("observation_space", "action_space"):
+        if not hasattr(env, attribute):
+            raise InputError(f"{name} has no {attribute}. Set one in its __init__.")
     if recipe.atari and env.observation_space != screen_space(recipe.atari):
         env = AtariScreens(env, recipe.atari)
     for wrapper, arguments in wrappers:

@@ -38,6 +38,7 @@ class Host:
             self._generator = _generator_state(self.env.np_random)
         else:
             self._seed, self._generator = seed, None
+            _seed_in_case_it_forgets(self.env.unwrapped, seed)
         _forget_earlier_episodes(self.env.unwrapped)
         result = self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
@@ -68,6 +69,15 @@ class Host:
         if self._has_own_process and origin["process"] is not None:
             restore_globals(origin["process"])
         return copy.deepcopy(observation), total
+
+
+def _seed_in_case_it_forgets(env: Any, seed: int) -> None:
+    """A `reset` that leaves out `super().reset(seed=seed)` would draw from the system's entropy.
+
+    A generator that the environment set for itself has no seed on record, and is left alone.
+    """
+    if env._np_random is None or env._np_random_seed not in (None, -1):
+        gymnasium.Env.reset(env, seed=seed)
 
 
 def _forget_earlier_episodes(env: Any) -> None:

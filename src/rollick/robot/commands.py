@@ -18,6 +18,7 @@ from rollick.notices import notify, verbosity, warn
 from rollick.robot import plots
 from rollick.robot.records import Journeys, Recording, Records
 from rollick.settings.base import Settings
+from rollick.settings.fields import at_least
 from rollick.settings.references import one_or_many
 from rollick.settings.text import dump_yaml, merge
 from rollick.studies.tables import write_csv
@@ -28,9 +29,9 @@ from rollick.training.display import Display
 from rollick.training.evaluation import Evaluation, summary
 from rollick.training.playing import play
 from rollick.training.policy import require_fit
-from rollick.training.run_folder import as_path, claim_folder
+from rollick.training.run_folder import claim_folder
 from rollick.training.run_settings import new_settings
-from rollick.training.storage import write_text
+from rollick.training.storage import as_path, write_text
 from rollick.training.video import Camera
 
 SAVED_CONFIG = "config.yaml"
@@ -107,7 +108,7 @@ def test(
         "training": changes.get("training"),
     }
     _explain({f"{part}.{key}": "a test only acts" for part in fixed for key in fixed[part] or ()})
-    seed = api.at_least(0, "seed", seed)
+    seed = at_least(0, "seed", seed)
     env, keywords = task(config, testing)
     if not has_config:
         given = config.environment.model_dump(exclude_unset=True).keys() | {"max_episode_steps"}
@@ -151,24 +152,30 @@ def sweep(config: Config, changes: dict[str, Any]) -> tuple[Path, list[dict[str,
         Config.of(merge(written, {tuning.type: {tuning.tuning_variable: value}}), "value_list")
         for value in tuning.value_list
     ]
-    seeded = changes | {"seed": 0}
-    planned = [_training_settings(_with_env_kwargs(each, changes), seeded) for each in variants]
+    # With one seed for all, the runs differ in the swept value alone.
+    seeded = [{"seed": each.rollick.get("seed", 0)} | changes for each in variants]
+    planned = [
+        _training_settings(_with_env_kwargs(each, own), own)
+        for each, own in zip(variants, seeded, strict=True)
+    ]
     if all(variable in translate(variant).unused for variant in variants):
         why = translate(variants[0]).unused[variable]
         raise InputError(f"sweeping {variable} would change nothing, since {why}.")
-    is_learning = tuning.type in ("model", "epsilon_greedy", "environment") and len(planned) > 1
-    if is_learning and all(each.written() == planned[0].written() for each in planned):
+    is_learning = tuning.type in ("model", "epsilon_greedy", "environment", "rollick")
+    if (
+        is_learning
+        and len(planned) > 1
+        and all(each.written() == planned[0].written() for each in planned)
+    ):
         raise InputError(f"every value of {variable} gives the same run. Is it overridden?")
 
     parent = as_path(changes.get("log_folder", config.training.base_results_dir), "log_folder")
     folder, rows = claim_folder(parent, f"{config.run.name}-sweep"), []
-    # With one seed for all, the runs differ in the swept value alone.
-    changes = {"seed": config.rollick.get("seed", 0)} | changes | {"log_folder": str(folder)}
-    for value, variant in zip(tuning.value_list, variants, strict=True):
+    for value, variant, own in zip(tuning.value_list, variants, seeded, strict=True):
         notify("Sweep: %s = %s", variable, value)
         row: dict[str, Any] = {"value": value}
         try:
-            run = train(variant, changes).path
+            run = train(variant, own | {"log_folder": str(folder)}).path
             tested = test(run, {"testing": {"base_results_dir": str(run)}})
             row |= summary(tested.evaluation) | {"run": str(run), "error": None}
         except TrainingError as error:

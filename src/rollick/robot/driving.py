@@ -13,8 +13,9 @@ from rollick.envs.tasks.two_wheel.controller import Controller
 from rollick.envs.tasks.two_wheel.env import TwoWheel
 from rollick.errors import TrainingError
 from rollick.notices import notify
-from rollick.training.api import at_least
+from rollick.settings.fields import at_least
 from rollick.training.collecting import collect
+from rollick.training.datasets import Destination
 
 _KEYS = {
     "up": (0.1, 0.1),
@@ -78,7 +79,9 @@ def drive(config: Config, n_timesteps: Any, output: str | None, seed: Any, *, as
     name, keywords = task(config, config.testing)
     if output is None:
         keywords["action_mode"] = "per_wheel"
-    elif keywords["action_mode"] in ("shared", "continuous"):
+    else:
+        Destination(output)  # A bad one is refused before a window opens.
+    if keywords["action_mode"] in ("shared", "continuous"):
         notify("Left and Right do nothing: %s actions cannot steer.", keywords["action_mode"])
     with make_env(name, Recipe(keywords=keywords | {"render_mode": "human"})) as env:
         robot: Any = env.unwrapped

@@ -14,6 +14,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from rollick.settings.curiosity import Curiosity, Stream
 from rollick.settings.families import Atari, MiniGrid, robot_interface
 from rollick.settings.fields import (
+    SHORT_FORM,
     Count,
     Folder,
     Fraction,
@@ -32,6 +33,7 @@ from rollick.settings.plain import Unsaved, to_plain
 from rollick.settings.pretrain import Pretrain
 from rollick.settings.references import Named, NamedList, Reference, one_or_many
 from rollick.settings.schedules import Rate, Schedule, constant
+from rollick.settings.text import merge
 
 _Decay = Annotated[Number, Field(ge=0, lt=1)]
 OptimizerName = Annotated[Literal["adam", "adamw", "rmsprop"], BeforeValidator(choice)]
@@ -175,7 +177,7 @@ class Settings(Section):
     eval_env: Any = None
     """Where to evaluate: an id, a function, or train. Empty: new copies of env."""
     eval_env_kwargs: Keywords | None = None
-    """Arguments for the evaluation environment. Empty: env_kwargs, unless eval_env is given."""
+    """Arguments for the evaluation environment. Empty: env_kwargs, if it is the same task."""
     eval_freq: Integer = 10_000
     """Steps between evaluations. Below 1: never."""
     eval_episodes: Count = 5
@@ -279,9 +281,13 @@ class Settings(Section):
             result[name] = one_or_many(result[name])
         if "pretrain_params" in result:
             result["pretrain"] = result.pop("pretrain_params")
-        short = result.get("pretrain")
+        pretrain = result.get("pretrain")
+        keys = dict(pretrain) if isinstance(pretrain, Mapping) else {SHORT_FORM: pretrain}
+        short = keys.pop(SHORT_FORM, None)
         if isinstance(short, str | os.PathLike) and re.search(r"[./-]", os.fspath(short)):
-            result["pretrain_buffer"] = result.pop("pretrain")
+            result |= {"pretrain_buffer": short, "pretrain": keys}
+        elif short is False:
+            result["pretrain_buffer"] = None
         if "n_eval_episodes" in result:
             result["eval_episodes"] = result.pop("n_eval_episodes")
         if isinstance(result.get("policy_kwargs"), Mapping | None):
@@ -295,6 +301,11 @@ class Settings(Section):
             if section := cls.section(name):
                 result[name] = section.expand(value)
         return result
+
+    @classmethod
+    def overlay(cls, lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
+        """One more source's settings, translated and laid over those so far."""
+        return merge(lower, cls.translate(upper))
 
     def minibatch_size(self) -> int:
         """The usual number of rows in one gradient step."""
@@ -324,7 +335,9 @@ class Settings(Section):
     def evaluation_keywords(self, env: Any) -> dict[str, Any]:
         """The arguments for `env`, if it is the run's own training or evaluation environment."""
         is_training_env = _is_same(env, self.env)
-        if self.eval_env_kwargs is not None and (is_training_env or _is_same(env, self.eval_env)):
+        has_no_other = self.eval_env is None or _is_same(self.eval_env, "train")
+        evaluates = is_training_env if has_no_other else _is_same(env, self.eval_env)
+        if self.eval_env_kwargs is not None and evaluates:
             return robot_interface(env, self.env_kwargs) | self.eval_env_kwargs
         return self.env_kwargs if is_training_env else robot_interface(env, self.env_kwargs)
 
@@ -338,7 +351,9 @@ def _is_same(env: Any, ours: Any) -> bool:
     if isinstance(ours, Unsaved):
         name = getattr(env, "__qualname__", "<lambda>")
         return name == ours.description and not name.endswith("<lambda>")
-    return env is ours or (isinstance(env, str) and env == ours)
+    if isinstance(env, str) and isinstance(ours, str):
+        return env.rpartition(":")[2] == ours.rpartition(":")[2]
+    return env is ours
 
 
 def _written(value: Any) -> Any:

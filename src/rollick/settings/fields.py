@@ -10,6 +10,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from rollick.errors import InputError
+
 SHORT_FORM = "$short"
 """Keeps a short form beside the keys that flags add, as in `her:final her.n_sampled_goal:8`."""
 
@@ -130,3 +132,12 @@ Integer = Annotated[int, BeforeValidator(whole_number)]
 Count = Annotated[Integer, Field(ge=1)]
 Folder = Annotated[str, Field(min_length=1), BeforeValidator(_path)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(_keywords)]
+
+
+def at_least(lowest: int, name: str, value: Any) -> int:
+    try:
+        if (number := whole_number(value)) < lowest:
+            raise ValueError(f"{value} is too small; use {lowest} or more")
+    except ValueError as error:
+        raise InputError(f"{name}: {error}.") from None
+    return number

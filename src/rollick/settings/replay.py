@@ -211,6 +211,13 @@ class ActorCriticSettings(ReplaySettings):
             return {"noise_type": "normal", **values}
         return values
 
+    @classmethod
+    def overlay(cls, lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
+        """A spread asks for noise even where a lower source, such as a stored run, had none."""
+        if "noise_std" in upper and lower.get("noise_type", "") is None:
+            lower = {key: value for key, value in lower.items() if key != "noise_type"}
+        return super().overlay(lower, upper)
+
 
 class SAC(ActorCriticSettings):
     """Haarnoja et al., arXiv 1812.05905; for discrete actions, Christodoulou, arXiv 1910.07207."""

@@ -15,7 +15,7 @@ from rollick.errors import InputError, suggestion
 from rollick.settings.base import Settings
 from rollick.settings.families import ROBOT_ACTIONS
 from rollick.settings.fields import Section, choice
-from rollick.settings.text import merge, parse_yaml
+from rollick.settings.text import parse_yaml
 
 # What people guess for a setting when spelling alone would not lead them to it.
 _OTHER_NAMES = {
@@ -38,7 +38,7 @@ def resolve(
     kind: type[Settings], algo: str, *layers: Mapping[str, Any], family: str | None = None
 ) -> Settings:
     """Lay `layers` over each other in order, and the result over the environment's preset."""
-    given = functools.reduce(merge, map(kind.translate, layers), {"algo": algo}) | {"algo": algo}
+    given = functools.reduce(kind.overlay, layers, {"algo": algo}) | {"algo": algo}
     wanted = given.pop("preset", "auto")
     if wanted not in ("auto", "none", None):
         raise InputError(f"preset: {reprlib.repr(wanted)} is not auto or none.")
@@ -46,7 +46,7 @@ def resolve(
     additions = {key: base.pop(key) for key in list(base) if key.startswith("with_")}
     parts = [_preparation(family, given), base]
     parts += [additions.get(f"with_{option}", {}) for option in _options(given)]
-    return validate(kind, merge(functools.reduce(merge, map(kind.translate, parts)), given))
+    return validate(kind, functools.reduce(kind.overlay, [{}, *parts, given]))
 
 
 def _preparation(family: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -98,7 +98,7 @@ def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     values |= {
         name: dict(values[name]) for name in changes if isinstance(values.get(name), Section)
     }
-    return validate(type(settings), merge(values, settings.translate(changes)))
+    return validate(type(settings), settings.overlay(values, changes))
 
 
 def _unknown(kind: type[Settings], key: str, algo: Any) -> str:

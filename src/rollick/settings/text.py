@@ -21,6 +21,15 @@ MAX_VALUES = 100_000
 """Counted with aliases expanded, since a few lines of them can stand for billions of values."""
 
 _MOST_FOR_LIBYAML = 4000
+_NAMED_BY_SHORT_FORMS = {
+    "memory": "kind",
+    "curiosity": "kind",
+    "her": "goal_selection_strategy",
+    "pretrain": "strategy",
+    "minigrid": "pixels",
+    "atari": None,
+}
+"""`memory:gru` replaces this one key, and keeps the rest of what was given before it."""
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -208,6 +217,11 @@ def with_value(values: Mapping[str, Any], key: str, value: Any) -> dict[str, Any
         value = {part: value}
     if inner and not isinstance(values.get(name, {}), dict):
         values = {**values, name: {SHORT_FORM: values[name]}}
+    if name in _NAMED_BY_SHORT_FORMS and isinstance(earlier := values.get(name), Mapping):
+        value = {SHORT_FORM: value} if isinstance(value, str | bool) else value
+        if isinstance(value, Mapping) and isinstance(value.get(SHORT_FORM), str):
+            kept = {key: earlier[key] for key in earlier if key != _NAMED_BY_SHORT_FORMS[name]}
+            values = {**values, name: kept}
     return merge(values, {name: value})
 
 

@@ -56,6 +56,7 @@ class Reporter(Callback):
         self._tell = tell
         self._next_news = 0.0
         self._return: float | None = None
+        self.has_asked_to_stop = False
 
     def on_start(self, training: Training) -> None:
         self._say(training, "started", training.path)
@@ -73,6 +74,7 @@ class Reporter(Callback):
 
     def _say(self, training: Training, kind: str, content: Any) -> None:
         if not self._tell(kind, content):
+            self.has_asked_to_stop = True
             training.stop()
 
 
@@ -94,7 +96,12 @@ def execute(
                 names = INCIDENTAL - {"log_folder", "uuid"}
                 changes = {name: getattr(settings, name) for name in names} | {"verbose": 0}
                 run = resume_watched(RunFolder(job.run), changes, watchers)
-        return RunFolder(run.path).read_status()["status"], None
+        folder = RunFolder(run.path)
+        is_ours = any(isinstance(each, Reporter) and each.has_asked_to_stop for each in watchers)
+        if (facts := folder.read_status())["status"] == "stopped" and not is_ours:
+            # The run's own callback has said that it is done.
+            folder.write_status(**facts | {"status": "finished"})
+        return folder.read_status()["status"], None
     except Interrupted:
         return "interrupted", None
     except Exception as error:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import queue
-import re
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -16,8 +15,9 @@ from rollick.notices import warn
 from rollick.studies.jobs import Job, Reporter, Tell, execute
 from rollick.studies.pool import Lost, Worker
 from rollick.training.callbacks import Training
-from rollick.training.run_folder import RunFolder, as_path
-from rollick.training.storage import replacing
+from rollick.training.datasets import dataset_path
+from rollick.training.run_folder import RunFolder, env_name
+from rollick.training.storage import as_path, replacing
 
 Files = dict[str, bytes]
 """By their paths within a folder."""
@@ -57,7 +57,8 @@ class RayWorker:
     def start(self, job: Job) -> None:
         self._job, self._has_begun = job, False
         if job.run is None:
-            paths = {name: as_path(job.values[name], name) for name in _INPUTS if job.values[name]}
+            given = {name: job.values[name] for name in _INPUTS if job.values[name]}
+            paths = {name: dataset_path(source) for name, source in given.items()}
         else:
             paths = {"run": job.run}
         sent = {name: (path.name, _pack(path)) for name, path in paths.items() if path.exists()}
@@ -152,7 +153,7 @@ class _Courier(Reporter):
 
     def send(self) -> None:
         if self._is_wanted and self._folder is not None:
-            name = re.sub(r"_\d+(_[-\da-f]{36})?$", "", self._folder.name)
+            name = env_name(self._folder)
             self._tell("files", (name, _pack(self._folder, self._sent)))
 
 

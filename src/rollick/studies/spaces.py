@@ -13,8 +13,8 @@ from rollick.settings.base import Settings
 from rollick.settings.fields import Number, Section
 from rollick.settings.resolve import changed, explain
 from rollick.settings.text import parse_yaml, read_file, with_value
-from rollick.training.run_folder import as_path
 from rollick.training.run_settings import ARCHITECTURE
+from rollick.training.storage import as_path
 
 _FIXED = ("algo", "env", "seed", "n_timesteps", "eval_freq", "log_folder")
 

@@ -16,8 +16,9 @@ from rollick.settings.text import with_value
 from rollick.studies.jobs import Job
 from rollick.studies.pool import Pool, Work
 from rollick.studies.tables import read_numbers, shown, write_csv
-from rollick.training.run_folder import RunFolder, as_path, locked, read_settings
+from rollick.training.run_folder import RunFolder, read_settings
 from rollick.training.run_settings import requested_settings
+from rollick.training.storage import as_path, locked
 
 
 def plan(

@@ -27,12 +27,6 @@ class Search(NamedTuple):
     keeps_runs: bool
 
 
-def score(figures: dict[str, Any]) -> float:
-    """The mean return or, where there is one, the success rate with the return to break ties."""
-    value, success = figures["mean_return"], figures["success_rate"]
-    return value if success is None else success + 1e-3 * value / (abs(value) + 100)
-
-
 class Trials(Work):
     def __init__(self, study: Any, base: Settings, search: Search, folder: Path) -> None:
         self.total = min(search.n_trials, search.max_total_trials or search.n_trials)
@@ -77,8 +71,10 @@ class Trials(Work):
         step = timesteps // job.values["eval_freq"]
         if step not in self._study.get_trials(deepcopy=False)[trial.number].intermediate_values:
             with suppress(self._optuna.exceptions.UpdateFinishedTrialError):
-                trial.report(score(job.evaluations[timesteps]), step)
-        return timesteps >= job.values["n_timesteps"] or not trial.should_prune()
+                trial.report(self._score(job.evaluations[timesteps]), step)
+        if timesteps >= job.values["n_timesteps"] or self._has_two_kinds_of_score():
+            return True
+        return not trial.should_prune()
 
     def ended(self, job: Job) -> None:
         trial = self._open.pop(job.label)
@@ -92,7 +88,7 @@ class Trials(Work):
                 last = job.evaluations[max(job.evaluations)]
                 trial.set_user_attr("evaluation", last)
                 if job.status == "finished":
-                    self._study.tell(trial, score(last))
+                    self._study.tell(trial, self._score(last))
                 else:
                     self._study.tell(trial, state=self._optuna.trial.TrialState.PRUNED)
                     job.status = "pruned"
@@ -105,6 +101,24 @@ class Trials(Work):
             for trial in self._open.values():
                 with suppress(self._optuna.exceptions.UpdateFinishedTrialError):
                     trial.set_user_attr("beat", time.time())
+
+    def _score(self, figures: dict[str, Any]) -> float:
+        """The mean return or, once a trial has had a success rate, that and then the return.
+
+        Some environments set the flag only when it is true, so a trial without it has failed.
+        """
+        value, success = figures["mean_return"], figures["success_rate"]
+        if success is not None and "has_successes" not in self._study.user_attrs:
+            self._study.set_user_attr("has_successes", True)
+        if success is None and "has_successes" not in self._study.user_attrs:
+            return value
+        return (success or 0.0) + 1e-3 * value / (abs(value) + 100)
+
+    def _has_two_kinds_of_score(self) -> bool:
+        """Then the returns from before the first success could prune the trials that succeed."""
+        trials = self._study.get_trials(deepcopy=False)
+        scores = (each for trial in trials for each in trial.intermediate_values.values())
+        return "has_successes" in self._study.user_attrs and max(scores, default=0) > 1.001
 
     def _fail(self, trial: Any, error: str) -> None:
         trial.set_user_attr("error", error)

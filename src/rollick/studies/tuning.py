@@ -20,9 +20,9 @@ from rollick.studies.jobs import Job
 from rollick.studies.pool import Pool
 from rollick.studies.study import is_running, load_optuna, open_study, require_task
 from rollick.studies.tables import write_csv
-from rollick.studies.trials import Search, Trials, score
-from rollick.training.run_folder import as_path, locked
-from rollick.training.storage import FORMAT_VERSION, write_text
+from rollick.studies.trials import Search, Trials
+from rollick.training.evaluation import rank
+from rollick.training.storage import FORMAT_VERSION, as_path, locked, write_text
 
 _FEWEST_FINAL_EPISODES = 20
 
@@ -79,7 +79,7 @@ def tune(
             errors = [each.user_attrs["error"] for each in trials if "error" in each.user_attrs]
             raise TrainingError(f"no trial is complete. {errors[-1] if errors else 'Run more.'}")
         _draw(study, trials, place.folder)
-        complete.sort(key=lambda trial: -trial.value)
+        complete.sort(key=lambda trial: rank(trial.user_attrs["evaluation"]), reverse=True)
         candidates: dict[str, dict[str, Any]] = {}
         for each in complete:
             if len(candidates) < finalists and each.user_attrs["values"] not in candidates.values():
@@ -121,8 +121,8 @@ def _final(
             each for each in outcomes[index * seeds :][:seeds] if each["mean_return"] is not None
         ]
         means = {
-            key: statistics.fmean(each[key] for each in finished)
-            if finished and finished[0][key] is not None
+            key: statistics.fmean(each[key] or 0.0 for each in finished)
+            if finished and any(each[key] is not None for each in outcomes)
             else None
             for key in ("mean_return", "success_rate")
         }
@@ -130,7 +130,9 @@ def _final(
     if not any(row["seeds_finished"] for row in rows):
         raise TrainingError(f"every finalist failed: {outcomes[0]['error']}")
     return sorted(
-        rows, key=lambda row: (-row["seeds_finished"], row["seeds_finished"] and -score(row))
+        rows,
+        key=lambda row: (row["seeds_finished"], row["seeds_finished"] and rank(row)),
+        reverse=True,
     )
 
 

@@ -7,22 +7,23 @@ from typing import Any, TypeAlias
 
 from gymnasium.vector import VectorEnv
 
-from rollick.agents.base import Diverged
 from rollick.arrays import State
 from rollick.envs.building import Recipe, build_envs, ready_made_size
-from rollick.errors import InputError, TrainingError
+from rollick.envs.registry import with_version
+from rollick.errors import InputError
 from rollick.notices import notify, verbosity
+from rollick.randomness import own_globals
 from rollick.settings import stored
 from rollick.settings.base import Settings
-from rollick.settings.fields import whole_number
+from rollick.settings.fields import at_least
 from rollick.settings.plain import Unsaved
 from rollick.settings.resolve import changed
 from rollick.training import checkpoint, session
 from rollick.training.assembly import assemble
 from rollick.training.callbacks import Callback
 from rollick.training.evaluation import Evaluation, run_episodes
-from rollick.training.policy import Policy, require_fit, stored_layouts
-from rollick.training.run_folder import RunFolder, as_path, find_checkpoint
+from rollick.training.policy import Policy, acting, require_fit, stored_layouts
+from rollick.training.run_folder import RunFolder, find_checkpoint
 from rollick.training.run_settings import (
     ENCODER,
     EVALUATION_TASK,
@@ -31,6 +32,7 @@ from rollick.training.run_settings import (
     stored_settings,
 )
 from rollick.training.session import Run
+from rollick.training.storage import as_path
 
 __all__ = ["Run", "evaluate", "load", "resume", "train"]
 
@@ -66,18 +68,19 @@ def resume_watched(folder: RunFolder, changes: dict[str, Any], watchers: list[Ca
     """`watchers` are callbacks that are no part of the run's settings."""
     with folder.locked():
         last = folder.find_checkpoint("last")
-        policy_state, state = checkpoint.read(last, "policy", "training")
+        (policy_state,) = checkpoint.read(last, "policy")
         original = stored_settings(policy_state, last)
         settings, lasting = resumed_settings(folder, original, changes)
-        with checkpoint.reading(last):
-            done, total = state["collector"]["timesteps"], settings.n_timesteps
-            # A run can pass its total by less than one step of all its environments.
-            if total <= done - settings.n_envs:
-                raise InputError(
-                    f"the run has done {done} steps. n_timesteps is the new total; give more."
-                )
         with assemble(settings) as loop:
+            # Only now: a replay that was already in memory would leave no room for the new one.
+            (state,) = checkpoint.read(last, "training")
             with checkpoint.reading(last):
+                done, total = state["collector"]["timesteps"], settings.n_timesteps
+                # A run can pass its total by less than one step of all its environments.
+                if total <= done - settings.n_envs:
+                    raise InputError(
+                        f"the run has done {done} steps. n_timesteps is the new total; give more."
+                    )
                 require_fit(*stored_layouts(policy_state), loop.collector.envs)
                 loop.policy.load_state(policy_state)
                 loop.load_state(state)
@@ -101,15 +104,11 @@ def _best_so_far(folder: RunFolder, before: Settings, after: Settings) -> State 
         return None
     (figures,) = checkpoint.read(best, "evaluation")
     old, new = before.written(), after.written()
-    if all(old[name] == new[name] for name in EVALUATION_TASK if not _is_object(old[name])):
+    if all(old[name] == new[name] for name in EVALUATION_TASK):
         return figures
     kept = best.replace(folder.checkpoint(int(figures["timesteps"])))
     notify("The environment has changed, so earlier scores no longer count. The best was %s.", kept)
     return None
-
-
-def _is_object(written: Any) -> bool:
-    return "$unsaved" in repr(written)
 
 
 def load(
@@ -158,12 +157,9 @@ def evaluate(
         raise InputError(f"policy is {policy!r:.80}; pass what rollick.load returns.")
     episodes, seed = at_least(1, "episodes", episodes), at_least(0, "seed", seed)
     env, recipe = policy_task(policy, env, env_kwargs, env_wrapper)
-    with closing(build_envs(env, 1, recipe)) as envs:
+    with own_globals(seed), closing(build_envs(env, 1, recipe)) as envs, acting():
         require_fit(policy.preprocessor.layout, policy.action_layout, envs)
-        try:
-            return run_episodes(policy, envs, episodes, seed, deterministic=deterministic)
-        except Diverged as error:
-            raise TrainingError(f"{error} is not finite, so the policy cannot act.") from None
+        return run_episodes(policy, envs, episodes, seed, deterministic=deterministic)
 
 
 def policy_task(
@@ -180,8 +176,12 @@ def policy_task(
                 "folder cannot store. Name one: --env ID, or env= in Python."
             )
         from_run.append("gym_packages")
+    else:
+        env = with_version(env, [])
     is_ready = ready_made_size(env) is not None
     keywords = {} if is_ready else settings.evaluation_keywords(env)
+    if settings.env_kwargs and not (keywords or env_kwargs or is_ready or from_run):
+        notify("This is not the run's own environment, so it does not get the run's env_kwargs.")
     if env_wrapper is not None or isinstance(env, VectorEnv):
         settings = changed(settings, {"env_wrapper": env_wrapper})
     else:
@@ -194,12 +194,3 @@ def policy_task(
     if isinstance(env, VectorEnv):
         return env, Recipe(keywords=settings.env_kwargs, wrappers=settings.env_wrapper)
     return env, Recipe.of(settings, settings.env_kwargs)._replace(packages=())
-
-
-def at_least(lowest: int, name: str, value: Any) -> int:
-    try:
-        if (number := whole_number(value)) < lowest:
-            raise ValueError(f"{value} is too small; use {lowest} or more")
-    except ValueError as error:
-        raise InputError(f"{name}: {error}.") from None
-    return number

@@ -59,7 +59,7 @@ def assemble(settings: Settings) -> Iterator[Loop]:
         stack.enter_context(
             runtime.threads(
                 policy.backend,
-                agent.blas_threads(count),
+                agent.pool_threads(count),
                 deterministic=settings.torch_deterministic,
             )
         )

@@ -4,7 +4,7 @@ import itertools
 import os
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -30,10 +30,11 @@ def tagged(table: str, row: Mapping[str, Any]) -> dict[str, float]:
 
 
 class Board:
-    """Mirrors the metrics and evaluations. If writing fails, training goes on without."""
+    """Mirrors some of the tables. If writing fails, training goes on without."""
 
-    def __init__(self, folder: Path, timesteps: int) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, tables: Collection[str], steps: int) -> None:
+        """The `tables` must count the same kind of step, of which `steps` are done."""
+        self._folder, self._tables = folder, tables
         self._file: IO[bytes] | None = None
         try:
             from tensorboard.compat.proto.event_pb2 import Event, SessionLog
@@ -45,12 +46,12 @@ class Board:
             self._records, self._event = RecordWriter(self._file), Event
             self._write(Event(file_version="brain.Event:2"))
             # This tells TensorBoard to hide what a crashed run logged after its checkpoint.
-            self._write(Event(step=timesteps + 1, session_log=SessionLog(status=SessionLog.START)))
+            self._write(Event(step=steps + 1, session_log=SessionLog(status=SessionLog.START)))
         except Exception as error:
             self._give_up(error)
 
     def add(self, table: str, row: Mapping[str, Any]) -> None:
-        if self._file is None or not (values := tagged(table, row)):
+        if self._file is None or table not in self._tables or not (values := tagged(table, row)):
             return
         event = self._event(step=row.get("gradient_steps", row.get("timesteps")))
         for tag, value in values.items():

@@ -5,7 +5,6 @@ array replaced by its tensor's name and CRC-32. Reading one section touches no o
 """
 
 import json
-import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,15 +14,15 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
 from rollick.arrays import Arrays, State
+from rollick.data.dataset_file import write_tensors
 from rollick.errors import InputError
 from rollick.training.storage import FORMAT_VERSION, check_version, replacing
 
 _VERSION_KEY = "rollick_format_version"
-_OPTIONAL = ("/seed", "/cloning")
-"""The parts of a new run's state that may be None later."""
+_OPTIONAL = "/seed"
+"""The part of a new run's state that may be None later."""
 
 
 def write(path: Path, sections: dict[str, State]) -> None:
@@ -33,11 +32,7 @@ def write(path: Path, sections: dict[str, State]) -> None:
         metadata[name] = json.dumps(_extract_arrays(tree, name, tensors))
         metadata[f"{name}_crc32"] = str(zlib.crc32(metadata[name].encode()))
     with replacing(path) as temporary:
-        # safetensors makes files that only their owner can read; the user's umask should decide.
-        temporary.touch()
-        mode = stat.S_IMODE(temporary.stat().st_mode)
-        save_file(tensors, temporary, metadata)
-        temporary.chmod(mode)
+        write_tensors(temporary, tensors, metadata)
 
 
 def read(path: Path, *sections: str) -> list[State]:

@@ -9,22 +9,22 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rollick.agents.base import Diverged
 from rollick.data.preprocessor import Preprocessor
+from rollick.data.recorder import Recorder
 from rollick.envs.building import Recipe, build_envs, make_env, recognize
 from rollick.envs.group import EnvGroup
-from rollick.errors import InputError, TrainingError
+from rollick.errors import InputError
 from rollick.notices import warn
 from rollick.randomness import derive_seed, own_globals
 from rollick.settings.families import Atari
-from rollick.settings.fields import number
-from rollick.training.api import PathLike, at_least, policy_task
+from rollick.settings.fields import at_least, number
+from rollick.training.api import PathLike, policy_task
 from rollick.training.collector import Chooser, Collector, Episode
+from rollick.training.controllers import Controlled, with_noise
 from rollick.training.datasets import Destination
 from rollick.training.display import Display
 from rollick.training.evaluation import summarize
-from rollick.training.policy import Policy, require_fit
-from rollick.training.recording import Controlled, Recorder, with_noise
+from rollick.training.policy import Policy, acting, require_fit
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def collect(
     """
     total, seed = at_least(1, "n_timesteps", n_timesteps), at_least(0, "seed", seed)
     destination, random = Destination(path), np.random.default_rng(derive_seed(seed, "collect"))
-    with ExitStack() as stack:
+    with ExitStack() as stack, acting():
         stack.enter_context(own_globals(seed))
         envs, choose = _prepare(
             stack, controller, env, env_kwargs, None if deterministic else random
@@ -88,8 +88,6 @@ def collect(
                     display.show(collector.timesteps, {})
         except StopIteration:
             total = collector.timesteps
-        except Diverged as error:
-            raise TrainingError(f"{error} is not finite, so the policy cannot act.") from None
         finally:
             if collector.timesteps:
                 data = recorder.take(envs.size)
@@ -122,6 +120,8 @@ def _prepare(
         return stack.enter_context(closing(build_envs(env, 1, recipe))), None
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise InputError("a function controls one environment. Pass an id, a function or an Env.")
+    if keywords and isinstance(env, gymnasium.Env):
+        raise InputError("env_kwargs cannot apply to an environment that is already made.")
     controlled = Controlled(make_env(env, recipe), controller)
     if not isinstance(env, gymnasium.Env):
         stack.callback(controlled.close)

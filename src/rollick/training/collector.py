@@ -23,9 +23,6 @@ Chooser = Callable[[Arrays, Carry, Array], tuple[Array, Carry]]
 """(inputs, carry, first) -> (actions, carry)"""
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
-_VECTORS = [
-    index for index, kind in enumerate(Transition.__annotations__.values()) if kind == Arrays
-]
 
 
 class Episode(NamedTuple):
@@ -217,8 +214,7 @@ class Collector:
         self._observations = self._frames = {VECTOR: span.next_observations[-1]}
         self._inputs, self._first = {VECTOR: span.next_inputs[-1]}, self._nobody
         self._finished = span.ended[-1].nonzero()[0].tolist()
-        fields = [{VECTOR: each} if index in _VECTORS else each for index, each in enumerate(flat)]
-        return Transition._make([*fields[:-2], np.ones_like(flat.ended), ()]), episodes
+        return _as_transition(flat), episodes
 
     def state(self) -> State:
         return {
@@ -311,6 +307,23 @@ class Collector:
         error = EnvError(f"{who} ({self.envs.name}) failed {when}: {failure.problem}.")
         error.envs = self.envs
         return error
+
+
+def _as_transition(span: rollout.Span) -> Transition:
+    return Transition(
+        observations={VECTOR: span.observations},
+        inputs={VECTOR: span.inputs},
+        first=span.first,
+        actions=span.actions,
+        rewards=span.rewards,
+        scaled_rewards=span.scaled_rewards,
+        next_observations={VECTOR: span.next_observations},
+        next_inputs={VECTOR: span.next_inputs},
+        terminated=span.terminated,
+        ended=span.ended,
+        valid=np.ones_like(span.ended),
+        infos=(),
+    )
 
 
 def _checked_rewards(rewards: Sequence[Any]) -> Array:

@@ -17,18 +17,23 @@ from rollick.errors import InputError, TrainingError, describe
 from rollick.settings.replay import ReplaySettings
 from rollick.training import checkpoint
 from rollick.training.policy import stored_layouts
-from rollick.training.run_folder import as_path, find_checkpoint
+from rollick.training.run_folder import find_checkpoint
 from rollick.training.run_settings import stored_settings
-from rollick.training.storage import replacing
+from rollick.training.storage import as_path, replacing
+
+
+def dataset_path(source: str) -> Path:
+    """The file or folder of that name, or else where Minari would keep it."""
+    path = as_path(source, "pretrain_buffer")
+    name = None if os.path.exists(path) else minari_id(source)  # noqa: PTH110  (it never raises)
+    return minari_folder(name) if name else path
 
 
 def read_dataset(source: str, envs: EnvGroup) -> Dataset:
     """Checked against the spaces of `envs`."""
-    path = as_path(source, "pretrain_buffer")
     fit = envs.observation_layout, envs.action_layout, envs.step_limit
     try:
-        name = None if path.exists() else minari_id(source)
-        if name and not (path := minari_folder(name)).exists():
+        if not (path := dataset_path(source)).exists() and (name := minari_id(source)):
             raise ValueError(
                 "there is no such file, and no such local Minari dataset. To fetch a published "
                 f"one, run: minari download {name}"
@@ -56,14 +61,14 @@ def _is_checkpoint(path: Path) -> bool:
 
 
 def _replay_of(last: Path) -> Arrays:
-    policy, training = checkpoint.read(last, "policy", "training")
+    (policy,) = checkpoint.read(last, "policy")
     settings = stored_settings(policy, last)
     if not isinstance(settings, ReplaySettings):
         raise ValueError(f"{settings.algo} keeps no replay. Record its policy with rollick collect")
     with checkpoint.reading(last):
         layout, actions = stored_layouts(policy)
         replay = Replay(layout, actions.components, settings.n_envs, settings.buffer_size)
-        replay.load_state(training["agent"]["replay"])
+        replay.load_state(checkpoint.read(last, "training")[0]["agent"]["replay"])
     return to_columns(replay_dataset(replay, actions), layout, actions)
 
 
@@ -76,7 +81,7 @@ def replay_dataset(replay: Replay, actions: ActionLayout) -> Dataset:
 class Destination:
     """A place for a new dataset. It is checked when it is made, before there is data to lose."""
 
-    def __init__(self, target: Any) -> None:
+    def __init__(self, target: Any, *, may_exist: bool = False) -> None:
         self.path = as_path(target, "the dataset's destination")
         self._minari_id = None
         if self.path.suffix.lower() not in SUFFIXES:
@@ -86,7 +91,8 @@ class Destination:
                     "id such as lab/mixed-v0."
                 )
             self._minari_id, self.path = name, minari_folder(name)
-        if os.path.lexists(self.path):
+        self.exists = os.path.lexists(self.path)
+        if self.exists and not may_exist:
             raise InputError(f"{self.path} exists, and is never overwritten. Choose another name.")
         parent = next(each for each in self.path.absolute().parents if os.path.lexists(each))
         if not (parent.is_dir() and os.access(parent, os.W_OK)):
@@ -94,18 +100,20 @@ class Destination:
 
     def write(self, data: Dataset, layout: ObservationLayout, actions: ActionLayout) -> None:
         columns = to_columns(data, layout, actions)
-        if self._minari_id is None:
+        if os.path.lexists(self.path):
+            problem = f"{self.path} has appeared in the meantime, and is never overwritten"
+        elif self._minari_id is None:
             write_file(self.path, columns)
             return
-        try:
-            write_minari(self._minari_id, columns, layout.space, actions.space)
-        except Exception as error:
-            kept = Path(f"{self.path.name}-{os.getpid()}.npz").absolute()
-            write_file(kept, columns)
-            raise TrainingError(
-                f"Minari could not write {self._minari_id}: {describe(error)}. "
-                f"The data is in {kept}."
-            ) from error
+        else:
+            try:
+                write_minari(self._minari_id, columns, layout.space, actions.space)
+                return
+            except Exception as error:
+                problem = f"Minari could not write {self._minari_id}: {describe(error)}"
+        kept = Path(f"{self.path.name}-{os.getpid()}.npz").absolute()
+        write_file(kept, columns)
+        raise TrainingError(f"{problem}. The data is in {kept}.")
 
 
 def write_file(path: Path, columns: Arrays) -> None:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from rollick.data.recorder import Recorder
 from rollick.envs.group import EnvGroup
 from rollick.notices import warn
 from rollick.randomness import derive_seed, own_globals
 from rollick.training.collector import Chooser, Collector, Episode
 from rollick.training.policy import Policy
-from rollick.training.recording import Recorder
 
 STEP_LIMIT = 30_000
 """Ends episodes in environments that state no limit, where a fixed policy can circle for ever."""

@@ -29,5 +29,6 @@ def inherit(loop: Loop, source: str) -> None:
     if not training:
         notify("%s holds only a policy, so any critics and the replay start anew.", file)
     elif training["collector"]["timesteps"] or training.get("pretraining"):
+        del training  # Its replay is about to be read again.
         kept = agent.absorb(read_dataset(str(file), collector.envs))
         notify("The replay starts with %s of the saved run's steps.", f"{kept:,}")

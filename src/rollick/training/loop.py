@@ -147,8 +147,7 @@ class Loop:
             if time.monotonic() >= self._next_autosave:
                 self.save("last")
         self.save("pretrained")
-        self._evaluate()
-        pretraining.is_finished = self.signal is None
+        pretraining.is_finished = self._evaluate()
         self.agent.forget_data()
 
     def _steps(self) -> None:
@@ -266,10 +265,11 @@ class Loop:
             _next_multiple(self._numbered_at, settings.save_freq),
         )
 
-    def _evaluate(self) -> None:
+    def _evaluate(self) -> bool:
+        """False if a signal cut it short. It is then still due, so a resumed run starts with it."""
         timesteps, settings = self.training.timesteps, self.settings
         if self.eval_envs is None or settings.eval_freq < 1:
-            return
+            return True
         self._free_evaluation_envs()
         seed = derive_seed(settings.seed, "evaluation", timesteps)
         try:
@@ -277,7 +277,7 @@ class Loop:
                 self.policy, self.eval_envs, settings.eval_episodes, seed, check=self._check_signal
             )
         except _CutShort:
-            return  # It is still due, so a resumed run starts with it.
+            return False
         self._evaluated_at = timesteps
         figures = summary(self._evaluation)
         self._logs.add("evaluations", {"timesteps": timesteps, **figures})
@@ -289,6 +289,7 @@ class Loop:
             self.best = figures
             self.save("best")
         self._tell("on_evaluation", self._evaluation)
+        return True
 
     def _free_evaluation_envs(self) -> None:
         if self.eval_envs is self.collector.envs:
@@ -381,7 +382,8 @@ class Loop:
                 f"rounding. To go on bit for bit, set num_threads to {state['threads']}."
             )
         is_one_of_a_kind = settings.eval_env == "train" or self.eval_envs is self.collector.envs
-        if not is_one_of_a_kind if settings.replay_on_resume is None else settings.replay_on_resume:
+        replays = settings.replay_on_resume
+        if replays or (replays is None and not is_one_of_a_kind):
             obstacle = self.collector.replay(state["collector"])
         else:
             obstacle = None if state["collector"]["seed"] is not None else "replay_on_resume is off"

@@ -18,7 +18,7 @@ from rollick.envs.actions import ActionLayout
 from rollick.envs.atari import from_screens
 from rollick.envs.group import EnvGroup
 from rollick.envs.observations import ObservationLayout
-from rollick.errors import InputError
+from rollick.errors import InputError, TrainingError
 from rollick.nets.parameters import load_arrays, to_arrays
 from rollick.randomness import derive_seed, own_globals
 from rollick.settings.base import Settings
@@ -74,9 +74,9 @@ class Policy:
         that remembers nothing.
         """
         observations, is_batch = self._read(obs)
-        size = len(observations[VECTOR])
+        size, fresh = len(observations[VECTOR]), self.preprocessor.begin(observations)
         if state is None:
-            first, frames, carry = np.ones(size, bool), self.preprocessor.begin(observations), {}
+            first, frames, carry = np.ones(size, bool), fresh, {}
         else:
             first = np.zeros(size, bool) if episode_start is None else np.ravel(episode_start) != 0
             if (
@@ -87,6 +87,9 @@ class Policy:
                     f"state and episode_start must each be for {size} observations. "
                     "Pass the state that predict last returned, or None to start anew."
                 )
+            shapes = {key: each.shape for key, each in state.frames.items()}
+            if shapes != {key: each.shape for key, each in fresh.items()}:
+                raise InputError("state is from another policy. Pass None to start anew.")
             frames = self.preprocessor.push(state.frames, observations, first)
             # Acting changes a carry's tensors in place, and the caller may use its state again.
             carry = {
@@ -173,3 +176,12 @@ def require_fit(observations: ObservationLayout, actions: ActionLayout, envs: En
         f"the policy's {kind} space is {ours}, but that of {envs.name} is {theirs}. "
         "Use the environment, arguments and wrappers that it was trained with."
     )
+
+
+@contextmanager
+def acting() -> Iterator[None]:
+    """Word a saved policy's divergence, for which there is no remedy in the settings."""
+    try:
+        yield
+    except Diverged as error:
+        raise TrainingError(f"{error} is not finite, so the policy cannot act.") from None

@@ -7,27 +7,23 @@ import platform
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 import rollick
 from rollick.errors import InputError, TrainingError
+from rollick.notices import warn
 from rollick.settings.base import Settings
 from rollick.settings.text import decode, dump_yaml, read_file, safe_name
-from rollick.training.storage import FORMAT_VERSION, check_version, write_text
+from rollick.training.storage import FORMAT_VERSION, as_path, check_version, locked, write_text
 
 _PACKAGES = ("torch", "numpy", "numba", "scipy", "gymnasium", "safetensors", "mujoco", "box2d")
 
-
-def as_path(path: Any, name: str) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"{name} is {path!r:.60}, but it must be a path.")
-    return Path(os.path.expanduser(path))  # noqa: PTH111  (pathlib's raises for an unknown user)
+_NUMBER = r"_(\d+)(_[-\da-f]{36})?"
+"""What ends a run folder's name, with any UUID."""
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -48,6 +44,8 @@ def find_checkpoint(path: Any, which: Any = "last") -> Path:
             "To carry its skill over, record it with rollick.collect and pretrain with -b."
         )
     is_file = os.path.isfile(file)  # noqa: PTH113  (pathlib's raises for some bad paths)
+    if is_file and which not in ("last", file.stem):
+        warn("%s is one checkpoint, so it is loaded in place of %s. Name its run.", file, which)
     return file if is_file else RunFolder.open(file).find_checkpoint(which)
 
 
@@ -79,31 +77,19 @@ def claim_folder(parent: Path, name: str) -> Path:
         ) from None
 
 
+def env_name(run: Path) -> str:
+    """A run folder's name, without its number."""
+    return re.sub(f"{_NUMBER}$", "", run.resolve().name)
+
+
 def _numbered(parent: Path, name: str) -> dict[int, Path]:
-    pattern = re.compile(rf"{re.escape(name)}_(\d+)(_[-\da-f]{{36}})?", re.IGNORECASE)
+    pattern = re.compile(re.escape(name) + _NUMBER, re.IGNORECASE)
     matches = (pattern.fullmatch(entry.name) for entry in parent.iterdir())
     return {int(match[1]): parent / match[0] for match in matches if match}
 
 
 def _next_free(parent: Path, name: str, suffix: str = "") -> Path:
     return parent / f"{name}_{1 + max(_numbered(parent, name), default=0)}{suffix}"
-
-
-@contextmanager
-def locked(folder: Path, if_taken: str | None = None) -> Iterator[None]:
-    """Keep other processes out: refuse with `if_taken`, or else wait. It dies with its process."""
-    lock = filelock.FileLock(folder / ".lock")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=0 if if_taken else -1)
-    except filelock.Timeout:
-        raise InputError(f"{folder} {if_taken}. Stop that first.") from None
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}. Use a copy of it.") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 class RunFolder:

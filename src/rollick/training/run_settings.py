@@ -20,9 +20,10 @@ from rollick.settings.plain import Unsaved
 from rollick.settings.references import Reference, import_module
 from rollick.settings.replay import ReplaySettings
 from rollick.settings.resolve import changed, resolve, validate
-from rollick.settings.text import merge, parse_yaml
+from rollick.settings.text import parse_yaml
 from rollick.training import checkpoint
-from rollick.training.run_folder import RunFolder, as_path, find_checkpoint, read_settings
+from rollick.training.run_folder import RunFolder, find_checkpoint, read_settings
+from rollick.training.storage import as_path
 
 ENCODER = ("features_extractor_class", "features_extractor_kwargs")
 EVALUATION_TASK = ("env", "env_kwargs", "env_wrapper", "eval_env", "eval_env_kwargs")
@@ -66,13 +67,13 @@ def new_settings(algo: str, env: Any, from_file: dict[str, Any], given: dict[str
     algo, implied = zoo.algorithm(algo, from_file, given)
     algo = algorithm_name(algo)
     implied = zoo.defaults(algo, from_file, given) | implied
-    from_file = _layered(ALGORITHMS[algo].settings_class(), implied, zoo.translate(from_file, algo))
+    kind = ALGORITHMS[algo].settings_class()
+    from_file = kind.overlay(kind.translate(implied), zoo.translate(from_file, algo))
     given = zoo.translate(given, algo) | {"env": env}
     episodes = given.pop(EPISODES_FOR_EACH_ENV, from_file.pop(EPISODES_FOR_EACH_ENV, None))
     if size := ready_made_size(env):
         given.setdefault("n_envs", size)
     require_own_settings(algo, [*from_file, *given])
-    kind = ALGORITHMS[algo].settings_class()
     # The rest can be checked only over the family's preset.
     layers = (
         {key: each[key] for key in each.keys() & _BEFORE_FAMILY} for each in (from_file, given)
@@ -90,17 +91,13 @@ def new_settings(algo: str, env: Any, from_file: dict[str, Any], given: dict[str
     return runnable(settings)
 
 
-def _layered(kind: type[Settings], lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
-    return merge(kind.translate(lower), kind.translate(upper))
-
-
 def _with_saved_architecture(settings: Settings, source: str) -> Settings:
     file = find_checkpoint(source)
     saved = stored_settings(checkpoint.read(file, "policy")[0], file)
     if saved.algo != settings.algo:
         raise InputError(f"trained_agent: {source} is of {saved.algo}. Use --algo {saved.algo}.")
     kept = {name: getattr(saved, name) for name in ARCHITECTURE if name in saved.names()}
-    kept["normalize"] = dict(settings.normalize) | {"norm_obs": saved.normalize.norm_obs}
+    kept["normalize"] = saved.normalize  # The weights have learned these scales.
     if not (saved.curiosity and settings.curiosity) and not isinstance(saved, ReplaySettings):
         kept["curiosity"] = saved.curiosity  # Its critic has an output for each stream.
     if isinstance(saved.features_extractor_class, Reference) and settings.features_extractor_class:
@@ -141,6 +138,9 @@ def resumed_settings(
                 f"{name} was {before[name]} and cannot become {after[name]} within a run. "
                 f"Set it back, or start a new run with -conf {folder.settings}."
             )
+    has_own_arguments = settings.eval_env_kwargs is not None and "eval_env_kwargs" not in changes
+    if has_own_arguments and "env_kwargs" in changes:
+        warn("evaluation keeps its own arguments. To change those too, give --eval-env-kwargs.")
     if "gym_packages" in changes:
         for package in settings.gym_packages:
             import_module(package)

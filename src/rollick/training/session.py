@@ -26,7 +26,8 @@ from rollick.training.evaluation import Evaluation
 from rollick.training.inheritance import inherit
 from rollick.training.logs import Logs, Mirror
 from rollick.training.loop import Loop
-from rollick.training.run_folder import RunFolder, as_path
+from rollick.training.run_folder import RunFolder, read_settings
+from rollick.training.storage import as_path
 from rollick.training.tracking import Tracker
 
 
@@ -51,12 +52,7 @@ def start(loop: Loop, places: dict[str, str] | None = None) -> Run:
     """
     settings, here = loop.settings, loop.settings.model_copy(update=places)
     export = _replay_export(loop)
-    if here.trained_agent is not None:
-        inherit(loop, here.trained_agent)
-    if loop.pretraining is not None and here.pretrain_buffer is not None:
-        envs, scaler = loop.collector.envs, loop.collector.reward_scaler
-        loop.pretraining.absorb(read_dataset(here.pretrain_buffer, envs), scaler)
-    require_reset(loop.collector)
+    prepare(loop, here)
 
     def fill(folder: RunFolder) -> None:
         folder.write_settings(settings)
@@ -69,18 +65,36 @@ def start(loop: Loop, places: dict[str, str] | None = None) -> Run:
             return _run(loop, folder, export)
 
 
+def prepare(loop: Loop, settings: Settings) -> None:
+    """Read what a new run starts from, and reset its environments. Nothing is written."""
+    if settings.trained_agent is not None:
+        inherit(loop, settings.trained_agent)
+    if loop.pretraining is not None and settings.pretrain_buffer is not None:
+        envs, scaler = loop.collector.envs, loop.collector.reward_scaler
+        loop.pretraining.absorb(read_dataset(settings.pretrain_buffer, envs), scaler)
+    require_reset(loop.collector)
+
+
 def go_on(loop: Loop, folder: RunFolder, lasting: Settings) -> Run:
     """Train further in a folder that the caller has locked, with a loop that it has restored."""
-    export = _replay_export(loop)
+    export = _replay_export(loop, read_settings(folder.settings).get("save_replay_buffer"))
     with signals.catching(loop.interrupt):
         folder.write_settings(lasting)
         return _run(loop, folder, export)
 
 
-def _replay_export(loop: Loop) -> Callable[[RunFolder], None]:
-    """What writes the replay at the end. Its destination is checked now."""
+def _replay_export(loop: Loop, earlier: Any = None) -> Callable[[RunFolder], None]:
+    """What writes the replay at the end. Its destination is checked now.
+
+    The run itself may have filled the `earlier` one.
+    """
     target = getattr(loop.settings, "save_replay_buffer", False)
-    destination = Destination(target) if isinstance(target, str) else None
+    destination = (
+        Destination(target, may_exist=target == earlier) if isinstance(target, str) else None
+    )
+    if destination is not None and destination.exists:
+        notify("%s is never overwritten, so the replay goes to the run folder.", target)
+        destination = None
     layouts = loop.policy.preprocessor.layout, loop.policy.action_layout
 
     def export(folder: RunFolder) -> None:
@@ -104,7 +118,10 @@ def _run(loop: Loop, folder: RunFolder, export: Callable[[RunFolder], None]) -> 
     if settings.tensorboard_log is not None:
         root = as_path(settings.tensorboard_log, "tensorboard_log")
         name = loop.board_name or unused_name(root / settings.algo, folder.path.resolve().name)
-        mirrors.append(Board(root / settings.algo / name, training.timesteps))
+        place = root / settings.algo / name
+        mirrors.append(Board(place, ["metrics", "evaluations"], training.timesteps))
+        if loop.pretraining is not None and not loop.pretraining.is_finished:
+            mirrors.append(Board(place / "pretrain", ["pretraining"], loop.pretraining.steps))
         loop.board_name = name
     try:
         _write_status(loop, folder, "running")

@@ -1,4 +1,4 @@
-"""Writing files so that a crash or a full disk leaves the earlier version whole."""
+"""Paths, locks, and writing so that a crash or a full disk leaves the earlier file whole."""
 
 import os
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import filelock
 from safetensors import SafetensorError
 
 from rollick.errors import InputError, TrainingError
@@ -57,3 +58,26 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def as_path(path: Any, name: str) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"{name} is {path!r:.60}, but it must be a path.")
+    return Path(os.path.expanduser(path))  # noqa: PTH111  (pathlib's raises for an unknown user)
+
+
+@contextmanager
+def locked(folder: Path, if_taken: str | None = None) -> Iterator[None]:
+    """Keep other processes out: refuse with `if_taken`, or else wait. It dies with its process."""
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=0 if if_taken else -1)
+    except filelock.Timeout:
+        raise InputError(f"{folder} {if_taken}. Stop that first.") from None
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}. Use a copy of it.") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -27,6 +27,7 @@ def grouped(runs: list[Logged]) -> Groups:
     So `ppo` is one method across environments, though its preset differs in each.
     """
     groups: Groups = collections.defaultdict(dict)
+    _count_failures(runs)
     runs = sorted(runs, key=lambda run: (run.env, run.algo))
     for (env, algo), same in itertools.groupby(runs, lambda run: (run.env, run.algo)):
         pairs = [(run, _flat(run.settings)) for run in same]
@@ -50,12 +51,26 @@ def grouped(runs: list[Logged]) -> Groups:
     return dict(groups)
 
 
+def _count_failures(runs: list[Logged]) -> None:
+    """Some environments set `is_success` only when it is true. There, an empty cell is a 0."""
+    columns = [
+        (run.env, table[name])
+        for run in runs
+        for table, name in ((run.episodes, "success"), (run.evaluations, "success_rate"))
+        if name in table
+    ]
+    flagged = {env for env, column in columns if np.isfinite(column).any()}
+    for env, column in columns:
+        if env in flagged:
+            column[np.isnan(column)] = 0
+
+
 def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, str]:
     flat: dict[str, str] = {}
     for key, value in settings.items():
         if isinstance(value, dict):
             flat |= _flat(value, f"{prefix}{key}.")
-        elif (prefix or key not in _LEFT_OUT) and value not in (None, []):
+        elif (prefix or key not in _LEFT_OUT or value == "compiled") and value not in (None, []):
             flat[f"{prefix}{key}"] = (
                 value if isinstance(value, str) else json.dumps(value, default=str)
             )

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,7 +15,7 @@ from rollick.arrays import Array, Arrays
 from rollick.errors import InputError
 from rollick.settings.text import decode, read_file
 from rollick.studies.tables import read_numbers
-from rollick.training.run_folder import RunFolder, read_settings
+from rollick.training.run_folder import RunFolder, env_name, read_settings
 
 _LAST_EPISODES = 100
 _NOTHING = np.empty(0)
@@ -101,7 +100,7 @@ def _own(path: Path) -> Logged:
         if table and not np.isfinite(table["timesteps"] + table[column]).all():
             raise ValueError(f"a {column} is missing")
     env = settings["env"]
-    name = env if isinstance(env, str) else re.sub(r"_\d+$", "", path.resolve().name)
+    name = env if isinstance(env, str) else env_name(path)
     tables = episodes, evaluations, metrics
     state = status.get("status", "running")
     return Logged(path, str(settings["algo"]), name, settings, state, *tables, (steps, seconds))
@@ -109,7 +108,7 @@ def _own(path: Path) -> Logged:
 
 def _zoos(path: Path) -> Logged:
     """`ALGO/ENV_N`, with a monitor for each environment. Only a finished run has `ENV.zip`."""
-    name, columns = re.sub(r"_\d+(_[-\da-f]{36})?$", "", path.resolve().name), []
+    name, columns = env_name(path), []
     for file in sorted(path.glob("*monitor.csv")):
         first = decode(file.read_bytes()).partition("\n")[0]
         header = json.loads(first[1:]) if first.startswith("#") else {}
