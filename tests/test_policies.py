@@ -38,7 +38,9 @@ def test_best_and_last_act_in_a_new_process_as_they_did_when_saved(backend):
         "print(json.dumps({k: v.predict(observations)[0].tolist() for k, v in policies.items()}))"
     )
     _, output, _ = finish(launch("-c", script, run.path, json.dumps(NEAR_1000.tolist())))
-    assert json.loads(output) == acted
+    # torch rounds differently on another number of threads.
+    for which in ("best", "last"):
+        np.testing.assert_allclose(json.loads(output)[which], acted[which], atol=1e-6)
     assert acted["best"] != acted["last"]
     assert acted["last"][2][0] < -0.5 < 0.5 < acted["last"][6][0]
 
