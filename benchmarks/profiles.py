@@ -30,22 +30,19 @@ def part_of(frame) -> str:
 
 
 def profile(job: dict) -> collections.Counter:
-    """Seconds in each part. A signal waits for a kernel, so a sample counts all since the last."""
-    seconds = collections.Counter()
+    """Ticks in each part. Signals wait for a kernel and merge, so the clock counts them."""
+    ticks = collections.Counter()
 
     def sample(_, frame) -> None:
-        nonlocal latest
-        now = time.perf_counter()
-        seconds[part_of(frame)] += now - latest
-        latest = time.perf_counter()
+        ticks[part_of(frame)] += int((time.perf_counter() - start) / INTERVAL) - ticks.total()
 
     train_rollick(job, job["warm_up_steps"], seed=0)
     signal.signal(signal.SIGALRM, sample)
-    latest = time.perf_counter()
+    start = time.perf_counter()
     signal.setitimer(signal.ITIMER_REAL, INTERVAL, INTERVAL)
     train_rollick(job, job["steps"], seed=0)
     signal.setitimer(signal.ITIMER_REAL, 0)
-    return seconds
+    return ticks
 
 
 def main() -> None:
@@ -56,8 +53,8 @@ def main() -> None:
         case, backends, _ = CASES[name]
         for backend in backends:
             job = case | {"options": OPTIONS.get(backend, {"backend": backend})}
-            seconds = profile(job | (LONGER if backend.startswith("compiled") else {}))
-            shares = " | ".join(f"{seconds[part] / seconds.total():.0%}" for part in parts)
+            ticks = profile(job | (LONGER if backend.startswith("compiled") else {}))
+            shares = " | ".join(f"{ticks[part] / ticks.total():.0%}" for part in parts)
             print(f"| {name} | {backend} | {shares} |", flush=True)
 
 

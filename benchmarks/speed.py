@@ -12,7 +12,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -107,6 +106,13 @@ OPTIONS = {
 # These would be done in a moment, so they take ten times the steps.
 LONGER = {"steps": 512_000, "warm_up_steps": 512_000}
 THREAD_COUNTS = sorted({1, 2, min(os.cpu_count() or 1, 8)})
+# A child's peak memory starts at its parent's, so a small process stands in between.
+STOPWATCH = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def warm_case(name: str, peer_python: str, rounds: int) -> None:
@@ -158,15 +164,9 @@ def warm_case(name: str, peer_python: str, rounds: int) -> None:
 def measure_process(command: list[str]) -> tuple[float, float]:
     """Wall seconds and peak resident megabytes."""
     with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        quiet = subprocess.DEVNULL
-        process = subprocess.Popen(command, cwd=folder, stdout=quiet, stderr=quiet)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        seconds = time.perf_counter() - start
-    if process.returncode:
-        sys.exit(f"{command} failed")
-    return seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        output = subprocess.check_output([sys.executable, "-c", STOPWATCH, *command], cwd=folder)
+    seconds, peak = map(float, output.split())
+    return seconds, peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def whole_process(peer_python: str, rounds: int) -> None:
