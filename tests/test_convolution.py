@@ -18,7 +18,7 @@ def threads(request):
 @pytest.mark.parametrize("shape", [(84, 84, 4), (37, 50, 3), (13, 15, 1), (7, 7, 3), (1, 2, 5)])
 @pytest.mark.parametrize("slope", [0.0, 0.1])
 def test_outputs_and_gradients(shape, slope, threads, monkeypatch):
-    monkeypatch.setattr("rollick.kernels.product.suits_this_processor", lambda: True)
+    monkeypatch.setattr("rollick.kernels.product.SUITS_THIS_PROCESSOR", True)
     torch.manual_seed(0)
     fast, plain = (CNN(shape, 5, on_kernels=each, slope=slope) for each in (True, False))
     plain.load_state_dict(fast.state_dict())

@@ -1,5 +1,6 @@
 """The kernels against autograd, `torch.optim` and literal numbers."""
 
+import gc
 import itertools
 import math
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from numba.core.runtime import _nrt_python, rtsys
 
 from rollick.agents.policy_gradient import minibatch_bounds
 from rollick.agents.policy_gradient_torch import Torch
@@ -173,12 +175,13 @@ def test_optimiser_steps_equal_torch_optims(name, options, backend):
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("orders", ["CC", "CF", "FC"])
-def test_products_by_blocks_equal_numpys_and_stay_inside_their_result(orders):
+@pytest.mark.parametrize("least", [0, -9], ids=["sparse", "dense"])
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+def test_products_by_blocks_equal_numpys_and_stay_inside_their_result(orders, least):
     random = np.random.default_rng(0)
-    for shape in itertools.product([1, 7, 8, 9, 63, 64, 65, 130], repeat=3):
+    for shape in itertools.product([1, 4, 7, 8, 9, 63, 64, 65, 130], repeat=3):
         # Small whole numbers leave no rounding to allow for.
-        left = np.asarray(random.integers(-9, 9, shape[:2]).clip(0), np.float32, order=orders[0])
+        left = random.integers(-9, 9, shape[:2]).clip(least).astype(np.float32, order=orders[0])
         right = np.asarray(random.integers(-9, 9, shape[1:]), np.float32, order=orders[1])
         left[0] = 0
         padded = np.full((shape[0] + 2, shape[2]), np.nan, np.float32)
@@ -187,12 +190,21 @@ def test_products_by_blocks_equal_numpys_and_stay_inside_their_result(orders):
         assert np.isnan(padded[[0, -1]]).all()
 
 
+def test_a_row_rounds_alike_among_sparse_rows_and_dense_ones():
+    dense, right = np.random.default_rng(0).standard_normal((2, 100, 100), np.float32)
+    sparse, results = dense.clip(0), np.empty((2, 100, 100), np.float32)
+    dense[0] = sparse[0]
+    product.multiply_by_blocks(dense, right, results[0])
+    product.multiply_by_blocks(sparse, right, results[1])
+    np.testing.assert_array_equal(results[0, 0], results[1, 0])
+
+
 @pytest.mark.parametrize("place", [0, 63, 69])
 def test_a_factor_that_is_not_a_number_is_not_skipped(place):
-    left, result = np.zeros((2, 70), np.float32), np.ones((2, 64), np.float32)
+    left, result = np.zeros((20, 70), np.float32), np.ones((20, 64), np.float32)
     left[0, place] = np.nan
     product.multiply_by_blocks(left, np.ones((70, 64), np.float32), result)
-    np.testing.assert_array_equal(result, [[np.nan] * 64, [0] * 64])
+    np.testing.assert_array_equal(result, [[np.nan] * 64] + 19 * [[0] * 64])
 
 
 @pytest.mark.parametrize(
@@ -204,9 +216,10 @@ def test_a_factor_that_is_not_a_number_is_not_skipped(place):
         ("td3", "Pendulum-v1", {"batch_size": 70}),
     ],
 )
-def test_wide_relu_networks_learn_by_blocks_as_torch_does(algo, env, options, monkeypatch):
-    monkeypatch.setattr(product, "suits_this_processor", lambda: True)
-    options = options | {"net_arch": [100, 70], "activation_fn": "relu"}
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_wide_networks_learn_by_blocks_as_torch_does(algo, env, options, activation, monkeypatch):
+    monkeypatch.setattr(product, "SUITS_THIS_PROCESSOR", True)
+    options = options | {"net_arch": [100, 70], "activation_fn": activation}
     options |= {"optimizer_kwargs": {"eps": 1e-3}}
     untrained = weights(train(algo, env, 0, **options).path)
     ours, theirs = (
@@ -214,6 +227,31 @@ def test_wide_relu_networks_learn_by_blocks_as_torch_does(algo, env, options, mo
         for backend in ("kernels", "torch")
     )
     assert np.linalg.norm(ours - theirs) < 0.01 * np.linalg.norm(theirs)
+
+
+@pytest.mark.parametrize(
+    ("algo", "env", "options"),
+    [
+        ("ppo", "CartPole-v1", {"n_steps": 32, "vec_env": "compiled", "normalize": True}),
+        ("ppo", "Pendulum-v1", {"n_steps": 32, "curiosity": "rnd"}),
+        ("dqn", "CartPole-v1", {}),
+        ("sac", "CartPole-v1", {}),
+        ("sac", "Pendulum-v1", {}),
+        ("td3", "Pendulum-v1", {}),
+    ],
+)
+def test_kernels_free_all_that_they_allocate(algo, env, options):
+    """An `in_place` helper that got an array from a call would keep it for ever."""
+    _nrt_python.memsys_enable_stats()
+    held = []
+    for _ in range(2):
+        train(algo, env, 200, net_arch=[64, 64], **options)
+        gc.collect()
+        counts = rtsys.get_allocation_stats()
+        held.append(counts.mi_alloc - counts.mi_free)
+    _nrt_python.memsys_disable_stats()
+    assert counts.mi_alloc > 200
+    assert held[1] == held[0]
 
 
 def test_a_product_of_the_wrong_shapes_is_refused():

@@ -39,7 +39,8 @@ class Kernels:
     def plan_updates(self, task: Task, activation: str) -> None:
         is_paired = task.may_pair and len(self._model.critic) > 0
         self.pair = Pair(may_share=is_paired)
-        self._model = self._model._replace(by_blocks=product.pays_off(activation, task.threads))
+        for_blas = 1 if is_paired else task.threads
+        self._model = self._model._replace(by_blocks=product.pays_off(activation, for_blas))
         self.has_own_threads = is_paired or self._model.by_blocks
 
     def act(self, inputs: Arrays, carry: Carry, first: Array, noise: Array) -> tuple[Array, Carry]:

@@ -79,7 +79,7 @@ class Distillation:
         if network := self._kernels.get(self.predictor):
             buffers = optimizer.gradients.numpy(), optimizer.moments.numpy(), optimizer.count
             inputs = self.standardize(observations)[VECTOR]
-            options = self._rule, network[2] == mlp.RELU and product.suits_this_processor()
+            options = self._rule, product.SUITS_THIS_PROCESSOR
             return regression.fit(*network, inputs, targets, minibatches, *buffers, *options)
         self.predictor.train()
         for rows in minibatches:

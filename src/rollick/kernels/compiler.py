@@ -20,6 +20,7 @@ _OPTIONS = {
     "fastmath": {"reassoc", "contract", "nsz"},
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
+    "_nrt": True,  # Left out, it would follow the first caller's. See `in_place`.
 }
 
 
@@ -58,6 +59,20 @@ def cached(compiled: Any) -> Any:
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call. It is cached as part of each of them."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def in_place(function: Function) -> Function:
+    """A `helper` that does not count references to arrays, which costs more than a short loop.
+
+    So it must not make or return an array, and may get one only from a `view`.
+    """
+    options = _OPTIONS | {"_nrt": False}
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **options)(function))
+
+
+def view(function: Function) -> Function:
+    """A `helper` that gives a part of an array. It becomes part of its caller, so suits any."""
+    return cast(Function, numba.njit(inline="always")(function))
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

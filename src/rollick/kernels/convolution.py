@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.arrays import Array
-from rollick.kernels.compiler import helper, kernel
+from rollick.kernels.compiler import in_place, kernel
 from rollick.kernels.product import multiply_by_blocks
 from rollick.kernels.vectors import SQUARE, copy_side
 
@@ -23,7 +23,7 @@ class Offsets(NamedTuple):
     lines: Array
 
 
-@helper
+@in_place
 def _unfold(images: Array, offsets: Offsets, first: int, patches: Array) -> None:
     """Fill `patches` [count, size], from patch number `first`."""
     (corners, lines), length = offsets, patches.shape[1] // len(offsets.lines)
@@ -39,7 +39,7 @@ def _unfold(images: Array, offsets: Offsets, first: int, patches: Array) -> None
                 patches[row, target + index] = images[image, source + index]
 
 
-@helper
+@in_place
 def _fold(images: Array, offsets: Offsets, first: int, patches: Array) -> None:
     """Add each of `patches` to its place in `images`."""
     (corners, lines), length = offsets, patches.shape[1] // len(offsets.lines)

@@ -10,12 +10,12 @@ import math
 import numpy as np
 
 from rollick.arrays import Array
-from rollick.kernels.compiler import helper
+from rollick.kernels.compiler import in_place
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
-@helper
+@in_place
 def sample(outputs: Array, sizes: Array, log_std: Array, noise: Array, actions: Array) -> None:
     """Turn Gumbel or normal `noise`, shaped like `outputs`, into `actions`. Zeros give the mode."""
     for row in range(len(outputs)):
@@ -33,7 +33,7 @@ def sample(outputs: Array, sizes: Array, log_std: Array, noise: Array, actions: 
             start += sizes[component]
 
 
-@helper
+@in_place
 def log_softmax(outputs: Array, row: int, start: int, stop: int) -> None:
     """Turn some columns of one row from logits into log-probabilities."""
     largest = outputs[row, start]
@@ -47,7 +47,7 @@ def log_softmax(outputs: Array, row: int, start: int, stop: int) -> None:
         outputs[row, column] -= normalizer
 
 
-@helper
+@in_place
 def assess(
     outputs: Array, sizes: Array, log_std: Array, actions: Array, log_probabilities: Array
 ) -> None:
@@ -74,7 +74,7 @@ def assess(
         start = stop
 
 
-@helper
+@in_place
 def backward(
     outputs: Array,
     sizes: Array,

@@ -6,12 +6,12 @@ import numpy as np
 
 from rollick.arrays import Array
 from rollick.kernels import learner, optimizer
-from rollick.kernels.compiler import helper, kernel
+from rollick.kernels.compiler import in_place, kernel
 
 METRICS = ("loss", "mean_value", "gradient_norm")
 
 
-@helper
+@in_place
 def _value(outputs: Array, row: int, action: int, choices: int) -> float:
     """With dueling, the state's value stands in the column after the advantages."""
     value = np.float64(outputs[row, action])
@@ -22,7 +22,7 @@ def _value(outputs: Array, row: int, action: int, choices: int) -> float:
     return value
 
 
-@helper
+@in_place
 def _choose(outputs: Array, choices: int, best: Array) -> None:
     for row in range(len(outputs)):
         best[row] = 0

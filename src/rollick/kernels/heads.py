@@ -10,7 +10,8 @@ import numpy as np
 
 from rollick.arrays import Array
 from rollick.kernels import mlp
-from rollick.kernels.compiler import helper, kernel
+from rollick.kernels.compiler import helper, in_place, kernel
+from rollick.kernels.product import SUITS_THIS_PROCESSOR
 
 
 class Buffers(NamedTuple):
@@ -44,18 +45,26 @@ def forward(
     parameters: Array, tables: Array, activation: int, inputs: Array, buffers: Buffers
 ) -> Array:
     """inputs [batch, features] -> outputs [batch, width], a view into `buffers`."""
-    outputs, start = buffers.outputs[: len(inputs)], 0
+    _fill(parameters, tables, activation, inputs, buffers)
+    return buffers.outputs[: len(inputs)]
+
+
+@in_place
+def _fill(
+    parameters: Array, tables: Array, activation: int, inputs: Array, buffers: Buffers
+) -> None:
+    start = 0
     for head in range(len(tables)):
         layers, workspace = tables[head], buffers.workspaces[head]
-        part = mlp.forward(parameters, layers, activation, inputs, workspace, buffers.by_blocks)
+        mlp.forward(parameters, layers, activation, inputs, workspace, buffers.by_blocks)
+        part = mlp.layer_outputs(workspace, layers, len(layers) - 1, len(inputs))
         for row in range(len(inputs)):
             for column in range(part.shape[1]):
-                outputs[row, start + column] = part[row, column]
+                buffers.outputs[row, start + column] = part[row, column]
         start += part.shape[1]
-    return outputs
 
 
-@helper
+@in_place
 def backward(
     parameters: Array,
     gradients: Array,
@@ -88,4 +97,5 @@ def backward(
 @kernel
 def evaluate(parameters: Array, tables: Array, activation: int, inputs: Array) -> Array:
     """`forward`, for acting."""
-    return forward(parameters, tables, activation, inputs, allocate(tables, len(inputs), False))
+    buffers = allocate(tables, len(inputs), SUITS_THIS_PROCESSOR)
+    return forward(parameters, tables, activation, inputs, buffers)

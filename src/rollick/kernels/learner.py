@@ -6,7 +6,7 @@ import numpy as np
 
 from rollick.arrays import Array
 from rollick.kernels import heads, mlp, optimizer, team
-from rollick.kernels.compiler import helper
+from rollick.kernels.compiler import helper, in_place
 
 
 class Learner(NamedTuple):
@@ -84,7 +84,7 @@ def join(inputs: Array, actions: Array) -> Array:
     return joined
 
 
-@helper
+@in_place
 def smallest(values: Array, row: int, choice: int, choices: int) -> int:
     """The column of the critic that gives `choice` the lowest value, of `choices` for each."""
     best = choice

@@ -11,7 +11,7 @@ A workspace is a flat buffer that holds every layer's outputs [batch, width], on
 import numpy as np
 
 from rollick.arrays import Array
-from rollick.kernels.compiler import helper
+from rollick.kernels.compiler import helper, in_place, view
 from rollick.kernels.product import multiply
 
 INPUTS, OUTPUTS, WEIGHTS, BIASES = range(4)
@@ -26,8 +26,9 @@ _LIMIT = np.float32(8.5)
 _P1, _P2, _P3, _P4 = np.array([0.134158598, 3.53707898e-3, 2.12993915e-5, 1.43330343e-8], "f4")
 _Q1, _Q2, _Q3, _Q4 = np.array([0.467491861, 2.60344927e-2, 3.35377309e-4, 8.1718923e-7], "f4")
 
-# Up to this many rows, BLAS spends longer rearranging the weights than multiplying by them.
+# Up to this many rows or outputs in all, preparing a product takes longer than plain loops.
 _FEW_ROWS = 2
+_FEW_OUTPUTS = 32
 
 
 @helper
@@ -41,13 +42,13 @@ def tanh(x: np.float32) -> np.float32:
     return x * numerator / denominator
 
 
-@helper
+@view
 def matrix(buffer: Array, start: int, rows: int, columns: int) -> Array:
     """A view [rows, columns] into a flat buffer."""
     return buffer[start : start + rows * columns].reshape((rows, columns))
 
 
-@helper
+@in_place
 def workspace_size(layers: Array, batch: int) -> int:
     width = 0
     for layer in range(len(layers)):
@@ -55,13 +56,13 @@ def workspace_size(layers: Array, batch: int) -> int:
     return width * batch
 
 
-@helper
+@view
 def layer_outputs(workspace: Array, layers: Array, layer: int, batch: int) -> Array:
     """One layer's part of a workspace, [batch, width]."""
     return matrix(workspace, workspace_size(layers[:layer], batch), batch, layers[layer, OUTPUTS])
 
 
-@helper
+@in_place
 def forward(
     parameters: Array,
     layers: Array,
@@ -69,15 +70,15 @@ def forward(
     inputs: Array,
     workspace: Array,
     by_blocks: bool,
-) -> Array:
-    """inputs [batch, features] -> outputs [batch, width], a view into `workspace`."""
+) -> None:
+    """Fill `workspace` from `inputs` [batch, features]."""
     batch = len(inputs)
     for layer in range(len(layers)):
         width, fan_in = layers[layer, OUTPUTS], layers[layer, INPUTS]
         weights = matrix(parameters, layers[layer, WEIGHTS], width, fan_in)
         biases = parameters[layers[layer, BIASES] :]
         outputs = layer_outputs(workspace, layers, layer, batch)
-        if batch <= _FEW_ROWS or width == 1:
+        if batch <= _FEW_ROWS or width == 1 or outputs.size <= _FEW_OUTPUTS:
             _multiply_by_loops(inputs, weights, outputs)
         else:
             multiply(inputs, weights.T, outputs, by_blocks)
@@ -95,10 +96,9 @@ def forward(
                 for unit in range(width):
                     outputs[row, unit] += biases[unit]
         inputs = outputs
-    return inputs
 
 
-@helper
+@in_place
 def _multiply_by_loops(inputs: Array, weights: Array, outputs: Array) -> None:
     for row in range(len(inputs)):
         for unit in range(len(weights)):
@@ -108,7 +108,7 @@ def _multiply_by_loops(inputs: Array, weights: Array, outputs: Array) -> None:
             outputs[row, unit] = total
 
 
-@helper
+@in_place
 def _through_activation(
     delta: Array, row: int, outputs: Array, source: int, activation: int
 ) -> None:
@@ -121,7 +121,7 @@ def _through_activation(
             delta[row, unit] = delta[row, unit] if outputs[source, unit] > 0 else _ZERO
 
 
-@helper
+@in_place
 def _pass_down(delta: Array, weights: Array, below: Array, by_blocks: bool) -> None:
     if len(weights) > 1:
         multiply(delta, weights, below, by_blocks)
@@ -132,7 +132,7 @@ def _pass_down(delta: Array, weights: Array, below: Array, by_blocks: bool) -> N
             below[row, feature] = factor * weights[0, feature]
 
 
-@helper
+@in_place
 def backward(
     parameters: Array,
     gradients: Array,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.arrays import Array
-from rollick.kernels.compiler import helper
+from rollick.kernels.compiler import in_place
 
 # Moments that decay below this are set to 0: many processors are slow on subnormal numbers.
 _TINY = np.float32(1e-30)
@@ -26,7 +26,7 @@ class Rule(NamedTuple):
     decouples_decay: bool
 
 
-@helper
+@in_place
 def squared_length(vector: Array) -> np.float32:
     total = _ZERO
     for index in range(len(vector)):
@@ -34,12 +34,12 @@ def squared_length(vector: Array) -> np.float32:
     return total
 
 
-@helper
+@in_place
 def length(vector: Array) -> float:
     return math.sqrt(squared_length(vector))
 
 
-@helper
+@in_place
 def step(parameters: Array, gradients: Array, moments: Array, count: Array, rule: Rule) -> float:
     """Clip and step, and return the gradient's length before clipping.
 
@@ -53,7 +53,7 @@ def step(parameters: Array, gradients: Array, moments: Array, count: Array, rule
     return norm
 
 
-@helper
+@in_place
 def apply(
     parameters: Array,
     gradients: Array,

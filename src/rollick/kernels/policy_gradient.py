@@ -10,7 +10,7 @@ import numpy as np
 
 from rollick.arrays import Array
 from rollick.kernels import distributions, heads, mlp, optimizer, team
-from rollick.kernels.compiler import helper, kernel
+from rollick.kernels.compiler import in_place, kernel
 
 METRICS = (
     "policy_loss",
@@ -79,9 +79,7 @@ def act(
 
     This takes a `Model`'s fields one by one, which Numba dispatches faster than the tuple.
     """
-    outputs = heads.forward(
-        parameters, actors, activation, inputs, heads.allocate(actors, len(inputs), False)
-    )
+    outputs = heads.evaluate(parameters, actors, activation, inputs)
     distributions.sample(outputs, sizes, log_std, noise, actions)
     total = 0.0
     for row in range(len(inputs)):
@@ -110,7 +108,7 @@ def assess(
                 values[start + row, stream] = predicted[row, stream]
 
 
-@helper
+@in_place
 def _policy_loss(
     log_probabilities: Array,
     targets: Targets,
@@ -150,7 +148,7 @@ def _policy_loss(
         metrics[CLIP_FRACTION] += share * (clipped != ratio)
 
 
-@helper
+@in_place
 def _value_loss(
     values: Array,
     targets: Targets,

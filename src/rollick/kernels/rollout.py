@@ -13,7 +13,7 @@ from numba.experimental import structref
 
 from rollick.arrays import Array
 from rollick.kernels import policy_gradient, statistics
-from rollick.kernels.compiler import helper, kernel
+from rollick.kernels.compiler import in_place, kernel
 
 _NUMBERS, _SINGLES = types.float64[::1], types.float32[::1]
 _GENERATOR = numba.typeof(np.random.default_rng(0))
@@ -130,21 +130,21 @@ def step(
         ended[env] = terminated[env] or world.ages[env] >= world.step_limit
 
 
-@helper
+@in_place
 def _copy(source: Array, target: Array) -> None:
     """Assigning a slice would take seconds longer to compile, for its error messages."""
     for index in np.ndindex(source.shape):
         target[index] = source[index]
 
 
-@helper
+@in_place
 def _to_inputs(scaling: Scaling, observations: Array, inputs: Array) -> None:
     statistics.to_features(observations, scaling.categories, scaling.moments, scaling.clip, inputs)
     for column in scaling.masked:
         inputs[:, column] = 0
 
 
-@helper
+@in_place
 def _admit(scaling: Scaling, observations: Array) -> bool:
     is_valid = statistics.first_invalid(observations, scaling.categories) < 0
     if is_valid and scaling.clip:
@@ -166,8 +166,22 @@ def run(
     `actor` is the first arguments of `policy_gradient.act`, and `noise` is [time, envs, width].
     `returns` [envs] are those of the open episodes. Gives the steps taken, and why it ended.
     """
+    valid = np.ones(len(returns), np.bool_)
+    return _run(envs, actor, noise, scaling, returns, span, envs.world.ages, valid)
+
+
+@in_place
+def _run(
+    envs: Any,
+    actor: Any,
+    noise: Array,
+    scaling: Scaling,
+    returns: Array,
+    span: Span,
+    ages: Array,
+    valid: Array,
+) -> tuple[int, int]:
     steps, size = span.first.shape
-    ages, valid = envs.world.ages, np.ones(size, np.bool_)
     for time in range(steps):
         observations, first, rewards = span.observations[time], span.first[time], span.rewards[time]
         if time:

@@ -7,7 +7,7 @@ import numpy as np
 
 from rollick.arrays import Array
 from rollick.kernels import crr, distributions, learner, mlp, optimizer, team
-from rollick.kernels.compiler import helper, kernel
+from rollick.kernels.compiler import helper, in_place, kernel
 
 METRICS = ("critic_loss", "actor_loss", "entropy", "ent_coef", "mean_target", "gradient_norm")
 _METRIC_COUNT = len(METRICS)
@@ -26,7 +26,7 @@ class Temperature(NamedTuple):
     is_learned: bool
 
 
-@helper
+@in_place
 def _sample(outputs: Array, noise: Array, actions: Array, log_probabilities: Array) -> None:
     """Squashed normal actions, from `outputs` [batch, 2 x components]: the means, then log_std."""
     components = noise.shape[1]

@@ -8,13 +8,13 @@ import math
 import numpy as np
 
 from rollick.arrays import Array
-from rollick.kernels.compiler import helper, kernel
+from rollick.kernels.compiler import in_place, kernel
 
 COUNT, MEAN, VARIANCE = range(3)
 EPSILON = 1e-8
 
 
-@helper
+@in_place
 def _include(moments: Array, column: int, value: float) -> None:
     """Welford's update, which stays accurate when the mean is far from zero."""
     moments[COUNT, column] += 1

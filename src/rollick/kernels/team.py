@@ -18,7 +18,7 @@ from numba.extending import intrinsic
 
 from rollick.arrays import Array
 from rollick.kernels import optimizer
-from rollick.kernels.compiler import helper
+from rollick.kernels.compiler import helper, in_place
 
 Result = TypeVar("Result")
 
@@ -118,7 +118,7 @@ def _peek(_: Any, array: Any, row: Any) -> Any:
     return types.int64(array, types.intp), generate
 
 
-@helper
+@in_place
 def meet(member: Member) -> None:
     """Wait until every member is here."""
     meeting = member.arrivals[member.rank, 0] + 1

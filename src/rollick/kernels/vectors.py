@@ -6,19 +6,29 @@ bounds.
 
 from typing import Any
 
+import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 BLOCK = 64
 """The bits in a mask, and as many sums as hide a multiply-add's delay and fit in AVX2 registers."""
 SQUARE = 8
+TILE = 4
+"""The rows whose sums stay in registers together, so that they share each load of their terms."""
 
 _INTEGER = ir.IntType(64)
 _ROW = ir.VectorType(ir.FloatType(), BLOCK)
 _SIDE = ir.VectorType(ir.FloatType(), SQUARE)
 _BYTES = ir.VectorType(ir.IntType(8), SQUARE)
+
+
+def processor_features() -> frozenset[str]:
+    """Those that Numba compiles for, such as `+avx2`."""
+    chosen = numba.config.CPU_FEATURES
+    return frozenset((get_host_cpu_features() if chosen is None else chosen).split(","))
 
 
 class _Call:
@@ -36,6 +46,16 @@ class _Call:
 
     def load(self, matrix: int, row: Any, column: Any, kind: Any) -> Any:
         return self._builder.load(self.address(matrix, row, column, kind), align=1)
+
+    def broadcast(self, matrix: int, row: Any, column: Any, lanes: int) -> Any:
+        number = self.load(matrix, row, column, ir.VectorType(ir.FloatType(), 1))
+        return self._builder.shuffle_vector(number, number, _lanes([0] * lanes))
+
+    def add_product(self, sums: Any, factor: Any, terms: Any) -> None:
+        """`sums` is the address of a vector."""
+        builder = self._builder
+        product = builder.fmul(factor, terms, flags=["contract"])
+        builder.store(builder.fadd(builder.load(sums), product, flags=["contract"]), sums)
 
     def store(self, value: Any, matrix: int, row: Any, column: Any) -> None:
         self._builder.store(value, self.address(matrix, row, column, value.type), align=4)
@@ -81,17 +101,50 @@ def add_row(
             builder.cbranch(builder.icmp_signed("!=", bits, zero), body, end)
         with builder.goto_block(body):
             bit = builder.cttz(bits, cgutils.true_bit)
-            factor = call.load(0, row, builder.add(start, bit), ir.VectorType(ir.FloatType(), 1))
-            factor = builder.shuffle_vector(factor, factor, _lanes([0] * BLOCK))
+            factor = call.broadcast(0, row, builder.add(start, bit), BLOCK)
             place = builder.gep(call.address(1, zero, zero, _ROW), [bit])
-            term = builder.fmul(factor, builder.load(place, align=4), flags=["contract"])
-            builder.store(builder.fadd(builder.load(sums), term, flags=["contract"]), sums)
+            call.add_product(sums, factor, builder.load(place, align=4))
             builder.store(builder.and_(bits, builder.sub(bits, _INTEGER(1))), waiting)
             builder.branch(test)
         builder.position_at_end(end)
         call.store(builder.load(sums), 2, row, column)
 
     return types.void(left, block, result, *[types.intp] * 3, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def add_tile(
+    _: Any, left: Any, block: Any, result: Any, row: Any, start: Any, column: Any, count: Any
+) -> Any:
+    """`add_row` for `TILE` rows from `row` on, or those that exist, and each k below `count`."""
+    # The sums take half of the registers.
+    lanes = BLOCK if "+avx512f" in processor_features() else BLOCK // 4
+    strip = ir.VectorType(ir.FloatType(), lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        call = _Call(context, builder, signature, arguments)
+        row, start, column, count = arguments[3:]
+        shape = context.make_array(signature.args[0])(context, builder, arguments[0]).shape
+        last = builder.sub(builder.extract_value(shape, 0), _INTEGER(1))
+        rows = [builder.add(row, _INTEGER(offset)) for offset in range(TILE)]
+        rows = [builder.select(builder.icmp_signed("<", each, last), each, last) for each in rows]
+        for offset in map(_INTEGER, range(0, BLOCK, lanes)):
+            sums = [(row, cgutils.alloca_once_value(builder, strip(None))) for row in rows]
+            place = builder.add(column, offset)
+            with builder.if_then(builder.icmp_signed("!=", start, _INTEGER(0))):
+                for row, each in sums:
+                    builder.store(call.load(2, row, place, strip), each)
+            with cgutils.for_range(builder, count) as loop:
+                terms, inner = (
+                    call.load(1, loop.index, offset, strip),
+                    builder.add(start, loop.index),
+                )
+                for row, each in sums:
+                    call.add_product(each, call.broadcast(0, row, inner, lanes), terms)
+            for row, each in sums:
+                call.store(builder.load(each), 2, row, place)
+
+    return types.void(left, block, result, *[types.intp] * 4), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -56,7 +56,7 @@ class CNN(nn.Sequential):
         super().__init__(*layers, nn.Flatten(), nn.Linear(size, features))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._shape, self._slope = tuple(shape), slope
-        self._on_kernels = on_kernels and product.suits_this_processor() and can_share_threads()
+        self._on_kernels = on_kernels and product.SUITS_THIS_PROCESSOR and can_share_threads()
 
     def forward(self, images: Tensor) -> Tensor:
         # The kernels check no bounds, so another shape is for torch to refuse.
