@@ -245,6 +245,17 @@ def test_a_run_that_has_exported_its_replay_can_be_extended():
     assert len(load_file(run.path / "replay_buffer.safetensors")["rewards"]) == 50
 
 
+def test_a_refused_resume_leaves_the_best_checkpoint_in_its_place(tmp_path):
+    run = train("dqn", "CartPole-v1", 30, eval_freq=30)
+    (taken := tmp_path / "taken.npz").touch()
+    before = sorted(run.path.rglob("*"))
+    with pytest.raises(rollick.InputError, match="never overwritten"):
+        rollick.resume(
+            run.path, 50, env_kwargs={"max_episode_steps": 5}, save_replay_buffer=str(taken)
+        )
+    assert sorted(run.path.rglob("*")) == before
+
+
 def test_scores_start_afresh_with_another_function():
     def long():
         return Counter(9)

@@ -7,14 +7,12 @@ from typing import Any, TypeAlias
 
 from gymnasium.vector import VectorEnv
 
-from rollick.arrays import State
 from rollick.envs.building import Recipe, build_envs, ready_made_size
 from rollick.envs.registry import with_version
 from rollick.errors import InputError
 from rollick.notices import notify, verbosity
 from rollick.randomness import own_globals
 from rollick.settings import stored
-from rollick.settings.base import Settings
 from rollick.settings.fields import at_least
 from rollick.settings.plain import Unsaved
 from rollick.settings.resolve import changed
@@ -26,7 +24,6 @@ from rollick.training.policy import Policy, acting, require_fit, stored_layouts
 from rollick.training.run_folder import RunFolder, find_checkpoint
 from rollick.training.run_settings import (
     ENCODER,
-    EVALUATION_TASK,
     requested_settings,
     resumed_settings,
     stored_settings,
@@ -85,7 +82,6 @@ def resume_watched(folder: RunFolder, changes: dict[str, Any], watchers: list[Ca
                 loop.policy.load_state(policy_state)
                 loop.load_state(state)
             loop.callbacks += watchers
-            loop.best = _best_so_far(folder, original, settings)
             if loop.is_finished:
                 by_episodes = (settings.n_episodes or math.inf) <= loop.training.episodes
                 budget = "n_episodes" if by_episodes else "total"
@@ -94,21 +90,7 @@ def resume_watched(folder: RunFolder, changes: dict[str, Any], watchers: list[Ca
                     done if by_episodes else total,
                     budget,
                 )
-            return session.go_on(loop, folder, lasting)
-
-
-def _best_so_far(folder: RunFolder, before: Settings, after: Settings) -> State | None:
-    """The score to beat. The best checkpoint holds it, since after a crash it can be the newer."""
-    best = folder.checkpoint("best")
-    if not best.exists():
-        return None
-    (figures,) = checkpoint.read(best, "evaluation")
-    old, new = before.written(), after.written()
-    if all(old[name] == new[name] for name in EVALUATION_TASK):
-        return figures
-    kept = best.replace(folder.checkpoint(int(figures["timesteps"])))
-    notify("The environment has changed, so earlier scores no longer count. The best was %s.", kept)
-    return None
+            return session.go_on(loop, folder, original, lasting)
 
 
 def load(

@@ -10,6 +10,7 @@ from typing import Any
 
 from rollick.agents.base import Diverged
 from rollick.agents.replay_agent import ReplayAgent
+from rollick.arrays import State
 from rollick.data.dataset import to_columns
 from rollick.errors import Interrupted, TrainingError
 from rollick.notices import notify, warn
@@ -17,7 +18,7 @@ from rollick.settings.base import Settings
 from rollick.settings.plain import from_plain
 from rollick.settings.resolve import validate
 from rollick.settings.stored import named_modules, unsaved_settings
-from rollick.training import runtime, signals
+from rollick.training import checkpoint, runtime, signals
 from rollick.training.assembly import require_reset
 from rollick.training.board import Board, unused_name
 from rollick.training.datasets import Destination, read_dataset, replay_dataset, write_file
@@ -27,6 +28,7 @@ from rollick.training.inheritance import inherit
 from rollick.training.logs import Logs, Mirror
 from rollick.training.loop import Loop
 from rollick.training.run_folder import RunFolder, read_settings
+from rollick.training.run_settings import EVALUATION_TASK
 from rollick.training.storage import as_path
 from rollick.training.tracking import Tracker
 
@@ -75,12 +77,27 @@ def prepare(loop: Loop, settings: Settings) -> None:
     require_reset(loop.collector)
 
 
-def go_on(loop: Loop, folder: RunFolder, lasting: Settings) -> Run:
+def go_on(loop: Loop, folder: RunFolder, original: Settings, lasting: Settings) -> Run:
     """Train further in a folder that the caller has locked, with a loop that it has restored."""
     export = _replay_export(loop, read_settings(folder.settings).get("save_replay_buffer"))
     with signals.catching(loop.interrupt):
+        loop.best = _best_so_far(folder, original, loop.settings)
         folder.write_settings(lasting)
         return _run(loop, folder, export)
+
+
+def _best_so_far(folder: RunFolder, before: Settings, after: Settings) -> State | None:
+    """The score to beat. The best checkpoint holds it, since after a crash it can be the newer."""
+    best = folder.checkpoint("best")
+    if not best.exists():
+        return None
+    (figures,) = checkpoint.read(best, "evaluation")
+    old, new = before.written(), after.written()
+    if all(old[name] == new[name] for name in EVALUATION_TASK):
+        return figures
+    kept = best.replace(folder.checkpoint(int(figures["timesteps"])))
+    notify("The environment has changed, so earlier scores no longer count. The best was %s.", kept)
+    return None
 
 
 def _replay_export(loop: Loop, earlier: Any = None) -> Callable[[RunFolder], None]:
