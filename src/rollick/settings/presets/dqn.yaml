@@ -17,7 +17,10 @@ CartPole:
 MountainCar:
   n_timesteps: 120_000
   net_arch: [256, 256]
-  learning_rate: lin_4e-3
+  # Without these two, the last policy of some seeds never reaches the flag.
+  normalize: {norm_obs: true, norm_reward: false}
+  n_steps: 3
+  learning_rate: lin_2e-3
   batch_size: 128
   buffer_size: 10_000
   learning_starts: 1000
