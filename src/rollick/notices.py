@@ -1,9 +1,19 @@
 """Notices and warnings for the user, sent to standard error through the `rollick` logger."""
 
 import logging
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+def printable(text: object) -> str:
+    """`text` with its control characters spelt out, but for tabs and new lines.
+
+    Names come from users' and strangers' files, and a terminal would obey their escape codes.
+    """
+    controls = r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+    return re.sub(controls, lambda match: ascii(match[0])[1:-1], str(text))
 
 
 class _StandardError(logging.Handler):
@@ -12,7 +22,7 @@ class _StandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         try:
-            print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+            print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
         except (OSError, ValueError):
             # A closed terminal or pipe is no reason to lose a run.
             self.handleError(record)
