@@ -8,7 +8,7 @@ import numpy as np
 from rollick.arrays import VECTOR, Array, Arrays, State, restore
 from rollick.data.normalizers import new_moments
 from rollick.envs.observations import ObservationLayout
-from rollick.errors import InputError
+from rollick.errors import InputError, suggestion
 from rollick.kernels import statistics
 
 
@@ -21,6 +21,7 @@ class Plan(NamedTuple):
     means: Array
     deviations: Array
     clip: float
+    is_clipped: Array
     is_shown: Array
 
 
@@ -37,11 +38,16 @@ class Preprocessor:
         frame_stack: int,
         clip: float | None,
         masked: Sequence[int] = (),
+        *,
+        keys: Sequence[str] | None = None,
+        scales_pixels: bool = True,
     ) -> None:
         """`clip` bounds the standardised entries; None turns normalising off.
 
-        The columns of `VECTOR` that are `masked` always read zero.
+        The columns of `VECTOR` that are `masked` always read zero. With `keys`, only those parts
+        of a Dict are standardised. Encoders divide images by 255 if it `scales_pixels`.
         """
+        self.scales_pixels = scales_pixels
         self.layout = layout
         self.frame_stack = frame_stack
         self._clip = clip or 0.0
@@ -59,6 +65,12 @@ class Preprocessor:
             )
         is_masked = np.isin(range(len(self.widths)), masked).repeat(self.widths)
         self._masked = np.flatnonzero(np.tile(is_masked, frame_stack))
+        self._is_raw = _columns_outside(layout, keys) & (self._categories == 0)
+        is_raw, widths = np.tile(self._is_raw, frame_stack), np.tile(self.widths, frame_stack)
+        self._raw_columns, self._raw_inputs = (
+            is_raw.nonzero()[0],
+            is_raw.repeat(widths).nonzero()[0],
+        )
         self.image_shapes = {
             key: (height, width, frame_stack * channels)
             for key, (height, width, channels) in layout.image_shapes.items()
@@ -108,6 +120,8 @@ class Preprocessor:
         vectors = frames[VECTOR]
         features = np.empty((len(vectors), self.vector_size), np.float32)
         statistics.to_features(vectors, self._categories, self._moments, self._clip, features)
+        if len(self._raw_inputs):
+            features[:, self._raw_inputs] = vectors[:, self._raw_columns]
         if len(self._masked):
             features[:, self._masked] = 0
         return {**frames, VECTOR: features}
@@ -125,12 +139,14 @@ class Preprocessor:
         own = columns % len(self.widths)
         places = np.arange(self.vector_size) - (widths.cumsum() - widths)[columns]
         _, means, variances = self._moments[:, own]
+        is_standardized = ~self._is_raw[own] & bool(self._clip)
         return Plan(
             columns,
             np.where(self._categories[own], places, -1),
-            means if self._clip else np.zeros_like(means),
-            np.sqrt(variances + statistics.EPSILON) if self._clip else np.ones_like(means),
+            np.where(is_standardized, means, 0),
+            np.where(is_standardized, np.sqrt(variances + statistics.EPSILON), 1),
             self._clip,
+            is_standardized,
             ~np.isin(range(self.vector_size), self._masked),
         )
 
@@ -139,6 +155,21 @@ class Preprocessor:
 
     def load_state(self, state: State) -> None:
         restore(self._moments, state["moments"])
+
+
+def _columns_outside(layout: ObservationLayout, keys: Sequence[str] | None) -> Array:
+    """Marks the columns of `VECTOR` that are under none of a Dict's `keys`. None means all keys."""
+    is_outside = np.full(len(layout.categories), keys is not None)
+    names = [leaf.path[0] for leaf in layout.leaves if leaf.path and isinstance(leaf.path[0], str)]
+    for key in keys or ():
+        if key not in names:
+            raise InputError(
+                f"normalize.norm_obs_keys: the observation has no key {key!r}."
+                + (suggestion(key, names) or f" Its space is {layout.space}.")
+            )
+        for leaf in layout.leaves:
+            is_outside[leaf.columns] &= leaf.path[0] != key
+    return is_outside
 
 
 def _shift_in(frames: Array, newest: Array) -> Array:

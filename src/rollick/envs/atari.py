@@ -64,7 +64,16 @@ class AtariScreens(gymnasium.Wrapper[Any, Any, Any, Any]):
             )
         self._settings = settings
         self._game = cast(Any, env.unwrapped)
-        self._has_fire = "FIRE" in self._game.get_action_meanings()
+        meanings = self._game.get_action_meanings()
+        self._fires_at_reset = "FIRE" in meanings and not settings.forced_fire
+        self._fire: Any = None
+        """The action that is forced on a game's first step, if one is."""
+        if "FIRE" in meanings and settings.forced_fire:
+            is_continuous = isinstance(self._game.action_space, spaces.Box)
+            self._fire = (
+                np.array([0, 0, 1], np.float32) if is_continuous else meanings.index("FIRE")
+            )
+        self._is_waiting = False
         self.observation_space = screen_space(settings)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, Any]:
@@ -72,13 +81,16 @@ class AtariScreens(gymnasium.Wrapper[Any, Any, Any, Any]):
         seed = int(self.np_random.integers(2**31)) if seed is None else seed
         _, info = self.env.reset(seed=seed, options=options)
         ale, most = self._game.ale, self._settings.noop_max
-        for action in [0] * self.np_random.integers(max(most, 1)) + [1] * self._has_fire:
+        for action in [0] * self.np_random.integers(max(most, 1)) + [1] * self._fires_at_reset:
             ale.act(action)
             if ale.game_over():
                 ale.reset_game()
+        self._is_waiting = True
         return shrink(ale.getScreenGrayscale(), self._settings.screen_size), info
 
     def step(self, action: Any) -> Any:
+        if self._is_waiting and self._fire is not None:
+            action = self._fire
         return call_with(self._game, "_frameskip", 1, lambda: self._skip(action))
 
     def _skip(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
@@ -90,4 +102,5 @@ class AtariScreens(gymnasium.Wrapper[Any, Any, Any, Any]):
         # Some games draw an object only on every other frame.
         screen = shrink(np.maximum(earlier, ale.getScreenGrayscale()), self._settings.screen_size)
         info[LIFE_LOST] = ale.lives() < lives
+        self._is_waiting = info[LIFE_LOST] and self._settings.terminal_on_life_loss
         return screen, total + float(reward), terminated, truncated, info

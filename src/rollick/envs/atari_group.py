@@ -38,7 +38,13 @@ class AtariEnvs(EnvGroup):
             noop_max=settings.noop_max,
             stack_num=1,
             reward_clipping=False,
+            use_fire_reset=not settings.forced_fire,
         )
+        meanings = [action.name for action in self._games.ale.get_action_set()]
+        self._fire = meanings.index("FIRE") if "FIRE" in meanings and settings.forced_fire else None
+        self._fires_each_life = settings.terminal_on_life_loss
+        self._is_waiting = np.zeros(size, bool)
+        """For FIRE. The emulators step only together, so it takes the place of an action."""
         self.size, self.name = size, spec.id
         self.observation_layout = ObservationLayout(screen_space(settings))
         self.action_layout = ActionLayout(self._games.single_action_space)
@@ -68,11 +74,13 @@ class AtariEnvs(EnvGroup):
     def step(self, actions: Array) -> Outcome:
         self._journal.record(actions)
         self._ages += 1
-        screens, rewards, terminated, truncated, info = self._games.step(
-            self.action_layout.to_env(actions)
-        )
-        infos = [{LIFE_LOST: lost} for lost in (info["lives"] < self._lives).tolist()]
-        self._lives[:] = info["lives"]
+        chosen = self.action_layout.to_env(actions)
+        if self._fire is not None:
+            chosen[self._is_waiting] = self._fire
+        screens, rewards, terminated, truncated, info = self._games.step(chosen)
+        lost_life = info["lives"] < self._lives
+        self._lives[:], self._is_waiting = info["lives"], lost_life & self._fires_each_life
+        infos = [{LIFE_LOST: lost} for lost in lost_life.tolist()]
         return Outcome(_pack(screens), rewards, terminated, truncated, infos)
 
     def has_method(self, name: str) -> bool:
@@ -111,7 +119,7 @@ class AtariEnvs(EnvGroup):
         """A seed of -1 lets that emulator's generator go on."""
         mask = np.isin(range(self.size), indices)
         screens, info = self._games.reset(seed=np.array(seeds), options={"reset_mask": mask})
-        self._lives[:] = info["lives"]
+        self._lives[:], self._is_waiting[mask] = info["lives"], True
         for index, seed in zip(indices, seeds, strict=True):
             if seed >= 0:
                 self._seeds[index], self._ages[index] = seed, 0

@@ -36,7 +36,9 @@ def build_encoder(
 ) -> "StandardEncoder | UserEncoder":
     if settings.features_extractor_class is None:
         on_kernels = settings.backend != "torch" and not settings.compile
-        return StandardEncoder(preprocessor, on_kernels=on_kernels)
+        options = settings.cnn_options()
+        width = options.features_dim or options.cnn_output_dim
+        return StandardEncoder(preprocessor, width, on_kernels=on_kernels)
     reference = settings.features_extractor_class
     factory = reference.resolve("features_extractor_class", nn.Module)
     keywords = reference.keywords | settings.features_extractor_kwargs
@@ -50,13 +52,20 @@ def build_encoder(
         ) from error
 
 
+def _unscaled(inputs: Tensors) -> Tensors:
+    """`pixels` and the CNN divide only bytes by 255."""
+    return {key: each.float() for key, each in inputs.items()}
+
+
 class StandardEncoder(nn.Module):
     """Each image through a CNN of its own, side by side with the vector as it is."""
 
-    def __init__(self, preprocessor: Preprocessor, *, on_kernels: bool) -> None:
+    def __init__(self, preprocessor: Preprocessor, width: int | None, *, on_kernels: bool) -> None:
+        """`width` is that of each CNN's output."""
         super().__init__()
+        self._scales_pixels = preprocessor.scales_pixels
         shapes = preprocessor.image_shapes
-        width = 512 if len(shapes) == 1 and not preprocessor.vector_size else 256
+        width = width or (512 if len(shapes) == 1 and not preprocessor.vector_size else 256)
         self.images = nn.ModuleDict(
             {key: CNN(shape, width, on_kernels=on_kernels) for key, shape in shapes.items()}
         )
@@ -65,6 +74,7 @@ class StandardEncoder(nn.Module):
     def forward(self, inputs: Tensors) -> Tensor:
         if len(inputs) == 1:
             return inputs[VECTOR]
+        inputs = inputs if self._scales_pixels else _unscaled(inputs)
         images = [cnn(inputs[key]).relu() for key, cnn in self.images.items()]
         return torch.cat([inputs[VECTOR], *images], dim=1)
 
@@ -75,13 +85,14 @@ class UserEncoder(nn.Module):
     def __init__(self, preprocessor: Preprocessor, build: Callable[[Any], nn.Module]) -> None:
         super().__init__()
         self._layout = preprocessor.layout
-        self._frames = preprocessor.frame_stack
+        self._frames, self._scales_pixels = preprocessor.frame_stack, preprocessor.scales_pixels
         self._offsets = [0, *np.cumsum(preprocessor.widths).tolist()]
         blank = {VECTOR: torch.zeros(2, preprocessor.vector_size)}
         blank |= {key: torch.zeros(2, *shape) for key, shape in preprocessor.image_shapes.items()}
 
         def leaf_space(leaf: Leaf) -> spaces.Box:
-            low, high = (-np.inf, np.inf) if leaf.key == VECTOR else (0.0, 1.0)
+            brightest = 1.0 if self._scales_pixels else 255.0
+            low, high = (-np.inf, np.inf) if leaf.key == VECTOR else (0.0, brightest)
             return spaces.Box(low, high, self._pick(blank, leaf).shape[1:])
 
         self.module = build(
@@ -96,6 +107,7 @@ class UserEncoder(nn.Module):
         self.size = features.shape[1]
 
     def forward(self, inputs: Tensors) -> Tensor:
+        inputs = inputs if self._scales_pixels else _unscaled(inputs)
         return self.module(self._nest(lambda leaf: self._pick(inputs, leaf), dict, tuple))
 
     def _pick(self, inputs: Tensors, leaf: Leaf) -> Tensor:

@@ -38,7 +38,10 @@ from rollick.settings.text import merge
 _Decay = Annotated[Number, Field(ge=0, lt=1)]
 OptimizerName = Annotated[Literal["adam", "adamw", "rmsprop"], BeforeValidator(choice)]
 ActivationName = Annotated[
-    Literal["tanh", "relu", "elu", "gelu", "leakyrelu", "silu"], BeforeValidator(choice)
+    Literal[
+        "tanh", "relu", "elu", "gelu", "leakyrelu", "silu", "mish", "selu", "sigmoid", "softplus"
+    ],
+    BeforeValidator(choice),
 ]
 INCIDENTAL = frozenset(
     (
@@ -55,6 +58,7 @@ class Normalize(Section):
     norm_reward: bool = True
     clip_obs: Positive = 10.0
     clip_reward: Positive = 10.0
+    norm_obs_keys: list[str] | None = None
 
     @classmethod
     def long_form(cls, value: Any) -> Any:
@@ -65,11 +69,19 @@ class Normalize(Section):
 
 class OptimizerOptions(Section):
     eps: Positive | None = None
-    """Where empty: 1e-5 for policy gradients and 1e-8 for the rest, as in Stable-Baselines3."""
+    """None: 1e-5 for policy gradients and 1e-8 for the rest."""
     weight_decay: NonNegative | None = None
     """torch's default where empty: 0.01 for AdamW, otherwise 0."""
     betas: list[_Decay] = Field(default=[0.9, 0.999], min_length=2, max_length=2)
     alpha: _Decay = 0.99
+
+
+class CNNOptions(Section):
+    """`features_extractor_kwargs` for the standard encoder, under Stable-Baselines3's names."""
+
+    features_dim: Count | None = None
+    cnn_output_dim: Count | None = None
+    normalized_image: bool = False
 
 
 class Settings(Section):
@@ -105,7 +117,8 @@ class Settings(Section):
     """Modules to import first, because they register environments."""
     atari: Atari | None = None
     """The usual preparation of a game's screens: true, false, or a mapping with frame_skip,
-    noop_max, screen_size, terminal_on_life_loss and clip_reward. Atari ids turn it on."""
+    noop_max, screen_size, terminal_on_life_loss, forced_fire and clip_reward. Atari ids turn it
+    on."""
     minigrid: MiniGrid = Field(default_factory=MiniGrid)
     """What a MiniGrid agent sees: symbolic, pixels, or a mapping with pixels, view_size, tile_size
     and max_episode_steps."""
@@ -114,7 +127,8 @@ class Settings(Section):
     ] = Field(default_factory=list)
     """Entries of the observation that are set to zero, as 1,3."""
     normalize: Normalize = Field(default_factory=lambda: Normalize.model_validate(False))
-    """true, or a mapping with norm_obs, norm_reward, clip_obs and clip_reward."""
+    """true, or a mapping with norm_obs, norm_reward, clip_obs, clip_reward and norm_obs_keys (the
+    parts of a Dict to standardise; None: all)."""
     frame_stack: Count = 1
     """How many of the latest observations the policy sees. On Atari without memory: 4."""
     replay_on_resume: bool | None = None
@@ -131,7 +145,8 @@ class Settings(Section):
     optimizer_kwargs: OptimizerOptions = Field(default_factory=OptimizerOptions)
     """A mapping with eps, weight_decay, betas (Adam and AdamW) and alpha (RMSprop)."""
     activation_fn: ActivationName = "tanh"
-    """tanh or relu; or, with torch only, elu, gelu, leakyrelu or silu."""
+    """tanh or relu; or, with torch only, elu, gelu, leakyrelu, silu, mish, selu, sigmoid or
+    softplus."""
     dropout: Annotated[list[_Decay], BeforeValidator(as_list)] = Field(default_factory=list)
     """The share of units that updates drop, for each hidden layer in turn. It runs on torch."""
     layer_weight_decay: Annotated[list[NonNegative], BeforeValidator(as_list)] = Field(
@@ -158,10 +173,17 @@ class Settings(Section):
     """State-dependent exploration (gSDE), for continuous actions. It runs on torch."""
     sde_sample_freq: Integer = -1
     """Steps for which gSDE keeps its noise. Below 1: from one update to the next."""
+    full_std: bool = True
+    """gSDE learns a standard deviation for each feature and action. false: for each feature."""
+    use_expln: bool = False
+    """gSDE's standard deviations grow as 1 + log(1 + x) above 1, where exp(x) could explode."""
+    normalize_images: bool = True
+    """Divide the pixels of uint8 images by 255."""
     features_extractor_class: Named | None = None
     """Your own torch encoder: a class, or its dotted name."""
     features_extractor_kwargs: Keywords = Field(default_factory=dict)
-    """Arguments for that encoder."""
+    """Arguments for that encoder. The standard one takes features_dim or cnn_output_dim, the width
+    of each CNN's output: 512 for a lone image, and otherwise 256."""
 
     backend: Literal["auto", "torch", "kernels"] = "auto"
     """auto picks the Numba kernels where they apply, and otherwise torch."""
@@ -211,8 +233,8 @@ class Settings(Section):
     """Film an episode after each evaluation, to videos/ in the run folder."""
     log_resources: bool = False
     """Add acting latency, update time, parameter counts and memory use to the metrics."""
-    log_interval: Count = 1
-    """Updates between rows of metrics."""
+    log_interval: Integer = 1
+    """Updates between rows of metrics. Below 1: no rows."""
     verbose: Annotated[Integer, Field(ge=0, le=2)] = 1
     """0 shows only warnings; 1 also progress; 2 also each row of metrics."""
     callback: NamedList = Field(default_factory=list)
@@ -263,9 +285,27 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _check_encoder(self) -> Self:
-        if self.features_extractor_kwargs and self.features_extractor_class is None:
-            raise ValueError("features_extractor_kwargs needs a features_extractor_class to go to")
+        if self.features_extractor_class is not None:
+            return self
+        if others := self.features_extractor_kwargs.keys() - CNNOptions.model_fields.keys():
+            raise ValueError(
+                f"features_extractor_kwargs needs a features_extractor_class for {min(others)} to "
+                "go to; the standard encoder takes features_dim or cnn_output_dim"
+            )
+        options = self.cnn_options()
+        if options.features_dim and options.cnn_output_dim:
+            raise ValueError("features_dim and cnn_output_dim are the same width; give only one")
         return self
+
+    def cnn_options(self) -> CNNOptions:
+        return CNNOptions.model_validate(self.features_extractor_kwargs)
+
+    @classmethod
+    def for_new_run(cls, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """`values`, over the defaults that must not reach a stored run that lacks them."""
+        if isinstance(values.get("atari"), Mapping):
+            return merge({"atari": {"forced_fire": True}}, values)
+        return values
 
     @classmethod
     def names(cls) -> list[str]:

@@ -18,12 +18,15 @@ def robot_interface(env: Any, keywords: dict[str, Any]) -> dict[str, Any]:
 
 
 class Atari(Section):
-    """The names are those of Stable-Baselines3's `AtariWrapper`."""
+    """But for `forced_fire`, the names are those of Stable-Baselines3's `AtariWrapper`."""
 
     frame_skip: Count = 4
     noop_max: Annotated[Integer, Field(ge=0)] = 30
     screen_size: Annotated[Count, Field(ge=8, le=1024)] = 84
     terminal_on_life_loss: bool = True
+    forced_fire: bool = False
+    """The first step of a game is FIRE, whatever the policy chose; with `terminal_on_life_loss`,
+    that of each life. New runs have it on. Without, FIRE is one frame of the reset."""
     clip_reward: bool = True
 
     @classmethod

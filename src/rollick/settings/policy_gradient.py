@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -11,6 +11,7 @@ from rollick.settings.curiosity import Curiosity
 from rollick.settings.fields import (
     Count,
     Fraction,
+    Integer,
     NonNegative,
     Number,
     Positive,
@@ -32,8 +33,8 @@ _WITH_CURIOSITY = {
 
 
 class Architecture(Section):
-    pi: list[Count]
-    vf: list[Count]
+    pi: list[Count] = Field(default_factory=list)
+    vf: list[Count] = Field(default_factory=list)
 
     @classmethod
     def long_form(cls, value: Any) -> Any:
@@ -81,6 +82,14 @@ class PolicyGradientSettings(Settings):
     """Start from orthogonal weights."""
     log_std_init: Annotated[Number, Field(ge=-20, le=20)] = 0.0
     """Starting log standard deviation of continuous actions."""
+    squash_output: bool = False
+    """With gSDE, keep actions within their bounds by tanh, not by clipping."""
+
+    @model_validator(mode="after")
+    def _check_squashing(self) -> Self:
+        if self.squash_output and not self.use_sde:
+            raise ValueError("squash_output is an option of gSDE; set use_sde too, or leave it out")
+        return self
 
     def minibatch_size(self) -> int:
         rollout = self.n_envs * self.n_steps
@@ -138,7 +147,7 @@ class A2C(PolicyGradientSettings):
 
     learning_rate: Rate = constant(7e-4)
     optimizer_class: OptimizerName = "rmsprop"
-    log_interval: Count = 100
+    log_interval: Integer = 100
 
     @classmethod
     def translate(cls, layer: Mapping[str, Any]) -> dict[str, Any]:
@@ -171,4 +180,4 @@ class Reinforce(PolicyGradientSettings):
     gae: bool = False
     learning_rate: Rate = constant(1e-3)
     normalize_advantage: bool = True
-    log_interval: Count = 10
+    log_interval: Integer = 10

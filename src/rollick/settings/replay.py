@@ -25,7 +25,7 @@ from rollick.settings.memory import ReplayMemory
 from rollick.settings.pretrain import STRATEGIES
 from rollick.settings.schedules import Rate, Schedule, constant
 
-_SDE = frozenset({"use_sde", "sde_sample_freq"})
+_SDE = frozenset({"use_sde", "sde_sample_freq", "full_std", "use_expln"})
 _Share = Annotated[Number, Field(gt=0, le=1)]
 
 
@@ -91,8 +91,8 @@ class ReplaySettings(Settings):
     strategies: ClassVar[tuple[str, ...]] = ("normal",)
 
     activation_fn: ActivationName = "relu"
-    log_interval: Count = 4
-    """Episodes between rows of metrics."""
+    log_interval: Integer = 4
+    """Episodes between rows of metrics. Below 1: no rows."""
 
     buffer_size: Count = 1_000_000
     """Observations in the replay: one for each step, and one more for each episode."""
@@ -234,6 +234,11 @@ class SAC(ActorCriticSettings):
     """Gradient steps between moves of the target critics."""
     log_std_init: Annotated[Number, Field(ge=-20, le=20)] = -3.0
     """Starting log standard deviation of gSDE's noise."""
+    clip_mean: NonNegative = 2.0
+    """With gSDE, the limit of an action's mean before tanh, which would flatten the noise. 0: no
+    limit."""
+    use_sde_at_warmup: bool = False
+    """With gSDE, the policy takes the steps before learning_starts, in place of uniform actions."""
 
     @field_validator("target_entropy", mode="before")
     @classmethod

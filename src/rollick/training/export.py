@@ -103,7 +103,10 @@ class Exported(nn.Module):
         coarse = torch.tensor(plan.means).float()
         fine = (torch.tensor(plan.means) - coarse).float()
         scores = (values - coarse - fine) / torch.tensor(plan.deviations).float()
-        scores = scores.clamp(-plan.clip, plan.clip) if plan.clip else scores
+        if plan.is_clipped.any():
+            scores = scores.clamp(-plan.clip, plan.clip).where(
+                torch.tensor(plan.is_clipped), scores
+            )
         categories = torch.tensor(plan.categories).float()
         return torch.where(categories < 0, scores, (values == categories).float()) * torch.tensor(
             plan.is_shown
