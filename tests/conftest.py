@@ -3,7 +3,36 @@ import subprocess
 
 import pytest
 
-from helpers import Learner
+from helpers import QUIET, Learner
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--seeds",
+        nargs=2,
+        type=int,
+        metavar=("FIRST", "LAST"),
+        help="repeat each test that is marked `learning` with each of these seeds",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "learning: rests on what training learns, with any seed")
+
+
+def pytest_generate_tests(metafunc):
+    seeds = metafunc.config.getoption("seeds")
+    if seeds and metafunc.definition.get_closest_marker("learning"):
+        metafunc.parametrize(
+            "seed", range(seeds[0], seeds[1] + 1), indirect=True, ids="seed{}".format
+        )
+
+
+@pytest.fixture(autouse=True)
+def seed(request, monkeypatch):
+    """The seed that `helpers.train` and `helpers.assembled` use."""
+    monkeypatch.setitem(QUIET, "seed", getattr(request, "param", 0))
+    return QUIET["seed"]
 
 
 @pytest.fixture(autouse=True)

@@ -94,11 +94,12 @@ def test_the_right_action_is_learned_in_every_action_space(algo, backend, space,
     np.testing.assert_allclose(actions, answers, atol=0.25)
 
 
-def test_ppo_learns_to_balance_the_pole_with_its_preset():
-    run = rollick.train("ppo", "CartPole-v1", n_timesteps=30_000, seed=0)
+@pytest.mark.learning
+def test_ppo_learns_to_balance_the_pole_with_its_preset(seed):
+    run = rollick.train("ppo", "CartPole-v1", seed=seed, eval_freq=100_000, vec_env="compiled")
     assert run.backend == "kernels"
-    # A random policy scores about 22.
-    assert rollick.evaluate(rollick.load(run.path), episodes=5).mean_return > 150
+    # Gymnasium's mark for solving it. A random policy scores about 22.
+    assert run.evaluation.mean_return >= 475
 
 
 def test_a2c_is_ppo_without_clipping_or_epochs(backend):

@@ -9,10 +9,13 @@ CartPole:
   n_steps: 32
   n_epochs: 20
   batch_size: 256
-  gamma: 0.98
-  gae_lambda: 0.8
   learning_rate: lin_1e-3
   clip_range: lin_0.2
+  # With the Zoo's gamma of 0.98 and lambda of 0.8, some seeds let the cart drift off the track.
+  gamma: 0.99
+  gae_lambda: 0.95
+  normalize: {norm_obs: false}
+  ent_coef: 0.03  # A policy that has to survive its own noise keeps away from the edges.
 Acrobot:
   n_timesteps: 1_000_000
   n_envs: 16
