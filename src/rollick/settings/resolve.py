@@ -46,7 +46,7 @@ def resolve(
     additions = {key: base.pop(key) for key in list(base) if key.startswith("with_")}
     parts = [_preparation(family, given), base]
     parts += [additions.get(f"with_{option}", {}) for option in _options(given)]
-    return validate(kind, functools.reduce(kind.overlay, [{}, *parts, given]))
+    return validate(kind, kind.for_new_run(functools.reduce(kind.overlay, [{}, *parts, given])))
 
 
 def _preparation(family: str | None, given: Mapping[str, Any]) -> dict[str, Any]:

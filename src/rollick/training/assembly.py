@@ -24,6 +24,7 @@ from rollick.training.callbacks import build_callback
 from rollick.training.collector import Collector
 from rollick.training.loop import Loop
 from rollick.training.policy import Policy, building_networks, require_fit
+from rollick.training.remarks import remark_on
 from rollick.training.video import Videos
 
 
@@ -39,6 +40,7 @@ def assemble(settings: Settings) -> Iterator[Loop]:
         stack.enter_context(closing(envs))
         _require_suitable(settings, envs)
         policy = Policy(settings, envs.observation_layout, envs.action_layout)
+        remark_on(settings, envs.observation_layout)
         scaler = None
         if settings.normalize.norm_reward:
             scaler = RewardScaler(envs.size, settings.gamma, settings.normalize.clip_reward)

@@ -211,7 +211,7 @@ class Loop:
         training.updates += 1
         clock = training.episodes if self.settings.logs_by_episode else training.updates
         next_row = _next_multiple(self._logged_at, self.settings.log_interval)
-        if training.updates == 1 or clock >= next_row:
+        if (training.updates == 1 and self.settings.log_interval > 0) or clock >= next_row:
             self._logged_at = clock
             row = {
                 "timesteps": training.timesteps,

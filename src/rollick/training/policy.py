@@ -52,6 +52,8 @@ class Policy:
             settings.frame_stack,
             normalize.clip_obs if normalize.norm_obs else None,
             settings.masked_indices,
+            keys=normalize.norm_obs_keys,
+            scales_pixels=settings.normalize_images,
         )
         self.backend = runtime.choose_backend(settings, observations)
         actor_class = ALGORITHMS[settings.algo].agent_class().actor_class

@@ -31,6 +31,7 @@ ARCHITECTURE = (
     *ENCODER,
     *("net_arch", "activation_fn", "memory", "frame_stack", "masked_indices", "minigrid", "atari"),
     *("use_sde", "baseline", "dueling", "n_critics", "n_quantiles"),
+    *("full_std", "use_expln", "squash_output", "clip_mean", "normalize_images"),
 )
 _BEFORE_FAMILY = {"env", "env_kwargs", "env_wrapper", "gym_packages", "atari", "seed"}
 _CHANGEABLE = frozenset(
