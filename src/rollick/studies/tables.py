@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rollick.arrays import Arrays
-from rollick.settings.text import decode
+from rollick.notices import printable, warn
+from rollick.training.sheets import read_sheet
 from rollick.training.storage import write_text
 
 Rows = Sequence[Mapping[str, Any]]
@@ -25,7 +24,7 @@ def grid(rows: Rows) -> list[list[Any]]:
 def shown(value: Any) -> str:
     if isinstance(value, float):
         return "" if value != value else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-    return "" if value is None else " ".join(str(value).split())
+    return "" if value is None else printable(" ".join(str(value).split()))
 
 
 def write_csv(path: Path, rows: Rows) -> None:
@@ -35,9 +34,11 @@ def write_csv(path: Path, rows: Rows) -> None:
 
 
 def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    is_formula = isinstance(value, str) and re.match(r"\s*[-+=@]|[\t\r]", value)
-    return f"'{value}" if is_formula else None if value != value else value
+    """A spreadsheet would run text that starts like a formula, unless that is just a number."""
+    if not isinstance(value, str):
+        return None if value != value else value
+    is_formula = re.match(r"(?!-[\d.]+(e[-+]?\d+)?\Z)\s*[-+=@]|[\t\r]", value)
+    return "'" * bool(is_formula) + printable(value)
 
 
 def markdown(rows: Rows) -> str:
@@ -55,24 +56,9 @@ def plain(rows: Rows) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
-def read_numbers(path: Path) -> Arrays:
-    """A log's numeric columns by name, with NaN for empty cells. A missing file has none.
-
-    Lines that start with # are skipped, and so is a last one that is still being written.
-    """
-    text = decode(path.read_bytes()) if path.is_file() else ""
-    lines = [line for line in text.splitlines() if line and not line.startswith("#")]
-    names, *rows = csv.reader(lines or [""])
-    is_cut = rows and (len(rows[-1]) != len(names) or (not rows[-1][-1] and rows[0][-1]))
-    if is_cut and not text.endswith("\n"):
-        rows.pop()
-    numbers = {}
-    for name, cells in zip(names, zip(*rows, strict=True), strict=bool(rows)):
-        try:
-            numbers[name] = np.array([_WORDS.get(cell, cell) for cell in cells], float)
-        except ValueError:
-            continue
-    return numbers
-
-
-_WORDS = {"": "nan", "True": "1", "False": "0"}
+def read_numbers(path: Path, *needs: str) -> Arrays:
+    """A run's log as numeric columns in the order of logging, with a warning for what is not."""
+    sheet = read_sheet(path, needs=needs)
+    for message in sheet.messages():
+        warn("%s", message)
+    return sheet.ordered_numbers()

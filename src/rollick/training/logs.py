@@ -1,12 +1,21 @@
 """A run's episodes, training metrics and evaluations, as CSV and for any mirrors of that."""
 
 import csv
-from collections.abc import Mapping, Sequence
+import io
+import itertools
+import math
+import os
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Protocol
 
-from rollick.settings.text import decode
+import numpy as np
+
+from rollick.errors import InputError
+from rollick.notices import notify, warn
+from rollick.training.sheets import column_key, read_sheet
 from rollick.training.storage import write_text, writing
 
 TABLES = ("episodes", "metrics", "evaluations", "pretraining")
@@ -23,36 +32,54 @@ class Mirror(Protocol):
 
 
 class Table:
-    """A CSV file that goes on after its first `rows` rows.
+    """A CSV log that goes on from a checkpoint, at which it had `rows` rows.
 
-    Any later ones are from a run that crashed after its checkpoint, and are written again.
+    `clock` is the checkpoint's count of steps, or whatever else the table counts in. Later rows
+    are from a run that crashed, and are written again. Whatever a spreadsheet or an editor has
+    made of the file, it becomes plain CSV in the order of logging.
     """
 
-    def __init__(self, path: Path, rows: int) -> None:
+    def __init__(self, path: Path, rows: int, clock: float = math.inf) -> None:
         self._path = path
         self._file: IO[str] | None = None
         with writing(path):
-            content = path.read_bytes() if path.exists() else b""
-        lines = decode(content).splitlines()[: 1 + rows] if rows else []
-        if (text := "".join(f"{line}\n" for line in lines)).encode() != content:
+            content = path.read_bytes() if path.is_file() else b""
+        self._columns, kept = _salvage(path, rows, clock)
+        self._names = set(self._columns)
+        self.rows = len(kept)
+        text = _as_csv([self._columns, *kept]) if kept else ""
+        if text.encode() != content or is_link(path):
             write_text(path, text)
-        self.rows = max(0, len(lines) - 1)
-        self._columns = lines[0].split(",") if lines else []
 
     def add(self, row: Mapping[str, Any]) -> None:
+        """A row may lack columns, or bring new ones."""
         try:
+            if not row.keys() <= self._names:
+                self._widen(row)
             if self._file is None:
                 self._file = self._path.open("a", encoding="utf-8", newline="")
-                self._writer = csv.DictWriter(
-                    self._file, self._columns or [*row], extrasaction="ignore", lineterminator="\n"
-                )
-                if not self._columns:
-                    self._writer.writeheader()
-            self._writer.writerow(row)
+                self._writer = csv.writer(self._file, lineterminator="\n")
+                if not self.rows:
+                    self._writer.writerow(self._columns)
+            self._writer.writerow(map(row.get, self._columns))
         except OSError:
             with writing(self._path):
                 raise
         self.rows += 1
+
+    def _widen(self, names: Iterable[str]) -> None:
+        """The earlier rows get empty cells. A column that was only spelt otherwise is renamed."""
+        spellings = {column_key(name): name for name in names}
+        columns = [spellings.get(column_key(name), name) for name in self._columns]
+        self._columns = columns + [name for name in names if name not in columns]
+        self._names = set(self._columns)
+        if self.rows:
+            self.flush()
+            self.close()
+            with self._path.open(encoding="utf-8", newline="") as file:
+                _, *rows = csv.reader(file)
+            blank = [""] * (len(self._columns) - len(columns))
+            write_text(self._path, _as_csv([self._columns, *(row + blank for row in rows)]))
 
     def flush(self) -> None:
         if self._file is not None:
@@ -64,15 +91,74 @@ class Table:
             # Every row that a checkpoint counts has been flushed already.
             with suppress(OSError):
                 self._file.close()
+        self._file = None
+
+
+def _salvage(path: Path, rows: int, clock: float) -> tuple[list[str], list[Sequence[str]]]:
+    """The columns, and the rows up to the checkpoint. If that is not all, the file is copied."""
+    try:
+        sheet = read_sheet(path)
+    except InputError as error:
+        warn("%s The table starts anew, and the old one is %s.", error, _set_aside(path))
+        return [], []
+    order = sheet.order()
+    times = sheet.clock[order]
+    kept = [*dict.fromkeys(sheet.rows[index] for index in order[times <= clock])]
+    found = len(kept)
+    # Rows of the checkpoint's own step can come after it, as an evaluation does after a signal.
+    del kept[max(rows, found - np.count_nonzero(times == clock)) if clock < math.inf else rows :]
+    if len(kept) >= rows and sheet.torn_line:
+        del sheet.problems[sheet.torn_line]
+
+    remarks = sheet.messages()
+    if rows and rows != (count := np.count_nonzero(times <= clock) if clock < math.inf else found):
+        remarks.append(f"{path} has {count:,} rows up to the checkpoint, which counted {rows:,}.")
+    if remarks:
+        copy = f", and the old one is {_set_aside(path)}" if path.is_file() else ""
+        warn("%s The table goes on from %s rows%s.", " ".join(remarks), f"{len(kept):,}", copy)
+    elif sheet.notes:
+        notify("The titles and comments of %s stay in %s.", path, _set_aside(path))
+    return sheet.columns if kept else [], kept
+
+
+def is_link(path: Path) -> bool:
+    """Whether appending to `path` would also change a file elsewhere."""
+    return path.is_symlink() or (path.is_file() and path.stat().st_nlink > 1)
+
+
+def _set_aside(path: Path) -> Path:
+    copies = (path.with_suffix(f".old-{number}.csv") for number in itertools.count(1))
+    copy = next(each for each in copies if not os.path.lexists(each))
+    with writing(copy):
+        return shutil.copyfile(path, copy, follow_symlinks=False)
+
+
+def _as_csv(lines: Iterable[Sequence[str]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(lines)
+    return text.getvalue()
 
 
 class Logs:
-    """`rows` counts what each table holds, for checkpoints to store."""
+    """`rows` counts what each table holds, for checkpoints to store.
 
-    def __init__(self, folder: Path, rows: dict[str, int], mirrors: Sequence[Mirror]) -> None:
+    The run goes on from `timesteps`, and any pretraining from `gradient_steps`.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        rows: dict[str, int],
+        mirrors: Sequence[Mirror],
+        timesteps: float = math.inf,
+        gradient_steps: float = math.inf,
+    ) -> None:
         self.rows = rows
         self._mirrors = mirrors
-        self._tables = {name: Table(folder / f"{name}.csv", rows[name]) for name in TABLES}
+        clocks = dict.fromkeys(TABLES, timesteps) | {"pretraining": gradient_steps}
+        self._tables = {
+            name: Table(folder / f"{name}.csv", rows[name], clocks[name]) for name in TABLES
+        }
         self._outputs: list[Table | Mirror] = [*self._tables.values(), *mirrors]
         rows |= {name: table.rows for name, table in self._tables.items()}
 
