@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import rollick
 from rollick.cli.main import main
-from rollick.studies.report import statistics
+from rollick.studies.report import charts, statistics
 from rollick.studies.report.comparison import grouped, score_table
-from rollick.studies.report.runs import read_runs
+from rollick.studies.report.runs import Logged, read_runs
 
 from helpers import At, finish, launch, table, train
 from probes import Counter
@@ -126,7 +127,13 @@ def test_success_outranks_return_in_logs_without_checkpoints(capfd):
         shutil.rmtree(run / "checkpoints")
     report(capfd, "logs")
     (pair,) = table("report_files", "improvement")
-    assert (pair["method"], pair["value"]) == ("ppo exp_name:crosses", "1.0")
+    assert (pair["method"], pair["value"]) == ("crosses", "1.0")
+    assert (pair["low"], pair["high"], pair["caveat"]) == (
+        "",
+        "",
+        "a single run, so it may be luck",
+    )
+    assert "run more seeds" in Path("report.html").read_text()
 
 
 def test_names_stay_text_in_the_tables_and_in_chromium(capfd):
@@ -197,3 +204,103 @@ def test_compiled_runs_are_a_method_of_their_own():
         train("ppo", "CartPole-v1", 0, vec_env=kind)
     groups = grouped(read_runs([Path("logs")])[0])
     assert [*groups["CartPole-v1"]] == ["ppo", "ppo vec_env:compiled"]
+
+
+def test_seeds_with_one_callback_object_are_one_method():
+    class StopWhenSolved(rollick.Callback):
+        pass
+
+    for seed in range(3):
+        train("ppo", "CartPole-v1", 0, seed=seed, callback=StopWhenSolved())
+    train("ppo", "CartPole-v1", 0)
+    methods = grouped(read_runs([Path("logs")])[0])["CartPole-v1"]
+    assert {name: len(runs) for name, runs in methods.items()} == {
+        "ppo callback:StopWhenSolved": 3,
+        "ppo": 1,
+    }
+
+
+def task(steps, mode, normalize):
+    return {
+        "n_timesteps": steps,
+        "env_kwargs": {"mode": mode},
+        "normalize": {"norm_obs": normalize},
+    }
+
+
+@pytest.mark.parametrize(
+    ("settings", "labels"),
+    [
+        (
+            [task(100_000, "discrete", True), task(50_000, "continuous", False)],
+            ["ppo mode:discrete", "ppo mode:continuous"],
+        ),
+        (
+            [task(9, "a", True), task(9, "a", False), task(5, "b", False)],
+            ["ppo mode:a norm_obs:true", "ppo mode:a norm_obs:false", "ppo mode:b norm_obs:false"],
+        ),
+        ([{"gamma": 0.9}, {"gamma": 0.5, "memory": {"kind": "gru"}}], ["ppo", "ppo memory:gru"]),
+        ([{"exp_name": "Ours", "gamma": 0.9}, {"gamma": 0.5}], ["Ours", "ppo"]),
+        (
+            [{"exp_name": "Ours", "gamma": each} for each in (0.9, 0.5)],
+            ["Ours gamma:0.9", "Ours gamma:0.5"],
+        ),
+        ([{"exp_name": "Ours"}, {"exp_name": "Ours", "algo": "sac"}], ["Ours ppo", "Ours sac"]),
+        ([{"exp_name": "\x1b[31mred"}], [r"\x1b[31mred"]),
+    ],
+)
+def test_labels_say_no_more_than_tells_methods_apart(settings, labels):
+    runs = [
+        Logged(Path(), each.get("algo", "ppo"), "Task", each, "finished", {}, {}, {}, (), [])
+        for each in settings
+    ]
+    assert [*grouped(runs)["Task"]] == labels
+
+
+def test_a_curves_tail_is_of_every_seed():
+    curves = [(np.array([0, end]), np.array([y, y])) for end, y in ((900, 0), (1000, 100))]
+    grid, *lines = charts.band(curves)
+    assert grid[-1] == 1000 and [set(each) for each in lines] == [{0}, {50}, {100}]
+
+
+def monitor(text, name="0.monitor.csv", folder="old/ppo/Maze-v0_1"):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    Path(folder, name).write_text(text)
+    return read_runs([Path(folder)])[0][0]
+
+
+def test_a_monitor_from_a_spreadsheet_keeps_its_start_and_its_order():
+    monitor('#{"t_start": 100.0, "env_id": "lab/Maze-v0"}\nr,l,t\n1,5,1\n3,5,12\n')
+    head = '"#{""t_start"": 110.5";" ""env_id"": ""lab/Maze-v0""}";\nr;l;t\n'
+    run = monitor(f"{head}5,5;5;4,5\n4;5;3\n2;5;0,5\n", "1.monitor.csv")
+    assert (run.env, run.remarks) == ("lab/Maze-v0", [])
+    assert run.episodes["return"].tolist() == [1, 2, 3, 4, 5.5]
+    assert run.clock[1].tolist() == [0, 1, 11, 12, 13.5, 15]
+
+
+def test_a_monitor_that_was_continued_is_read_in_the_files_order():
+    run = monitor("r,l,t\n7,5,1\n8,5,2\n9,5,2\n1,5,0.5\n2,5,3\n")
+    assert run.episodes["return"].tolist() == [7, 8, 9, 1, 2]
+    assert run.clock[1].tolist() == [0, 1, 2, 2, 2.5, 5]
+    assert "0.monitor.csv, line 5: t falls" in run.remarks[0]
+
+
+def test_what_is_not_read_is_named_and_no_run_hides_another(capfd):
+    run = train("ppo", "CartPole-v1", 200, exp_name="\x1b[31mred").path
+    lines = (run / "episodes.csv").read_text().splitlines(keepends=True)
+    (run / "episodes.csv").write_text("".join(lines[:2]))
+    monitor("r,l,t\n1,5,1\n#DIV/0!,5,2\n3,5,3\n", "monitor.csv", "logs")
+    Path("logs/headless").mkdir()
+    Path("logs/headless/monitor.csv").write_text("1,5,1\n")
+    capfd.readouterr()
+    assert main(["report", "logs"]) == 0
+    output, errors = capfd.readouterr()
+    page = Path("report.html").read_text()
+    assert "2 runs in 2 environments" in page and r"\x1b[31mred" in output
+    assert "\x1b" not in output + page + Path("report_files/scores.csv").read_text()
+    for words in (
+        "logs/monitor.csv, line 3 is left out",
+        "headless/monitor.csv, line 1: there is no header",
+        "episodes.csv has 1 episodes, of at least",
+    ):
+        assert words in errors and words in page

@@ -29,10 +29,13 @@ def curve(run: Logged, kind: str) -> tuple[Array, Array] | None:
 
 
 def band(curves: list[tuple[Array, Array]]) -> tuple[Array, Array, Array, Array]:
-    """A grid, and on it the least, mean and greatest of the curves that reach that far."""
+    """A grid, and on it the least, mean and greatest of the curves.
+
+    A curve keeps its last value once it has ended, so that every point is of the same runs.
+    """
     grid = np.linspace(min(x[0] for x, _ in curves), max(x[-1] for x, _ in curves), _POINTS)
-    values = np.array([np.interp(grid, x, y, right=np.nan) for x, y in curves])
-    return grid, np.nanmin(values, 0), np.nanmean(values, 0), np.nanmax(values, 0)
+    values = np.array([np.interp(grid, x, y) for x, y in curves])
+    return grid, values.min(0), values.mean(0), values.max(0)
 
 
 def draw_curves(path: Path, methods: dict[str, list[Logged]], colors: dict[str, Any]) -> None:
@@ -88,7 +91,9 @@ def draw_intervals(
 
 
 def _wrapped(name: str) -> str:
-    return textwrap.fill(name, 64, max_lines=3, placeholder=" ...")
+    return "\n".join(
+        textwrap.fill(line, 64, max_lines=3, placeholder=" ...") for line in name.splitlines()
+    )
 
 
 def sparkline(values: Array, width: int = 160, height: int = 36) -> str:

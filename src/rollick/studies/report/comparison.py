@@ -1,54 +1,32 @@
 """Grouping runs into methods, and the tables that compare those."""
 
-import collections
 import itertools
-import json
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from rollick.arrays import Array
-from rollick.settings.base import INCIDENTAL
+from rollick.studies.report.labels import by_label, differing, flattened
 from rollick.studies.report.runs import Logged
-from rollick.studies.report.statistics import interquartile_mean, probability_of_improvement
+from rollick.studies.report.statistics import (
+    Estimate,
+    interquartile_mean,
+    probability_of_improvement,
+)
 
 Groups = dict[str, dict[str, list[Logged]]]
 """By environment, and then by method: runs that differ only in their seeds."""
 
 MOST_COMPARED = 8
-_MOST_IN_A_NAME = 3
-_LEFT_OUT = {*INCIDENTAL, "seed", "env", "algo", "preset", "eval_freq", "eval_episodes"}
+ENOUGH_RUNS = 5
+"""With fewer, a bootstrap's interval is too narrow."""
 
 
 def grouped(runs: list[Logged]) -> Groups:
-    """A method's name has only what tells it from the same algorithm's others in that environment.
-
-    So `ppo` is one method across environments, though its preset differs in each.
-    """
-    groups: Groups = collections.defaultdict(dict)
     _count_failures(runs)
     runs = sorted(runs, key=lambda run: (run.env, run.algo))
-    for (env, algo), same in itertools.groupby(runs, lambda run: (run.env, run.algo)):
-        pairs = [(run, _flat(run.settings)) for run in same]
-        keys, variants = _differing(flat for _, flat in pairs), collections.defaultdict(list)
-        for run, flat in pairs:
-            variants[tuple(flat.get(key, "") for key in keys)].append(run)
-        for number, (values, own) in enumerate(variants.items(), 1):
-            own_values = dict(zip(keys, values, strict=True))
-            words = [
-                f"{key}:{value}"[:40]
-                for key, value in own_values.items()
-                if value
-                and (
-                    not key.startswith("eval_env_kwargs.")
-                    or value != own_values.get(key.removeprefix("eval_"))
-                )
-            ]
-            name = " ".join([algo, *words[:_MOST_IN_A_NAME]])
-            is_clear = len(words) <= _MOST_IN_A_NAME and name not in groups[env]
-            groups[env][name if is_clear else f"{name} (variant {number})"] = own
-    return dict(groups)
+    return {env: by_label(own) for env, own in itertools.groupby(runs, lambda run: run.env)}
 
 
 def _count_failures(runs: list[Logged]) -> None:
@@ -65,29 +43,11 @@ def _count_failures(runs: list[Logged]) -> None:
             column[np.isnan(column)] = 0
 
 
-def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            flat |= _flat(value, f"{prefix}{key}.")
-        elif (prefix or key not in _LEFT_OUT or value == "compiled") and value not in (None, []):
-            flat[f"{prefix}{key}"] = (
-                value if isinstance(value, str) else json.dumps(value, default=str)
-            )
-    return flat
-
-
-def _differing(flats: Iterable[dict[str, str]]) -> list[str]:
-    listed = list(flats)
-    keys = dict.fromkeys(key for flat in listed for key in flat)
-    return [key for key in keys if len({flat.get(key) for flat in listed}) > 1]
-
-
 def differing_settings(methods: dict[str, list[Logged]]) -> list[dict[str, Any]]:
-    flats = {name: _flat(runs[0].settings) for name, runs in methods.items()}
+    flats = {name: flattened(runs[0].settings) for name, runs in methods.items()}
     return [
         {"setting": key} | {name: flat.get(key) for name, flat in flats.items()}
-        for key in _differing(flats.values())
+        for key in differing(flats.values())
     ]
 
 
@@ -145,15 +105,33 @@ def overall(groups: Groups) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]
             tasks.append({name: (each - low) / span for name, each in known.items()})
     names = [name for name in (tasks[0] if tasks else ()) if all(name in task for task in tasks)]
     by_method = {name: [task[name] for task in tasks] for name in names}
+    counts = {name: sum(map(len, each)) for name, each in by_method.items()}
+    fewest = {name: min(map(len, each)) for name, each in by_method.items()}
     means = [
-        {"method": name, **interquartile_mean(each)._asdict()} for name, each in by_method.items()
+        {"method": name} | _row(interquartile_mean(each), fewest[name]) | {"runs": counts[name]}
+        for name, each in by_method.items()
     ]
     means.sort(key=lambda row: -row["value"])
-    pairs = [
-        {"method": first, "over": second}
-        | probability_of_improvement(by_method[first], by_method[second])._asdict()
-        for first, second in itertools.combinations(
-            [row["method"] for row in means[:MOST_COMPARED]], 2
+    pairs = []
+    for first, second in itertools.combinations(
+        [row["method"] for row in means][:MOST_COMPARED], 2
+    ):
+        runs = min(fewest[first], fewest[second])
+        estimate = probability_of_improvement(by_method[first], by_method[second])
+        pairs.append(
+            {"method": first, "over": second} | _row(estimate, runs) | {"caveat": _caveat(runs)}
         )
-    ]
     return means, pairs
+
+
+def _row(estimate: Estimate, runs: int) -> dict[str, Any]:
+    """Resampling one run gives that run again, which is no interval."""
+    return estimate._asdict() | ({} if runs > 1 else {"low": None, "high": None})
+
+
+def _caveat(runs: int) -> str | None:
+    if runs >= ENOUGH_RUNS:
+        return None
+    return (
+        f"only {runs} runs, too few to be sure" if runs > 1 else "a single run, so it may be luck"
+    )

@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 
 from rollick.errors import InputError
+from rollick.notices import printable
 from rollick.settings.text import safe_name
 from rollick.studies import tables
 from rollick.studies.report import charts, comparison
@@ -18,6 +19,10 @@ from rollick.training.storage import write_text
 
 _MOST_CURVES = 12
 _COUNTERS = ("timesteps", "updates", "episodes", "seconds", "mean_return", "mean_length", "env")
+_ABOUT_CURVES = (
+    "Each line is a mean over runs, and its band their range. "
+    "A run that ends before the others keeps its last value."
+)
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -77,6 +82,7 @@ def write_report(
             f"{_counted(runs, 'run')} in {_counted(groups, 'environment')}",
         ),
         *(_text("p", f"Left out: {problem}") for problem in problems),
+        *(_text("p", f"Warning: {remark}") for run in runs for remark in run.remarks),
         _text("h2", "Final scores"),
         _text(
             "p",
@@ -98,7 +104,7 @@ def write_report(
         charts.draw_curves(path := folder / f"curves-{number}-{safe_name(env)}.png", best, colors)
         note = f" These are the best {len(best)} methods." * (len(best) < len(methods))
         parts += [_text("h2", env), _image(path, f"Learning curves in {env}")]
-        parts.append(_text("p", f"Each line is a mean over runs, and its band their range.{note}"))
+        parts.append(_text("p", _ABOUT_CURVES + note))
         if len(groups) > 1 and len(methods) > 1:
             parts += _compared({env: methods}, folder, colors, f"-{number}")
         if differing := comparison.differing_settings(methods):
@@ -123,15 +129,15 @@ def _compared(
     charts.draw_intervals(path := folder / f"iqm{suffix}.png", f"Interquartile mean {unit}", drawn)
     parts = [_image(path, "Interquartile means")]
     if pairs:
-        drawn = [
-            (f"{row['method']}  >  {row['over']}", colors[row["method"]], *_ends(row))
-            for row in pairs
-        ]
+        drawn = [(_pair_label(row), colors[row["method"]], *_ends(row)) for row in pairs]
         path = folder / f"improvement{suffix}.png"
         charts.draw_intervals(path, "Probability of improvement", drawn, 0.5)
         tables.write_csv(path.with_suffix(".csv"), pairs)
         parts.append(_image(path, "Probabilities of improvement"))
     note = "Bars are 95% intervals, from resampling the runs within each environment. "
+    if any(row["low"] is None for row in means):
+        note += "A single run has no interval. Which of two single runs is ahead may be luck, "
+        note += "so a probability of 0 or 1 between them shows nothing: run more seeds. "
     note += "Where every run has a success rate, that is its score."
     everyone = {name for methods in groups.values() for name in methods}
     if absent := sorted(everyone - {row["method"] for row in means}):
@@ -140,12 +146,23 @@ def _compared(
 
 
 def _ends(row: dict[str, Any]) -> tuple[float, float, float]:
-    return row["value"], row["low"], row["high"]
+    value = row["value"]
+    return (value, value, value) if row["low"] is None else (value, row["low"], row["high"])
+
+
+def _pair_label(row: dict[str, Any]) -> str:
+    return f"{row['method']}  >  {row['over']}" + (f"\n({row['caveat']})" if row["caveat"] else "")
 
 
 def _throughput(rows: list[dict[str, Any]], folder: Path, colors: dict[str, Any]) -> list[str]:
     drawn = [
-        (f"{row['environment']}: {row['method']}", colors[row["method"]], speed, 0.0, speed)
+        (
+            tables.shown(f"{row['environment']}: {row['method']}"),
+            colors[row["method"]],
+            speed,
+            0.0,
+            speed,
+        )
         for row in rows[:40]
         if (speed := row["steps_per_second"])
     ]
@@ -163,7 +180,7 @@ def _diagnostics(method: str, run: Logged) -> str:
             figures.append(
                 f'<figure><svg width="160" height="36">'
                 f'<polyline points="{charts.sparkline(values)}"/>'
-                f"</svg><figcaption>{escape(name)}<br>{ends}</figcaption></figure>"
+                f"</svg><figcaption>{escape(printable(name))}<br>{ends}</figcaption></figure>"
             )
     score = tables.shown(run.final()) or "none"
     facts = f"seed {run.settings.get('seed')}, {run.status}, score {score}"
@@ -175,7 +192,7 @@ def _counted(items: Sized, noun: str) -> str:
 
 
 def _text(tag: str, text: str) -> str:
-    return f"<{tag}>{escape(text)}</{tag}>"
+    return f"<{tag}>{escape(printable(text))}</{tag}>"
 
 
 def _details(summary: str, html: str) -> str:
@@ -184,7 +201,7 @@ def _details(summary: str, html: str) -> str:
 
 def _image(path: Path, about: str) -> str:
     content = base64.b64encode(path.read_bytes()).decode()
-    return f'<img alt="{escape(about)}" src="data:image/png;base64,{content}">'
+    return f'<img alt="{escape(printable(about))}" src="data:image/png;base64,{content}">'
 
 
 def _table(rows: tables.Rows) -> str:

@@ -1,6 +1,5 @@
 """Finding and reading runs' logs: Rollick's, finished or not, and RL Baselines3 Zoo's."""
 
-import json
 import os
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -13,12 +12,14 @@ import numpy as np
 
 from rollick.arrays import Array, Arrays
 from rollick.errors import InputError
-from rollick.settings.text import decode, read_file
-from rollick.studies.tables import read_numbers
+from rollick.settings.text import read_file
+from rollick.studies.report.monitors import is_monitor, read_monitors
 from rollick.training.run_folder import RunFolder, env_name, read_settings
+from rollick.training.sheets import read_sheet
 
 _LAST_EPISODES = 100
 _NOTHING = np.empty(0)
+_NEEDED_COLUMNS = {"episodes": "return", "evaluations": "mean_return", "metrics": "seconds"}
 
 
 @dataclass
@@ -35,6 +36,8 @@ class Logged:
     metrics: Arrays
     clock: tuple[Array, Array]
     """Steps, and the seconds at which they were reached, from 0."""
+    remarks: list[str]
+    """The lines of its tables that were not read, or that can be read in two ways."""
 
     def final(self, evaluated: str = "mean_return", trained: str = "return") -> float:
         """Of the last evaluation or, with none, of the last training episodes. It may be NaN."""
@@ -75,10 +78,8 @@ def _find(folder: Path) -> Iterator[Path]:
             inner.clear()
             continue
         seen.add(real)
-        is_own = _is_own(Path(parent))
-        if is_own or any(name.endswith(("monitor.csv", "evaluations.npz")) for name in files):
+        if _is_own(Path(parent)) or "evaluations.npz" in files or any(map(is_monitor, files)):
             yield Path(parent)
-            inner.clear()
         inner[:] = sorted(name for name in inner if not name.startswith("."))
 
 
@@ -89,40 +90,31 @@ def _is_own(path: Path) -> bool:
 
 def _own(path: Path) -> Logged:
     settings, status = read_settings(path / "settings.yaml"), RunFolder(path).read_status()
-    episodes, evaluations, metrics = (
-        read_numbers(path / f"{name}.csv") for name in ("episodes", "evaluations", "metrics")
-    )
+    sheets = [
+        read_sheet(path / f"{name}.csv", needs=("timesteps", column))
+        for name, column in _NEEDED_COLUMNS.items()
+    ]
+    remarks = [message for sheet in sheets for message in sheet.messages()]
+    episodes, evaluations, metrics = (sheet.ordered_numbers() for sheet in sheets)
+    state, found = status.get("status", "running"), len(sheets[0].rows) + len(sheets[0].problems)
+    # While a run goes on, either table may be ahead of the other.
+    if state != "running" and found < (counted := np.nanmax([0, *metrics.get("episodes", ())])):
+        remarks.append(f"{sheets[0].path} has {found:,} episodes, of at least {counted:,.0f}.")
     steps = np.r_[0, metrics.get("timesteps", _NOTHING)]
     seconds = np.r_[0, metrics.get("seconds", _NOTHING)]
     if status.get("timesteps", 0) > steps[-1]:
         steps, seconds = np.r_[steps, status["timesteps"]], np.r_[seconds, status["seconds"]]
-    for table, column in ((episodes, "return"), (evaluations, "mean_return")):
-        if table and not np.isfinite(table["timesteps"] + table[column]).all():
-            raise ValueError(f"a {column} is missing")
     env = settings["env"]
     name = env if isinstance(env, str) else env_name(path)
-    tables = episodes, evaluations, metrics
-    state = status.get("status", "running")
-    return Logged(path, str(settings["algo"]), name, settings, state, *tables, (steps, seconds))
+    tables, clock = (episodes, evaluations, metrics), (steps, seconds)
+    return Logged(path, str(settings["algo"]), name, settings, state, *tables, clock, remarks)
 
 
 def _zoos(path: Path) -> Logged:
     """`ALGO/ENV_N`, with a monitor for each environment. Only a finished run has `ENV.zip`."""
-    name, columns = env_name(path), []
-    for file in sorted(path.glob("*monitor.csv")):
-        first = decode(file.read_bytes()).partition("\n")[0]
-        header = json.loads(first[1:]) if first.startswith("#") else {}
-        if table := read_numbers(file):
-            table["t"] += (begun := header.get("t_start", 0.0))
-            columns.append(table | {"begun": np.full(len(table["t"]), begun)})
-    episodes, clock = {}, (np.zeros(1), np.zeros(1))
-    if columns:
-        joined = {key: np.concatenate([each[key] for each in columns]) for key in columns[0]}
-        joined = {key: column[np.argsort(joined["t"])] for key, column in joined.items()}
-        episodes = {"timesteps": joined["l"].cumsum(), "return": joined["r"], "length": joined["l"]}
-        episodes |= {"success": joined["is_success"]} if "is_success" in joined else {}
-        clock = np.r_[0, episodes["timesteps"]], np.r_[0, joined["t"] - joined["begun"].min()]
-
+    name, monitored = env_name(path), read_monitors(path)
+    episodes = monitored.episodes
+    clock = np.r_[0, episodes.get("timesteps", _NOTHING)], np.r_[0, monitored.seconds]
     evaluations = {}
     if (file := path / "evaluations.npz").exists():
         with file.open("rb") as content, np.load(content, allow_pickle=False) as saved:
@@ -135,8 +127,9 @@ def _zoos(path: Path) -> Logged:
     config, arguments = (_optional(path / name / f"{each}.yml") for each in ("config", "args"))
     algo = f"zoo {arguments.get('algo', path.resolve().parent.name)}"
     status = "finished" if (path / f"{name}.zip").exists() else "unknown"
-    settings, env = config | {"seed": arguments.get("seed")}, str(arguments.get("env", name))
-    return Logged(path, algo, env, settings, status, episodes, evaluations, {}, clock)
+    settings = config | {"seed": arguments.get("seed")}
+    env, tables = str(arguments.get("env", monitored.env or name)), (episodes, evaluations)
+    return Logged(path, algo, env, settings, status, *tables, {}, clock, monitored.remarks)
 
 
 def _optional(file: Path) -> dict[str, Any]:
