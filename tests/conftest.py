@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+import probes  # noqa: F401  (it registers the lab/ environments)
 from helpers import QUIET, Learner
 
 

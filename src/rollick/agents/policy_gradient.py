@@ -61,7 +61,7 @@ class StochasticActor(Actor):
         distribution = self._distribution
         if isinstance(distribution, StateDependent):
             noise, carry = held_noise(
-                self._settings, distribution.log_std.shape, carry, first, random
+                self._settings, distribution.noise_shape, carry, first, random
             )
         elif random is None:
             noise = np.zeros((len(first), distribution.width))

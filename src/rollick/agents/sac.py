@@ -30,12 +30,10 @@ from rollick.nets.heads import Heads
 from rollick.nets.network import Inputs
 from rollick.nets.optimizer import Optimizer
 from rollick.nets.parameters import FlatParameters
-from rollick.nets.state_dependent import StateDependent
+from rollick.nets.state_dependent import build_state_dependent
 from rollick.settings import replay
 
 _DEFAULT_WIDTHS = [256, 256]
-_SDE_MEAN_LIMIT = 2.0
-"""Keeps tanh from flattening gSDE's noise, as in Stable-Baselines3."""
 
 
 class SoftActor(BoundedActor):
@@ -50,6 +48,7 @@ class SoftActor(BoundedActor):
     ) -> None:
         super().__init__(actions)
         self._settings = settings
+        self._mean_limit = settings.clip_mean or math.inf
         hidden = settings.net_arch.pi if settings.net_arch else _DEFAULT_WIDTHS
         if actions.is_continuous:
             width = actions.components * (1 if settings.use_sde else 2)
@@ -58,7 +57,7 @@ class SoftActor(BoundedActor):
         network = Heads(preprocessor, settings, hidden, [width])
         if settings.use_sde:
             latent_size = network.heads[0].linears[-1].in_features
-            network.exploration = StateDependent(width, latent_size, settings.log_std_init)
+            network.exploration = build_state_dependent(settings, actions, latent_size)
         self.adopt(network, backend)
 
     @classmethod
@@ -82,9 +81,9 @@ class SoftActor(BoundedActor):
         means, rest = outputs[:, :components], outputs[:, components:]
         if self._settings.use_sde:
             assert self.network.exploration is not None
-            spread = self.network.exploration.log_std.detach().exp().cpu().numpy()
+            spread = self.network.exploration.std().detach().cpu().numpy()
             noise, carry = held_noise(self._settings, spread.shape, carry, first, random)
-            means = means.clip(-_SDE_MEAN_LIMIT, _SDE_MEAN_LIMIT) + (
+            means = means.clip(-self._mean_limit, self._mean_limit) + (
                 rest[:, None] * spread * noise
             ).sum(2)
         elif random is not None:
@@ -95,7 +94,7 @@ class SoftActor(BoundedActor):
     def most_likely(self, outputs: Tensor) -> Tensor:
         if not self.actions.is_continuous:
             return outputs.argmax(1, keepdim=True)
-        limit = _SDE_MEAN_LIMIT
+        limit = self._mean_limit
         return super().most_likely(
             outputs.clamp(-limit, limit) if self._settings.use_sde else outputs
         )
@@ -112,7 +111,7 @@ class SoftActor(BoundedActor):
         if self.network.exploration is None:
             log_std = outputs[:, components:].clamp(LOWEST_LOG_STD, HIGHEST_LOG_STD)
         else:
-            means = means.clamp(-_SDE_MEAN_LIMIT, _SDE_MEAN_LIMIT)
+            means = means.clamp(-self._mean_limit, self._mean_limit)
             log_std = self.network.exploration.log_spread(outputs)
         return means, log_std
 
@@ -166,6 +165,12 @@ class SAC(ActorCriticAgent):
                 self.target_entropy,
                 self._learns_temperature,
             )
+
+    def explore(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
+        if not (self.settings.use_sde and self.settings.use_sde_at_warmup):
+            return super().explore(inputs, carry, first)
+        self._chosen, carry = self.perturb(inputs, carry, first)
+        return self.actor.scale(self._chosen), carry
 
     def critic_outputs(self, settings: Any) -> int:
         return self._choices or 1

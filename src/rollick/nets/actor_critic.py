@@ -11,7 +11,7 @@ from rollick.nets.distributions import Categorical, Gaussian
 from rollick.nets.encoders import StandardEncoder, default_widths
 from rollick.nets.mlp import MLP, head, initialize_orthogonally
 from rollick.nets.network import Network
-from rollick.nets.state_dependent import StateDependent, means_and_latents
+from rollick.nets.state_dependent import StateDependent, build_state_dependent, means_and_latents
 from rollick.settings.policy_gradient import PolicyGradientSettings
 
 
@@ -30,9 +30,7 @@ class ActorCritic(Network):
         self._uses_sde = settings.use_sde
         if settings.use_sde:
             latent_size = [self.size, *actor_widths][-1]
-            self.distribution = StateDependent(
-                actions.components, latent_size, settings.log_std_init
-            )
+            self.distribution = build_state_dependent(settings, actions, latent_size)
         elif actions.is_continuous:
             self.distribution = Gaussian(actions.components, settings.log_std_init)
         else:

@@ -16,6 +16,10 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
     "leakyrelu": functional.leaky_relu,
     "silu": functional.silu,
+    "mish": functional.mish,
+    "selu": functional.selu,
+    "sigmoid": Tensor.sigmoid,
+    "softplus": functional.softplus,
 }
 
 
