@@ -1,0 +1,113 @@
+format_version: 1
+preset: none
+algo: dqn
+env: CartPole-v1
+n_timesteps: 106
+n_episodes: null
+seed: 0
+n_envs: 1
+vec_env: dummy
+env_kwargs:
+  max_episode_steps: 25
+env_wrapper: []
+gym_packages: []
+atari: null
+minigrid:
+  pixels: false
+  view_size: null
+  tile_size: 28
+  max_episode_steps: null
+masked_indices: []
+normalize:
+  norm_obs: true
+  norm_reward: true
+  clip_obs: 10.0
+  clip_reward: 10.0
+frame_stack: 2
+replay_on_resume: null
+gamma: 0.99
+learning_rate: 0.003
+optimizer_class: adam
+optimizer_kwargs:
+  eps: null
+  weight_decay: null
+  betas:
+  - 0.9
+  - 0.999
+  alpha: 0.99
+activation_fn: relu
+dropout: []
+layer_weight_decay: []
+memory: null
+curiosity:
+  kind: rnd
+  ext_coef: 1.0
+  int_coef: 1.0
+  int_gamma: 0.99
+  update_proportion: 0.25
+  warm_up_rollouts: 1
+  learning_rate: null
+  embedding: 4
+  net_arch:
+  - 4
+  target_scale: 3.0
+  target: null
+  predictor: null
+trained_agent: null
+pretrain_buffer: null
+pretrain: null
+features_extractor_class: null
+features_extractor_kwargs: {}
+backend: auto
+compile: false
+device: cpu
+torch_deterministic: true
+num_threads: 1
+eval_env: null
+eval_env_kwargs: null
+eval_freq: 50
+eval_episodes: 1
+n_eval_envs: 1
+save_freq: 60
+autosave_seconds: 60.0
+log_folder: logs
+uuid: false
+tensorboard_log: null
+track: false
+wandb_project_name: null
+wandb_entity: null
+wandb_group: null
+wandb_tags: []
+exp_name: null
+capture_video: false
+log_resources: false
+log_interval: 4
+verbose: 1
+callback: []
+buffer_size: 150
+learning_starts: 30
+batch_size: 16
+train_freq:
+- 4
+- step
+gradient_steps: 1
+n_steps: 3
+tau: 1.0
+max_grad_norm: 10.0
+save_replay_buffer: false
+her: null
+target_update_interval: 20
+net_arch:
+- 8
+double_q: true
+dueling: false
+prioritized_replay: true
+prioritized_replay_alpha: 0.6
+prioritized_replay_beta: lin_0.4_to_1.0
+exploration_initial_eps: 1.0
+exploration_final_eps: 0.05
+exploration_fraction: 0.1
+exploration_schedule: linear
+stretched_a: 0.5
+stretched_b: 0.1
+stretched_c: 0.1
