@@ -107,7 +107,8 @@ class FrameSkip(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, total, terminated, truncated, info
 
 
-class Resize(gymnasium.wrappers.ResizeObservation[Any, Any]):
+# Its number of type parameters differs between Gymnasium's versions.
+class Resize(gymnasium.wrappers.ResizeObservation):  # type: ignore[type-arg]
     """Gymnasium's, which insists on a tuple where YAML gives a list."""
 
     def __init__(self, env: _Env, shape: Sequence[int]) -> None:

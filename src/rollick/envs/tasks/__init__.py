@@ -7,7 +7,7 @@ import gymnasium
 from gymnasium.envs.registration import WrapperSpec, find_highest_version, get_env_id
 
 # The entries that are velocities, as in RL Baselines3 Zoo.
-_VELOCITIES = {
+VELOCITIES = {
     "CartPole": [1, 3],
     "MountainCar": [1],
     "MountainCarContinuous": [1],
@@ -27,7 +27,7 @@ def register_tasks() -> None:
     for name, (limit, arguments) in _ROBOTS.items():
         entry = f"{__name__}.two_wheel.env:TwoWheel"
         gymnasium.register(f"rollick/{name}-v0", entry, max_episode_steps=limit, kwargs=arguments)
-    for name, indices in _VELOCITIES.items():
+    for name, indices in VELOCITIES.items():
         version = find_highest_version(None, name)
         mask = WrapperSpec("Masked", f"{__name__}.masked:Masked", {"indices": indices})
         spec = dataclasses.replace(
