@@ -45,6 +45,7 @@ def test_the_defaults_are_the_scripts():
         "ent_coef": "lin_0.0001_to_1e-06",
         "optimizer_class": "adamw",
         "frame_stack": 1,
+        "env_kwargs": {"repeat_action_probability": 0},
         "masked_indices": [],
         "save_freq": -1,
     }
@@ -64,6 +65,8 @@ def test_the_defaults_are_the_scripts():
         ("--masked-indices 0", "masked_indices", [0]),
         ("--gating", "memory.kind", "gtrxl"),
         ("--num-envs 7", "memory.chunk_length", 32),
+        ("--gating yes", "memory.kind", "gtrxl"),
+        ("--gating Off", "memory.kind", "trxl"),
         ("--gating 0", "memory.kind", "trxl"),
         ("--trxl-positional-encoding ''", "memory.positions", "none"),
         ("--trxl-positional-encoding learned", "memory.positions", "learned"),
@@ -149,6 +152,11 @@ def test_params_override_the_flags_choices():
         "lstm",
         (7, 7, 3),
     )
+
+
+def test_tensorboard_is_a_flag():
+    assert main(f"{TINY} --gym-id poc -tb runs".split()) == 0
+    assert list(Path("runs").rglob("events.out.tfevents.*"))
 
 
 def test_videos_show_whole_episodes_and_leave_the_run_as_it_was():

@@ -24,6 +24,8 @@ _COMMANDS = {
 
 
 def run(command: str, arguments: Namespace) -> Result:
+    for flag in vars(arguments).pop("idle", ()):
+        notify("%s has no effect: %s.", flag, flags.IDLE[flag])
     return pkgutil.resolve_name(f"rollick.cli.{_COMMANDS[command]}")(arguments)
 
 

@@ -1,7 +1,8 @@
 """Groups of flags that several commands take."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Collection
+from typing import Any
 
 # Flags that set the setting of the same name: their other spellings, placeholder and help.
 SETTING_FLAGS = {
@@ -24,7 +25,11 @@ SETTING_FLAGS = {
     "wandb_project_name": ([], "NAME", "for --track"),
     "wandb_entity": ([], "NAME", "for --track"),
     "wandb_group": ([], "NAME", "for --track"),
-    "log_interval": ([], "N", "updates between rows of metrics; with a replay, episodes"),
+    "log_interval": (
+        [],
+        "N",
+        "updates (with a replay, episodes) between metrics; -2: none",
+    ),
     "verbose": ([], "LEVEL", "0 warnings only, 1 progress, 2 metrics too"),
 }
 ONLY_FOR_NEW_RUNS = ("seed", "log_folder", "preset", "pretrain_buffer", "trained_agent")
@@ -35,6 +40,33 @@ _LEFT_TO_THE_SETTINGS = {
     ("trained_agent", ""),
 }
 """How the Zoo's scripts spell "not given"."""
+IDLE = {
+    "--truncate-last-trajectory": "an inherited replay's open episodes always end as truncated",
+    "--no-optim-plots": "tuning opens no window",
+    "--norm-reward": "returns are always in the environment's own rewards",
+    "--custom-objects": "a checkpoint holds no Python objects to replace",
+}
+"""The Zoo's flags that can have no effect, and why."""
+
+
+def add_idle(parser: argparse.ArgumentParser, *flags: str) -> None:
+    for flag in flags:
+        parser.add_argument(
+            flag,
+            dest="idle",
+            action=_NoteFlag,
+            default=[],
+            nargs="?" if flag == "--truncate-last-trajectory" else 0,
+            metavar="BOOL",
+            help=f"has no effect: {IDLE[flag]}",
+        )
+
+
+class _NoteFlag(argparse.Action):
+    """Adds the flag itself to a list, and drops any value."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        setattr(namespace, self.dest, [*getattr(namespace, self.dest), option_string])
 
 
 def add_pairs(parser: argparse.ArgumentParser, *flags: str, about: str) -> None:
@@ -62,6 +94,7 @@ def add_policy(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group().add_argument
     which("--best", "--load-best", action="store_true", help="the best checkpoint, not the last")
     which("--load-checkpoint", metavar="STEPS", help="a numbered checkpoint, or pretrained")
+    which("--load-last-checkpoint", action="store_true", help="the highest numbered checkpoint")
     parser.add_argument("--env", metavar="ID", help="another environment than the run's")
     parser.add_argument("--device", default="auto", metavar="NAME", help=SETTING_FLAGS["device"][2])
     add_shared(parser)
@@ -77,7 +110,12 @@ def add_run_name(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("in place of RUN, with --env").add_argument
     add("--algo", default="ppo", metavar="NAME", help="default: ppo")
     add("-f", "--folder", default="logs", metavar="FOLDER", help="default: logs")
-    add("--exp-id", default=0, metavar="N", help="the run's number (default: 0, the latest)")
+    add(
+        "--exp-id",
+        default=0,
+        metavar="N",
+        help="its number; 0, the default: the latest; -1: none",
+    )
 
 
 def add_playing(parser: argparse.ArgumentParser) -> None:
@@ -86,6 +124,9 @@ def add_playing(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--episodes", metavar="N", help="stop after so many")
     parser.add_argument("--seed", default=0, metavar="S", help="default: 0")
     add_sampling(parser)
+    parser.add_argument("--num-threads", default=-1, metavar="N", help="threads for matrix work")
+    parser.add_argument("--verbose", default=1, metavar="LEVEL", help="0 leaves out each episode")
+    parser.add_argument("-P", "--progress", action="store_true", help="show how far it is")
 
 
 def add_sampling(parser: argparse.ArgumentParser) -> None:
@@ -100,7 +141,7 @@ def add_sampling(parser: argparse.ArgumentParser) -> None:
         )
 
 
-def add_settings(parser: argparse.ArgumentParser, skipped: Sequence[str] = ()) -> None:
+def add_settings(parser: argparse.ArgumentParser, skipped: Collection[str] = ()) -> None:
     for name, (spellings, placeholder, about) in SETTING_FLAGS.items():
         if name not in skipped:
             parser.add_argument(
@@ -137,13 +178,14 @@ def add_new_run(parser: argparse.ArgumentParser, count: str | None = None) -> No
     parser.add_argument("--algo", nargs=count, metavar="NAME", help="default: ppo")
     parser.add_argument("--env", nargs=count, metavar="ID", help="default: CartPole-v1")
     parser.add_argument(
-        "-conf", "--conf-file", metavar="FILE", help="settings as YAML, or the Zoo's"
+        "-conf", "--conf-file", "--conf", metavar="FILE", help="settings as YAML, or the Zoo's"
     )
     add_settings(parser)
     add_pairs(parser, "--pretrain-params", about="how to pretrain, as strategy:binary n_steps:500")
     add_replay_export(parser)
     parser.add_argument("-uuid", "--uuid", action="store_true", help="add one to the folder's name")
     parser.add_argument("-P", "--progress", action="store_true", help="even with --verbose 0")
+    add_idle(parser, "--truncate-last-trajectory", "--no-optim-plots")
 
 
 def add_workers(parser: argparse.ArgumentParser) -> None:
@@ -161,8 +203,8 @@ def add_tuning(parser: argparse.ArgumentParser) -> None:
     add(
         "--sampler",
         default="tpe",
-        choices=("tpe", "random", "skopt"),
-        help="skopt: a Gaussian process",
+        choices=("tpe", "random", "skopt", "auto"),
+        help="skopt: a Gaussian process; auto: that or tpe, by the search space",
     )
     add("--pruner", default="median", choices=("median", "halving", "none"))
     add("--n-startup-trials", default=10, metavar="N", help="random and unpruned (default: 10)")

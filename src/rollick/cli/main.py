@@ -11,6 +11,7 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 
 from rollick.cli.parser import parse
 from rollick.errors import InputError, Interrupted, RollickError
+from rollick.notices import printable
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -24,14 +25,16 @@ def main(words: Sequence[str] | None = None) -> int:
         with _output_to_standard_error() if arguments.json else nullcontext():
             result = run(arguments.command, arguments)
     except RollickError as error:
-        print(f"Error: {error}", *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
+        text = "\n".join([f"Error: {error}", *getattr(error, "__notes__", [])])
+        print(printable(text), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except Interrupted as interruption:
         return 128 + interruption.signal_number
     except KeyboardInterrupt as interruption:
-        print("Interrupted.", *getattr(interruption, "__notes__", []), file=sys.stderr)
+        text = " ".join(["Interrupted.", *getattr(interruption, "__notes__", [])])
+        print(printable(text), file=sys.stderr)
         return 128 + signal.SIGINT
-    print(json.dumps(result.record) if arguments.json else result.text)
+    print(json.dumps(result.record) if arguments.json else printable(result.text))
     return result.status
 
 

@@ -86,7 +86,11 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     )
     flags.add_new_run(train)
     train.add_argument(
-        "-optimize", "--optimize-hyperparameters", action="store_true", help="as `tune` does"
+        "-optimize",
+        "--optimize-hyperparameters",
+        "--optimize",
+        action="store_true",
+        help="as `tune` does",
     )
     train.add_argument("--trial-id", metavar="N", help="use that trial's values, from the study")
     flags.add_tuning(train)
@@ -118,6 +122,11 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     enjoy = commands.add_parser("enjoy", help="watch a saved policy in a window")
     flags.add_playing(enjoy)
     enjoy.add_argument("--no-render", action="store_true", help="play without the window")
+    enjoy.add_argument(
+        "--n-envs", default=1, metavar="N", help="each takes -n steps; the window shows the first"
+    )
+    enjoy.add_argument("--reward-log", metavar="FOLDER", help="write N.monitor.csv for each there")
+    flags.add_idle(enjoy, "--norm-reward", "--custom-objects")
 
     record = commands.add_parser("record", help="film a saved policy, with no display")
     flags.add_playing(record)
@@ -159,7 +168,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
     transformer = commands.add_parser("ppo-trxl", help="PPO with Transformer-XL, from flags")
     ppo_trxl.add_flags(transformer)
-    flags.add_settings(transformer, [name for name in flags.SETTING_FLAGS if name != "log_folder"])
+    flags.add_settings(transformer, flags.SETTING_FLAGS.keys() - {"log_folder", "tensorboard_log"})
 
     _add_robot(commands.add_parser("robot", help="the two-wheel robot, from a config file"))
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from argparse import Namespace
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,17 @@ from rollick.compat import zoo
 from rollick.envs.building import make_env
 from rollick.envs.rendering import make_rendering
 from rollick.errors import InputError
-from rollick.notices import notify
+from rollick.notices import notify, verbosity
 from rollick.randomness import own_globals
 from rollick.settings.fields import at_least
 from rollick.settings.text import parse_pairs
 from rollick.training import export as exporting
+from rollick.training import runtime
 from rollick.training.api import policy_task
 from rollick.training.collector import Episode
 from rollick.training.evaluation import summarize, summary
-from rollick.training.playing import play
-from rollick.training.run_folder import find_run
+from rollick.training.playing import MonitorFiles, play
+from rollick.training.run_folder import RunFolder, find_run
 from rollick.training.storage import as_path
 from rollick.training.video import LONGEST, Camera
 
@@ -41,11 +43,19 @@ def evaluate(arguments: Namespace) -> Result:
 
 def enjoy(arguments: Namespace) -> Result:
     policy, task = _policy_and_task(arguments)
-    with (
-        own_globals(_seed(arguments)),
-        make_env(*task) if arguments.no_render else make_rendering(*task, "human") as env,
-    ):
-        steps, episodes = _play(arguments, policy, env, 1000, None)
+    count = at_least(1, "--n-envs", arguments.n_envs)
+    with own_globals(_seed(arguments)), ExitStack() as stack:
+        envs = [
+            stack.enter_context(
+                make_env(*task) if index or arguments.no_render else make_rendering(*task, "human")
+            )
+            for index in range(count)
+        ]
+        monitor = None
+        if arguments.reward_log:
+            folder = as_path(arguments.reward_log, "--reward-log")
+            monitor = MonitorFiles(folder, count, str(task[0]))
+        steps, episodes = _play(arguments, policy, envs, 1000, None, monitor)
     text = f": {summarize(episodes)}" if episodes else ", and no episode ended"
     return Result(f"Played {steps:,} steps{text}", _figures(steps, episodes))
 
@@ -55,7 +65,7 @@ def record(arguments: Namespace) -> Result:
     path, every = as_path(arguments.output, "-o"), at_least(1, "--every", arguments.every)
     fps = arguments.fps and requests.amount("--fps", arguments.fps)
     with own_globals(_seed(arguments)), Camera(*task) as camera, camera.filming(path, every, fps):
-        steps, episodes = _play(arguments, policy, camera, LONGEST, 1)
+        steps, episodes = _play(arguments, policy, [camera], LONGEST, 1)
     figures = {"path": str(path), "frames": camera.frames} | _figures(steps, episodes)
     return Result(f"Recorded {camera.frames:,} frames in {path}", figures)
 
@@ -97,7 +107,20 @@ def _policy(arguments: Namespace) -> "rollick.Policy":
         requests.notify_unused(arguments, flags.add_run_name, "beside a RUN")
     run = arguments.run or _named_as_in_the_zoo(arguments)
     which = arguments.load_checkpoint or ("best" if arguments.best else "last")
+    if arguments.load_last_checkpoint:
+        which = _highest_numbered(as_path(run, "RUN"))
     return rollick.load(run, which, device=arguments.device)
+
+
+def _highest_numbered(run: Path) -> int:
+    files = RunFolder.open(run).checkpoints.glob("step_*.safetensors")
+    names = [file.stem.removeprefix("step_") for file in files]
+    if not (steps := [int(name) for name in names if name.isdecimal()]):
+        raise InputError(
+            f"{run} has no numbered checkpoint, which --save-freq writes. Leave out "
+            "--load-last-checkpoint to get the policy as training left it."
+        )
+    return max(steps)
 
 
 def _named_as_in_the_zoo(arguments: Namespace) -> Path:
@@ -105,25 +128,41 @@ def _named_as_in_the_zoo(arguments: Namespace) -> Path:
         raise InputError("a hindsight run is filed under its learner. Name that, as --algo sac.")
     algo, implied = zoo.algorithm(arguments.algo)
     env = (arguments.env or requests.DEFAULTS["env"]).rpartition(":")[2]
-    number, option = at_least(0, "--exp-id", arguments.exp_id), "memory" if implied else None
+    number, option = at_least(-1, "--exp-id", arguments.exp_id), "memory" if implied else None
+    if number < 0:
+        return as_path(arguments.folder, "--folder") / algorithm_name(algo)
     run = find_run(arguments.folder, algorithm_name(algo), env, number, option)
     notify("Loading %s", run)
     return run
 
 
 def _policy_and_task(arguments: Namespace) -> tuple["rollick.Policy", tuple[Any, Any]]:
-    policy = _policy(arguments)
-    return policy, policy_task(policy, arguments.env, parse_pairs(arguments.env_kwargs), None)
+    with _verbosity(arguments):
+        policy = _policy(arguments)
+        return policy, policy_task(policy, arguments.env, parse_pairs(arguments.env_kwargs), None)
 
 
 def _play(
-    arguments: Namespace, policy: "rollick.Policy", env: Any, steps: int, episodes: int | None
+    arguments: Namespace,
+    policy: "rollick.Policy",
+    envs: list[Any],
+    steps: int,
+    episodes: int | None,
+    monitor: MonitorFiles | None = None,
 ) -> tuple[int, list[Episode]]:
     """`steps` and `episodes` are the limits where the flags give neither."""
     if arguments.n_timesteps or arguments.episodes:
         steps = at_least(1, "-n", arguments.n_timesteps or 2**62)
         episodes = arguments.episodes and at_least(1, "--episodes", arguments.episodes)
-    return play(policy, env, _seed(arguments), steps, episodes, arguments.deterministic)
+    threads = at_least(-1, "--num-threads", arguments.num_threads)
+    limited = runtime.threads(policy.backend, threads) if threads > 0 else nullcontext()
+    limits = _seed(arguments), steps, episodes, arguments.deterministic
+    with _verbosity(arguments), limited:
+        return play(policy, envs, *limits, monitor=monitor, shows_progress=arguments.progress)
+
+
+def _verbosity(arguments: Namespace) -> AbstractContextManager[None]:
+    return verbosity(at_least(0, "--verbose", arguments.verbose) or arguments.progress)
 
 
 def _seed(arguments: Namespace) -> int:

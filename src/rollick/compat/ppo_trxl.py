@@ -9,17 +9,20 @@ from rollick.errors import InputError
 
 _RECALL_IDS = ("poc", "PocMemoryEnv-v0")
 _BY_FAMILY: dict[str | None, dict[str, Any]] = {
+    "atari": {"env_kwargs": {"repeat_action_probability": 0.0}},
     "minigrid": {"minigrid": "pixels"},
     "mujoco": {"normalize": True},
 }
+_YES, _NO = ("true", "t", "yes", "y", "on", "1"), ("false", "f", "no", "n", "off", "0")
 _CHUNKS = range(8, 129)
 _CARTPOLE = "gymnasium.envs.classic_control.cartpole:CartPoleEnv"
 
 
 def boolean(text: str) -> bool:
-    if text.lower() not in ("true", "false", "1", "0"):
+    """The words that `distutils.util.strtobool` took."""
+    if text.lower() not in (*_YES, *_NO):
         raise argparse.ArgumentTypeError(f"{text!r} is not true, false, 1 or 0")
-    return text.lower() in ("true", "1")
+    return text.lower() in _YES
 
 
 def integer(text: str) -> int:
@@ -43,7 +46,7 @@ _FLAGS: dict[str, dict[str, tuple[Callable[[str], Any], Any, str]]] = {
         "--seed": (integer, 1, "seeds everything"),
         "--total-timesteps": (integer, 10_000_000, "steps to train for"),
         "--cuda": (boolean, True, "use a GPU if there is one"),
-        "--torch-deterministic": (boolean, True, "allow only repeatable cuDNN kernels"),
+        "--torch-deterministic": (boolean, True, "on CUDA, use only repeatable algorithms"),
         "--capture-video": (boolean, False, "film an episode at each evaluation"),
         "--save_model --save-model": (boolean, False, "keep numbered checkpoints too"),
         "--save-interval": (count, 100, "updates between them"),

@@ -192,7 +192,7 @@ class Settings(Section):
     device: str = "auto"
     """auto, cpu, cuda, cuda:N or mps. auto is the CPU where the kernels apply."""
     torch_deterministic: bool = True
-    """Allow only repeatable cuDNN kernels. Without, a GPU may be faster, but resumes inexactly."""
+    """On CUDA, use only repeatable algorithms. Without, it may be faster, but resumes inexactly."""
     num_threads: Integer = -1
     """Threads for matrix work. Below 1: chosen from the network's size."""
 
@@ -228,7 +228,7 @@ class Settings(Section):
     wandb_tags: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
     """Tags there."""
     exp_name: str | None = None
-    """A label for the run."""
+    """The run's label in reports, and its group in Weights & Biases."""
     capture_video: bool = False
     """Film an episode after each evaluation, to videos/ in the run folder."""
     log_resources: bool = False
