@@ -2,14 +2,16 @@
 
 import argparse
 import collections
+import contextlib
+import io
 import re
 import tempfile
 from pathlib import Path
 
-import gymnasium
-
 import rollick
+from rollick.envs.registry import find_spec
 from rollick.settings.text import dump_yaml, read_file
+from rollick.training.run_settings import new_settings
 
 STAND_INS = {"atari": "BreakoutNoFrameskip-v4", "default": "Pendulum-v1"}
 
@@ -30,18 +32,33 @@ def attempt(algo: str, env: str, entry: dict) -> None:
         rollick.train(algo, env, conf_file=file, log_folder=folder, seed=0, **short(algo))
 
 
+def current_version(env: str) -> str | None:
+    """The id's latest version, or None if nothing that is installed registers the task."""
+    try:
+        with contextlib.redirect_stderr(io.StringIO()):
+            return find_spec(re.sub(r"-v\d+$", "", env)).id
+    except rollick.InputError:
+        return None
+
+
 def outcome(algo: str, name: str, entry: dict) -> tuple[str, str]:
     env = "CartPole-v1" if (algo, name) == ("dqn", "default") else STAND_INS.get(name, name)
+    newest = current_version(env)
     try:
-        attempt(algo, env, entry)
+        if newest is None:
+            # Its task is out of reach, but its keys and wrappers must still be understood.
+            new_settings(algo, "Pendulum-v1", entry, {})
+            return "needs an outside package", ""
+        try:
+            attempt(algo, env, entry)
+            return "trained", ""
+        except rollick.InputError:
+            if newest == env:
+                raise
+        attempt(algo, newest, entry)
     except rollick.InputError as error:
-        stem = re.sub(r"-v\d+$", "", env)
-        version = gymnasium.envs.registration.find_highest_version(None, stem)
-        if version is None or (newest := f"{stem}-v{version}") == env:
-            return "refused", str(error)
-        kind, reason = outcome(algo, newest, entry)
-        return "trained on the current version" if kind == "trained" else kind, reason
-    return "trained", ""
+        return "refused", str(error)
+    return "trained on the current version", ""
 
 
 def main() -> None:

@@ -118,6 +118,14 @@ def transformer(kind, positions):
             {"memory": transformer("trxl", "absolute")},
         ),
         ("td3", NESTED, LOPSIDED, {"features_extractor_class": Encoder, "frame_stack": 2}),
+        (
+            "a2c",
+            spaces.Dict(camera=PIXELS, raw=spaces.Box(-30, 30, (2,)), scaled=NEAR_1000),
+            LOPSIDED,
+            {"normalize": {"norm_obs_keys": ["scaled"]}, "activation_fn": "mish"}
+            | {"normalize_images": False, "features_extractor_kwargs": {"cnn_output_dim": 4}}
+            | {"use_sde": True, "squash_output": True, "use_expln": True, "full_std": False},
+        ),
         ("ddpg", spaces.Box(-9, 9, (3,)), LOPSIDED, {}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

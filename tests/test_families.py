@@ -15,6 +15,7 @@ from rollick.arrays import VECTOR
 from rollick.envs import atari_group
 from rollick.envs.building import Recipe, build_envs, make_env
 from rollick.settings.families import Atari, MiniGrid
+from rollick.settings.resolve import validate
 from rollick.training.run_settings import new_settings
 
 from helpers import assembled, assert_resumes_exactly, finish, gather, launch, table, train
@@ -54,6 +55,53 @@ def test_both_ways_to_step_atari_give_the_pixels_of_gymnasiums_own_preparation()
                 np.testing.assert_array_equal(screen, wanted[0])
                 np.testing.assert_array_equal(outcome.observations["image0"][0], screen)
         assert lost == 5
+
+
+@pytest.mark.parametrize("keywords", [{}, {"mode": 0}], ids=["vector", "wrapper"])
+@pytest.mark.parametrize(
+    ("options", "lives_lost"),
+    [
+        ({"forced_fire": True}, 5),
+        ({"forced_fire": True, "terminal_on_life_loss": False}, 1),
+        ({}, 1),
+    ],
+    ids=["each life", "each game", "as released"],
+)
+def test_the_ball_is_served_for_a_player_who_never_fires(keywords, options, lives_lost):
+    recipe = Recipe(keywords=STEADY | keywords, atari=Atari(**options))
+    with closing(build_envs(BREAKOUT, 1, recipe)) as group:
+        group.start(0)
+        for _ in range(2):
+            lost = 0
+            for _ in range(300):
+                outcome = group.step(np.float32([[3]]))
+                lost += outcome.infos[0]["life_lost"]
+                if outcome.terminated[0]:
+                    break
+            assert lost == lives_lost
+            group.reset([0])
+
+
+def test_both_ways_fire_after_the_no_ops():
+    """So however many no-ops there were, the first ball is as long in play."""
+    flights = set()
+    for keywords in (STEADY, STEADY | {"mode": 0}):
+        recipe = Recipe(keywords=keywords, atari=Atari(forced_fire=True))
+        with closing(build_envs(BREAKOUT, 3, recipe)) as group:
+            group.start(0)
+            infos = [group.step(np.zeros((3, 1), np.float32)).infos for _ in range(30)]
+        lost = np.array([[info["life_lost"] for info in step] for step in infos])
+        flights |= set(lost.argmax(0).tolist())
+    assert flights == {24}
+
+
+def test_only_new_runs_force_fire():
+    settings = resolved("ppo", BREAKOUT)
+    assert settings.atari.forced_fire
+    assert not resolved("ppo", BREAKOUT, atari={"forced_fire": False}).atari.forced_fire
+    stored = settings.written()
+    del stored["atari"]["forced_fire"]
+    assert not validate(type(settings), stored).atari.forced_fire
 
 
 @pytest.mark.parametrize("env", ["ALE/Pong-v5", "PongNoFrameskip-v4", "Pong-v4"])
@@ -147,7 +195,7 @@ def test_a_family_is_known_by_its_entry_point_and_spaces(monkeypatch):
         spec("Cheetah-v0", gymnasium.spec("HalfCheetah-v5").entry_point),
     ):
         monkeypatch.setitem(gymnasium.registry, each.id, each)
-    assert resolved("ppo", "Game-v0").atari == Atari()
+    assert resolved("ppo", "Game-v0").atari == Atari(forced_fire=True)
     assert resolved("ppo", "ALE/MiniGrid-NoFrameskip-v4").atari is None
     for algo in ("ppo", "a2c", "reinforce", "sac"):
         normalize = resolved(algo, "Cheetah-v0").normalize

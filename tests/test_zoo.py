@@ -52,10 +52,10 @@ def resolved(text, algo="ppo", env="CartPole-v1", **given):
     return requested_settings(algo, env, "zoo.yml", {"seed": 0} | given)
 
 
-def samples():
-    if not (SAMPLES / "zoo").is_dir():
+def samples(folder="zoo"):
+    if not (SAMPLES / folder).is_dir():
         pytest.skip("the samples are absent")
-    return {file.stem: read_file(file) for file in sorted((SAMPLES / "zoo").glob("*.yml"))}
+    return {file.stem: read_file(file) for file in sorted((SAMPLES / folder).glob("*.yml"))}
 
 
 def test_an_entry_replaces_the_preset():
@@ -123,12 +123,12 @@ def test_the_zoos_own_algorithm_names():
     ("algo", "line", "message"),
     [
         ("ppo", "gama: 0.9", "Did you mean gamma"),
-        ("ppo", "policy_kwargs: dict(squash_output=True)", "squash_output is not a setting"),
+        ("ppo", "policy_kwargs: dict(squash_output=True)", "squash_output is an option of gSDE"),
         ("ppo", "policy: MyPolicy", "features_extractor_class"),
         ("ppo", "policy_kwargs: dict(net_arch=[64] * 2)", r"`\[64\] \* 2` is not plain data"),
-        ("ppo", "env_wrapper: rl_zoo3.wrappers.DelayedRewardWrapper", "no counterpart of Delayed"),
+        ("ppo", "env_wrapper: rl_zoo3.wrappers.Unheard", "no counterpart of Unheard"),
         ("ppo", "callback: rl_zoo3.callbacks.ParallelTrainCallback", "ParallelTrainCallback needs"),
-        ("ppo", "vec_env_wrapper: stable_baselines3.common.vec_env.VecMonitor", "VecMonitor"),
+        ("ppo", "vec_env_wrapper: stable_baselines3.common.vec_env.VecVideoRecorder", "VecEnv"),
         ("ppo", "gamma: 0.9\n  gamma: 0.8", "line 3: gamma is given twice"),
         ("ppo", "gamma: 0.9\n\tn_envs: 2", "line 3: YAML does not allow a tab"),
         ("sac", "replay_buffer_class: Mine", "Mine cannot replace it"),
@@ -169,10 +169,11 @@ def test_expressions_hold_only_data(text):
         parse_expression(text, "here")
 
 
-def test_every_key_of_every_sample_is_used_or_named_in_a_notice(capsys):
+@pytest.mark.parametrize(("folder", "count"), [("zoo", 212), ("zoo-2020", 26)])
+def test_every_key_of_every_sample_is_used_or_named_in_a_notice(folder, count, capsys):
     """Removing a key must change the settings, unless it holds a default or is named."""
     translated, checked = 0, set()
-    for algo, entries in samples().items():
+    for algo, entries in samples(folder).items():
         for entry in entries.values():
 
             def written(values, algo=algo):
@@ -189,7 +190,7 @@ def test_every_key_of_every_sample_is_used_or_named_in_a_notice(capsys):
                     named = key in notices or "RMSpropTFLike" in notices
                     is_usual = is_default or re.search(r"256, 256|400, 300|HerReplay", case[2])
                     assert named or is_usual or written(rest) != whole, case
-    assert translated == 212
+    assert translated == count
 
 
 @pytest.mark.parametrize(
@@ -202,11 +203,65 @@ def test_every_key_of_every_sample_is_used_or_named_in_a_notice(capsys):
         ("ppo", "Reacher-v2", "trained on the current version"),
         ("ppo_lstm", "CartPoleNoVel-v1", "trained"),
         ("td3", "MountainCarContinuous-v0", "trained"),
-        ("sac", "NeckEnvRelative-v2", "refused"),
+        ("sac", "NeckEnvRelative-v2", "needs an outside package"),
     ],
 )
 def test_samples_train(algo, name, expected):
     assert outcome(algo, name, samples()[algo][name])[0] == expected
+
+
+def test_a_sample_of_2020_trains_on_the_current_version():
+    entry = samples("zoo-2020")["sac"]["Pendulum-v0"]
+    assert outcome("sac", "Pendulum-v0", entry) == ("trained on the current version", "")
+
+
+def test_an_entry_for_another_version_is_the_last_resort(capsys):
+    text = "Pendulum-v0: {gamma: 0.5}\nPendulum-v10: {gamma: 0.6}\nPendulumX-v11: {gamma: 0.7}"
+    assert resolved(text, env="Pendulum-v1").gamma == 0.6
+    assert "its `Pendulum-v10` applies" in capsys.readouterr().err
+    assert resolved(f"{text}\ndefault: {{gamma: 0.8}}", env="Pendulum-v1").gamma == 0.8
+
+
+def test_the_zoos_idle_flags_are_named(capfd):
+    words = "train -n 0 --truncate-last-trajectory True --no-optim-plots --log-interval -2"
+    assert main(words.split()) == 0
+    assert main(["enjoy", "--no-render", "-n", "1", "--norm-reward", "--custom-objects"]) == 0
+    named = re.findall(r"--([\w-]+) has no effect", capfd.readouterr().err)
+    assert named == ["truncate-last-trajectory", "no-optim-plots", "norm-reward", "custom-objects"]
+
+
+def test_enjoy_plays_side_by_side_and_logs_as_a_monitor_does(capfd):
+    run = train("ppo", "Pendulum-v1", 0, env_kwargs={"max_episode_steps": 10})
+    words = "enjoy --env Pendulum-v1 --no-render -n 25 --n-envs 2 --reward-log out --num-threads 1"
+    capfd.readouterr()
+    assert main([*words.split(), "--json", "--verbose", "0"]) == 0
+    output, errors = capfd.readouterr()
+    result = json.loads(output)
+    assert (result["timesteps"], result["episodes"], errors) == (50, 4, "")
+    firsts = rollick.evaluate(rollick.load(run.path), episodes=2, seed=0).returns
+    for index, first in enumerate(firsts):
+        header, names, *rows = Path(f"out/{index}.monitor.csv").read_text().splitlines()
+        assert (json.loads(header[1:])["env_id"], names, len(rows)) == ("Pendulum-v1", "r,l,t", 2)
+        assert list(map(float, rows[0].split(",")[:2])) == pytest.approx([first, 10], 1e-4)
+    assert main([*words.split(), "-P", "--episodes", "3"]) == 0
+    output, errors = capfd.readouterr()
+    assert "3/3 episodes" in errors and "over 3 episodes" in output
+
+
+def test_enjoy_loads_the_highest_numbered_checkpoint(capfd):
+    def played(flags):
+        assert main(f"enjoy --env Pendulum-v1 --no-render -n 200 --json {flags}".split()) == 0
+        return json.loads(capfd.readouterr().out)["mean_return"]
+
+    run = train("ppo", "Pendulum-v1", 130, save_freq=50)
+    latest = played("--load-last-checkpoint")
+    assert latest == played("--load-checkpoint 100") != played("")
+    Path("flat").mkdir()
+    run.path.rename("flat/ppo")
+    assert played("-f flat --exp-id -1 --load-last-checkpoint") == latest
+    run = train("ppo", "Pendulum-v1", 0)
+    assert main(["enjoy", str(run.path), "--load-last-checkpoint"]) == 2
+    assert "--save-freq" in capfd.readouterr().err
 
 
 def test_the_wrappers_give_known_observations():
