@@ -2,12 +2,11 @@
 
 import itertools
 import os
-import socket
 import time
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from rollick.errors import describe
 from rollick.notices import warn
@@ -35,51 +34,42 @@ class Board:
     def __init__(self, folder: Path, tables: Collection[str], steps: int) -> None:
         """The `tables` must count the same kind of step, of which `steps` are done."""
         self._folder, self._tables = folder, tables
-        self._file: IO[bytes] | None = None
-        try:
-            from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-            from tensorboard.summary.writer.record_writer import RecordWriter
+        self._writer: Any = None
+        with self._guarded():
+            from tensorboard.compat.proto.summary_pb2 import Summary
+            from torch.utils.tensorboard import SummaryWriter
 
-            folder.mkdir(parents=True, exist_ok=True)
-            name = f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}.{os.getpid()}"
-            self._file = (folder / name).open("xb")
-            self._records, self._event = RecordWriter(self._file), Event
-            self._write(Event(file_version="brain.Event:2"))
-            # This tells TensorBoard to hide what a crashed run logged after its checkpoint.
-            self._write(Event(step=steps + 1, session_log=SessionLog(status=SessionLog.START)))
-        except Exception as error:
-            self._give_up(error)
+            # Event files are read in the order of their names, which tell only whole seconds apart.
+            if any(folder.glob(f"events.out.tfevents.{int(time.time())}.*")):
+                time.sleep(1 - time.time() % 1)
+            # The purge hides what a crashed run logged after its checkpoint.
+            self._writer = SummaryWriter(str(folder.absolute()), purge_step=steps + 1)
+            self._summary = Summary
 
     def add(self, table: str, row: Mapping[str, Any]) -> None:
-        if self._file is None or table not in self._tables or not (values := tagged(table, row)):
-            return
-        event = self._event(step=row.get("gradient_steps", row.get("timesteps")))
-        for tag, value in values.items():
-            event.summary.value.add(tag=tag, simple_value=value)
-        try:
-            self._write(event)
-        except OSError as error:
-            self._give_up(error)
+        if self._writer is not None and table in self._tables and (values := tagged(table, row)):
+            step = row.get("gradient_steps", row.get("timesteps"))
+            scalars = [{"tag": tag, "simple_value": value} for tag, value in values.items()]
+            with self._guarded():
+                # One event for the row. `add_scalar` would open the file again for each value.
+                self._writer.file_writer.add_summary(self._summary(value=scalars), step)
 
     def flush(self) -> None:
-        try:
-            if self._file is not None:
-                self._file.flush()
-        except OSError as error:
-            self._give_up(error)
+        if self._writer is not None:
+            with self._guarded():
+                self._writer.flush()
 
     def close(self) -> None:
-        if self._file is not None:
-            with suppress(OSError):
-                self._file.close()
-        self._file = None
+        writer, self._writer = self._writer, None
+        if writer is not None:
+            with suppress(Exception):
+                writer.close()
 
-    def _write(self, event: Any) -> None:
-        event.wall_time = time.time()
-        self._records.write(event.SerializeToString())
-
-    def _give_up(self, error: Exception) -> None:
-        warn(
-            f"TensorBoard logging to {self._folder} is off: {describe(error)}. The CSV logs go on."
-        )
-        self.close()
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            reason = describe(error)
+            warn(f"TensorBoard logging to {self._folder} is off: {reason}. The CSV logs go on.")
+            self.close()
