@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,9 @@ import pytest
 import rollick
 from rollick.algorithms import ALGORITHMS
 from rollick.cli.main import main
-from rollick.studies import spaces, study
+from rollick.settings.text import merge
+from rollick.studies import journal, local_workers, ray_workers, spaces, study, sweep_table, tuning
+from rollick.studies.jobs import Job
 from rollick.studies.trials import Search, Trials
 from rollick.training.run_settings import new_settings
 
@@ -81,6 +84,124 @@ def test_a_sweep_outlives_a_failure_and_skips_what_is_finished(capfd):
     status, second = command(capfd, words.replace(" td3", "") + " --vary gamma:[0.99]")
     assert (status, second["runs"]) == (0, first["runs"][2:4])
     assert len(list(Path("logs/a2c").iterdir())) == 4
+    assert len(table("logs", "sweep")) == 8
+
+
+def test_a_sweeps_table_keeps_the_rows_of_every_command():
+    def command(values, **point):
+        outcome = {"status": "finished" if point["run"] else "failed", "mean_return": -1.5}
+        sweep_table.record(Path("logs"), [point | outcome], [values])
+
+    run = train("ppo", "CartPole-v1", 0, gamma=0.9).path
+    command({}, seed=0, gamma=0.9, run=str(run))
+    command({}, seed=1, gamma=0.5, run=None)
+    header, *rows = Path("logs/sweep.csv").read_text().replace(",", ";").replace(".", ",").split()
+    Path("logs/sweep.csv").write_text(f"{header};Note\n{rows[0]};good\n{rows[1]};\n")
+    command({"gamma": 0.99}, seed=1, n_steps=8, run="logs/ppo/CartPole-v1_2")
+    command({"gamma": 0.5}, seed=1, n_steps=4, run="/far/logs/ppo/CartPole-v1_3")
+    assert Path("logs/sweep.csv").read_text().split() == [
+        "seed,gamma,Note,n_steps,status,mean_return,success_rate,run,error",
+        "0,0.9,good,16,finished,-1.5,,logs/ppo/CartPole-v1_1,",
+        "1,0.5,,4,finished,-1.5,,/far/logs/ppo/CartPole-v1_3,",
+        "1,0.99,,8,finished,-1.5,,logs/ppo/CartPole-v1_2,",
+    ]
+
+
+@pytest.mark.slow
+def test_a_worker_has_a_gpu_of_its_own_and_saves_where_sigterm_cannot_be_sent(monkeypatch):
+    monkeypatch.setattr(local_workers, "_CAN_SEND_SIGTERM", False)
+    Path("spy.py").write_text(
+        "import os, rollick\n"
+        "class Spy(rollick.Callback):\n"
+        "    def on_start(self, training):\n"
+        "        (training.path / 'gpu').write_text(os.environ['CUDA_VISIBLE_DEVICES'])\n"
+    )
+    options = {"n_timesteps": 10**9, "callback": "spy.Spy", "device": "cpu"}
+    with closing(local_workers.LocalWorker(3, ["5", "7"])) as worker:
+        worker.start(Job("job", new_settings("ppo", "CartPole-v1", {}, options).written()))
+        kind, run = until(lambda: worker.news(1))
+        worker.interrupt()
+        while kind != "ended":
+            worker.answer(True)
+            kind, content = until(lambda: worker.news(1))
+    assert content[0] == json.loads((run / "run.json").read_text())["status"] == "interrupted"
+    assert (run / "gpu").read_text() == "7"
+
+
+@pytest.mark.parametrize(
+    ("reserved", "device", "visible"),
+    [(0, "auto", ""), (0, "cuda", "7"), (0, "cuda:1", "5,7"), (0.5, "auto", "5,7")],
+)
+def test_a_ray_job_takes_no_gpu_that_it_did_not_ask_for(monkeypatch, reserved, device, visible):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    ray_workers.Station(1, reserved, {device})
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == visible
+
+
+def one_trial(own):
+    own.tell(own.ask(), 1)
+    return [trial.state.name for trial in study.open_study("journal.log", "torn").trials]
+
+
+@pytest.mark.parametrize("stump", [b'{"op', b'{"op_code":4,"worker_id":"a', b"\0\0\0"])
+def test_a_journal_with_a_torn_line_goes_on(stump, capsys):
+    def tear(rest=b""):
+        with Path("journal.log").open("ab") as file:
+            file.write(stump + rest)
+
+    one_trial(own := study.open_study("journal.log", "torn"))
+    tear()
+    assert one_trial(own) == ["COMPLETE"] * 2
+    tear()
+    assert one_trial(study.open_study("journal.log", "torn")) == ["COMPLETE"] * 3
+    # Optuna itself appends to a stump.
+    tear(Path("journal.log").read_bytes().splitlines(keepends=True)[0])
+    assert one_trial(study.open_study("journal.log", "torn")) == ["COMPLETE"] * 4
+    assert capsys.readouterr().err.count("a record was cut off") == 3
+
+
+def test_a_file_that_is_no_journal_is_left_alone():
+    Path("notes.txt").write_text("my notes")
+    with pytest.raises(rollick.InputError, match="line 1 is no record"):
+        study.open_study("notes.txt", "mine")
+    assert Path("notes.txt").read_text() == "my notes"
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_a_linked_journal_becomes_a_copy(link):
+    one_trial(study.open_study("journal.log", "torn"))
+    link("journal.log", "copy.log")
+    journal.detach(Path("copy.log"))
+    study.open_study("copy.log", "torn").ask()
+    assert [
+        len(study.open_study(f"{each}.log", "torn").trials) for each in ("journal", "copy")
+    ] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("entry", "sampler"), [([0.9], "TPESampler"), (spaces.Range(low=0.5, high=0.9), "GPSampler")]
+)
+def test_the_automatic_sampler_suits_the_space(entry, sampler):
+    base = new_settings("ppo", "CartPole-v1", {}, {})
+    options = Search({"gamma": entry}, "auto", "none", 1, None, 5, 1, True)
+    Trials(own := optuna.create_study(), base, options, Path()).next_job()
+    assert type(own.sampler).__name__ == sampler
+
+
+def test_a_study_outlives_its_preset_and_not_a_contrary_flag(capsys):
+    def go_on(asked, **preset):
+        given = new_settings("ppo", "CartPole-v1", {}, merge(preset, asked))
+        return tuning.as_it_began(own, given, given.translate(asked), options)
+
+    own = optuna.create_study()
+    options = Search({"gamma": [0.9]}, "tpe", "none", 1, None, 5, 1, True)
+    go_on({"memory": {"kind": "gru"}}, n_epochs=3, memory={"dim": 8})
+    began = go_on({"memory": {"kind": "gru"}, "num_threads": 3}, n_epochs=7)
+    assert (began.n_epochs, began.memory.dim, began.num_threads) == (3, 8, 3)
+    assert "began with for memory, n_epochs" in capsys.readouterr().err
+    with pytest.raises(rollick.InputError, match="began with other values of memory"):
+        go_on({"memory": "lstm"})
 
 
 def test_a_killed_worker_and_an_interrupted_sweep_lose_nothing():
@@ -228,6 +349,8 @@ def test_tuning_names_a_winner_that_trains_and_a_study_goes_on(capfd):
     row = next(row for row in rows if row["state"] == "complete")
     again = f"train -n 96 {QUICK} frame_stack:2 --trial-id {row['trial']} --seed {row['seed']}"
     (kept,) = Path(f"kept/trial_{row['trial']}/ppo").iterdir()
+    seconds = json.loads((kept / "run.json").read_text())["seconds"]
+    assert float(row["seconds"]) == pytest.approx(seconds, abs=0.06)
     np.testing.assert_array_equal(weights(command(capfd, again)[1]["run"]), weights(kept))
 
     assert (
@@ -268,6 +391,7 @@ def postgres():
 
 CLAIMING = """
 import os, pathlib, sys, time
+from rollick.settings.text import merge
 from rollick.studies import study
 own = study.open_study(sys.argv[1], "shared")
 while trial := study.claim(own, 12):

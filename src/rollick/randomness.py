@@ -9,6 +9,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -65,4 +66,9 @@ def _torch_generators() -> dict[str, Any]:
     generators = {"cpu": torch.default_generator}
     if torch.cuda.is_initialized():
         generators |= {f"cuda:{n}": each for n, each in enumerate(torch.cuda.default_generators)}
+    if torch.backends.mps.is_available():
+        mps = torch.mps  # Its generator is public only through these functions.
+        generators["mps"] = SimpleNamespace(
+            manual_seed=mps.manual_seed, get_state=mps.get_rng_state, set_state=mps.set_rng_state
+        )
     return generators

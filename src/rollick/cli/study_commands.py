@@ -1,8 +1,9 @@
 """`rollick sweep` and `rollick tune`."""
 
+import functools
 import shlex
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,6 +25,7 @@ from rollick.training import session
 from rollick.training.assembly import assemble
 from rollick.training.run_folder import read_settings
 from rollick.training.run_settings import requested_settings
+from rollick.training.runtime import visible_gpus
 from rollick.training.storage import as_path
 
 
@@ -37,7 +39,7 @@ def sweep(arguments: Namespace) -> Result:
     planned = sweeping.plan(axes, arguments.conf_file, _for_workers(arguments) | given)
     for _, settings in planned:
         _require_own_files(settings)
-    with _pool(arguments) as pool:
+    with _pool(arguments, {settings.device for _, settings in planned}) as pool:
         folder, rows = sweeping.sweep(planned, pool)
     failed = sum(row["status"] != "finished" for row in rows)
     shown = [{key: value for key, value in row.items() if key != "error"} for row in rows]
@@ -62,7 +64,10 @@ def tune(arguments: Namespace) -> Result:
         arguments.optimization_log_path is not None,
     )
     _require_own_files(base)
-    if searched := _held(search.space, base, arguments.conf_file, given):
+    if total and search.n_trials < total:
+        notify("This command ends after --n-trials. Without it, it goes on to --max-total-trials.")
+    asked = _asked(base, arguments.conf_file, given)
+    if searched := _held(search.space, asked):
         notify("Trials still search %s. To hold one, make it null in --search-space.", searched)
     # A mistake that would fail every trial must not use up the study's budget.
     with assemble(
@@ -75,9 +80,9 @@ def tune(arguments: Namespace) -> Result:
         at_least(1, "--finalist-seeds", arguments.finalist_seeds),
     )
     quiet = {key: value for key, value in _for_workers(arguments).items() if key not in given}
-    with _pool(arguments) as pool:
+    with _pool(arguments, {base.device}) as pool:
         folder, trials, rows = tuning.tune(
-            base, quiet, search, place, pool, *counts, arguments.optimization_log_path
+            base, asked, quiet, search, place, pool, *counts, arguments.optimization_log_path
         )
     best = str(folder / "best.yaml") if rows else None
     text = f"The study has {trials} trials. The results are in {folder}"
@@ -104,10 +109,15 @@ def _require_own_files(settings: Settings) -> None:
         raise InputError("these runs cannot share a file. Give --save-replay-buffer alone.")
 
 
-def _held(space: spaces.Space, base: Settings, conf_file: Any, given: dict[str, Any]) -> list[str]:
-    """The searched settings to which the flags or the file also give a value."""
+def _asked(base: Settings, conf_file: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """The settings that the flags or the file give, as against those of a preset."""
     in_file = read_settings(as_path(conf_file, "-conf")) if conf_file else {}
-    values, held = merge(base.translate(in_file), base.translate(given)), []
+    return merge(base.translate(in_file), base.translate(given))
+
+
+def _held(space: spaces.Space, values: dict[str, Any]) -> list[str]:
+    """The searched settings that are also among `values`."""
+    held = []
     for key in sorted(space):
         name, _, inner = key.partition(".")
         if name in values and (not inner or inner in (values[name] or {})):
@@ -142,13 +152,18 @@ def _resources(arguments: Namespace) -> tuple[float, float]:
 
 
 @contextmanager
-def _pool(arguments: Namespace) -> Iterator[Pool]:
+def _pool(arguments: Namespace, devices: Collection[str]) -> Iterator[Pool]:
     is_given = str(arguments.n_jobs) not in ("None", "-1")
     size = at_least(1, "--n-jobs", arguments.n_jobs) if is_given else None
     if arguments.ray is None:
         notify_unused(arguments, flags.add_workers, "without --ray", ["n_jobs"])
         usable = getattr(psutil.Process(), "cpu_affinity", lambda: range(psutil.cpu_count()))
-        yield Pool(LocalWorker, size or len(usable()))
+        # `cuda:1` must keep its meaning, so then every worker sees every GPU.
+        gpus = [] if any(":" in device for device in devices) else visible_gpus()
+        yield Pool(functools.partial(LocalWorker, gpus=gpus), size or len(usable()))
     else:
-        with ray_workers.cluster(arguments.ray, *_resources(arguments)) as (new_worker, room):
+        with ray_workers.cluster(arguments.ray, *_resources(arguments), devices) as (
+            new_worker,
+            room,
+        ):
             yield Pool(new_worker, size or room)

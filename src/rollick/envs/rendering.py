@@ -10,6 +10,8 @@ import numpy as np
 from rollick.envs.building import Recipe, make_env
 from rollick.errors import InputError, describe
 
+_ATARI_FPS = 60
+_STEPS_TO_TIME = 16
 _REMEDIES = {
     "human": "Film it with `rollick record`, or pass --no-render.",
     "rgb_array": "Give it a render_mode argument, list rgb_array in its metadata's render_modes, "
@@ -50,6 +52,19 @@ def make_rendering(env: Any, recipe: Recipe, mode: str) -> gymnasium.Env[Any, An
         made.close()
         raise
     return made
+
+
+def steps_per_second(env: gymnasium.Env[Any, Any]) -> float:
+    """In the environment's own time. It may be stepped to find out, so reset it afterwards."""
+    if (console := getattr(env.unwrapped, "ale", None)) is None:
+        return env.metadata.get("render_fps") or 30
+    # ale-py states 30 whatever is skipped, and any wrapper may skip more, so frames are counted.
+    env.reset(seed=0)
+    env.action_space.seed(0)
+    first, steps, has_ended = console.getEpisodeFrameNumber(), 0, False
+    while steps < _STEPS_TO_TIME and not has_ended:
+        steps, has_ended = steps + 1, any(env.step(env.action_space.sample())[2:4])
+    return _ATARI_FPS / max(1, round((console.getEpisodeFrameNumber() - first) / steps))
 
 
 def _require_frames(env: gymnasium.Env[Any, Any]) -> None:

@@ -25,6 +25,9 @@ from rollick.training.run_folder import RunFolder
 Tell = Callable[[str, Any], bool]
 """Sends a kind of news and its content to the coordinator, which answers whether to go on."""
 
+Ending = tuple[str, str | None, float | None]
+"""A job's status, its error and its seconds."""
+
 _SECONDS_BETWEEN_NEWS = 0.5
 
 
@@ -41,6 +44,8 @@ class Job:
     """Then running; and at last finished, stopped (on request), interrupted or failed."""
     error: str | None = None
     timesteps: int = 0
+    seconds: float | None = None
+    """The run's own, which leave out its worker's start and any compilation."""
     latest_return: float | None = None
     evaluations: dict[int, dict[str, Any]] = field(default_factory=dict)
     """Summaries, by step."""
@@ -78,10 +83,8 @@ class Reporter(Callback):
             training.stop()
 
 
-def execute(
-    job: Job, watchers: list[Callback], places: dict[str, str] | None = None
-) -> tuple[str, str | None]:
-    """Start or resume the job's run. Returns its status and any error, and never raises."""
+def execute(job: Job, watchers: list[Callback], places: dict[str, str] | None = None) -> Ending:
+    """Start or resume the job's run. It never raises."""
     try:
         settings = job.settings()
         # These come from the user's own command, which is the consent to import them.
@@ -101,8 +104,8 @@ def execute(
         if (facts := folder.read_status())["status"] == "stopped" and not is_ours:
             # The run's own callback has said that it is done.
             folder.write_status(**facts | {"status": "finished"})
-        return folder.read_status()["status"], None
+        return folder.read_status()["status"], None, facts["seconds"]
     except Interrupted:
-        return "interrupted", None
+        return "interrupted", None, None
     except Exception as error:
-        return "failed", str(error) if isinstance(error, RollickError) else describe(error)
+        return "failed", str(error) if isinstance(error, RollickError) else describe(error), None

@@ -4,24 +4,31 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import threading
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
 from rollick.studies.jobs import Job, Reporter, execute
 from rollick.studies.pool import Lost
+from rollick.training.runtime import take_gpu
 
 _SECONDS_TO_CLOSE = 10
+_CAN_SEND_SIGTERM = os.name == "posix"
+"""On Windows, `terminate` ends a process at once."""
 
 
 class LocalWorker:
     """One process serves job after job, since starting one takes seconds."""
 
-    def __init__(self) -> None:
+    def __init__(self, slot: int = 0, gpus: Sequence[str] = ()) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs,))
+        alarm, self._alarm = context.Pipe(duplex=False)
+        self._process = context.Process(target=_serve, args=(theirs, alarm, slot, gpus))
         self._process.start()
         theirs.close()
+        alarm.close()
 
     def start(self, job: Job) -> None:
         self.answer(job)
@@ -39,15 +46,28 @@ class LocalWorker:
 
     def interrupt(self) -> None:
         """The loop answers SIGTERM by saving, even where it sends no news, as in pretraining."""
-        self._process.terminate()
+        if _CAN_SEND_SIGTERM:
+            self._process.terminate()
+        else:
+            with contextlib.suppress(OSError):
+                self._alarm.send(None)
 
     def close(self) -> None:
         self._pipe.close()
+        self._alarm.close()
         self._process.join(_SECONDS_TO_CLOSE)
         self._process.kill()
 
 
-def _serve(pipe: Connection) -> None:
+def _raise_sigterm_at(alarm: Connection) -> None:
+    with contextlib.suppress(EOFError, OSError):
+        alarm.recv()
+        signal.raise_signal(signal.SIGTERM)
+
+
+def _serve(pipe: Connection, alarm: Connection, slot: int, gpus: Sequence[str]) -> None:
+    take_gpu(gpus, slot)
+    threading.Thread(target=_raise_sigterm_at, args=(alarm,), daemon=True).start()
     if hasattr(os, "setpgid"):
         os.setpgid(0, 0)  # Ctrl-C must reach only the coordinator, which passes it on once.
         signal.signal(signal.SIGTTOU, signal.SIG_IGN)

@@ -54,9 +54,9 @@ class Work:
 
 
 class Pool:
-    """A thread for each worker relays its news."""
+    """A thread for each worker relays its news. `new_worker` gets the worker's slot, from 0."""
 
-    def __init__(self, new_worker: Callable[[], Worker], size: int) -> None:
+    def __init__(self, new_worker: Callable[[int], Worker], size: int) -> None:
         self._new_worker, self.size = new_worker, size
         self._lock = threading.Lock()
         self._signal: int | None = None
@@ -66,8 +66,8 @@ class Pool:
         """Until no job is left. After a signal, each run is saved and `Interrupted` is raised."""
         with closing(Status(work.total)) as status, signals.catching(self._interrupt):
             threads = [
-                threading.Thread(target=self._serve, args=(work, status), daemon=True)
-                for _ in range(self.size)
+                threading.Thread(target=self._serve, args=(slot, work, status), daemon=True)
+                for slot in range(self.size)
             ]
             for thread in threads:
                 thread.start()
@@ -89,7 +89,7 @@ class Pool:
     def _interrupt(self, signal_number: int) -> None:
         self._signal = signal_number
 
-    def _serve(self, work: Work, status: Status) -> None:
+    def _serve(self, slot: int, work: Work, status: Status) -> None:
         worker: Worker | None = None
         try:
             while not self._is_stopping:
@@ -97,7 +97,7 @@ class Pool:
                     if (job := work.next_job()) is None:
                         return
                     status.began(job)
-                worker = self._see_through(job, worker, work)
+                worker = self._see_through(job, worker, slot, work)
                 with self._lock:
                     work.ended(job)
                     status.ended(job)
@@ -107,10 +107,10 @@ class Pool:
             if worker is not None:
                 worker.close()
 
-    def _see_through(self, job: Job, worker: Worker | None, work: Work) -> Worker | None:
+    def _see_through(self, job: Job, worker: Worker | None, slot: int, work: Work) -> Worker | None:
         """Returns the worker that is left for the next job."""
         for _ in range(_ATTEMPTS):
-            worker = worker or self._new_worker()
+            worker = worker or self._new_worker(slot)
             try:
                 job.status, job.error = self._relay(job, worker, work)
                 if job.status != "interrupted" or self._is_stopping:
@@ -139,7 +139,8 @@ class Pool:
             match news:
                 case None:
                     continue
-                case "ended", (status, error):
+                case "ended", (status, error, seconds):
+                    job.seconds = seconds
                     return "interrupted" if status == "stopped" and not goes_on else status, error
                 case "started", path:
                     job.run = path

@@ -1,23 +1,27 @@
 """Workers on a Ray cluster. No disk is shared, so a run's files travel with its news."""
 
 import dataclasses
+import os
 import queue
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from rollick.errors import InputError, describe
 from rollick.extras import import_extra
-from rollick.notices import warn
-from rollick.studies.jobs import Job, Reporter, Tell, execute
+from rollick.notices import notify, warn
+from rollick.studies.jobs import Ending, Job, Reporter, Tell, execute
 from rollick.studies.pool import Lost, Worker
 from rollick.training.callbacks import Training
 from rollick.training.datasets import dataset_path
 from rollick.training.run_folder import RunFolder, env_name
+from rollick.training.runtime import take_gpu, visible_gpus
 from rollick.training.storage import as_path, replacing
+from rollick.training.tracking import OFFLINE_LOGS
+from rollick.training.video import require_own_folder
 
 Files = dict[str, bytes]
 """By their paths within a folder."""
@@ -26,8 +30,10 @@ _INPUTS = ("pretrain_buffer", "trained_agent")
 
 
 @contextmanager
-def cluster(address: str, cpus: float, gpus: float) -> Iterator[tuple[Callable[[], Worker], int]]:
-    """What makes a worker there, and how many there is room for now."""
+def cluster(
+    address: str, cpus: float, gpus: float, devices: Collection[str] = ()
+) -> Iterator[tuple[Callable[[int], Worker], int]]:
+    """What makes a worker there, and how many there is room for now. `devices` are the jobs'."""
     ray = import_extra("ray", "ray")
     try:
         ray.init(address, logging_level="error")
@@ -42,8 +48,12 @@ def cluster(address: str, cpus: float, gpus: float) -> Iterator[tuple[Callable[[
         )
         if not room:
             warn(f"no node has {cpus:g} CPUs and {gpus:g} GPUs, so jobs wait until one joins.")
+        if not gpus and any(each.startswith("cuda") for each in devices):
+            warn("these jobs use GPUs that Ray may give to others too. Give --gpus-per-job.")
+        elif not gpus and "auto" in devices and ray.cluster_resources().get("GPU"):
+            notify("Jobs run on the CPU. To use the cluster's GPUs, give --gpus-per-job.")
         actors = ray.remote(num_cpus=cpus, num_gpus=gpus)(Station)
-        yield lambda: RayWorker(ray, actors.remote()), max(room, 1)
+        yield lambda slot: RayWorker(ray, actors.remote(slot, gpus, devices)), max(room, 1)
     finally:
         ray.shutdown()
 
@@ -79,8 +89,10 @@ class RayWorker:
         self._has_begun = True
         if kind == "files":
             self._store(*content)
+        elif kind == "tracked":
+            _unpack(content, as_path(self._job.values["log_folder"], "log_folder"))
         # A path on the other machine means nothing here.
-        return ("files", None) if kind in ("files", "started") else (kind, content)
+        return ("files", None) if kind in ("files", "tracked", "started") else (kind, content)
 
     def interrupt(self) -> None:
         """A job that runs is stopped by the next answer. One that waits for a node never asks."""
@@ -92,6 +104,7 @@ class RayWorker:
     def _store(self, name: str, files: Files) -> None:
         job = self._job
         if job.run is not None:
+            require_own_folder(job.run / "videos")
             _unpack(files, job.run)
         else:
             parent = as_path(job.values["log_folder"], "log_folder") / job.values["algo"]
@@ -101,7 +114,12 @@ class RayWorker:
 class Station:
     """The Ray actor. Its job runs in a thread, and each call returns that job's next news."""
 
-    def __init__(self) -> None:
+    def __init__(self, slot: int, gpus: float, devices: Collection[str]) -> None:
+        # Ray hides no GPU from an actor that reserved none, and each would take the first.
+        if not gpus and not any(each.startswith("cuda") for each in devices):
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        elif not gpus and not any(each.startswith("cuda:") for each in devices):
+            take_gpu(visible_gpus(), slot)
         self._news = queue.SimpleQueue[tuple[str, Any]]()
         self._answers = queue.SimpleQueue[bool]()
 
@@ -118,6 +136,7 @@ class Station:
         return self._answers.get()
 
     def _work(self, job: Job, sent: dict[str, tuple[str, Files]]) -> None:
+        ending: Ending
         try:
             with tempfile.TemporaryDirectory(prefix="rollick-") as scratch:
                 places = {"log_folder": scratch}
@@ -130,12 +149,15 @@ class Station:
                 ending = execute(here, [courier], places)
                 courier.send()
         except Exception as error:
-            ending = "failed", describe(error)
+            ending = "failed", describe(error), None
         self._news.put(("ended", ending))
 
 
 class _Courier(Reporter):
-    """Also sends what has changed in the run's folder, whenever it could be resumed from."""
+    """Also sends what has changed in the run's folder, whenever it could be resumed from.
+
+    Offline logs for Weights & Biases lie beside the run, and come back even if the run does not.
+    """
 
     def __init__(self, tell: Tell, *, is_wanted: bool) -> None:
         super().__init__(tell)
@@ -152,18 +174,24 @@ class _Courier(Reporter):
             self.send()
 
     def send(self) -> None:
-        if self._is_wanted and self._folder is not None:
-            name = env_name(self._folder)
-            self._tell("files", (name, _pack(self._folder, self._sent)))
+        if self._folder is None:
+            return
+        if self._is_wanted:
+            self._tell("files", (env_name(self._folder), _pack(self._folder, self._sent)))
+        if logs := _pack(self._folder.parents[1], self._sent, f"{OFFLINE_LOGS}/**/[!.]*"):
+            self._tell("tracked", logs)
 
 
-def _pack(root: Path, sent: dict[Path, tuple[int, int]] | None = None) -> Files:
+def _pack(
+    root: Path, sent: dict[Path, tuple[int, int]] | None = None, pattern: str = "**/[!.]*"
+) -> Files:
     """A file, or a folder's files, but for those that `sent` already has as they are."""
     files, sent = {}, {} if sent is None else sent
-    for path in [root] if root.is_file() else root.rglob("[!.]*"):
-        facts = path.stat()
-        if path.is_file() and sent.get(path) != (stamp := (facts.st_mtime_ns, facts.st_size)):
-            sent[path], files[path.relative_to(root).as_posix()] = stamp, path.read_bytes()
+    for path in [root] if root.is_file() else root.glob(pattern):
+        with suppress(FileNotFoundError):  # A broken link, or a file that was just renamed.
+            facts = path.stat()
+            if path.is_file() and sent.get(path) != (stamp := (facts.st_mtime_ns, facts.st_size)):
+                sent[path], files[path.relative_to(root).as_posix()] = stamp, path.read_bytes()
     return files
 
 

@@ -3,7 +3,7 @@
 import collections
 import time
 
-from rollick.notices import notify, warn
+from rollick.notices import notify, printable, warn
 from rollick.studies.jobs import Job
 from rollick.training.display import start_live
 
@@ -53,4 +53,4 @@ class Status:
             share = min(job.timesteps / max(job.values["n_timesteps"], 1), 1)
             score = "" if job.latest_return is None else f" | return {job.latest_return:.1f}"
             lines.append(f"  {share:4.0%} {job.label}{score}")
-        return "\n".join(lines)
+        return printable("\n".join(lines))

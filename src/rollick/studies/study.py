@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import filelock
 import psutil
 
 from rollick.errors import InputError
 from rollick.extras import import_extra
+from rollick.studies.journal import open_journal
 from rollick.training.storage import FORMAT_VERSION, check_version
 
 SECONDS_BETWEEN_BEATS = 30
@@ -35,7 +35,7 @@ def open_study(storage: str, name: str, *, creates: bool = True) -> Any:
     optuna = load_optuna()
     for tries_left in reversed(range(_TRIES_TO_OPEN)):
         try:
-            backend = storage if "://" in storage else _journal(optuna, Path(storage), creates)
+            backend = storage if "://" in storage else open_journal(optuna, Path(storage), creates)
             if not creates:
                 return optuna.load_study(study_name=name, storage=backend)
             return optuna.create_study(
@@ -53,32 +53,17 @@ def open_study(storage: str, name: str, *, creates: bool = True) -> Any:
     raise AssertionError("the last try returns or raises")
 
 
-def _journal(optuna: Any, path: Path, creates: bool) -> Any:
-    if not creates and not path.exists():
-        raise ValueError("there is no such file")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Unlike Optuna's own lock, this one dies with its process.
-    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
-    journal = optuna.storages.journal
-    return journal.JournalStorage(journal.JournalFileBackend(str(path), lock))
-
-
-def require_task(study: Any, task: dict[str, Any]) -> None:
-    """Scores compare only among trials of one task, so a study keeps to the one it began with."""
+def first_task(study: Any, task: dict[str, Any]) -> dict[str, Any]:
+    """The settings and search space that the study began with: `task`, if it is new."""
     if "rollick" not in study.user_attrs:
         if any(trial.state.is_finished() for trial in study.trials):
             raise InputError(
                 f"{study.study_name} is not a study of Rollick's. Give another --study-name."
             )
         study.set_user_attr("rollick", {"format_version": FORMAT_VERSION, **task})
-    stored = study.user_attrs["rollick"]
-    check_version(stored["format_version"], study.study_name)
-    # A later release may have more settings, which the study then had at their defaults.
-    if differing := [key for key in task.keys() & stored.keys() if stored[key] != task[key]]:
-        raise InputError(
-            f"the study {study.study_name} began with other values of "
-            f"{', '.join(sorted(differing))}. Set them back, or give another --study-name."
-        )
+    stored = dict(study.user_attrs["rollick"])
+    check_version(stored.pop("format_version"), study.study_name)
+    return stored
 
 
 def claim(study: Any, budget: int | None) -> Any:

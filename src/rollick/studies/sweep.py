@@ -9,13 +9,14 @@ from typing import Any
 
 from rollick.algorithms import ALGORITHMS
 from rollick.errors import InputError
-from rollick.notices import notify, verbosity
+from rollick.notices import notify, verbosity, warn
 from rollick.settings.base import INCIDENTAL, Settings
 from rollick.settings.resolve import validate
 from rollick.settings.text import with_value
 from rollick.studies.jobs import Job
 from rollick.studies.pool import Pool, Work
-from rollick.studies.tables import read_numbers, shown, write_csv
+from rollick.studies.sweep_table import record
+from rollick.studies.tables import read_numbers, shown
 from rollick.training.run_folder import RunFolder, read_settings
 from rollick.training.run_settings import requested_settings
 from rollick.training.storage import as_path, locked
@@ -41,13 +42,17 @@ def plan(
 def sweep(
     planned: list[tuple[dict[str, Any], Settings]], pool: Pool
 ) -> tuple[Path, list[dict[str, Any]]]:
-    """Returns the folder, and the rows of its `sweep.csv`."""
+    """Returns the folder, and the rows of these runs. Its `sweep.csv` has earlier ones too."""
     folder = as_path(planned[0][1].log_folder, "log_folder")
     points = [point for point, _ in planned]
     jobs = [Job(label(point), each.written()) for point, each in planned]
-    done = complete(jobs, folder, pool, {key.partition(".")[0] for key in points[0]})
-    rows = [point | outcome(job) for point, job in zip(points, done, strict=True)]
-    write_csv(folder / "sweep.csv", rows)
+    with locked(folder, "is being swept by another process"):
+        done = match(jobs, folder, {key.partition(".")[0] for key in points[0]})
+        try:
+            complete(done, folder, pool)
+        finally:
+            rows = [point | outcome(job) for point, job in zip(points, done, strict=True)]
+            record(folder, rows, [job.values for job in done])
     return folder, rows
 
 
@@ -58,35 +63,43 @@ def label(point: dict[str, Any]) -> str:
     )
 
 
-def complete(jobs: list[Job], folder: Path, pool: Pool, varied: Collection[str] = ()) -> list[Job]:
-    """Skip the jobs whose runs in `folder` are finished, resume those begun, and start the rest."""
+def match(jobs: list[Job], folder: Path, varied: Collection[str] = ()) -> list[Job]:
+    """The jobs, each with any run that `folder` has of it. Those that are alike become one."""
     ignored = INCIDENTAL - {*varied}
 
     def identity(values: dict[str, Any]) -> str:
         own = {key: values[key] for key in sorted(values.keys() - ignored)}
         return json.dumps([own, values["vec_env"] == "compiled"])
 
-    with locked(folder, "is being swept by another process"):
-        unique = {identity(job.values): job for job in jobs}
-        for file in sorted(folder.glob("*/[!.]*/settings.yaml")):
-            with suppress(InputError, KeyError):  # What cannot be read is no run of these jobs.
-                values = read_settings(file)
-                values.pop("preset", None)
-                stored = validate(ALGORITHMS[values["algo"]].settings_class(), values).written()
-                if (job := unique.get(identity(stored))) and job.status != "finished":
-                    is_finished = RunFolder(file.parent).read_status().get("status") == "finished"
-                    job.run, job.status = file.parent, "finished" if is_finished else "waiting"
-        waiting = [job for job in unique.values() if job.status != "finished"]
-        counts = len(unique) - len(waiting), sum(job.run is not None for job in waiting)
-        notify("%d runs in %s: %d finished already, %d to resume.", len(unique), folder, *counts)
-        pool.run(Work(waiting), folder)
+    unique = {identity(job.values): job for job in jobs}
+    for file in sorted(folder.glob("*/[!.]*/settings.yaml")):
+        with suppress(InputError, KeyError):  # What cannot be read is no run of these jobs.
+            values = read_settings(file)
+            values.pop("preset", None)
+            stored = validate(ALGORITHMS[values["algo"]].settings_class(), values).written()
+            if (job := unique.get(identity(stored))) and job.status != "finished":
+                is_finished = RunFolder(file.parent).read_status().get("status") == "finished"
+                job.run, job.status = file.parent, "finished" if is_finished else "waiting"
     return [unique[identity(job.values)] for job in jobs]
+
+
+def complete(matched: list[Job], folder: Path, pool: Pool) -> None:
+    """Skip the jobs that are finished, resume those begun, and start the rest."""
+    unique = {id(job): job for job in matched}.values()
+    waiting = [job for job in unique if job.status != "finished"]
+    counts = len(unique) - len(waiting), sum(job.run is not None for job in waiting)
+    notify("%d runs in %s: %d finished already, %d to resume.", len(unique), folder, *counts)
+    pool.run(Work(waiting), folder)
 
 
 def outcome(job: Job) -> dict[str, Any]:
     """Its status and, if it finished, its last evaluation."""
-    is_finished = job.run is not None and job.status == "finished"
-    table = read_numbers(job.run / "evaluations.csv") if job.run and is_finished else {}
+    table = {}
+    if job.run and job.status == "finished":
+        try:
+            table = read_numbers(job.run / "evaluations.csv", "mean_return")
+        except InputError as error:
+            warn("%s", error)
     last = {name: float(column[-1]) for name, column in table.items() if column[-1] == column[-1]}
     figures = {name: last.get(name) for name in ("mean_return", "success_rate")}
     return {"status": job.status, **figures, "run": job.run and str(job.run), "error": job.error}

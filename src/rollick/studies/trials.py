@@ -14,6 +14,11 @@ from rollick.studies import spaces
 from rollick.studies.jobs import Job
 from rollick.studies.pool import Work
 from rollick.studies.study import SECONDS_BETWEEN_BEATS, claim, give_back, load_optuna
+from rollick.training.storage import as_path, writing
+from rollick.training.tracking import OFFLINE_LOGS
+
+_MOST_FOR_A_GAUSSIAN_PROCESS = 250
+"""Trials, as in OptunaHub's AutoSampler. Its cost grows with their cube."""
 
 
 class Search(NamedTuple):
@@ -46,8 +51,7 @@ class Trials(Work):
         while self._left and (trial := claim(self._study, self._search.max_total_trials)):
             self._left -= 1
             base, label = self._base, f"trial {trial.number}"
-            # Seeded by the trial's number, processes that share a seed still sample differently.
-            self._study.sampler = self._sampler(derive_seed(base.seed, "sampler", trial.number))
+            self._study.sampler = self._sampler(trial.number)
             values = spaces.sample(self._search.space, trial)
             own = {
                 "seed": derive_seed(base.seed, "trial", trial.number),
@@ -80,6 +84,7 @@ class Trials(Work):
         trial = self._open.pop(job.label)
         # A process on another machine may have given the trial up for lost.
         with suppress(self._optuna.exceptions.UpdateFinishedTrialError):
+            trial.set_user_attr("seconds", job.seconds)
             if job.status == "interrupted":
                 give_back(self._study, trial.number)
             elif job.error or not job.evaluations:
@@ -93,7 +98,7 @@ class Trials(Work):
                     self._study.tell(trial, state=self._optuna.trial.TrialState.PRUNED)
                     job.status = "pruned"
         if not job.is_kept:
-            shutil.rmtree(job.values["log_folder"], ignore_errors=True)
+            self._discard(Path(job.values["log_folder"]))
 
     def beat(self) -> None:
         if time.monotonic() >= self._next_beat:
@@ -101,6 +106,15 @@ class Trials(Work):
             for trial in self._open.values():
                 with suppress(self._optuna.exceptions.UpdateFinishedTrialError):
                     trial.set_user_attr("beat", time.time())
+
+    def _discard(self, folder: Path) -> None:
+        """All of a trial's folder, but for what Weights & Biases has yet to upload."""
+        for logs in folder.glob(OFFLINE_LOGS):
+            kept = as_path(self._base.log_folder, "log_folder") / logs.relative_to(folder)
+            with writing(kept):
+                kept.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(logs, kept)
+        shutil.rmtree(folder, ignore_errors=True)
 
     def _score(self, figures: dict[str, Any]) -> float:
         """The mean return or, once a trial has had a success rate, that and then the return.
@@ -124,13 +138,14 @@ class Trials(Work):
         trial.set_user_attr("error", error)
         self._study.tell(trial, state=self._optuna.trial.TrialState.FAIL)
 
-    def _sampler(self, seed: int) -> Any:
+    def _sampler(self, number: int) -> Any:
         samplers, search = self._optuna.samplers, self._search
+        # Seeded by the trial's number, processes that share a seed still sample differently.
+        kind, seed = search.sampler, derive_seed(self._base.seed, "sampler", number)
+        if kind == "auto":
+            has_choices = any(isinstance(each, list) for each in search.space.values())
+            kind = "tpe" if has_choices or number >= _MOST_FOR_A_GAUSSIAN_PROCESS else "skopt"
         options = {"seed": seed, "n_startup_trials": search.n_startup_trials}
-        if search.sampler == "tpe":
+        if kind == "tpe":
             return samplers.TPESampler(multivariate=True, constant_liar=True, **options)
-        return (
-            samplers.RandomSampler(seed)
-            if search.sampler == "random"
-            else samplers.GPSampler(**options)
-        )
+        return samplers.RandomSampler(seed) if kind == "random" else samplers.GPSampler(**options)

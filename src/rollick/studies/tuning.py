@@ -10,21 +10,25 @@ from warnings import catch_warnings
 import numpy as np
 
 from rollick.errors import InputError, TrainingError
-from rollick.notices import notify
+from rollick.notices import notify, warn
 from rollick.randomness import derive_seed
 from rollick.settings.base import INCIDENTAL, Settings
+from rollick.settings.plain import from_plain
+from rollick.settings.resolve import validate
 from rollick.settings.text import dump_yaml, safe_name
 from rollick.studies import spaces, sweep
 from rollick.studies.figures import drawing
 from rollick.studies.jobs import Job
+from rollick.studies.journal import detach
 from rollick.studies.pool import Pool
-from rollick.studies.study import is_running, load_optuna, open_study, require_task
+from rollick.studies.study import first_task, is_running, load_optuna, open_study
 from rollick.studies.tables import write_csv
 from rollick.studies.trials import Search, Trials
 from rollick.training.evaluation import rank
 from rollick.training.storage import FORMAT_VERSION, as_path, locked, write_text
 
 _FEWEST_FINAL_EPISODES = 20
+_JOURNAL = "journal.log"
 
 
 class Tuned(NamedTuple):
@@ -43,11 +47,12 @@ class Place(NamedTuple):
     def of(cls, settings: Settings, storage: str | None, name: str | None) -> "Place":
         name = name or f"{settings.algo}-{settings.env}"
         folder = as_path(settings.log_folder, "log_folder") / "studies" / safe_name(name)
-        return cls(folder, storage or str(folder / "journal.log"), name)
+        return cls(folder, storage or str(folder / _JOURNAL), name)
 
 
 def tune(
     given: Settings,
+    asked: dict[str, Any],
     for_workers: dict[str, Any],
     search: Search,
     place: Place,
@@ -56,13 +61,12 @@ def tune(
     seeds: int,
     runs: Any,
 ) -> Tuned:
-    """`runs` is a folder in which to keep the trials' runs, or None."""
-    study, base = open_study(place.storage, place.name), spaces.applied(given, for_workers)
-    left_out = {*INCIDENTAL, "seed", "eval_freq"}
-    task = {key: value for key, value in base.written().items() if key not in left_out}
-    require_task(
-        study, task | {"space": spaces.written(search.space), "n_evaluations": search.n_evaluations}
-    )
+    """`asked` is what flags and files gave. `runs` is a folder for the trials' runs, or None."""
+    if place.storage == str(journal := place.folder / _JOURNAL):
+        detach(journal)
+    study = open_study(place.storage, place.name)
+    given = as_it_began(study, given, asked, search)
+    base = spaces.applied(given, for_workers)
     notify("Tuning %s on %s, seed %d, in %s", base.algo, base.env, base.seed, place.folder)
     with tempfile.TemporaryDirectory(prefix="rollick-") as scratch:
         pool.run(Trials(study, base, search, Path(runs or scratch)), place.folder)
@@ -92,6 +96,47 @@ def tune(
     return Tuned(place.folder, len(trials), rows)
 
 
+def as_it_began(study: Any, given: Settings, asked: dict[str, Any], search: Search) -> Settings:
+    """Scores compare only among trials of one task, so a study keeps to the one it began with.
+
+    A later release may have other presets and more settings, which must not end the study. So
+    only what the command itself asks for can conflict with it.
+    """
+    now, free = given.written(), {*INCIDENTAL, "seed", "eval_freq"}
+    method = {"space": spaces.written(search.space), "n_evaluations": search.n_evaluations}
+    first = first_task(study, {key: now[key] for key in now.keys() - free} | method)
+    conflicts = [key for key, value in method.items() if first.pop(key) != value]
+    conflicts += [key for key in ("algo", "env") if first[key] != now[key]]
+    if not conflicts:
+        own = {key: now[key] for key in free & now.keys()}
+        began = validate(type(given), from_plain(first | own))
+        then = began.written()
+        differing = sorted(key for key in now if now[key] != then[key])
+        conflicts = [
+            key
+            for key in differing
+            if key in asked and _differs(asked[key], now[key], then[key], given.section(key))
+        ]
+    if conflicts:
+        raise InputError(
+            f"the study {study.study_name} began with other values of "
+            f"{', '.join(conflicts)}. Set them back, or give another --study-name."
+        )
+    if differing:
+        warn(
+            f"the study keeps the values that it began with for {', '.join(differing)}. "
+            "For this command's, give another --study-name."
+        )
+    return began
+
+
+def _differs(asked: Any, now: Any, then: Any, section: Any) -> bool:
+    """Of a section, only the keys that were asked for count."""
+    if section and all(isinstance(each, dict) for each in (asked, now, then)):
+        return any(now.get(key) != then.get(key) for key in asked)
+    return True
+
+
 def trial_values(place: Place, number: int) -> dict[str, Any]:
     trials = open_study(place.storage, place.name, creates=False).trials
     if not (number < len(trials) and "values" in trials[number].user_attrs):
@@ -115,7 +160,8 @@ def _final(
             seed = derive_seed(0, f"finalists of {place.name}", index)
             settings = spaces.applied(base, values | own | {"seed": seed})
             jobs.append(Job(f"{name}, fresh seed {index + 1}", settings.written()))
-    outcomes, rows = [*map(sweep.outcome, sweep.complete(jobs, folder, pool))], []
+    sweep.complete(jobs := sweep.match(jobs, folder), folder, pool)
+    outcomes, rows = [*map(sweep.outcome, jobs)], []
     for index, (name, values) in enumerate(candidates.items()):
         finished = [
             each for each in outcomes[index * seeds :][:seeds] if each["mean_return"] is not None
@@ -139,12 +185,13 @@ def _final(
 def _row(trial: Any) -> dict[str, Any]:
     notes, figures = trial.user_attrs, trial.user_attrs.get("evaluation", {})
     state = "lost" if trial.state.name == "FAIL" and "error" not in notes else trial.state.name
+    seconds = notes.get("seconds", trial.duration and trial.duration.total_seconds())
     return {
         "trial": trial.number,
         "state": state.lower(),
         "score": trial.value,
         **{name: figures.get(name) for name in ("mean_return", "success_rate")},
-        "seconds": trial.duration and round(trial.duration.total_seconds(), 1),
+        "seconds": seconds and round(seconds, 1),
         "seed": notes.get("seed"),
         **notes["values"],
         "error": notes.get("error"),

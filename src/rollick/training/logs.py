@@ -99,14 +99,14 @@ def _salvage(path: Path, rows: int, clock: float) -> tuple[list[str], list[Seque
     try:
         sheet = read_sheet(path)
     except InputError as error:
-        warn("%s The table starts anew, and the old one is %s.", error, _set_aside(path))
+        warn("%s The table starts anew, and the old one is %s.", error, set_aside(path))
         return [], []
     order = sheet.order()
     times = sheet.clock[order]
     kept = [*dict.fromkeys(sheet.rows[index] for index in order[times <= clock])]
     found = len(kept)
     # Rows of the checkpoint's own step can come after it, as an evaluation does after a signal.
-    del kept[max(rows, found - np.count_nonzero(times == clock)) if clock < math.inf else rows :]
+    del kept[max(rows, found - int(np.sum(times == clock))) if clock < math.inf else rows :]
     if len(kept) >= rows and sheet.torn_line:
         del sheet.problems[sheet.torn_line]
 
@@ -114,10 +114,10 @@ def _salvage(path: Path, rows: int, clock: float) -> tuple[list[str], list[Seque
     if rows and rows != (count := np.count_nonzero(times <= clock) if clock < math.inf else found):
         remarks.append(f"{path} has {count:,} rows up to the checkpoint, which counted {rows:,}.")
     if remarks:
-        copy = f", and the old one is {_set_aside(path)}" if path.is_file() else ""
+        copy = f", and the old one is {set_aside(path)}" if path.is_file() else ""
         warn("%s The table goes on from %s rows%s.", " ".join(remarks), f"{len(kept):,}", copy)
     elif sheet.notes:
-        notify("The titles and comments of %s stay in %s.", path, _set_aside(path))
+        notify("The titles and comments of %s stay in %s.", path, set_aside(path))
     return sheet.columns if kept else [], kept
 
 
@@ -126,7 +126,8 @@ def is_link(path: Path) -> bool:
     return path.is_symlink() or (path.is_file() and path.stat().st_nlink > 1)
 
 
-def _set_aside(path: Path) -> Path:
+def set_aside(path: Path) -> Path:
+    """Copy a table that is about to be written anew, and return the copy."""
     copies = (path.with_suffix(f".old-{number}.csv") for number in itertools.count(1))
     copy = next(each for each in copies if not os.path.lexists(each))
     with writing(copy):

@@ -1,8 +1,10 @@
 """Where the arithmetic runs: the backend, the device and the number of threads."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import scipy.linalg.cython_blas  # noqa: F401  (the kernels' BLAS must be loaded to be limited)
 import torch
@@ -66,6 +68,8 @@ def _device(name: str) -> torch.device:
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise InputError("device mps is not available: it needs an Apple GPU. Use --device cpu.")
     if device.type == "cuda":
+        # cuBLAS reads this when it starts, and is repeatable across streams only with it.
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         # Its generators must exist before they can be seeded.
         torch.cuda.init()
     return device
@@ -93,13 +97,43 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def visible_gpus() -> list[str]:
+    """This process's GPUs, by the names that `CUDA_VISIBLE_DEVICES` takes."""
+    count, listed = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (listed.split(",") if listed else [*map(str, range(count))])[:count]
+
+
+def take_gpu(gpus: Sequence[str], slot: int) -> None:
+    """Workers take the GPUs in turn. Each calls its own `cuda`, so a run resumes on any."""
+    if gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpus[slot % len(gpus)]
+
+
+@contextmanager
+def _repeatable() -> Iterator[None]:
+    """CUDA sums some gradients in no fixed order, such as those of relative positions' biases.
+
+    An operation of a user's encoder that has no repeatable form gets torch's warning.
+    """
+    options: Any = torch.utils.deterministic
+    mode, fills = torch.get_deterministic_debug_mode(), options.fill_uninitialized_memory
+    torch.set_deterministic_debug_mode(mode or "warn")
+    options.fill_uninitialized_memory = False  # It only costs time: nothing is read unwritten.
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+        options.fill_uninitialized_memory = fills
+
+
 @contextmanager
 def threads(backend: Backend, count: int, *, deterministic: bool = True) -> Iterator[None]:
     """Give the backend `count` threads and the other pool one, so that the two never compete."""
     on_kernels = backend.name == "kernels"
     before = torch.get_num_threads(), torch.backends.cudnn.deterministic
+    repeatable = _repeatable if deterministic and backend.device.type == "cuda" else nullcontext
     try:
-        with _blas().limit(limits=count if on_kernels else 1):
+        with _blas().limit(limits=count if on_kernels else 1), repeatable():
             torch.set_num_threads(1 if on_kernels else count)
             torch.backends.cudnn.deterministic = deterministic
             yield

@@ -22,7 +22,7 @@ CLOCKS = ("timesteps", "gradient_steps", "episode")
 """Each log of a run counts in one of these."""
 
 _TIE_BREAKERS = ("updates", "env")
-_NUMERIC = {*CLOCKS, *_TIE_BREAKERS, "return", "length", "success", "seconds", "mean_return"}
+_NUMERIC = {*CLOCKS, "return", "length", "success", "seconds", "mean_return"}
 _NUMERIC |= {"success_rate", "is_success"}
 """Text in these is a mistake. In any other column it may be somebody's note."""
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(("", "na", "n/a", "#n/a", "none"), np.nan)
@@ -105,7 +105,7 @@ def read_sheet(path: Path, keys: Sequence[str] = CLOCKS, needs: Collection[str] 
     rows = _rows(sheet, records, header_line)
     lines, columns = [*rows], [*zip(*rows.values(), strict=True)] or [()] * len(names)
     if delimiter != "," or '"' in text or "\u2212" in text or re.search(r"[^\S\n]", text):
-        columns = _respelled(sheet, lines, names, columns, "." if delimiter == "," else None)
+        columns = _respelled(sheet, lines, names, columns, "." * (delimiter == ","))
     for name, cells in zip(names, columns, strict=True):
         if name and (values := _numbers(sheet, lines, name, cells, [*clock, *needs])) is not None:
             sheet.numbers[name] = values
@@ -207,7 +207,7 @@ def _respelled(
     lines: list[int],
     names: list[str],
     columns: list[tuple[str, ...]],
-    likely_mark: str | None,
+    likely_mark: str,
 ) -> list[tuple[str, ...]]:
     """`1,234` takes its meaning from the other numbers of its column, or else of the file."""
     columns = [tuple(map(str.strip, cells)) for cells in columns]
@@ -250,7 +250,7 @@ def _numbers(
             for line, cell in zip(lines, cells, strict=True):
                 if cell in texts:
                     sheet.problems.setdefault(line, f"{name} is {cell!r:.40}, which is no number")
-    for index in np.flatnonzero(~np.isfinite(values)) if name in needs else ():
+    for index in np.flatnonzero(~np.isfinite(values)).tolist() if name in needs else ():
         sheet.problems.setdefault(lines[index], f"{name} is {cells[index] or 'empty'}")
     return values
 

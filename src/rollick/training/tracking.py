@@ -17,14 +17,22 @@ from rollick.training.callbacks import Callback, Training
 from rollick.training.evaluation import Evaluation
 from rollick.training.video import video_path
 
+OFFLINE_LOGS = "wandb/offline-run-*"
+"""Within the log folder: what `wandb sync` uploads later."""
+
+
+def id_from_path(settings: Settings, folder: Path) -> str:
+    """The id of a run whose checkpoint has none, as in release 0.1."""
+    identity = f"{socket.gethostname()} {folder.resolve()} {settings.seed}"
+    return hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16]
+
 
 class Tracker(Callback):
     """Mirrors the settings, metrics, evaluations and videos. If that fails, training goes on."""
 
-    def __init__(self, settings: Settings, folder: Path) -> None:
+    def __init__(self, settings: Settings, folder: Path, run_id: str = "") -> None:
+        """`run_id` is the same at every start of a run, so a resumed one continues its charts."""
         self._run: Any = None
-        # The same for every start of a run, so that a resumed one goes on with its charts.
-        identity = f"{socket.gethostname()} {folder.resolve()} {settings.seed}"
         with self._guarded(), own_globals(0):
             self._wandb = wandb = import_extra("wandb", "wandb")
             self._run = wandb.init(
@@ -33,8 +41,10 @@ class Tracker(Callback):
                 group=settings.wandb_group or settings.exp_name,
                 tags=settings.wandb_tags,
                 name=f"{settings.algo}/{folder.name}",
-                id=hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16],
+                id=run_id or id_from_path(settings, folder),
                 resume="allow",
+                # A run that the user has open stays theirs. Else `wandb.log` goes to this one.
+                reinit="default" if wandb.run is None else "create_new",
                 dir=folder.resolve().parents[1],
                 config=settings.written(),
                 settings=wandb.Settings(console="off", quiet=True, silent=not settings.verbose),

@@ -1,5 +1,6 @@
 """Filming a policy, to MP4 or GIF."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,10 +10,10 @@ import gymnasium
 import numpy as np
 
 from rollick.envs.building import Recipe, ready_made_size
-from rollick.envs.rendering import make_rendering
+from rollick.envs.rendering import make_rendering, steps_per_second
 from rollick.errors import InputError, TrainingError, describe
 from rollick.extras import import_extra
-from rollick.notices import verbosity, warn
+from rollick.notices import notify, verbosity, warn
 from rollick.randomness import derive_seed
 from rollick.settings.base import Settings
 from rollick.training.callbacks import Callback, Training
@@ -22,6 +23,8 @@ from rollick.training.storage import replacing
 
 LONGEST = 3000
 """Steps, in a video that nobody gave a length. A policy that stands still may never finish."""
+_FASTEST_GIF = 50
+"""Frames a second. Browsers show a frame of less than 20 ms for 100 ms."""
 _PALETTE = "split[a][b];[a]palettegen=64[p];[b][p]paletteuse=dither=none"
 _FORMATS: dict[str, dict[str, Any]] = {
     ".mp4": {"macro_block_size": 2, "output_params": ["-f", "mp4"]},
@@ -38,6 +41,7 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Any, recipe: Recipe) -> None:
         self._ffmpeg = import_extra("imageio_ffmpeg", "video")
         super().__init__(make_rendering(env, recipe, "rgb_array"))
+        self._rate = steps_per_second(self.env)
         self._writer: Any = None
         self.frames = 0
 
@@ -46,7 +50,12 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
         """Keep one frame in `every`. Without `fps`, it runs in the environment's own time."""
         if path.suffix.lower() not in _FORMATS:
             raise InputError(f"{path} must end in .mp4 or .gif.")
-        rate = fps or (self.metadata.get("render_fps") or 30) / every
+        rate = fps or self._rate / every
+        if path.suffix.lower() == ".gif" and (stride := math.ceil(rate / _FASTEST_GIF)) > 1:
+            every, rate = every * stride, rate / stride
+            notify(
+                "A GIF plays %d frames a second at most, so it gets 1 in %d.", _FASTEST_GIF, every
+            )
         self._options = _FORMATS[path.suffix.lower()] | {"fps": rate, "ffmpeg_log_level": "error"}
         self._every, self._seen, self.frames = every, 0, 0
         with replacing(path) as self._file:
@@ -84,6 +93,13 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.frames += 1
 
 
+def require_own_folder(folder: Path) -> None:
+    """Writing through a link would fill another run's folder, or replace what is there."""
+    if folder.is_symlink():
+        warn("%s was a link to %s. New files go in the run itself.", folder, folder.readlink())
+        folder.unlink()
+
+
 def video_path(training: Training) -> Path:
     return training.path / "videos" / f"step_{training.timesteps}.mp4"
 
@@ -106,6 +122,7 @@ class Videos(Callback):
 
     def on_evaluation(self, training: Training, evaluation: Evaluation) -> None:
         try:
+            require_own_folder(video_path(training).parent)
             with self._camera.filming(video_path(training)), verbosity(0):
                 play(training.policy, self._camera, self._seed, LONGEST, 1)
         except Exception as error:

@@ -107,7 +107,7 @@ def overall(groups: Groups) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]
     by_method = {name: [task[name] for task in tasks] for name in names}
     counts = {name: sum(map(len, each)) for name, each in by_method.items()}
     fewest = {name: min(map(len, each)) for name, each in by_method.items()}
-    means = [
+    means: list[dict[str, Any]] = [
         {"method": name} | _row(interquartile_mean(each), fewest[name]) | {"runs": counts[name]}
         for name, each in by_method.items()
     ]

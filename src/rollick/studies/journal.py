@@ -1,0 +1,96 @@
+"""A study's journal: Optuna's file with a line of JSON for each record.
+
+A kill or a full disk can tear the last line, and Optuna would append the next record to the stump.
+No process has acted on a torn record, so the study is whole without it.
+"""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from rollick.notices import notify, warn
+from rollick.training.logs import is_link
+from rollick.training.storage import replacing
+
+_START = b'{"op_code"'
+
+
+def open_journal(optuna: Any, path: Path, creates: bool) -> Any:
+    """Raises ValueError for a file that is missing, or that is no journal."""
+    if not creates and not path.exists():
+        raise ValueError("there is no such file")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if os.access(path, os.W_OK):
+        with _lock(path):
+            _mend(path)
+    journal = optuna.storages.journal
+    return journal.JournalStorage(journal.JournalFileBackend(str(path), _MendingLock(path)))
+
+
+def detach(path: Path) -> None:
+    """A copy of a study that was made with links must not add its trials to the original."""
+    if is_link(path) and path.is_file():
+        with _lock(path), replacing(path) as temporary:
+            shutil.copyfile(path, temporary)
+        notify("%s was a link, and becomes a copy. To share a journal, give --storage.", path)
+
+
+def _lock(path: Path) -> filelock.BaseFileLock:
+    """Unlike Optuna's own lock, this one dies with its process."""
+    return filelock.FileLock(path.with_name(f".{path.name}.lock"))
+
+
+class _MendingLock:
+    """Optuna holds it for each append, and another process may have died in the one before."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, _lock(path)
+
+    def acquire(self) -> None:
+        self._lock.acquire()
+        try:
+            with self._path.open("rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+                is_torn = file.read() not in (b"", b"\n")
+            if is_torn:
+                _mend(self._path)
+        except BaseException:
+            self._lock.release()
+            raise
+
+    def release(self) -> None:
+        self._lock.release()
+
+
+def _mend(path: Path) -> None:
+    """Whole records keep their places, since other processes know them by their offsets."""
+    content = path.read_bytes()
+    lines = content.rstrip().split(b"\n") if content.strip() else []
+    mended = []
+    for number, line in enumerate(lines, 1):
+        if _is_record(line):
+            mended.append(line)
+            continue
+        start = max(line.rfind(_START), 0)
+        # A power cut leaves zeros. Anything else may be a file that was named by mistake.
+        is_stump = _START.startswith((line[:start] or line)[: len(_START)].partition(b"\0")[0])
+        if is_stump and start and _is_record(line[start:]):
+            mended.append(b" " * start + line[start:])
+        elif not (is_stump and number == len(lines)):
+            raise ValueError(f"line {number} is no record of a study")
+        warn("%s, line %d: a record was cut off. The study goes on without it.", path, number)
+    if (whole := b"".join(line + b"\n" for line in mended)) != content:
+        with path.open("r+b") as file:
+            file.write(whole)
+            file.truncate()
+
+
+def _is_record(line: bytes) -> bool:
+    try:
+        return "op_code" in json.loads(line)
+    except (ValueError, TypeError):
+        return False
