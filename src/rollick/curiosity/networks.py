@@ -110,7 +110,7 @@ def _users(name: str, reference: Reference | None, view: Preprocessor) -> UserEn
     try:
         if isinstance(made, nn.Module):
             return UserEncoder(view, lambda _: copy.deepcopy(made))
-        return UserEncoder(view, lambda space: made(space, **reference.keywords))
+        return UserEncoder(view, lambda space: copy.deepcopy(made(space, **reference.keywords)))
     except Exception as error:
         raise InputError(
             f"curiosity.{name} raised {describe(error)}. It must be a torch.nn.Module, or a class "

@@ -139,7 +139,8 @@ class Settings(Section):
     learning_rate: Rate = constant(3e-4)
     """A number, lin_X (from X down to 0) or lin_X_to_Y."""
     critic_learning_rate: Rate | None = None
-    """The critics' own, like learning_rate. It runs on torch."""
+    """The critics' own, with any encoder or memory that serves only them; like learning_rate. It
+    runs on torch."""
     optimizer_class: OptimizerName = "adam"
     """adam, adamw or rmsprop."""
     optimizer_kwargs: OptimizerOptions = Field(default_factory=OptimizerOptions)
@@ -161,7 +162,8 @@ class Settings(Section):
     """rnd, or a mapping with ext_coef, int_coef, int_gamma, update_proportion, warm_up_rollouts,
     learning_rate, embedding, net_arch, target_scale, target and predictor."""
     trained_agent: Folder | None = None
-    """A run or checkpoint to start from, with its architecture, weights, normaliser and replay."""
+    """A run or checkpoint to start from, with its architecture, weights, critics, normaliser and
+    any replay."""
     pretrain_buffer: Folder | None = None
     """Logged data to learn from first: an .npz or .safetensors file, a Minari id or folder, or a
     run with a replay."""

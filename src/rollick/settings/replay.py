@@ -97,7 +97,8 @@ class ReplaySettings(Settings):
     buffer_size: Count = 1_000_000
     """Observations in the replay: one for each step, and one more for each episode."""
     learning_starts: Annotated[Integer, Field(ge=0)] = 100
-    """Steps of random actions before the first update. After pretraining there are none."""
+    """Steps before the first update: of random actions or, after a trained_agent without its
+    replay, of that policy. After pretraining there are none."""
     batch_size: Count = 256
     """Steps of experience in a gradient step. For DQN with memory: 128."""
     train_freq: Annotated[list[Any], PlainValidator(_frequency)] = Field(default=[1, "step"])
