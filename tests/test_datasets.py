@@ -75,6 +75,47 @@ def test_data_as_people_save_it_reads_like_clean_data():
     assert_equal(ours._replace(actions=wanted.actions), wanted)
 
 
+def renamed(**names):
+    return {names.get(name, name): each for name, each in clean().items()}
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"observations": "obs", "next_observations": "next_obs", "actions": "acts"},
+        {"rewards": "reward", "terminals": "terminated", "timeouts": "truncated"},
+    ],
+)
+def test_other_tools_names_read_like_ours(names):
+    assert_equal(read(renamed(**names)), read(clean()))
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "advice"),
+    [
+        ("observations", "x", ""),
+        ("observations", "terminal_observations", ""),
+        ("actions", "next_actions", ""),
+        ("rewards", "returns", ""),
+        ("observations", "states", "If states is that, rename it. "),
+        ("observations", "obsevations", "If obsevations is that, rename it. "),
+        ("actions", "Actions", "If Actions is that, rename it. "),
+        ("terminals", "dones", "dones may mark time limits too: .* as timeouts. "),
+    ],
+)
+def test_only_an_array_that_could_be_the_missing_one_is_suggested(name, given, advice):
+    with pytest.raises(rollick.InputError, match=f"no array {name}. {advice}Its arrays are"):
+        read(renamed(**{name: given}))
+
+
+def test_an_optional_array_under_a_wrong_name_gets_a_warning(capsys):
+    read(clean() | {"timeouts": None, "next_observations": None, "next_actions": np.zeros(5)})
+    assert not capsys.readouterr().err
+    read(renamed(timeouts="time_outs", next_observations="next_states"))
+    warnings = capsys.readouterr().err
+    assert "If time_outs is that" in warnings and "If next_states is that" in warnings
+
+
 def test_missing_successors_come_from_the_next_row():
     data = read(clean() | {"next_observations": None})
     assert data.rewards.tolist() == [1, 2, 3, 4]

@@ -8,11 +8,11 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.arrays import VECTOR, Array, Arrays, take
+from rollick.data.column_names import ColumnNames
 from rollick.envs.actions import ActionLayout
 from rollick.envs.observations import Leaf, ObservationLayout
-from rollick.errors import suggestion
+from rollick.notices import warn
 
-_OTHER_NAMES = {"terminals": "terminations", "timeouts": "truncations"}
 _TOLERANCE = 1e-5
 """An action may pass a bound by this share, since files round it."""
 
@@ -69,13 +69,18 @@ def from_columns(
 
     Where nothing else tells how episodes were cut off, the environment's step `limit` does.
     """
-    reader = _Reader(columns)
+    parts = [column_name("", leaf) for leaf in layout.leaves]
+    names = ColumnNames(columns, parts)
+    reader = _Reader(columns, names)
     rewards = reader.numbers("rewards", ())
     observations = reader.observations("observations", layout)
     taken, terminated = reader.actions(actions), reader.flags("terminals")
-    has_timeouts = reader.name("timeouts") in columns
+    has_timeouts = "timeouts" in names
     ended = terminated | reader.flags("timeouts") if has_timeouts else terminated.copy()
-    has_successors = column_name("next_observations", layout.leaves[0]) in columns
+    has_successors = any(f"next_observations{part}" in names for part in parts)
+    for name in ("timeouts", f"next_observations{parts[0]}"):
+        if name not in names and (advice := names.advice(name)):
+            warn(f"the dataset has no array {name}, and is read without one.{advice}")
     if limit and not has_timeouts and not has_successors:
         rows = np.arange(len(ended))
         ended |= (rows - np.maximum.accumulate(rows * np.roll(ended, 1)) + 1) % limit == 0
@@ -102,20 +107,16 @@ def from_columns(
 class _Reader:
     """Reads only the arrays that it is asked for, so that any others may hold anything."""
 
-    def __init__(self, columns: Mapping[str, Any]) -> None:
-        self._columns = columns
+    def __init__(self, columns: Mapping[str, Any], names: ColumnNames) -> None:
+        self._columns, self._names = columns, names
         self._rows: int | None = None
-
-    def name(self, name: str) -> str:
-        other = _OTHER_NAMES.get(name, name)
-        return other if name not in self._columns and other in self._columns else name
 
     def array(self, name: str, shape: tuple[int, ...]) -> Array:
         """[rows, *shape], from an array that may have more or fewer axes of length 1."""
-        if (name := self.name(name)) not in self._columns:
-            listing = ", ".join(sorted(self._columns)) or "none"
-            hint = suggestion(name, self._columns)
-            raise ValueError(f"it has no array {name}.{hint} Its arrays are: {listing:.300}")
+        if name not in self._names:
+            listing, advice = ", ".join(sorted(self._columns)) or "none", self._names.advice(name)
+            raise ValueError(f"it has no array {name}.{advice} Its arrays are: {listing:.300}")
+        name = self._names[name]
         values = np.asarray(self._columns[name])
         if values.dtype.kind not in "biuf":
             raise ValueError(f"{name} holds {values.dtype}, not numbers")
@@ -134,12 +135,12 @@ class _Reader:
         values = self.array(name, shape)
         with np.errstate(over="ignore"):
             converted = np.ascontiguousarray(values, np.float32)
-        _require(np.isfinite(converted), name, values, "which is not a finite float32")
+        _require(np.isfinite(converted), self._names[name], values, "which is not a finite float32")
         return converted
 
     def flags(self, name: str) -> Array:
         values = self.array(name, ())
-        _require((values == 0) | (values == 1), self.name(name), values, "not 0 or 1")
+        _require((values == 0) | (values == 1), self._names[name], values, "not 0 or 1")
         return values != 0
 
     def members(self, name: str, space: Any) -> Array:
@@ -157,7 +158,7 @@ class _Reader:
         is_member = (values >= low) & (values <= high)
         if values.dtype.kind == "f":
             is_member &= values == np.floor(values)
-        _require(is_member, name, values, f"outside {space}")
+        _require(is_member, self._names[name], values, f"outside {space}")
         return values
 
     def observations(self, prefix: str, layout: ObservationLayout) -> Arrays:
@@ -179,7 +180,7 @@ class _Reader:
         low, high = space.low.astype(float), space.high.astype(float)
         slack = _TOLERANCE * np.maximum(1, np.abs(values))
         is_inside = (values >= low - slack) & (values <= high + slack)
-        _require(is_inside, "actions", values, f"outside {space}")
+        _require(is_inside, self._names["actions"], values, f"outside {space}")
         return layout.from_env(values)
 
 
