@@ -7,7 +7,7 @@ import torch
 import rollick
 from rollick.nets.optimizer import step_rule
 
-from helpers import assembled, assert_resumes_exactly, table, train, weights
+from helpers import assembled, assert_resumes_exactly, gather, table, train, weights
 
 
 @pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])
@@ -71,3 +71,44 @@ def test_a_budget_in_episodes_ends_the_run_and_drives_its_schedules():
     rates = [float(row["learning_rate"]) for row in table(run.path, "metrics")]
     assert rates == pytest.approx([7.5e-4, 5e-4, 2.5e-4, 0])
     assert rollick.resume(run.path, n_episodes=5).timesteps == 1000
+
+
+def moved_parts(loop):
+    """The parts of a policy gradient's network that one update changes."""
+    named = loop.agent.actor.parameters.named
+    before = {name: each.detach().clone() for name, each in named.items()}
+    gather(loop, 16)
+    loop.agent.update()
+    moved = (name for name, each in named.items() if not torch.equal(each, before[name]))
+    return {".".join(name.split(".")[: 1 + name.startswith("memory")]) for name in moved}
+
+
+@pytest.mark.parametrize(
+    ("rates", "shared", "parts"),
+    [
+        ((0.01, 0), False, {"actors", "memory.0"}),
+        ((0, 0.01), False, {"critic", "memory.1"}),
+        ((0, 0.01), True, {"critic"}),
+    ],
+)
+def test_the_critics_rate_covers_a_memory_that_serves_only_the_critic(rates, shared, parts):
+    options = dict(zip(("learning_rate", "critic_learning_rate"), rates, strict=True))
+    memory = {"kind": "lstm", "dim": 8, "shared": shared}
+    with assembled("ppo", "CartPole-v1", memory=memory, **options) as loop:
+        loop.agent.load_state(loop.agent.state())
+        assert moved_parts(loop) == parts
+
+
+def test_a_stored_run_whose_critics_memory_had_the_actors_rate_keeps_that():
+    memory = {"kind": "lstm", "dim": 8}
+    with assembled("ppo", "CartPole-v1", memory=memory, critic_learning_rate=0) as loop:
+        state = loop.agent.state()
+        del state["memory_follows_critic"]
+        loop.agent.load_state(state)
+        loop.agent.load_state(loop.agent.state())
+        assert moved_parts(loop) == {"actors", "memory.0", "memory.1"}
+
+
+def test_a_critics_rate_without_a_critic_gets_a_warning(capsys):
+    train("reinforce", "CartPole-v1", 0, baseline=False, critic_learning_rate=0.1)
+    assert "critic_learning_rate has no effect" in capsys.readouterr().err

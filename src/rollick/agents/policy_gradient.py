@@ -32,6 +32,7 @@ from rollick.nets.compiling import compiled
 from rollick.nets.optimizer import Optimizer, step_rule
 from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
 from rollick.nets.state_dependent import StateDependent
+from rollick.notices import warn
 from rollick.settings.policy_gradient import PolicyGradientSettings
 
 
@@ -92,6 +93,13 @@ class PolicyGradient(Agent):
         self.optimizer = Optimizer(actor.parameters)
         heads, critic = actor.network.heads, actor.network.critic
         self.adjust(self.optimizer, [*heads, critic] if critic else heads, critic, settings)
+        self._memory_rate = settings.critic_learning_rate or settings.learning_rate
+        """For a memory that serves only the critic. An encoder serves the actor too."""
+        if settings.critic_learning_rate:
+            if critic is None:
+                warn("critic_learning_rate has no effect: without a baseline there is no critic.")
+            for memory in actor.network.memories[1:]:
+                self.optimizer.set_rate(memory, lambda: self._memory_rate.at(self.progress))
         if isinstance(actor.engine, Kernels):
             actor.engine.plan_updates(task, settings.activation_fn)
         self.rollout = Rollout(settings.n_envs, settings.n_steps, settings.whole_episodes)
@@ -227,6 +235,7 @@ class PolicyGradient(Agent):
             "optimizer": self.optimizer.state(),
             "rollout": self.rollout.state(),
             "carries": [to_arrays(carry) for carry in self._carries],
+            "memory_follows_critic": self._memory_rate is not self.settings.learning_rate,
             "cloning": self._cloning
             and [self._cloning.replay.capacity, self._cloning.replay.state()],
         }
@@ -234,6 +243,8 @@ class PolicyGradient(Agent):
     def load_state(self, state: State) -> None:
         self.optimizer.load_state(state["optimizer"])
         self.rollout.load_state(state["rollout"])
+        if not state.get("memory_follows_critic"):
+            self._memory_rate = self.settings.learning_rate
         if stored := state.get("cloning"):
             self._cloning = cloning.Cloning(self.settings, self._task, stored[0])
             self._cloning.replay.load_state(stored[1])

@@ -1,5 +1,6 @@
 """What every network has before its heads: an encoder and, if wanted, a memory."""
 
+import copy
 from typing import NamedTuple
 
 import torch
@@ -46,7 +47,10 @@ class Network(nn.Module):
     ) -> None:
         """With memory, the first of the `memories` serves acting. Only that one has a decoder."""
         super().__init__()
-        self.encoder = build_encoder(preprocessor, settings)
+        encoder = build_encoder(preprocessor, settings)
+        # A user's encoder may hold a module that the actor's has too. A weight can be in only one
+        # flat vector, and one optimiser would take it from the other.
+        self.encoder = encoder if acts else copy.deepcopy(encoder)
         options = settings.memory
         self.memories = [
             build_memory(self.encoder.size, options) for _ in range(memories) if options
