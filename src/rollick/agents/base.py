@@ -148,6 +148,13 @@ class Agent(ABC):
     def forget_data(self) -> None:  # noqa: B027
         """Pretraining is over. Drop whatever only it needed."""
 
+    def warm_start(self) -> State:
+        """What a new run needs besides the policy, for the checkpoints that hold no `state`."""
+        return {}
+
+    def inherit(self, state: State) -> None:  # noqa: B027
+        """Take over another run's `warm_start` or `state`, after its policy's weights."""
+
     def compile(self) -> None:  # noqa: B027
         """On the torch backend, pass what it can of an update through torch.compile."""
 

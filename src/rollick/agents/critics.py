@@ -14,7 +14,7 @@ from rollick.envs.actions import HUGE, ActionLayout
 from rollick.errors import InputError
 from rollick.nets.heads import Heads
 from rollick.nets.learner import Learner
-from rollick.nets.parameters import FlatParameters
+from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
 from rollick.settings.replay import ActorCriticSettings
 
 
@@ -93,6 +93,15 @@ class ActorCriticAgent(ReplayAgent):
             return actions, carry
         self._noise = action_noise(self.settings, self._noise, first, self.progress, self.random)
         return np.clip(actions + self._noise, -1, 1).astype(np.float32), carry
+
+    def warm_start(self) -> State:
+        return {"critics": to_arrays(self.critics.network.state_dict())}
+
+    def inherit(self, state: State) -> None:
+        if state:
+            stored = state.get("critics") or state["learners"]["critics"]["weights"]
+            load_arrays(self.critics.network.state_dict(), stored)
+        super().inherit(state)
 
     def state(self) -> State:
         return super().state() | {"noise": self._noise}

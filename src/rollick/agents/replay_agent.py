@@ -27,7 +27,7 @@ from rollick.nets.encoders import to_tensors
 from rollick.nets.heads import Heads
 from rollick.nets.learner import Learner
 from rollick.nets.optimizer import step_rule
-from rollick.nets.parameters import FlatParameters, load_arrays
+from rollick.nets.parameters import FlatParameters
 from rollick.settings.replay import ReplaySettings
 
 _NUMBERS_AT_ONCE = 1 << 18
@@ -119,6 +119,8 @@ class ReplayAgent(Agent):
         self._warm_up = (
             0 if settings.pretrain or settings.trained_agent else settings.learning_starts
         )
+        """Steps of random actions."""
+        self._learning_starts = self._warm_up
         sizes = settings.batch_sizes()
         self.team = Team(_team_size(task.threads, sizes) if self.on_kernels else 1)
         for_blas = task.threads if self.team.size == 1 else 1
@@ -174,8 +176,7 @@ class ReplayAgent(Agent):
         self.replay.truncate()
 
     def is_ready(self) -> bool:
-        settings = self.settings
-        return self._ticks >= settings.train_freq[0] and self.timesteps > self._warm_up
+        return self._ticks >= self.settings.train_freq[0] and self.timesteps > self._learning_starts
 
     def update(self) -> dict[str, float]:
         settings = self.settings
@@ -186,11 +187,16 @@ class ReplayAgent(Agent):
         return self.replay.extend(data._replace(actions=self._task.actions.to_unit(data.actions)))
 
     def inherit(self, state: State) -> None:
-        """Take the weights in another run's `state`, which may be empty."""
-        for name, learner in self.learners.items():
-            if stored := state.get("learners", {}).get(name):
-                load_arrays(learner.network.state_dict(), stored["weights"])
+        for learner in self.learners.values():
             learner.reset_target()
+
+    def wait_for_replay(self) -> int:
+        """Fill the replay to `learning_starts` with the policy's own steps. Returns how many.
+
+        Updates on the first few steps alone would undo what an inherited policy has learned.
+        """
+        self._learning_starts = max(0, self.settings.learning_starts - len(self.replay))
+        return self._learning_starts
 
     def pretrain(self, steps: int, imitates: bool) -> dict[str, float]:
         options = self.settings.pretrain
@@ -276,12 +282,13 @@ class ReplayAgent(Agent):
         count, unit = self.settings.train_freq
         return (
             f"one comes every train_freq = {count} {unit}s, once more than learning_starts = "
-            f"{self._warm_up:,} steps are stored"
+            f"{self._learning_starts:,} steps are stored"
         )
 
     def state(self) -> State:
         return {
             "counts": [self.timesteps, self._ticks, self._collected],
+            "learning_starts": self._learning_starts,
             "learners": {name: learner.state() for name, learner in self.learners.items()},
             "replay": self.replay.state(),
             "reconstruction": self._reconstruction,
@@ -289,6 +296,7 @@ class ReplayAgent(Agent):
 
     def load_state(self, state: State) -> None:
         self.timesteps, self._ticks, self._collected = state["counts"]
+        self._learning_starts = state.get("learning_starts", self._warm_up)
         self._reconstruction = state.get("reconstruction", {})
         for name, learner in self.learners.items():
             learner.load_state(state["learners"][name])

@@ -272,6 +272,9 @@ class SAC(ActorCriticAgent):
             arguments.append((*learners, temperature, shares[rank], share, own, *options))
         return arguments
 
+    def warm_start(self) -> State:
+        return super().warm_start() | {"log_temperature": self.log_temperature.cpu().numpy()}
+
     def inherit(self, state: State) -> None:
         super().inherit(state)
         if self._learns_temperature and np.isfinite(state.get("log_temperature", math.nan)):

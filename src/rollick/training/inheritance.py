@@ -1,7 +1,12 @@
 """Starting a new run from what a saved one has learned."""
 
+from contextlib import suppress
+from pathlib import Path
+
 from rollick.agents.replay_agent import ReplayAgent
-from rollick.notices import notify
+from rollick.arrays import State
+from rollick.errors import InputError
+from rollick.notices import notify, warn
 from rollick.training import checkpoint
 from rollick.training.datasets import read_dataset
 from rollick.training.loop import Loop
@@ -10,25 +15,49 @@ from rollick.training.run_folder import find_checkpoint
 
 
 def inherit(loop: Loop, source: str) -> None:
-    """Take over the weights and normalisers and, from a last checkpoint, the critics and replay."""
+    """Take over the weights, critics and normalisers and, from a last checkpoint, the replay."""
     file, agent, collector = find_checkpoint(source), loop.agent, loop.collector
     (policy,) = checkpoint.read(file, "policy")
     with checkpoint.reading(file):
         require_fit(*stored_layouts(policy), collector.envs)
         loop.policy.load_state(policy)
-        training = (
-            checkpoint.read(file, "training")[0] if checkpoint.holds(file, "training") else {}
-        )
-        scaler = training.get("collector", {}).get("reward_scaler")
+        saved = _section(file, "training") or _section(file, "warm_start")
+        if not saved and agent.warm_start():
+            saved = _from_last_checkpoint(file)
+        agent.inherit(saved.get("agent", {}))
+        scaler = saved.get("collector", {}).get("reward_scaler")
         if scaler and collector.reward_scaler:
             ours = collector.reward_scaler.state()
             collector.reward_scaler.load_state(ours | {"moments": scaler["moments"]})
-        if not isinstance(agent, ReplayAgent):
-            return
-        agent.inherit(training.get("agent", {}))
-    if not training:
-        notify("%s holds only a policy, so any critics and the replay start anew.", file)
-    elif training["collector"]["timesteps"] or training.get("pretraining"):
-        del training  # Its replay is about to be read again.
+        has_learned = saved.get("updates") or saved.get("pretraining")
+        has_replay = has_learned or saved.get("collector", {}).get("timesteps")
+    if not isinstance(agent, ReplayAgent):
+        return
+    del saved  # Its replay is about to be read again.
+    if has_replay:
         kept = agent.absorb(read_dataset(str(file), collector.envs))
         notify("The replay starts with %s of the saved run's steps.", f"{kept:,}")
+    if not has_learned and loop.pretraining is None and (steps := agent.wait_for_replay()):
+        notify("The policy plays %s steps before it learns (learning_starts).", f"{steps:,}")
+
+
+def _section(file: Path, name: str) -> State:
+    return checkpoint.read(file, name)[0] if checkpoint.holds(file, name) else {}
+
+
+def _from_last_checkpoint(file: Path) -> State:
+    """For a checkpoint with only a policy, a `warm_start` section from the end of the same run.
+
+    An actor that follows new critics loses what it has learned, however slowly it starts.
+    """
+    last = file.with_name("last.safetensors")
+    with suppress(InputError):
+        if training := _section(last, "training"):
+            notify("%s holds no critics, so they come from %s.", file, last)
+            scaler = training["collector"]["reward_scaler"]
+            return {"agent": training["agent"], "collector": {"reward_scaler": scaler}}
+    warn(
+        f"{file} holds no critics, so the score may fall until new ones have learned. "
+        "To keep the old ones, put the run's last.safetensors beside it."
+    )
+    return {}

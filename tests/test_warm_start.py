@@ -1,0 +1,116 @@
+"""New runs that start from a saved agent, and modules that the user hands to an encoder."""
+
+import numpy as np
+import pytest
+import torch
+
+import rollick
+from rollick.training import checkpoint
+
+from helpers import At, assembled, assert_same_run, gather, table, train, weights
+
+SOURCES = {"dqn": "CartPole-v1", "sac": "Pendulum-v1", "td3": "Pendulum-v1"}
+
+
+def file_of(run, name):
+    return run.path / f"checkpoints/{name}.safetensors"
+
+
+def training_of(run):
+    return checkpoint.read(file_of(run, "last"), "training")[0]
+
+
+def critics_of(run):
+    return training_of(run)["agent"]["learners"]["critics"]["weights"]
+
+
+def keep_only_the_policy(file):
+    checkpoint.write(file, {"policy": checkpoint.read(file, "policy")[0]})
+
+
+@pytest.mark.parametrize("algo", SOURCES)
+def test_without_a_replay_the_policy_plays_until_learning_starts(algo):
+    env = SOURCES[algo]
+    old = train(algo, env, 40, save_freq=40)
+    options = {"trained_agent": file_of(old, "step_40"), "learning_starts": 30, "train_freq": 1}
+    straight = train(algo, env, 50, **options)
+    assert table(straight.path, "metrics")[0]["timesteps"] == "31"
+    run = train(algo, env, 50, callback=At(15), **options)
+    rollick.resume(run.path, callback=At(30))
+    np.testing.assert_array_equal(weights(run.path), weights(old.path))
+    assert_same_run(rollick.resume(run.path, callback=[]).path, straight.path)
+
+
+def test_the_steps_before_learning_starts_are_the_policys_own():
+    old = train("td3", "Pendulum-v1", 40, save_freq=40)
+    options = {"trained_agent": file_of(old, "step_40"), "noise_type": "none"}
+    train("td3", "Pendulum-v1", 10, save_replay_buffer="steps.npz", **options)
+    steps = np.load("steps.npz")
+    wanted, _ = rollick.load(old.path).predict(steps["observations"])
+    np.testing.assert_allclose(steps["actions"], wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize(("steps", "first_update"), [(40, "1"), (12, "19"), (0, "31")])
+def test_a_last_checkpoint_waits_only_if_its_own_run_was_still_waiting(steps, first_update):
+    old = train("sac", "Pendulum-v1", steps)
+    new = train("sac", "Pendulum-v1", 35, trained_agent=old.path, learning_starts=30)
+    assert table(new.path, "metrics")[0]["timesteps"] == first_update
+
+
+def test_logged_data_takes_the_place_of_the_wait():
+    old, data = (
+        train("sac", "Pendulum-v1", 40, save_freq=40),
+        rollick.collect(None, "Pendulum-v1", 50),
+    )
+    options = {"pretrain": {"n_iterations": 1, "n_steps": 1, "n_eval_episodes": 0}}
+    options |= {"trained_agent": file_of(old, "step_40"), "pretrain_buffer": data.path}
+    assert table(train("sac", "Pendulum-v1", 5, **options).path, "metrics")[0]["timesteps"] == "1"
+
+
+def test_a_bare_policy_takes_the_critics_beside_it_or_warns(capsys):
+    old = train("sac", "Pendulum-v1", 40, save_freq=30)
+    keep_only_the_policy(source := file_of(old, "step_30"))
+    new = train("sac", "Pendulum-v1", 0, trained_agent=source)
+    np.testing.assert_equal(critics_of(new), critics_of(old))
+    np.testing.assert_array_equal(weights(new.path), weights(old.path, 30))
+    assert "critics" not in capsys.readouterr().err
+    file_of(old, "last").unlink()
+    train("sac", "Pendulum-v1", 0, trained_agent=source)
+    assert "holds no critics, so the score may fall" in capsys.readouterr().err
+
+
+class Wrapping(torch.nn.Module):
+    def __init__(self, observation_space, parts):
+        super().__init__()
+        self.layers = torch.nn.Sequential(*parts)
+
+    def forward(self, observations):
+        return self.layers(observations).tanh()
+
+
+def with_trunk(trunk):
+    return {"features_extractor_class": Wrapping, "features_extractor_kwargs": {"parts": [trunk]}}
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dqn", "sac", "tqc", "td3"])
+def test_the_actor_trains_the_module_that_it_was_given(algo):
+    env, width = ("CartPole-v1", 4) if algo == "dqn" else ("Pendulum-v1", 3)
+    trunk = torch.nn.Linear(width, 5)
+    first = trunk.weight.detach().clone()
+    options = {} if algo == "dqn" else {"critic_learning_rate": 0}
+    run = train(algo, env, 32, **with_trunk(trunk), **options)
+    saved = checkpoint.read(file_of(run, "last"), "policy")[0]["weights"]
+    assert not torch.equal(trunk.weight, first)
+    np.testing.assert_array_equal(saved["encoder.module.layers.0.weight"], trunk.weight.detach())
+    if algo not in ("ppo", "dqn"):
+        np.testing.assert_array_equal(critics_of(run)["encoder.module.layers.0.weight"], first)
+
+
+def test_the_critics_train_a_copy_of_that_module():
+    trunk = torch.nn.Linear(3, 5)
+    first, rates = trunk.weight.detach().clone(), {"learning_rate": 0, "critic_learning_rate": 0.1}
+    with assembled("td3", "Pendulum-v1", **with_trunk(trunk), **rates) as loop:
+        gather(loop, 5)
+        loop.agent.take_steps(2)
+    assert torch.equal(trunk.weight, first)
+    assert not torch.equal(loop.agent.critics.network.encoder.module.layers[0].weight, first)
