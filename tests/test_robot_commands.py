@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -20,6 +21,7 @@ from rollick.settings.text import merge
 from rollick.training.run_settings import new_settings
 
 from helpers import SAMPLES, At, finish, launch, table, weights
+from robot_configs import outcome
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "robot"
 SMALL = {
@@ -77,12 +79,68 @@ def test_each_key_reaches_its_setting():
         >= {
             **{"tau": 0.1, "gamma": 0.9, "learning_rate": 0.001, "critic_learning_rate": 0.01},
             **{"net_arch": [8, 4], "layer_weight_decay": [0.1, 0], "dropout": [0.2, 0.2]},
-            **{"train_freq": 2, "n_steps": 3, "n_episodes": 12, "n_envs": 1},
+            **{"batch_size": 2, "train_freq": 1, "n_steps": 3, "n_episodes": 12, "n_envs": 1},
         }.items()
     )
     assert not translated.unused
     assert translate(config(model=model)).unused.keys() == {"model.learning_rate_critic"}
     assert translate(config(model=model | {"name": "A2C"})).unused.keys() == {"model.tau"}
+
+
+@pytest.mark.parametrize("model", ["DQN", "SAC"])
+def test_batch_size_is_the_minibatch_of_an_update_at_every_step(model):
+    given = config(model={"name": model, "batch_size": 8, "tau": 0.1})
+    updates = []
+    changes = {"n_timesteps": 30, "learning_starts": 20}
+    run = commands.train(given, changes | {"callback": lambda now: updates.append(now.timesteps)})
+    settings = rollick.load(run.path).settings
+    assert updates == list(range(21, 31))
+    assert (settings.batch_size, settings.target_update_interval) == (8, 1)
+
+
+EARLIER = {
+    "model": {"name": "DQN2", "hidden_layer_size": None, "h_units": [6, 5], "SPIDER_TYPE": False},
+    "training": {"num_train_episodes": 2, "batch": 5, "epsilon_decay_type": "exponential"},
+    "environment": {"roll_penalty": 0.5, "control_steer_only": True, "render_mode": "GUI"},
+    "mode": "test",
+    "gpu_id": "0",
+    "load_model_weights_path": "results\\best_model.pt",
+}
+
+
+def test_a_config_of_an_earlier_version_trains_and_tests_with_notices(capfd, monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    Path("robot.yaml").write_text(yaml.safe_dump(merge(SMALL, EARLIER)))
+    idle = ["model.SPIDER_TYPE", "training.batch", "load_model_weights_path"]
+    idle += [f"environment.{key}" for key in EARLIER["environment"]]
+    for action, more in (("train", ["mode", "gpu_id"]), ("test", [])):
+        assert main(["robot", action, "--config-file", "robot.yaml", "--json"]) == 0
+        output, errors = capfd.readouterr()
+        notices = re.findall(r"^No effect, since .*: (.*)\.$", errors, re.MULTILINE)
+        assert sorted(", ".join(notices).split(", ")) == sorted(idle + more)
+    settings = rollick.load(json.loads(output)["run"]).settings
+    assert (settings.algo, settings.net_arch) == ("dqn", [6, 5])
+    assert (settings.exploration_schedule, settings.exploration_fraction) == ("exponential", 1)
+
+
+def test_a_present_key_wins_over_its_earlier_form():
+    settings, unused = translate(
+        config(
+            model={"h_units": [3]},
+            training={"epsilon_decay_type": "exponential"},
+            epsilon_greedy={"epsilon_decay_type": "linear"},
+        )
+    )
+    assert (settings["net_arch"], settings["exploration_schedule"]) == ([8], "linear")
+    assert unused.keys() == {"model.h_units", "training.epsilon_decay_type"}
+    assert translate(config(model={"name": "A2C_SingleAction"})).settings["algo"] == "a2c"
+
+
+@pytest.mark.parametrize("name", ["h_units.yaml", "roll_penalty.yaml"])
+def test_the_originals_earlier_files_train(name):
+    if not (file := SAMPLES / "robot" / name).exists():
+        pytest.skip("the sample is absent")
+    assert outcome(file) == ("trained", "")
 
 
 @pytest.mark.parametrize(

@@ -25,13 +25,15 @@ from rollick.settings.resolve import explain
 from rollick.settings.text import read_file
 
 MODELS = ("DQN", "DQNMA", "SAC", "A2C", "MAA2C", "Reinforce")
+_EARLIER_MODELS = {"dqn2": "dqn", "a2c_singleaction": "a2c"}
 _SAVED_KEYS = ("mode", "gpu_id", "config_path", "load_model_weights_path")
 """What saving adds to a config. They may stand in any section."""
 
 
 def _model_name(value: Any) -> str:
     names = [*MODELS, *(name.upper() for name in ALGORITHMS)]
-    if (name := str(value).strip().lower()) not in map(str.lower, names):
+    name = str(value).strip().lower()
+    if (name := _EARLIER_MODELS.get(name, name)) not in map(str.lower, names):
         choices = ", ".join({each.lower(): each for each in names}.values())
         raise ValueError(f"{value!r:.40} is not a model.{suggestion(name, names)} Use {choices}")
     return name
@@ -39,6 +41,11 @@ def _model_name(value: Any) -> str:
 
 _Text = Annotated[str, BeforeValidator(lambda value: value if value is None else str(value))]
 _Lower = BeforeValidator(choice)
+_Widths = Annotated[list[Count], BeforeValidator(as_list)]
+_Decay = Annotated[Literal["linear", "exponential", "stretched"], _Lower]
+_RETIRED = object()
+_Retired = Annotated[Any, _RETIRED]
+"""A key that the original's earlier versions saved, and that its published code never reads."""
 
 
 class _Part(Section):
@@ -57,17 +64,20 @@ class _Model(_Part):
     learning_rate_critic: Any = None
     batch_size: Count | None = None
     gamma: Fraction | None = None
-    hidden_layer_size: Annotated[list[Count], BeforeValidator(as_list)] | None = None
+    hidden_layer_size: _Widths | None = None
+    h_units: _Widths | None = None
+    """The earlier name of `hidden_layer_size`."""
     weight_decay: Annotated[list[NonNegative], BeforeValidator(as_list)] = Field(default=[])
     dropout_rate: Annotated[list[Fraction], BeforeValidator(as_list)] = Field(default=[])
     tau: Fraction | None = None
+    SPIDER_TYPE: _Retired = None
 
 
 class _EpsilonGreedy(_Part):
     eps_init: Fraction | None = None
     eps_end: Fraction | None = None
     eps_decay: Number | None = None
-    epsilon_decay_type: Annotated[Literal["linear", "exponential", "stretched"], _Lower] = "linear"
+    epsilon_decay_type: _Decay | None = None
     stretched_A: Fraction | None = None  # noqa: N815
     stretched_B: Fraction | None = None  # noqa: N815
     stretched_C: NonNegative | None = None  # noqa: N815
@@ -84,6 +94,9 @@ class _Training(Phase):
     n_step: Annotated[Integer, Field(ge=0), BeforeValidator(lambda value: value or 0)] = 0
     base_results_dir: Folder = "results/train"
     save_model_weights: bool = True
+    epsilon_decay_type: _Decay | None = None
+    """Its earlier place, before there was an `epsilon_greedy` section."""
+    batch: _Retired = None
 
 
 class _Testing(Phase):
@@ -96,6 +109,12 @@ class _Environment(Options, _Part):
     render_mode: Annotated[Literal["direct", "gui"], _Lower] = "direct"
     video_mode: bool = False
     enable_keyboard: bool = False
+    roll_penalty: _Retired = None
+    yaw_penalty: _Retired = None
+    control_steer_only: _Retired = None
+    steering_multiplier: _Retired = None
+    velocity_multiplier: _Retired = None
+    initial_rear_wheel_target_velocity: _Retired = None
 
 
 class _Plotting(_Part):
@@ -140,6 +159,16 @@ class Config(Section):
         except ValidationError as error:
             problems = (f"{source}: {explain(cls, each)}" for each in error.errors())
             raise InputError("\n".join(problems)) from None
+
+    def retired_keys(self) -> list[str]:
+        """The dotted names of those that were given."""
+        return [
+            f"{name}.{key}"
+            for name, part in self
+            if isinstance(part, _Part)
+            for key, field in type(part).model_fields.items()
+            if key in part.model_fields_set and _RETIRED in field.metadata
+        ]
 
     def written(self) -> dict[str, Any]:
         """Only the keys that were given, since a missing one leaves the choice to the preset."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from rollick.algorithms import ALGORITHMS
 from rollick.compat.robot_config import Config, Phase
+from rollick.envs.rendering import require_display
 from rollick.envs.tasks.two_wheel.options import Options
 from rollick.errors import InputError
 from rollick.settings.families import ROBOT_ACTIONS
@@ -49,6 +50,22 @@ def task(config: Config, phase: Phase) -> tuple[str, dict[str, Any]]:
     return f"rollick/TwoWheel{name}-v0", {"action_mode": mode, **given, **limits}
 
 
+def has_window(config: Config) -> bool:
+    try:
+        require_display("DISPLAY")
+    except InputError:
+        return False
+    return config.environment.render_mode == "gui"
+
+
+def always_unused(config: Config) -> dict[str, str]:
+    """Why some keys have no effect, in a test as in training."""
+    unused = dict.fromkeys(config.retired_keys(), "the original has dropped these too")
+    if config.environment.render_mode == "gui" and not has_window(config):
+        unused["environment.render_mode"] = "there is no display for a window"
+    return unused
+
+
 def translate(config: Config) -> Translation:
     training, section = config.training, config.environment
     env, keywords = task(config, training)
@@ -66,9 +83,9 @@ def translate(config: Config) -> Translation:
     }
     if episodes := training.num_train_episodes:
         settings |= {"n_episodes": episodes, "n_timesteps": episodes * limit}
-    if section.render_mode == "gui":
+    if has_window(config):
         settings |= {"env_kwargs": keywords | {"render_mode": "human"}, "n_envs": 1}
-    unused: dict[str, str] = {}
+    unused = always_unused(config)
     for part in (_network, _updates, _exploration, _leftovers):
         own = part(config)
         settings, unused = settings | own.settings, unused | own.unused
@@ -78,9 +95,7 @@ def translate(config: Config) -> Translation:
         if isinstance(keys, dict)
         for key in keys
     }
-    if config.load_model_weights_path:
-        given.add("load_model_weights_path")
-        unused["load_model_weights_path"] = "training starts afresh unless -i names a run"
+    given |= {name for name, value in config if value is not None}
     present = {name: value for name, value in settings.items() if value is not None}
     return Translation(
         merge(present, config.rollick), {key: why for key, why in unused.items() if key in given}
@@ -88,10 +103,13 @@ def translate(config: Config) -> Translation:
 
 
 def _network(config: Config) -> Translation:
-    model, unused = config.model, {}
-    settings: dict[str, Any] = {"net_arch": model.hidden_layer_size, "gamma": model.gamma}
+    model, unused = config.model, dict[str, str]()
+    widths = model.h_units
+    if model.hidden_layer_size is not None:
+        widths, unused = model.hidden_layer_size, {"model.h_units": "hidden_layer_size is given"}
+    settings: dict[str, Any] = {"net_arch": widths, "gamma": model.gamma}
     for key, name in (("weight_decay", "layer_weight_decay"), ("dropout_rate", "dropout")):
-        values, layers = getattr(model, key), len(model.hidden_layer_size or []) or 2
+        values, layers = getattr(model, key), len(widths or []) or 2
         if any(values) and len(values) not in (1, layers):
             raise InputError(
                 f"model.{key} has {len(values)} values, for {layers} hidden layers. "
@@ -122,9 +140,10 @@ def _updates(config: Config) -> Translation:
     settings: dict[str, Any] = {"n_envs": 1} if model.batch_size else {}
     if "train_freq" in ALGORITHMS[algo].settings_class().names():
         if model.batch_size:
-            settings |= {"train_freq": model.batch_size, "gradient_steps": 1}
+            # The original's file calls it the steps between updates, but its code does this.
+            settings |= {"batch_size": model.batch_size, "train_freq": 1, "gradient_steps": 1}
         if model.tau is not None and algo == "dqn":
-            settings["target_update_interval"] = model.batch_size or 1
+            settings["target_update_interval"] = 1
         if "n_step" in config.training.model_fields_set:
             settings["n_steps"] = n_step or 1
         return Translation(settings | {"tau": model.tau}, {})
@@ -142,7 +161,12 @@ def _exploration(config: Config) -> Translation:
     unused = {"epsilon_greedy.eps_decay": "epsilon follows the share of training that is done"}
     if algorithm(config) != "dqn":
         why = f"{config.model.name.upper()} does not explore with an epsilon"
-        return Translation({}, {f"epsilon_greedy.{key}": why for key in _EPSILON} | unused)
+        keys = [*(f"epsilon_greedy.{key}" for key in _EPSILON), "training.epsilon_decay_type"]
+        return Translation({}, dict.fromkeys(keys, why) | unused)
+    if section.epsilon_decay_type:
+        unused["training.epsilon_decay_type"] = "epsilon_greedy has its own"
+    elif earlier := config.training.epsilon_decay_type:
+        section = section.model_copy(update={"epsilon_decay_type": earlier})
     if section.epsilon_decay_type != "stretched":
         why = "epsilon_decay_type is not stretched"
         unused |= {f"epsilon_greedy.stretched_{letter}": why for letter in "ABC"}
@@ -171,4 +195,8 @@ def _leftovers(config: Config) -> Translation:
     unused = {f"environment.{key}": why for key, why in unused.items()}
     if not config.training.save_model_weights:
         unused["training.save_model_weights"] = "a run always keeps what it needs to resume"
+    unused["load_model_weights_path"] = "training starts afresh unless -i names a run"
+    unused["mode"] = "the command says what to do"
+    if config.training.device.lower() != "gpu":
+        unused["gpu_id"] = "training.device is not gpu"
     return Translation({}, unused)

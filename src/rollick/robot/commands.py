@@ -10,7 +10,7 @@ import gymnasium
 import torch
 
 from rollick.compat.robot_config import Config, Phase
-from rollick.compat.robot_settings import task, translate
+from rollick.compat.robot_settings import always_unused, has_window, task, translate
 from rollick.envs.building import build_envs, make_env
 from rollick.envs.tasks.two_wheel.options import Options
 from rollick.errors import InputError, TrainingError, suggestion
@@ -103,6 +103,7 @@ def test(
     if "rollick/TwoWheel" not in str(policy.settings.env):
         raise InputError(f"{run} is a run on {policy.settings.env}. Use `rollick eval` for it.")
     notify("Testing %s", run)
+    _explain(always_unused(config))
     fixed = {
         "model": changes.get("model", {}).keys() - {"name"},
         "training": changes.get("training"),
@@ -115,7 +116,7 @@ def test(
         keywords = {name: keywords[name] for name in keywords.keys() & given}
     env, recipe = api.policy_task(policy, env if has_config else None, keywords, None)
     films = testing.record_video or config.environment.video_mode
-    mode = "human" if config.environment.render_mode == "gui" else None
+    mode = "human" if has_window(config) else None
     recipe = recipe._replace(keywords=(recipe.keywords or {}) | {"render_mode": mode})
 
     with ExitStack() as stack:
@@ -215,7 +216,9 @@ def _find_run(config: Config, file: Path) -> Path:
     if (file.parent / "checkpoints").is_dir():
         return file.parent
     named = config.load_model_weights_path
-    if named and (config.mode == "test" or (Path(str(named)) / "checkpoints").is_dir()):
+    if str(named).endswith(".pt"):
+        _explain({"load_model_weights_path": "the original's weights do not load"})
+    elif named and (config.mode == "test" or (Path(str(named)) / "checkpoints").is_dir()):
         return as_path(named, "load_model_weights_path")
     settings, runs = translate(config).settings, {}
     parent = as_path(settings["log_folder"], "base_results_dir") / settings["algo"]
