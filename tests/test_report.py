@@ -220,6 +220,12 @@ def test_seeds_with_one_callback_object_are_one_method():
     }
 
 
+def test_a_run_that_lacks_a_setting_has_its_default():
+    older, _ = (train("ppo", "CartPole-v1", 0, seed=seed).path / "settings.yaml" for seed in (0, 1))
+    older.write_text(re.sub(r"(?m)^gae_lambda: .*\n", "", older.read_text()))
+    assert [*grouped(read_runs([Path("logs")])[0])["CartPole-v1"]] == ["ppo"]
+
+
 def task(steps, mode, normalize):
     return {
         "n_timesteps": steps,

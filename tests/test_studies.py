@@ -21,7 +21,16 @@ import rollick
 from rollick.algorithms import ALGORITHMS
 from rollick.cli.main import main
 from rollick.settings.text import merge
-from rollick.studies import journal, local_workers, ray_workers, spaces, study, sweep_table, tuning
+from rollick.studies import (
+    journal,
+    local_workers,
+    ray_workers,
+    spaces,
+    study,
+    sweep,
+    sweep_table,
+    tuning,
+)
 from rollick.studies.jobs import Job
 from rollick.studies.trials import Search, Trials
 from rollick.training.run_settings import new_settings
@@ -85,6 +94,20 @@ def test_a_sweep_outlives_a_failure_and_skips_what_is_finished(capfd):
     assert (status, second["runs"]) == (0, first["runs"][2:4])
     assert len(list(Path("logs/a2c").iterdir())) == 4
     assert len(table("logs", "sweep")) == 8
+
+
+def test_a_sweep_says_how_to_go_on_with_runs_of_an_earlier_preset(capsys):
+    def run_of(conf_file):
+        ((_, settings),) = sweep.plan(axes, conf_file, {"n_timesteps": 0})
+        return sweep.match([Job("job", settings.written())], Path("logs"))[0].run
+
+    axes = {"algo": ["ppo"], "env": ["CartPole-v1"], "seed": [0]}
+    file = (
+        rollick.train("ppo", "CartPole-v1", n_timesteps=0, seed=0, gamma=0.5).path / "settings.yaml"
+    )
+    file.write_text(file.read_text().replace("log_resources: false\n", ""))
+    assert run_of(None) is None and run_of(file) == file.parent
+    assert "earlier release and has other values of gamma, so" in capsys.readouterr().err
 
 
 def test_a_sweeps_table_keeps_the_rows_of_every_command():

@@ -71,7 +71,7 @@ def match(jobs: list[Job], folder: Path, varied: Collection[str] = ()) -> list[J
         own = {key: values[key] for key in sorted(values.keys() - ignored)}
         return json.dumps([own, values["vec_env"] == "compiled"])
 
-    unique = {identity(job.values): job for job in jobs}
+    unique, older = {identity(job.values): job for job in jobs}, {}
     for file in sorted(folder.glob("*/[!.]*/settings.yaml")):
         with suppress(InputError, KeyError):  # What cannot be read is no run of these jobs.
             values = read_settings(file)
@@ -80,7 +80,29 @@ def match(jobs: list[Job], folder: Path, varied: Collection[str] = ()) -> list[J
             if (job := unique.get(identity(stored))) and job.status != "finished":
                 is_finished = RunFolder(file.parent).read_status().get("status") == "finished"
                 job.run, job.status = file.parent, "finished" if is_finished else "waiting"
+            elif job is None and values.keys() < stored.keys():
+                older[file.parent] = stored
+    _warn_of_older_twins(unique.values(), older, ignored)
     return [unique[identity(job.values)] for job in jobs]
+
+
+def _warn_of_older_twins(
+    jobs: Collection[Job], older: dict[Path, dict[str, Any]], ignored: Collection[str]
+) -> None:
+    """The same command gives other settings once a release has changed a preset."""
+    twins = [
+        (path, [key for key in stored if key not in ignored and stored[key] != job.values[key]])
+        for job in jobs
+        for path, stored in older.items()
+        if job.run is None
+        and all(stored[key] == job.values[key] for key in ("algo", "env", "seed"))
+    ]
+    if twins:
+        path, keys = min(twins, key=lambda twin: len(twin[1]))
+        warn(
+            f"{path} is from an earlier release and has other values of {', '.join(keys)}, so new "
+            f"runs start beside it. To go on with those, add -conf {path / 'settings.yaml'}."
+        )
 
 
 def complete(matched: list[Job], folder: Path, pool: Pool) -> None:

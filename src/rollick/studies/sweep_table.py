@@ -80,7 +80,7 @@ def _completed(folder: Path, row: Row, names: list[str]) -> Row:
 
 def _values_of(settings: dict[str, Any], names: list[str]) -> Row:
     """Of those dotted `names` that are settings, and no whole sections."""
-    values = {}
+    values: Row = {}
     for name in names:
         with suppress(LookupError, TypeError):
             if not isinstance(value := reduce(getitem, name.split("."), settings), dict):

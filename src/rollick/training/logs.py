@@ -5,6 +5,7 @@ import io
 import itertools
 import math
 import os
+import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +16,7 @@ import numpy as np
 
 from rollick.errors import InputError
 from rollick.notices import notify, warn
-from rollick.training.sheets import column_key, read_sheet
+from rollick.training.sheets import Cells, column_key, read_sheet
 from rollick.training.storage import write_text, writing
 
 TABLES = ("episodes", "metrics", "evaluations", "pretraining")
@@ -44,12 +45,14 @@ class Table:
         self._file: IO[str] | None = None
         with writing(path):
             content = path.read_bytes() if path.is_file() else b""
-        self._columns, kept = _salvage(path, rows, clock)
+        if _is_as_written(content, rows, clock) and not is_link(path):
+            self._columns, self.rows = content[: content.index(b"\n")].decode().split(","), rows
+        else:
+            self._columns, kept = _salvage(path, rows, clock)
+            self.rows, text = len(kept), _as_csv([self._columns, *kept]) if kept else ""
+            if text.encode() != content or is_link(path):
+                write_text(path, text)
         self._names = set(self._columns)
-        self.rows = len(kept)
-        text = _as_csv([self._columns, *kept]) if kept else ""
-        if text.encode() != content or is_link(path):
-            write_text(path, text)
 
     def add(self, row: Mapping[str, Any]) -> None:
         """A row may lack columns, or bring new ones."""
@@ -94,7 +97,17 @@ class Table:
         self._file = None
 
 
-def _salvage(path: Path, rows: int, clock: float) -> tuple[list[str], list[Sequence[str]]]:
+def _is_as_written(content: bytes, rows: int, clock: float) -> bool:
+    """Plain numbers, in order, up to the checkpoint. To read a million rows would take seconds."""
+    if not (plain := re.fullmatch(rb"timesteps([\w,]*)\n[-+.e\d,\n]*\n", content)):
+        return False
+    if content.count(b"\n") != 1 + rows or content.count(b",") != (1 + rows) * plain[1].count(b","):
+        return False
+    times = [*map(int, re.findall(rb"\n(\d{1,18}),", content))]
+    return len(times) == rows and times == sorted(times) and times[-1] <= clock
+
+
+def _salvage(path: Path, rows: int, clock: float) -> tuple[list[str], list[Cells]]:
     """The columns, and the rows up to the checkpoint. If that is not all, the file is copied."""
     try:
         sheet = read_sheet(path)
@@ -103,7 +116,7 @@ def _salvage(path: Path, rows: int, clock: float) -> tuple[list[str], list[Seque
         return [], []
     order = sheet.order()
     times = sheet.clock[order]
-    kept = [*dict.fromkeys(sheet.rows[index] for index in order[times <= clock])]
+    kept = [*dict.fromkeys(sheet.rows[index] for index in order[times <= clock].tolist())]
     found = len(kept)
     # Rows of the checkpoint's own step can come after it, as an evaluation does after a signal.
     del kept[max(rows, found - int(np.sum(times == clock))) if clock < math.inf else rows :]

@@ -10,6 +10,7 @@ import statistics
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ import numpy as np
 from rollick.arrays import Array, Arrays
 from rollick.errors import InputError
 from rollick.settings.text import decode
+
+Cells = tuple[str, ...]
 
 CLOCKS = ("timesteps", "gradient_steps", "episode")
 """Each log of a run counts in one of these."""
@@ -40,7 +43,7 @@ _SPELLINGS = {
 class Sheet:
     path: Path
     columns: list[str] = field(default_factory=list)
-    rows: list[Sequence[str]] = field(default_factory=list)
+    rows: list[Cells] = field(default_factory=list)
     """In the file's order, with a cell for each column, and numbers as Python spells them."""
     lines: list[int] = field(default_factory=list)
     """Where each row starts in the file, from 1."""
@@ -103,8 +106,11 @@ def read_sheet(path: Path, keys: Sequence[str] = CLOCKS, needs: Collection[str] 
             raise InputError(f"{path}, line {header_line}: {problem}.")
 
     rows = _rows(sheet, records, header_line)
-    lines, columns = [*rows], [*zip(*rows.values(), strict=True)] or [()] * len(names)
-    if delimiter != "," or '"' in text or "\u2212" in text or re.search(r"[^\S\n]", text):
+    lines, columns = (
+        [*rows],
+        [tuple(map(itemgetter(index), rows.values())) for index in range(len(names))],
+    )
+    if delimiter != "," or '"' in text or not text.isascii() or " " in text:
         columns = _respelled(sheet, lines, names, columns, "." * (delimiter == ","))
     for name, cells in zip(names, columns, strict=True):
         if name and (values := _numbers(sheet, lines, name, cells, [*clock, *needs])) is not None:
@@ -142,11 +148,11 @@ def _find_header(path: Path, text: str, keys: Sequence[str]) -> tuple[str, int]:
                 return delimiter, number
     raise InputError(
         f"{path}, line 1: there is no header with {keys[0]} here or below. "
-        "Put it back, and save the file as CSV with commas, semicolons or tabs."
+        "A table needs one, and commas, semicolons or tabs between its cells."
     )
 
 
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _records(text: str, delimiter: str) -> Iterator[tuple[int, Cells]]:
     """The cells of each line that has any, with the line's number."""
     reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 1
     # A robot's path is one long cell, and so is all that follows an open quotation mark.
@@ -154,13 +160,13 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     try:
         for cells in reader:
             if "".join(cells).strip():
-                yield line, cells
+                yield line, tuple(cells)
             line = reader.line_num + 1
     finally:
         csv.field_size_limit(limit)
 
 
-def _rows(sheet: Sheet, records: dict[int, list[str]], header_line: int) -> dict[int, list[str]]:
+def _rows(sheet: Sheet, records: dict[int, Cells], header_line: int) -> dict[int, Cells]:
     """Those records that have the table's shape, each with as many cells as the header."""
     header, rows = records[header_line], {}
     for line, cells in records.items():
@@ -178,16 +184,16 @@ def _rows(sheet: Sheet, records: dict[int, list[str]], header_line: int) -> dict
                 sheet.problems[line] = f"the header has {width} cells, and this row {len(cells)}"
                 del rows[line]
             else:
-                rows[line] = (cells + [""] * width)[:width]
+                rows[line] = (cells + ("",) * width)[:width]
     return rows
 
 
-def _extent(cells: list[str]) -> int:
+def _extent(cells: Cells) -> int:
     """The number of cells up to the last that holds something."""
     return next(count for count in range(len(cells), 0, -1) if cells[count - 1].strip())
 
 
-def _is_mostly_numbers(cells: list[str]) -> bool:
+def _is_mostly_numbers(cells: Cells) -> bool:
     filled = [cell.strip() for cell in cells if cell.strip()]
     return 2 * sum(bool(_readings(cell)) for cell in filled) > len(filled)
 
@@ -206,9 +212,9 @@ def _respelled(
     sheet: Sheet,
     lines: list[int],
     names: list[str],
-    columns: list[tuple[str, ...]],
+    columns: list[Cells],
     likely_mark: str,
-) -> list[tuple[str, ...]]:
+) -> list[Cells]:
     """`1,234` takes its meaning from the other numbers of its column, or else of the file."""
     columns = [tuple(map(str.strip, cells)) for cells in columns]
     readings = [{cell: _readings(cell) for cell in set(cells)} for cells in columns]
@@ -236,7 +242,7 @@ def _respelled(
 
 
 def _numbers(
-    sheet: Sheet, lines: list[int], name: str, cells: Sequence[str], needs: Collection[str]
+    sheet: Sheet, lines: list[int], name: str, cells: Cells, needs: Collection[str]
 ) -> Array | None:
     """None for a column of text."""
     try:
@@ -258,4 +264,4 @@ def _numbers(
 def _value(cell: str) -> float | None:
     with suppress(ValueError):
         return float(cell)
-    return _WORDS.get(cell.lower())
+    return _WORDS.get(cell.strip().lower())

@@ -10,8 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from rollick.algorithms import ALGORITHMS
 from rollick.arrays import Array, Arrays
 from rollick.errors import InputError
+from rollick.settings.plain import from_plain
+from rollick.settings.resolve import validate
 from rollick.settings.text import read_file
 from rollick.studies.report.monitors import is_monitor, read_monitors
 from rollick.training.run_folder import RunFolder, env_name, read_settings
@@ -90,6 +93,11 @@ def _is_own(path: Path) -> bool:
 
 def _own(path: Path) -> Logged:
     settings, status = read_settings(path / "settings.yaml"), RunFolder(path).read_status()
+    with suppress(InputError, KeyError):
+        # A setting that an earlier release lacked must not part its runs from later ones.
+        values = {key: value for key, value in settings.items() if key != "preset"}
+        kind = ALGORITHMS[settings["algo"]].settings_class()
+        settings = from_plain(validate(kind, values).written())
     sheets = [
         read_sheet(path / f"{name}.csv", needs=("timesteps", column))
         for name, column in _NEEDED_COLUMNS.items()
