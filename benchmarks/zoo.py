@@ -3,10 +3,10 @@
 import argparse
 import collections
 import contextlib
-import io
-import re
 import tempfile
 from pathlib import Path
+
+from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
 import rollick
 from rollick.envs.registry import find_spec
@@ -34,11 +34,11 @@ def attempt(algo: str, env: str, entry: dict) -> None:
 
 def current_version(env: str) -> str | None:
     """The id's latest version, or None if nothing that is installed registers the task."""
-    try:
-        with contextlib.redirect_stderr(io.StringIO()):
-            return find_spec(re.sub(r"-v\d+$", "", env)).id
-    except rollick.InputError:
-        return None
+    with contextlib.suppress(rollick.InputError):
+        find_spec(env)  # It imports the package that registers the task.
+    namespace, name, _ = parse_env_id(env)
+    version = find_highest_version(namespace, name)
+    return None if version is None else get_env_id(namespace, name, version)
 
 
 def outcome(algo: str, name: str, entry: dict) -> tuple[str, str]:
