@@ -340,3 +340,19 @@ def test_a_spread_turns_noise_on_over_a_source_that_had_none():
         layers = {"noise_type": lower}, {"noise_std": 0.3}
         assert new_settings("sac", "Pendulum-v1", *layers).noise_type == expected
     assert changed(plain, {"noise_std": 0.3, "noise_type": None}).noise_type is None
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("9.81/6", 1.635),
+        ("-2**10 + 1", -1023),
+        ("(1-3)", -2),
+        ("[1/4, (2*3, 'a')]", [0.25, (6, "a")]),
+        ("dict(dt=1/4)", {"dt": 0.25}),
+        *((each, each) for each in ("1-1", "2020-10-15", "2020/1/5", "1/0", "9**9**9", "1.2.3")),
+        ("'16/9'", "16/9"),
+    ],
+)
+def test_arithmetic_in_a_flag_is_worked_out_but_dates_and_ranges_are_text(text, value):
+    assert parse_pairs([f"a:{text}"]) == {"a": value}

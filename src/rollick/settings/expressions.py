@@ -4,6 +4,8 @@ Nothing is run or imported. A name stands for its own text, so `nn.ReLU` reads a
 """
 
 import ast
+import math
+import operator
 import warnings
 from typing import Any
 
@@ -12,23 +14,64 @@ from rollick.errors import InputError
 MAX_LENGTH = 10_000
 MAX_DEPTH = 16
 
+_OPERATORS = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Pow: operator.pow,
+}
+_PROBLEMS = (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError)
+
 
 def parse_expression(text: str, source: object) -> Any:
-    """Literals, names and `dict(...)`, nested."""
+    """Literals, arithmetic on numbers, names and `dict(...)`, nested."""
     try:
-        if len(text) > MAX_LENGTH:
-            raise ValueError(f"it is over {MAX_LENGTH:,} characters")
-        # The brackets let it span lines, at any indentation.
-        with warnings.catch_warnings(action="ignore"):
-            return _value(ast.parse(f"({text}\n)", mode="eval").body, 0)
-    except SyntaxError as error:
-        problem = error.msg
-    except (ValueError, TypeError, RecursionError, MemoryError) as error:
-        problem = str(error) or "it is nested too deeply"
+        return _value(_tree(text), 0)
+    except _PROBLEMS as error:
+        problem = getattr(error, "msg", str(error)) or "it is nested too deeply"
     raise InputError(
         f"{source}: {problem}. Expressions are never run: they may hold only numbers, text, "
         "lists, dict(...) and names such as nn.ReLU."
     )
+
+
+def parse_literal(text: str) -> Any:
+    """A Python literal, in which a number may be arithmetic. Raises ValueError for the rest."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(_Arithmetic().visit(ast.parse(text, mode="eval")))
+    except _PROBLEMS as error:
+        raise ValueError(error) from None
+
+
+class _Arithmetic(ast.NodeTransformer):
+    def visit_BinOp(self, node: ast.BinOp) -> ast.Constant:
+        return ast.Constant(_number(node, 0))
+
+
+def _tree(text: str) -> ast.expr:
+    if len(text) > MAX_LENGTH:
+        raise ValueError(f"it is over {MAX_LENGTH:,} characters")
+    # The brackets let it span lines, at any indentation.
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(f"({text}\n)", mode="eval").body
+
+
+def _number(node: ast.expr, depth: int) -> Any:
+    match node:
+        case ast.Constant(int() | float() as value):
+            return value
+        case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand) if depth < MAX_DEPTH:
+            return _number(operand, depth + 1) * (-1 if isinstance(sign, ast.USub) else 1)
+        case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS and depth < MAX_DEPTH:
+            apply = _OPERATORS[type(sign)]
+            first, second = _number(left, depth + 1), _number(right, depth + 1)
+            # Floats overflow at once, where whole numbers would grow until the memory is full.
+            if math.isfinite(apply(float(first), float(second))):
+                return apply(first, second)
+    raise ValueError(f"`{ast.unparse(node):.60}` is not plain data")
 
 
 def _value(node: ast.expr | None, depth: int) -> Any:
@@ -37,8 +80,8 @@ def _value(node: ast.expr | None, depth: int) -> Any:
     match node:
         case ast.Constant(str() | int() | float() | None):
             return node.value
-        case ast.UnaryOp(ast.USub() | ast.UAdd(), ast.Constant(int() | float())):
-            return ast.literal_eval(node)
+        case ast.UnaryOp() | ast.BinOp():
+            return _number(node, depth)
         case ast.List(items) | ast.Tuple(items):
             values = [_value(item, depth + 1) for item in items]
             return values if isinstance(node, ast.List) else tuple(values)

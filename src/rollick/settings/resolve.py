@@ -67,11 +67,16 @@ def _options(given: Mapping[str, Any]) -> list[str]:
 
 
 def preset(kind: type[Settings], env: Any, family: str | None = None) -> dict[str, Any]:
-    """The shipped settings for an environment id, whatever its version, or else for its family."""
+    name = preset_name(kind, env, family)
+    return copy.deepcopy(_presets(kind.presets)[name]) if name else {}
+
+
+def preset_name(kind: type[Settings], env: Any, family: str | None = None) -> str | None:
+    """Of the shipped settings for an id, whatever its version, or else for its family."""
     if not isinstance(env, str):
-        return {}
-    presets, name = _presets(kind.presets), re.sub(r"^.*:|-v\d+$", "", env)
-    return copy.deepcopy(presets.get(name) or presets.get(f"any {family}", {}))
+        return None
+    names = re.sub(r"^.*:|-v\d+$", "", env), f"any {family}"
+    return next((name for name in names if _presets(kind.presets).get(name)), None)
 
 
 @functools.cache

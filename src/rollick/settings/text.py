@@ -1,7 +1,6 @@
 """Reading settings from YAML files and `KEY:VALUE` flags. Nothing that is read is ever executed."""
 
-import ast
-import codecs
+import json
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -11,7 +10,8 @@ from typing import Any
 import yaml
 
 from rollick.errors import InputError
-from rollick.settings.expressions import parse_expression
+from rollick.notices import notify
+from rollick.settings.expressions import parse_expression, parse_literal
 from rollick.settings.fields import SHORT_FORM
 from rollick.settings.plain import from_plain
 
@@ -19,8 +19,13 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 """Counted with aliases expanded, since a few lines of them can stand for billions of values."""
+STORED_FACTOR = 16
+"""A run's own settings may be this many times as large, since Python can pass long lists."""
 
-_MOST_FOR_LIBYAML = 4000
+_MOST_WRITTEN = STORED_FACTOR * MAX_BYTES // 2
+"""Folding and quoting can add to a text."""
+_LONGEST_FILE_NAME = 255
+_RANGE_OR_DATE = re.compile(r"[-\d.eE]+|\d+/\d+/\d+")
 _NAMED_BY_SHORT_FORMS = {
     "memory": "kind",
     "curiosity": "kind",
@@ -52,14 +57,15 @@ for _name, _pattern in {
 
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers = _Scalars.yaml_implicit_resolvers
+    most_values = MAX_VALUES
 
     def construct_document(self, node: yaml.Node) -> Any:
         pending, count = [(node, 0)], 0
         while pending:
             current, depth = pending.pop()
             count += 1
-            if depth > MAX_DEPTH or count > MAX_VALUES:
-                limits = f"the limits are {MAX_DEPTH} levels and {MAX_VALUES:,} values"
+            if depth > MAX_DEPTH or count > self.most_values:
+                limits = f"the limits are {MAX_DEPTH} levels and {self.most_values:,} values"
                 raise _problem(f"it is too deep or too large; {limits}", current)
             if isinstance(current, yaml.MappingNode):
                 _check_keys(current)
@@ -69,8 +75,8 @@ class _Loader(yaml.SafeLoader):
         return super().construct_document(node)
 
 
-class _FastComposer(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    yaml_implicit_resolvers = _Scalars.yaml_implicit_resolvers
+class _StoredLoader(_Loader):
+    most_values = STORED_FACTOR * MAX_VALUES
 
 
 class _Dumper(yaml.SafeDumper):
@@ -119,18 +125,9 @@ _Loader.add_constructor(_TAG + "int", lambda loader, node: int(node.value))
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def _load(text: str) -> Any:
-    """libyaml parses ten times as fast, but words errors badly, and has no limit on its stack."""
-    if yaml.__with_libyaml__ and len(text) < _MOST_FOR_LIBYAML and "\t" not in text:
-        with suppress(yaml.YAMLError, UnicodeError):
-            node = yaml.compose(text, _FastComposer)
-            return node and _Loader("").construct_document(node)
-    return yaml.load(text, _Loader)
-
-
-def parse_yaml(text: str, source: object) -> Any:
+def parse_yaml(text: str, source: object, *, is_stored: bool = False) -> Any:
     try:
-        return from_plain(_load(text))
+        return from_plain(yaml.load(text, _StoredLoader if is_stored else _Loader))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = f"{error.context or ''} {error.problem}".strip()
@@ -148,55 +145,90 @@ def dump_yaml(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
+def require_storable(values: Mapping[str, Any]) -> None:
+    """Refuse plain data that a run could write and then not read again."""
+    count = size = 0
+    for name, value in values.items():
+        pending = [(value, 1)]
+        while pending:
+            item, depth = pending.pop()
+            count += 1
+            if isinstance(item, dict | list):
+                children = [*item, *item.values()] if isinstance(item, dict) else item
+                pending += [(child, depth + 1) for child in children]
+            else:
+                size += len(ascii(item)) + 2 * depth + 3
+            if depth > MAX_DEPTH or count > _StoredLoader.most_values or size > _MOST_WRITTEN:
+                raise InputError(
+                    f"{name} is too large for a run to store; the limits are {MAX_DEPTH} levels, "
+                    f"{_StoredLoader.most_values:,} values and {_MOST_WRITTEN >> 20} MiB. Pass a "
+                    "NumPy array, which is not stored, or the name of a file that holds it."
+                )
+
+
 def decode(content: bytes) -> str:
-    """Text as editors save it: UTF-8, UTF-16 or UTF-32 with a byte-order mark, or Windows-1252."""
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return content.decode("utf-32", "replace")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", "replace")
+    """Text as editors save it: Unicode, or else Windows-1252, Excel's and older Notepad's own."""
     try:
-        return content.decode("utf-8-sig")
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError:
         return content.decode("cp1252", "replace")
 
 
-def read_file(path: Path) -> dict[str, Any]:
+def read_file(path: Path, *, is_stored: bool = False) -> dict[str, Any]:
     """The mapping in a YAML or JSON file. An empty file holds no settings."""
+    limit = MAX_BYTES * (STORED_FACTOR if is_stored else 1)
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+            content = file.read(limit + 1)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise InputError(f"cannot read {path}: {reason}. Check the path.") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is over 1 MiB, too large for settings. Check the path.")
+    if len(content) > limit:
+        raise InputError(
+            f"{path} is over {limit >> 20} MiB, too large for settings. Check the path."
+        )
     # Text copied from a web page has no-break spaces where YAML needs plain ones.
     text = re.sub(
         r"(?m)^[ \xa0-]+|[:,]\xa0+", lambda gap: gap[0].replace("\xa0", " "), decode(content)
     )
-    data = parse_yaml(text, path)
+    data = parse_yaml(text, path, is_stored=is_stored)
     if not isinstance(data, dict | None):
         raise InputError(f"{path} does not hold settings. Write lines such as `n_steps: 128`.")
     return data or {}
 
 
 def parse_value(text: str, source: str) -> Any:
-    """A flag's value: a number, a boolean, a list, a mapping, a tuple, or else the text itself."""
+    """A flag's value: a number, arithmetic, a boolean, a list, a mapping, a tuple, or else text."""
     text = text.strip()
     if text.startswith("dict("):
         return parse_expression(text, source)
     if text.startswith(("(", "[", "{")):
-        try:
-            return ast.literal_eval(text)
-        except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-            if re.search(r"(^|[\[,:])\s*\(", text):
-                raise InputError(
-                    f"{source}: a value with a tuple in it may hold only numbers and quoted text."
-                ) from None
+        with suppress(ValueError):
+            return parse_literal(text)
+        if re.search(r"(^|[\[,:])\s*\(", text):
+            raise InputError(
+                f"{source}: a value with a tuple in it may hold only numbers and quoted text."
+            )
     is_text = _Scalars().resolve(yaml.ScalarNode, text, (True, False)) == _TAG + "str"
     if is_text and not text.startswith(("[", "{", "!!", "'", '"')):
-        return text
+        return _worked_out(text, source)
     return parse_yaml(text, source)
+
+
+def _worked_out(text: str, source: str) -> Any:
+    """The Zoo runs a flag's value as Python, so its users write `g:9.81/6`."""
+    if not re.fullmatch(r"[-+*/()\d.eE\s]+", text):
+        return text
+    if _RANGE_OR_DATE.fullmatch(text):
+        if re.search(r"\d[-/]\d", text):
+            notify("%s stays text. For arithmetic, write it in brackets.", source)
+        return text
+    try:
+        value = parse_literal(text)
+    except ValueError:
+        return text
+    notify("%s is read as the number %s. For text, put quotes inside the flag.", source, value)
+    return value
 
 
 def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
@@ -225,9 +257,10 @@ def with_value(values: Mapping[str, Any], key: str, value: Any) -> dict[str, Any
     return merge(values, {name: value})
 
 
-def safe_name(name: str) -> str:
-    """Any text, as the name of one folder."""
-    return re.sub(r"[^\w.-]+", "-", name).strip(".-")[:100] or "env"
+def safe_name(name: str, room: int = 48) -> str:
+    """Any text, as the name of one folder that has `room` for so many more bytes."""
+    safe = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:100]
+    return safe.encode()[: _LONGEST_FILE_NAME - room].decode(errors="ignore") or "env"
 
 
 def merge(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
