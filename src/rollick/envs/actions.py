@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.arrays import Array
+from rollick.envs.foreign import advice
 from rollick.errors import InputError
 
 HUGE = 1e30
@@ -33,7 +34,8 @@ class ActionLayout:
             case _:
                 raise InputError(
                     f"the action space is a {type(space).__name__}, but it must be Box, Discrete, "
-                    "MultiDiscrete or MultiBinary. Convert it with a gymnasium.ActionWrapper."
+                    "MultiDiscrete or MultiBinary."
+                    + (advice(space) or " Convert it with a gymnasium.ActionWrapper.")
                 )
         self.space = space
         self.sizes = np.array(sizes, np.int64).ravel()

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import os
+import re
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,11 +15,12 @@ from gymnasium.vector import VectorEnv
 from rollick.envs.atari import AtariScreens, screen_space, shows_screens
 from rollick.envs.atari_group import AtariEnvs
 from rollick.envs.compiled.group import CompiledEnvs
+from rollick.envs.foreign import OLD_GYM, advice
 from rollick.envs.group import EnvFailure, EnvGroup
 from rollick.envs.minigrid import prepare_minigrid
 from rollick.envs.processes import ProcessHosts
 from rollick.envs.registry import family, find_spec
-from rollick.envs.separate import Hosts, LocalHosts, SeparateEnvs
+from rollick.envs.separate import Hosts, LocalHosts, SeparateEnvs, require_copies_fit
 from rollick.envs.vector import VectorEnvs
 from rollick.errors import InputError, describe
 from rollick.extras import install_command
@@ -25,6 +28,9 @@ from rollick.settings.base import Settings
 from rollick.settings.families import Atari, MiniGrid
 from rollick.settings.plain import copy_containers
 from rollick.settings.references import Reference, import_module
+
+_LEAST_BYTES_FOR_A_COPY = {"dummy": 1000, "subproc": 10_000_000, "compiled": 100}
+_LEAST_BYTES_FOR_AN_EMULATOR = 500_000
 
 
 class Recipe(NamedTuple):
@@ -82,11 +88,13 @@ def build_envs(
         for name in filter(given.get, given):
             raise InputError(f"{name} cannot apply to a VectorEnv. Wrap its environments yourself.")
         return VectorEnvs(env)
+    require_copies_fit(size, size * _LEAST_BYTES_FOR_A_COPY[kind])
     if kind == "compiled":
         with _maker(source, recipe)() as original:
             return CompiledEnvs(original, size)
     is_plain = isinstance(source, EnvSpec) and not recipe.wrappers and not in_processes
     if recipe.atari and is_plain and AtariEnvs.can_make(source, keywords):
+        require_copies_fit(size, size * _LEAST_BYTES_FOR_AN_EMULATOR)
         try:
             return AtariEnvs(source, keywords, size, recipe.atari, threads)
         except (TypeError, RuntimeError, AssertionError) as error:
@@ -132,7 +140,7 @@ def _source(env: Any, recipe: Recipe) -> Any:
     ):
         raise InputError(
             f"env is {env!r:.60}, but it must be a Gymnasium id such as CartPole-v1, "
-            "a function that returns an Env, or a VectorEnv."
+            f"a function that returns an Env, or a VectorEnv.{advice(env)}"
         )
     return find_spec(env) if isinstance(env, str) else env
 
@@ -141,6 +149,11 @@ def _maker(source: Any, recipe: Recipe) -> Callable[[], gymnasium.Env[Any, Any]]
     wrappers = [
         (each.resolve("env_wrapper", gymnasium.Wrapper), each.keywords) for each in recipe.wrappers
     ]
+    if isinstance(source, EnvSpec) and str(source.entry_point).startswith("__main__:"):
+        # A worker has another `__main__`, so it needs the class itself and not its name.
+        name = str(source.entry_point).partition(":")[2]
+        found = getattr(sys.modules["__main__"], name, source.entry_point)
+        source = dataclasses.replace(source, entry_point=found)
     return functools.partial(_make, source, recipe, wrappers)
 
 
@@ -166,7 +179,11 @@ def _make(
     except Exception as error:
         raise InputError(_explain(name, source, error)) from error
     if not isinstance(env, gymnasium.Env):
-        raise InputError(f"{name} returned a {type(env).__name__}; it must return a gymnasium.Env.")
+        raise InputError(
+            f"{name} returned a {type(env).__name__}; it must return a gymnasium.Env.{advice(env)}"
+        )
+    if env is not source and env.render_mode != "human":
+        _keep_pygame_running(env.unwrapped)
     for attribute in ("observation_space", "action_space"):
         if not hasattr(env, attribute):
             raise InputError(f"{name} has no {attribute}. Set one in its __init__.")
@@ -182,10 +199,17 @@ def _make(
             if env is not source:
                 env.close()
             raise InputError(
-                f"env_wrapper: {name} raised {describe(error)}. Check its arguments."
+                f"env_wrapper: {name} raised {describe(error)}."
+                + (advice(wrapper) or " Check its arguments.")
             ) from error
         env = wrapped
     return prepare_minigrid(env, recipe.minigrid)
+
+
+def _keep_pygame_running(env: Any) -> None:
+    """Memory Gym's `close` only quits pygame, and so would end every other copy in the process."""
+    if str(getattr(env.close, "__module__", "")).startswith("memory_gym."):
+        env.close = lambda: None
 
 
 def _explain(name: str, source: Any, error: Exception) -> str:
@@ -194,4 +218,6 @@ def _explain(name: str, source: Any, error: Exception) -> str:
     is_missing = isinstance(error, gymnasium.error.DependencyNotInstalled | ModuleNotFoundError)
     if is_missing and isinstance(source, EnvSpec) and (extra := family(source)):
         return f"{name} needs the {extra} extra. Run: {install_command(extra)}"
+    if re.search(r"(?i)['\s]gym(['.]| is)|must inherit from the gymnasium", str(error)):
+        return f"{name} could not be made: {describe(error)}. {OLD_GYM}"
     return f"{name} could not be made: {describe(error)}. Check the environment and env_kwargs."

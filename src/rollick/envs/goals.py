@@ -10,6 +10,7 @@ from gymnasium import spaces
 from rollick.arrays import VECTOR, Array
 from rollick.envs.group import EnvFailure, EnvGroup
 from rollick.envs.observations import Leaf
+from rollick.envs.values import to_array
 from rollick.errors import InputError, TrainingError
 
 GoalFunction = Callable[[Array, Array], Array]
@@ -59,11 +60,11 @@ def _bind(envs: EnvGroup, name: str, leaf: Leaf) -> GoalFunction:
 
     def one_by_one(achieved: Array, desired: Array) -> Array:
         calls: list[Any] = [(each, goal, {}) for each, goal in zip(achieved, desired, strict=True)]
-        return np.array(envs.call_method(name, calls), np.float64).reshape(len(calls))
+        return to_array(envs.call_method(name, calls)).astype(np.float64).reshape(len(calls))
 
     def at_once(achieved: Array, desired: Array) -> Array:
         (result,) = envs.call_method(name, [(achieved, desired, np.full(len(achieved), {}))])
-        return np.array(result, np.float64).reshape(len(achieved))
+        return to_array(result).astype(np.float64).reshape(len(achieved))
 
     space = copy.deepcopy(leaf.space)
     space.seed(0)
@@ -86,6 +87,8 @@ def _bind(envs: EnvGroup, name: str, leaf: Leaf) -> GoalFunction:
             results = compute(leaf.unpack(achieved), leaf.unpack(desired))
         except EnvFailure as failure:
             raise TrainingError(f"{name} of {envs.name} failed: {failure.problem}.") from failure
+        except ValueError as error:
+            raise TrainingError(f"{name} of {envs.name} did not give one number a goal.") from error
         if not np.isfinite(results).all():
             raise TrainingError(f"{name} of {envs.name} gave a number that is not finite.")
         return results

@@ -1,13 +1,14 @@
 """One environment, with what is needed to replay its episode."""
 
-import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from rollick.arrays import State
+from rollick.envs.foreign import OLD_GYM
+from rollick.envs.values import plain_copy, to_reward
 from rollick.randomness import global_state, restore_globals
 
 
@@ -40,10 +41,18 @@ class Host:
             self._seed, self._generator = seed, None
             _seed_in_case_it_forgets(self.env.unwrapped, seed)
         _forget_earlier_episodes(self.env.unwrapped)
-        result = self.env.reset(seed=seed)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise TypeError("reset must return (observation, info), as Gymnasium defines it")
-        return copy.deepcopy(result[0])
+        try:
+            result = self.env.reset(seed=seed)
+        except TypeError as error:
+            if "unexpected keyword argument" not in str(error):
+                raise
+            raise TypeError(
+                f"reset must take seed and options ({error}). {OLD_GYM[:-1]}"
+            ) from error
+        is_pair = isinstance(result, tuple | list) and len(result) == 2
+        if not (is_pair and isinstance(result[1], Mapping | list | str | None)):
+            raise TypeError(f"reset must return (observation, info). {OLD_GYM[:-1]}")
+        return plain_copy(result[0])
 
     def has_method(self, name: str) -> bool:
         return self.env.has_wrapper_attr(name)
@@ -63,12 +72,12 @@ class Host:
             observation = self.reset(None)
         for number, action in enumerate(actions, 1):
             observation, reward, terminated, truncated, _ = self.step(action)
-            total += np.asarray(reward, np.float64).item()
+            total += to_reward(reward)
             if (terminated or truncated) and number < len(actions):
                 raise RuntimeError("the episode ended sooner than it did before")
         if self._has_own_process and origin["process"] is not None:
             restore_globals(origin["process"])
-        return copy.deepcopy(observation), total
+        return plain_copy(observation), total
 
 
 def _seed_in_case_it_forgets(env: Any, seed: int) -> None:
@@ -94,4 +103,5 @@ def _forget_earlier_episodes(env: Any) -> None:
 
 
 def _generator_state(generator: Any) -> Any:
-    return generator.bit_generator.state if hasattr(generator, "bit_generator") else None
+    """None for what older environments put in its place, such as the module `numpy.random`."""
+    return generator.bit_generator.state if isinstance(generator, np.random.Generator) else None

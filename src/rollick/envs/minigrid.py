@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.envs.borrowing import call_with
+from rollick.envs.observations import is_image
 from rollick.errors import InputError
 from rollick.notices import warn
 from rollick.settings.families import MiniGrid
@@ -31,6 +32,24 @@ def prepare_minigrid(env: gymnasium.Env[Any, Any], settings: MiniGrid) -> gymnas
     return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
 
 
+def sees_categories_as_pixels(policy_space: Any, env_space: Any) -> bool:
+    """Stored policies can have learned that way behind `ViewSizeWrapper`. The values are alike."""
+    if not all(
+        isinstance(each, spaces.Dict) and [*each] == ["image"] for each in (policy_space, env_space)
+    ):
+        return False
+    pixels = policy_space["image"]
+    return (
+        is_image(pixels)
+        and pixels.shape[2:] == (3,)
+        and env_space["image"] == _categories(pixels.shape)
+    )
+
+
+def _categories(shape: tuple[int, ...]) -> spaces.MultiDiscrete:
+    return spaces.MultiDiscrete(np.broadcast_to([_OBJECTS, _COLOURS, _STATES], shape))
+
+
 class View(gymnasium.ObservationWrapper[Any, Any, Any]):
     """Keeps only `image`: each cell's object, colour and state as categories, or a drawing."""
 
@@ -41,7 +60,10 @@ class View(gymnasium.ObservationWrapper[Any, Any, Any]):
         self._mission: str | None = None
         image: Any = env.observation_space["image"]  # type: ignore[index]
         shape, side = image.shape, self._core.agent_view_size
-        is_symbolic = shape in ((side, side, 3), (self._core.width, self._core.height, 3))
+        # MiniGrid's ViewSizeWrapper has a view of its own.
+        sides = [(side, side), (self._core.width, self._core.height)]
+        sides.append((env.get_wrapper_attr("agent_view_size"),) * 2)
+        is_symbolic = is_image(image) and shape in [(*each, 3) for each in sides]
         if settings.view_size or settings.pixels:
             if image != self._core.observation_space["image"]:
                 raise InputError("a wrapper has changed the view, so leave minigrid out.")
@@ -49,8 +71,8 @@ class View(gymnasium.ObservationWrapper[Any, Any, Any]):
             shape = (side, side, 3)
         if settings.pixels:
             image = spaces.Box(0, 255, (*[side * settings.tile_size] * 2, 3), np.uint8)
-        elif is_symbolic and image.dtype == np.uint8:
-            image = spaces.MultiDiscrete(np.broadcast_to([_OBJECTS, _COLOURS, _STATES], shape))
+        elif is_symbolic:
+            image = _categories(shape)
         self.observation_space = spaces.Dict(image=image)
         self._with_view = functools.partial(call_with, self._core, "agent_view_size", side)
 

@@ -9,12 +9,15 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.arrays import VECTOR, Array, Arrays
+from rollick.envs.foreign import advice
+from rollick.envs.values import to_array
 from rollick.errors import InputError
+from rollick.notices import warn
 
 _SMALLEST_GREY_IMAGE = 8
 
 
-@dataclass(frozen=True)
+@dataclass
 class Leaf:
     """A part of an observation that is not a Dict or a Tuple."""
 
@@ -24,6 +27,7 @@ class Leaf:
     """Its array: `VECTOR`, or a key of its own for an image."""
     columns: slice
     """Its place in `VECTOR`."""
+    has_warned: bool = False
 
     @property
     def name(self) -> str:
@@ -34,9 +38,12 @@ class Leaf:
         return self.space.shape or ()
 
     def unpack(self, columns: Array) -> Array:
-        """From this leaf's columns of `VECTOR` back to the environment's form, [rows, *shape]."""
+        """From this leaf's columns of `VECTOR` back to the environment's form, [rows, *shape].
+
+        Values that the space's own dtype cannot hold stay floats.
+        """
         values = columns.reshape(len(columns), *self.shape) + _start(self.space)
-        return values.astype(self.space.dtype)
+        return values.astype(self.space.dtype if self._holds(values) else np.float32)
 
     def restore(self, packed: Arrays) -> Array:
         """The inverse of `write`."""
@@ -52,16 +59,22 @@ class Leaf:
     def write(self, packed: Arrays, rows: slice, values: Array) -> None:
         """Copy a batch of this leaf into those rows."""
         if values.shape[1:] != self.shape:
-            raise ValueError(
-                f"{self.name} has shape {values.shape[1:]}, but its space is {self.space}"
-            )
+            if _squeezed(values.shape[1:]) != _squeezed(self.shape):
+                raise ValueError(
+                    f"{self.name} has shape {values.shape[1:]}, but its space is {self.space}"
+                )
+            values = values.reshape(len(values), *self.shape)
         if self.key != VECTOR:
-            if values.dtype != np.uint8 and not ((values >= 0) & (values <= 255)).all():
-                raise ValueError(f"{self.name} has pixels that are not from 0 to 255")
+            if values.dtype != np.uint8:
+                if not ((values >= 0) & (values <= 255)).all():
+                    raise ValueError(f"{self.name} has pixels that are not from 0 to 255")
+                self._check_type(values, "They are cut to whole numbers. Scale them to 0 to 255")
             packed[self.key][rows] = _channels_last(values)
             return
         if isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete):
             values = values - _start(self.space)
+        else:
+            self._check_type(values, "They are used as they are. Correct them")
         width = self.columns.stop - self.columns.start
         packed[VECTOR][rows, self.columns] = values.reshape(len(values), width)
 
@@ -70,12 +83,29 @@ class Leaf:
         try:
             for key in self.path:
                 observation = observation[key]
-            values = np.asarray(observation)
         except (LookupError, TypeError, ValueError) as error:
             raise ValueError(f"{self.name} is missing or malformed ({error!r})") from None
-        if values.dtype.kind not in "biuf":
-            raise ValueError(f"{self.name} is {observation!r:.60}, not numbers")
-        return values
+        try:
+            return to_array(observation)
+        except ValueError as error:
+            raise ValueError(f"{self.name} {error}") from None
+
+    def _holds(self, values: Array) -> bool:
+        """Whether the space's dtype keeps these values, but for a float's rounding."""
+        dtype = np.dtype(self.space.dtype)
+        if dtype.kind == "f" or values.dtype == dtype:
+            return True
+        with np.errstate(invalid="ignore"):
+            return bool((values.astype(dtype) == values).all())
+
+    def _check_type(self, values: Array, outcome: str) -> None:
+        # The collector refuses what is not finite, and names the entry.
+        if not (self.has_warned or self._holds(values)) and np.isfinite(values).all():
+            self.has_warned = True
+            warn(
+                f"{self.name} has values that the {self.space.dtype} of its space cannot hold. "
+                f"{outcome}, or declare a float32 Box."
+            )
 
 
 class ObservationLayout:
@@ -101,6 +131,10 @@ class ObservationLayout:
         """For each column of `VECTOR`: its number of categories, or 0 if it is a plain number."""
         is_flat = isinstance(space, spaces.Box) and len(space.shape) == 1
         self._flat_shape = space.shape if is_flat else None
+        self._flat_dtypes = {space.dtype}
+        """Arrays of that shape and one of these need no further look."""
+        if is_flat and np.dtype(space.dtype).kind == "f":
+            self._flat_dtypes |= {np.dtype(np.float32), np.dtype(np.float64)}
 
     def empty(self, size: int) -> Arrays:
         arrays: Arrays = {VECTOR: np.empty((size, len(self.categories)), np.float32)}
@@ -110,7 +144,8 @@ class ObservationLayout:
 
     def write(self, packed: Arrays, row: int, observation: Any) -> None:
         """Copy one observation into a row. Raises ValueError if it does not fit."""
-        if type(observation) is np.ndarray and observation.shape == self._flat_shape:
+        is_flat = type(observation) is np.ndarray and observation.shape == self._flat_shape
+        if is_flat and observation.dtype in self._flat_dtypes:
             packed[VECTOR][row] = observation
             return
         for leaf in self.leaves:
@@ -152,10 +187,11 @@ class ObservationLayout:
             raise ValueError(
                 f"observation has {len(given)} parts, but its space has {len(self.space)}"
             )
-        leaf = self.leaves[0]
-        shape = leaf.pick(given).shape
-        if len(shape) == len(leaf.shape) + 1:
-            return self.pack_batch(given, shape[0]), True
+        shapes = [(leaf.pick(given).shape, leaf.shape) for leaf in self.leaves]
+        sizes = {shape[0] for shape, own in shapes if len(shape) == len(own) + 1}
+        # A spare axis on some parts alone does not make a batch of one.
+        if sizes - {1} or all(len(shape) == len(own) + 1 for shape, own in shapes):
+            return self.pack_batch(given, max(sizes)), True
         return self.pack(given), False
 
     def describe_entry(self, column: int, value: float) -> str:
@@ -212,7 +248,8 @@ def _walk(space: spaces.Space[Any], path: tuple[Any, ...]) -> Iterator[tuple[Any
         raise InputError(
             f"{Leaf(path, space, '', slice(0)).name} is a {type(space).__name__} space, but "
             "observations must be Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple "
-            "of those. Drop or convert it with a wrapper, such as FilterObservation."
+            "of those."
+            + (advice(space) or " Drop or convert it with a wrapper, such as FilterObservation.")
         )
 
 
@@ -222,6 +259,10 @@ def _categories(space: spaces.Space[Any]) -> list[int]:
     if isinstance(space, spaces.MultiDiscrete):
         return space.nvec.ravel().tolist()
     return [0] * math.prod(space.shape or ())
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
 
 
 def _start(space: spaces.Space[Any]) -> Any:

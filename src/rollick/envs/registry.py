@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
+from rollick.envs.foreign import OLD_GYM
 from rollick.errors import InputError, suggestion
 from rollick.extras import install_command
 from rollick.notices import warn
@@ -70,6 +72,8 @@ def find_spec(env_id: str) -> EnvSpec:
             except ImportError:
                 missing = [f" It needs {package}: pip install {package.replace('_', '-')}."]
             found = _registered(name)
+    if found is None and _is_known_to_gym(name):
+        raise InputError(f"{name} is registered with gym. {OLD_GYM}")
     if found is None:
         raise InputError(
             f"no environment is registered as {name!r}.{suggestion(name, gymnasium.registry)} "
@@ -79,6 +83,11 @@ def find_spec(env_id: str) -> EnvSpec:
     if found.id != name:
         warn(f"{env_id} names no version; taking the latest, {found.id}.")
     return found
+
+
+def _is_known_to_gym(name: str) -> bool:
+    registry = getattr(sys.modules.get("gym.envs"), "registry", ())
+    return name in getattr(registry, "env_specs", registry)  # A dict only from gym 0.24.
 
 
 def _registered(name: str) -> EnvSpec | None:

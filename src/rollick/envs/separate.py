@@ -7,7 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from rollick.arrays import Array, Arrays, State
+from rollick.capacity import require_memory, resident_memory
 from rollick.envs.actions import ActionLayout
+from rollick.envs.foreign import OLD_GYM
 from rollick.envs.group import EnvFailure, EnvGroup, Outcome
 from rollick.envs.host import Host
 from rollick.envs.journal import Journal
@@ -15,6 +17,7 @@ from rollick.envs.observations import ObservationLayout
 from rollick.errors import InputError, describe
 
 _STEP_CONTRACT = "step must return (observation, reward, terminated, truncated, info)"
+_MEASURABLE_BYTES = 1 << 24
 
 
 class Hosts(Protocol):
@@ -36,8 +39,14 @@ class LocalHosts:
         self._hosts: list[Host] = []
         self._owned = owned
         try:
-            for _ in range(size):
-                self._hosts.append(Host(make()))
+            self._hosts.append(Host(make()))
+            before = resident_memory()
+            for made in range(1, size):
+                self._hosts.append(Host(_make_another(make)))
+                # What the first few copies have taken tells whether the rest will fit.
+                is_due = made >= 4 and made.bit_count() == 1
+                if is_due and (taken := resident_memory() - before) > _MEASURABLE_BYTES:
+                    require_copies_fit(size, taken / made * (size - made - 1))
             if len({id(host.env.unwrapped) for host in self._hosts}) < size:
                 raise InputError(
                     "the function returns the same environment on every call. "
@@ -73,6 +82,20 @@ class LocalHosts:
                 host.close()
 
 
+def require_copies_fit(size: int, needed: float) -> None:
+    require_memory(needed, f"{size:,} copies of the environment", "Lower n_envs or n_eval_envs.")
+
+
+def _make_another(make: Callable[[], Any]) -> Any:
+    try:
+        return make()
+    except InputError as error:
+        raise InputError(
+            f"{error} Its first copy was made. If a process can have only one, set "
+            "vec_env=subproc; if there can be only one at all, set n_envs=1 and eval_env=train."
+        ) from error
+
+
 class SeparateEnvs(EnvGroup):
     def __init__(self, hosts: Hosts) -> None:
         self._hosts = hosts
@@ -104,8 +127,9 @@ class SeparateEnvs(EnvGroup):
                 observation, reward, terminated, truncated, info = result
                 layout.write(packed, index, observation)
             except (TypeError, ValueError) as error:
-                is_whole = isinstance(result, tuple | list) and len(result) == 5
-                raise EnvFailure(index, str(error) if is_whole else _STEP_CONTRACT) from None
+                count = len(result) if isinstance(result, tuple | list) else None
+                problems = {5: str(error), 4: f"{_STEP_CONTRACT}. {OLD_GYM[:-1]}"}
+                raise EnvFailure(index, problems.get(count or 0, _STEP_CONTRACT)) from None
             rewards.append(reward)
             terminations.append(terminated)
             truncations.append(truncated)

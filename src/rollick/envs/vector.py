@@ -1,16 +1,17 @@
 """A user's own Gymnasium `VectorEnv`, in any autoreset mode, as an `EnvGroup`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from rollick.arrays import Array, Arrays, State, replace_rows, take
 from rollick.envs.actions import ActionLayout
 from rollick.envs.group import EnvFailure, EnvGroup, Outcome
 from rollick.envs.journal import Journal
 from rollick.envs.observations import ObservationLayout
+from rollick.envs.values import to_array
 from rollick.errors import InputError, describe
 from rollick.notices import warn
 
@@ -49,6 +50,9 @@ class VectorEnvs(EnvGroup):
         except Exception as error:
             raise EnvFailure(None, f"it raised {describe(error)}") from error
         observations = self._latest = self._pack(batch)
+        rewards = self._column("reward", rewards)
+        terminated = self._column("terminated", terminated)
+        truncated = self._column("truncated", truncated)
         ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
         infos: list[Any] = [{}] * self.size
         for index in ended:
@@ -60,15 +64,15 @@ class VectorEnvs(EnvGroup):
 
     def has_method(self, name: str) -> bool:
         core: Any = self._envs.unwrapped
-        return hasattr(core, name) or (
+        return self._owner(name) is not None or (
             hasattr(core, "call") and core.call("has_wrapper_attr", name)[0]
         )
 
     def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         core: Any = self._envs.unwrapped
         try:
-            if hasattr(core, name):
-                return [getattr(core, name)(*arguments) for arguments in calls]
+            if (owner := self._owner(name)) is not None:
+                return [getattr(owner, name)(*arguments) for arguments in calls]
             return [core.call(name, *arguments)[0] for arguments in calls]
         except Exception as error:
             raise EnvFailure(None, f"it raised {describe(error)}") from error
@@ -86,7 +90,7 @@ class VectorEnvs(EnvGroup):
                 self.reset(ended)
             observations, rewards, terminated, truncated, _ = self.step(actions)
             returns[ended] = 0
-            returns += np.ravel(rewards)
+            returns += rewards
             if self.resets_on_next_step:
                 returns[ended] = 0
             ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
@@ -101,6 +105,21 @@ class VectorEnvs(EnvGroup):
         except Exception as error:
             raise EnvFailure(None, f"it raised {describe(error)}") from error
         return self._pack(batch)
+
+    def _owner(self, name: str) -> Any:
+        """The outermost vector wrapper that has an attribute, or the environment inside them."""
+        layer = self._envs
+        while not hasattr(layer, name) and isinstance(layer, VectorWrapper):
+            layer = layer.env
+        return layer if hasattr(layer, name) else None
+
+    def _column(self, name: str, values: Any) -> list[Any]:
+        try:
+            if (array := to_array(values)).size != self.size:
+                raise ValueError(f"has shape {array.shape}, not {self.size} entries")
+        except ValueError as error:
+            raise EnvFailure(None, f"{name} {error}") from None
+        return array.ravel().tolist()
 
     def _pack(self, batch: Any) -> Arrays:
         try:
@@ -136,8 +155,8 @@ def _autoreset_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:
 
 def _unbatch(info: Any, index: int) -> dict[str, Any]:
     """One environment's part of a vector `info`, in which `_key` says who has `key`."""
-    if not isinstance(info, dict):
-        return info[index]
+    if not isinstance(info, Mapping):
+        return info[index] if info is not None and len(info) > index else {}
     return {
         key: _unbatch(values, index) if isinstance(values, dict) else values[index]
         for key, values in info.items()

@@ -1,0 +1,25 @@
+"""What to tell users who bring an environment or a space that is not Gymnasium's."""
+
+from typing import Any
+
+OLD_GYM = (
+    "Rollick takes Gymnasium's environments and spaces, not those of the old gym package. Import "
+    "gymnasium in its place, or convert the environment with Shimmy (pip install shimmy): "
+    "shimmy.GymV21CompatibilityV0(env=...), or GymV26CompatibilityV0 from gym 0.26."
+)
+_ADVICE = {
+    "gym": OLD_GYM,
+    "stable_baselines3": (
+        "A Stable-Baselines3 VecEnv is not Gymnasium's. Pass the id or the function that makes one "
+        "environment, with n_envs; normalize and frame_stack replace its wrappers."
+    ),
+    "dm_env": "Convert a DeepMind environment with Shimmy (pip install shimmy).",
+    "pettingzoo": "Rollick trains one agent. Wrap PettingZoo's environment as a gymnasium.Env.",
+}
+
+
+def advice(value: Any) -> str:
+    """A sentence to append, if `value` or its class derives from one of another library's."""
+    kind = value if isinstance(value, type) else type(value)
+    packages = (str(each.__module__).partition(".")[0] for each in kind.__mro__)
+    return next((f" {_ADVICE[name]}" for name in packages if name in _ADVICE), "")

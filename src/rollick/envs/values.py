@@ -1,0 +1,69 @@
+"""The one conversion from what environments return, in any library's types, to NumPy's.
+
+Each function raises ValueError with the cause.
+"""
+
+import copy
+import numbers
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from rollick.arrays import Array
+
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
+
+def plain_copy(value: Any) -> Any:
+    """A deep copy in which torch's tensors, on any device and with any gradient, are arrays."""
+    if hasattr(value, "detach"):
+        tensor = value.detach().cpu()
+        # NumPy has no bfloat16.
+        return np.array((tensor.double() if tensor.is_floating_point() else tensor).numpy())
+    if isinstance(value, Mapping):
+        return {key: plain_copy(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain_copy(item) for item in value]
+    return copy.deepcopy(value)
+
+
+def to_array(value: Any) -> Array:
+    """Real numbers, from a number, array, tensor or table row, or from nested lists of those."""
+    try:
+        try:
+            array = np.asarray(value)
+        except (TypeError, RuntimeError):
+            array = np.asarray(plain_copy(value))
+    except (TypeError, ValueError, RuntimeError):
+        raise ValueError(f"is malformed: {value!r:.60}") from None
+    # A row of a table whose columns differ in type holds Python objects.
+    if array.dtype == object and all(map(_is_real, array.flat)):
+        return array.astype(np.float64)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"is {value!r:.60}, not numbers")
+    return array
+
+
+def to_reward(value: Any) -> float:
+    """From any number, its text, or an array that holds one."""
+    try:
+        reward = float(value if isinstance(value, str) else to_array(value).item())
+    except (ValueError, OverflowError):
+        raise ValueError(f"reward is {value!r:.60}, not one number") from None
+    if not abs(reward) < LARGEST_FLOAT32:
+        raise ValueError(f"reward is {reward}")
+    return reward
+
+
+def to_success(value: Any) -> bool:
+    """From a boolean, 0 or 1, or from an array of those, which must then all be true."""
+    flags = to_array(value)
+    if not flags.size or ((flags != 0) & (flags != 1)).any():
+        raise ValueError(f"is {value!r:.60}, not a truth value")
+    return bool(flags.all())
+
+
+def _is_real(item: Any) -> bool:
+    return isinstance(item, numbers.Real | Decimal | np.bool_)
