@@ -4,18 +4,21 @@ import json
 import os
 import shlex
 import signal
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
 import rollick
+from rollick.agents.dqn import DQN
 from rollick.agents.policy_gradient import PolicyGradient
 from rollick.cli.main import main
-from rollick.training import checkpoint, evaluation
+from rollick.training import checkpoint, evaluation, saving, signals
 from rollick.training.collector import Collector
 
 from helpers import At, assert_same_run, finish, launch, table, train, weights
+from probes import Counter
 
 OPTIONS = {"n_envs": 2, "eval_freq": 100, "eval_episodes": 2, "save_freq": 150}
 
@@ -151,3 +154,160 @@ def test_a_checkpoint_that_does_not_fit_leaves_the_earlier_one():
     assert (weights(run.path) == before).all()
     assert [file.name for file in (run.path / "checkpoints").iterdir()] == ["last.safetensors"]
     assert_same_run(train("ppo", "CartPole-v1", 600).path, rollick.resume(run.path).path)
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError, SystemExit, KeyboardInterrupt])
+@pytest.mark.parametrize("event", ["on_episode", "on_update", "on_step", "on_evaluation"])
+def test_a_callback_that_fails_costs_nothing(event, error):
+    def late(self, training, *details):
+        if training.timesteps >= 100:
+            raise error
+
+    options = {"n_envs": 4, "eval_freq": 100, "eval_episodes": 1}
+    with pytest.raises(error) as caught:
+        train(
+            "ppo", Counter, callback=type("Late", (rollick.Callback,), {event: late})(), **options
+        )
+    step = {"on_episode": 108, "on_update": 128}.get(event, 100)
+    assert f"from step {step}," in caught.value.__notes__[0]
+    path = rollick.resume("logs/ppo/Counter_1", env=Counter, callback=[]).path
+    straight = train("ppo", Counter, **options).path
+    assert_same_run(straight, path)
+    assert table(straight, "evaluations") == table(path, "evaluations")
+
+
+def misbehaving(misdeed, when="step"):
+    """A class that does it at its 40th step, or when it is closed."""
+
+    class Misbehaving(Counter):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            if self.steps == 40 and when == "step":
+                misdeed()
+            return super().step(action)
+
+        def close(self):
+            if when == "close":
+                misdeed()
+
+    return Misbehaving
+
+
+def test_an_environment_that_exits_is_saved_first(capsys):
+    with pytest.raises(SystemExit):
+        train("ppo", misbehaving(sys.exit))
+    assert "sys.exit() was called" in capsys.readouterr().err
+    assert saved_step("logs/ppo/Misbehaving_1") == 39
+
+
+def saved_step(path):
+    (state,) = checkpoint.read(Path(path, "checkpoints/last.safetensors"), "training")
+    return state["collector"]["timesteps"]
+
+
+def test_an_update_that_fails_is_saved_and_done_again(monkeypatch):
+    def learn(agent, *arguments, original=DQN.learn):
+        if agent.timesteps > 60:
+            raise MemoryError
+        return original(agent, *arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(DQN, "learn", learn)
+        train("dqn", Counter, 64)
+    assert saved_step("logs/dqn/Counter_1") == 64
+    path = rollick.resume("logs/dqn/Counter_1", env=Counter).path
+    assert_same_run(train("dqn", Counter, 64).path, path)
+
+
+@pytest.fixture
+def hang(monkeypatch):
+    """A function that signals this process, even from a worker, and then never returns."""
+    monkeypatch.setattr(signals, "GRACE_SECONDS", 0.05)
+    trainer = os.getpid()
+
+    def hang(*arguments):
+        Path("hung.pid").write_text(str(os.getpid()))
+        os.kill(trainer, signal.SIGTERM)
+        time.sleep(600)
+
+    return hang
+
+
+@pytest.mark.parametrize("vec_env", ["dummy", "subproc"])
+@pytest.mark.parametrize("where", ["env", "eval_env"])
+def test_a_signal_saves_though_an_environment_hangs(where, vec_env, hang):
+    envs = {"env": Counter, "eval_env": Counter} | {where: misbehaving(hang)}
+    with pytest.raises(rollick.Interrupted) as caught:
+        train("ppo", vec_env=vec_env, eval_freq=50, eval_episodes=20, **envs)
+    assert saved_step(caught.value.path) == {"env": 39, "eval_env": 50}[where]
+    assert vec_env == "dummy" or not is_alive(int(Path("hung.pid").read_text()))
+    again = {"env": Counter, "eval_env": Counter, "vec_env": "dummy"}
+    assert rollick.resume(caught.value.path, **again).timesteps == 200
+
+
+def test_a_signal_ends_a_run_whose_environment_hangs_as_it_closes(hang):
+    with pytest.raises(rollick.Interrupted) as caught:
+        train("ppo", misbehaving(hang, "close"), 32)
+    assert saved_step(caught.value.path) == 32
+
+
+@pytest.mark.parametrize(
+    ("algo", "owner", "options"),
+    [
+        ("ppo", PolicyGradient, {"memory": "gru"}),
+        ("dqn", DQN, {"prioritized_replay": True, "curiosity": {"warm_up_rollouts": 1}}),
+    ],
+)
+def test_a_slow_update_is_undone_and_the_run_resumes_exactly(
+    algo, owner, options, hang, monkeypatch
+):
+    straight, update = train(algo, "CartPole-v1", 64, **options).path, owner.update
+    with monkeypatch.context() as patch, pytest.raises(rollick.Interrupted) as caught:
+        patch.setattr(saving, "_SLOW_SECONDS", 0)
+        patch.setattr(
+            owner,
+            "update",
+            lambda agent: hang(update(agent)) if agent.progress == 1 else update(agent),
+        )
+        train(algo, "CartPole-v1", 64, **options)
+    assert saved_step(caught.value.path) == 64
+    assert_same_run(straight, rollick.resume(caught.value.path).path)
+
+
+def test_a_signal_before_there_is_a_run_closes_the_workers_and_is_passed_on(hang):
+    heard = []
+    before = signal.signal(signal.SIGTERM, lambda number, frame: heard.append(number))
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            train("ppo", hang, vec_env="subproc")
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert heard == [signal.SIGTERM]
+    assert not is_alive(int(Path("hung.pid").read_text()))
+    assert not Path("logs").exists()
+
+
+def test_a_closed_terminal_saves_the_run():
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    try:
+        with pytest.raises(rollick.Interrupted, match="SIGHUP") as caught:
+            train("ppo", Counter, callback=At(50, lambda _: signal.raise_signal(signal.SIGHUP)))
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    assert saved_step(caught.value.path) == 50
+
+
+@pytest.mark.slow
+def test_a_hung_worker_follows_a_trainer_that_is_killed():
+    script = """
+import os, pathlib, time, rollick
+def make():
+    pathlib.Path("hung.pid").write_text(str(os.getpid()))
+    os.kill(os.getppid(), 9)
+    time.sleep(600)
+rollick.train("ppo", make, vec_env="subproc")
+"""
+    assert finish(launch("-c", script))[0] == -signal.SIGKILL
+    wait_for(lambda: not is_alive(int(Path("hung.pid").read_text())))

@@ -1,20 +1,25 @@
 """Run folders, logs, callbacks and the display."""
 
+import io
 import os
 import random
+import re
 import threading
+import time
 from pathlib import Path
 
 import gymnasium
+import numba
 import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rollick
+from rollick.training import clock
 from rollick.training.run_folder import RunFolder
 
-from helpers import finish, launch, table, train
+from helpers import At, finish, launch, table, train
 from probes import Counter
 
 
@@ -210,3 +215,57 @@ def test_a_resume_keeps_the_charts_of_pretraining():
 def test_an_environment_without_spaces_is_told_so():
     with pytest.raises(rollick.InputError, match="has no observation_space"):
         train("ppo", type("Bare", (gymnasium.Env,), {}))
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "preset"),
+    [
+        ("CartPole-v1", {}, "the preset for CartPole,"),
+        ("CartPole-v1", {"preset": "none"}, "no preset,"),
+        ("lab/Counter-v0", {}, "no preset,"),
+        (gymnasium.make("CartPole-v1"), {}, "no preset (only an id has one),"),
+    ],
+)
+def test_the_first_line_names_the_preset(env, settings, preset, capsys):
+    rollick.train("ppo", env, n_timesteps=16, n_steps=2, eval_episodes=1, **settings)
+    assert f" with {preset} seed " in capsys.readouterr().err.splitlines()[0]
+
+
+def test_the_defaults_that_an_option_changes_are_named(capsys):
+    rollick.train("ppo", Counter, n_timesteps=0, curiosity="rnd", n_epochs=3)
+    (line,) = re.findall("Turning on curiosity.*", capsys.readouterr().err)
+    assert "n_steps to 128" in line
+    assert "n_epochs" not in line
+
+
+def test_compilation_is_shown_and_counts_in_no_time(monkeypatch, capsys):
+    skipped, real = [0], time.perf_counter
+    monkeypatch.setattr(time, "perf_counter", lambda: real() + skipped[0])
+    monkeypatch.setattr(clock._compilation, "seconds", 0.0)
+
+    def compile_for_a_day(training):
+        watchers = [*clock.watchers, lambda: skipped.__setitem__(0, 86_400)]
+        monkeypatch.setattr(clock, "watchers", watchers)
+        numba.njit(lambda: 1)()
+
+    run = train("ppo", Counter, 32, callback=At(5, compile_for_a_day), verbose=1)
+    assert re.search(r"Compiling took 864\d\d s", capsys.readouterr().err)
+    assert max(run.seconds, *(float(row["seconds"]) for row in table(run.path, "metrics"))) < 3600
+
+
+def test_what_an_environment_prints_under_the_live_bar_stays_text(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setenv("TERM", "xterm")
+    for name in ("sys.stdout", "sys.stderr"):
+        monkeypatch.setattr(name, screen := Terminal())
+    say = At(5, lambda training: print("[/data] :smile: [red]", end="", flush=True))
+    train("ppo", Counter, 16, callback=say, verbose=1)
+    assert "[/data] :smile: [red]" in screen.getvalue()
+
+
+def test_escape_codes_in_a_name_do_not_reach_the_terminal(capsys):
+    train("ppo", type("\x1b[31mRed", (Counter,), {}), 16, verbose=1)
+    assert "on \\x1b[31mRed" in capsys.readouterr().err

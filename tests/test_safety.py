@@ -171,3 +171,10 @@ def test_arrays_of_the_wrong_shape_never_reach_a_kernel():
     checkpoint.write(file, {"policy": policy, "training": training})
     with pytest.raises(rollick.InputError, match=r"shape \(3, 1\) in place of \(3, 4\)"):
         rollick.load(run.path)
+
+
+def test_training_from_a_runs_settings_says_what_it_imports(forget_plugin, capsys):
+    file = train("ppo", "plugin:Plugged-v0", 16).path / "settings.yaml"
+    forget_plugin()
+    assert main(["train", "-conf", str(file)]) == 0
+    assert "names code that is imported, and so run: plugin." in capsys.readouterr().err

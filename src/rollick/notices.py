@@ -3,6 +3,7 @@
 import logging
 import re
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -35,6 +36,40 @@ _logger.propagate = False
 
 notify = _logger.info
 warn = _logger.warning
+
+
+class _Held(threading.local):
+    records: list[logging.LogRecord] | None = None
+
+
+def _passes(record: logging.LogRecord) -> bool:
+    if _held.records is None or record.levelno >= logging.WARNING:
+        return True
+    _held.records.append(record)
+    return False
+
+
+_held = _Held()
+_logger.addFilter(_passes)
+
+
+@contextmanager
+def awaiting_headline() -> Iterator[None]:
+    """Notices wait for `headline`, or for the block's end. Warnings do not."""
+    _held.records = []
+    try:
+        yield
+    finally:
+        headline()
+
+
+def headline(*lines: str) -> None:
+    """Say these, and then any notices that have waited for them."""
+    records, _held.records = _held.records or [], None
+    for line in lines:
+        notify("%s", line)
+    for record in records if _logger.isEnabledFor(logging.INFO) else ():
+        _logger.handle(record)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The public functions: `train`, `resume`, `load` and `evaluate`."""
 
+import copy
 import math
 import os
 from contextlib import closing
@@ -10,7 +11,7 @@ from gymnasium.vector import VectorEnv
 from rollick.envs.building import Recipe, build_envs, ready_made_size
 from rollick.envs.registry import with_version
 from rollick.errors import InputError
-from rollick.notices import notify, verbosity
+from rollick.notices import awaiting_headline, notify, verbosity
 from rollick.randomness import own_globals
 from rollick.settings import stored
 from rollick.settings.fields import at_least
@@ -20,11 +21,13 @@ from rollick.training import checkpoint, session
 from rollick.training.assembly import assemble
 from rollick.training.callbacks import Callback
 from rollick.training.evaluation import Evaluation, run_episodes
+from rollick.training.paths import anchored
 from rollick.training.policy import Policy, acting, require_fit, stored_layouts
 from rollick.training.run_folder import RunFolder, find_checkpoint
 from rollick.training.run_settings import (
     ENCODER,
-    requested_settings,
+    loaded_settings,
+    request,
     resumed_settings,
     stored_settings,
 )
@@ -36,6 +39,7 @@ __all__ = ["Run", "evaluate", "load", "resume", "train"]
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
+@anchored()
 def train(
     algo: str | None = None, env: Any = None, *, conf_file: PathLike | None = None, **settings: Any
 ) -> Run:
@@ -45,12 +49,14 @@ def train(
     override those in the YAML file `conf_file`, which override the preset. The file may also give
     `algo` and `env`, or be one of RL Baselines3 Zoo's.
     """
-    with verbosity(settings.get("verbose") not in (0, "0")):
-        resolved = requested_settings(algo, env, conf_file, settings)
-    with assemble(resolved) as loop:
-        return session.start(loop)
+    with awaiting_headline():
+        with verbosity(settings.get("verbose") not in (0, "0")):
+            resolved, preset = request(algo, env, conf_file, settings)
+        with assemble(resolved) as loop:
+            return session.start(loop, preset=preset)
 
 
+@anchored()
 def resume(path: PathLike, n_timesteps: int | None = None, **changes: Any) -> Run:
     """Go on from a run's last checkpoint, exactly as if it had never stopped.
 
@@ -61,6 +67,7 @@ def resume(path: PathLike, n_timesteps: int | None = None, **changes: Any) -> Ru
     return resume_watched(RunFolder.open(as_path(path, "path")), changes, [])
 
 
+@anchored()
 def resume_watched(folder: RunFolder, changes: dict[str, Any], watchers: list[Callback]) -> Run:
     """`watchers` are callbacks that are no part of the run's settings."""
     with folder.locked():
@@ -68,7 +75,9 @@ def resume_watched(folder: RunFolder, changes: dict[str, Any], watchers: list[Ca
         (policy_state,) = checkpoint.read(last, "policy")
         original = stored_settings(policy_state, last)
         settings, lasting = resumed_settings(folder, original, changes)
-        with assemble(settings) as loop:
+        with checkpoint.reading(last):
+            layouts = stored_layouts(policy_state)
+        with assemble(settings, layouts) as loop:
             # Only now: a replay that was already in memory would leave no room for the new one.
             (state,) = checkpoint.read(last, "training")
             with checkpoint.reading(last):
@@ -78,7 +87,6 @@ def resume_watched(folder: RunFolder, changes: dict[str, Any], watchers: list[Ca
                     raise InputError(
                         f"the run has done {done} steps. n_timesteps is the new total; give more."
                     )
-                require_fit(*stored_layouts(policy_state), loop.collector.envs)
                 loop.policy.load_state(policy_state)
                 loop.load_state(state)
             loop.callbacks += watchers
@@ -90,7 +98,7 @@ def resume_watched(folder: RunFolder, changes: dict[str, Any], watchers: list[Ca
                     done if by_episodes else total,
                     budget,
                 )
-            return session.go_on(loop, folder, original, lasting)
+            return session.go_on(loop, folder, original, lasting, changes)
 
 
 def load(
@@ -108,8 +116,10 @@ def load(
     """
     file = find_checkpoint(path, which)
     (state,) = checkpoint.read(file, "policy")
-    settings = stored_settings(state, file)
-    encoder = zip(ENCODER, (features_extractor_class, features_extractor_kwargs), strict=True)
+    settings = loaded_settings(stored_settings(state, file), file)
+    # Loading fills any module among the arguments, which another policy may have too.
+    given = features_extractor_class, copy.deepcopy(features_extractor_kwargs)
+    encoder = zip(ENCODER, given, strict=True)
     changes = {name: value for name, value in encoder if value is not None}
     backend = "torch" if settings.backend == "torch" else "auto"
     settings = changed(settings, {"device": device, "backend": backend, **changes})
@@ -119,6 +129,7 @@ def load(
         return Policy.from_state(state, settings)
 
 
+@anchored()
 def evaluate(
     policy: Policy,
     env: Any = None,
@@ -141,7 +152,9 @@ def evaluate(
     env, recipe = policy_task(policy, env, env_kwargs, env_wrapper)
     with own_globals(seed), closing(build_envs(env, 1, recipe)) as envs, acting():
         require_fit(policy.preprocessor.layout, policy.action_layout, envs)
-        return run_episodes(policy, envs, episodes, seed, deterministic=deterministic)
+        return run_episodes(
+            policy, envs, episodes, seed, deterministic=deterministic, gives_up=False
+        )
 
 
 def policy_task(

@@ -11,40 +11,56 @@ from rollick.algorithms import ALGORITHMS
 from rollick.curiosity.rnd import RND
 from rollick.data.normalizers import RewardScaler
 from rollick.data.rewards import Rewards
+from rollick.envs.actions import ActionLayout
 from rollick.envs.building import Recipe, build_envs, ready_made_size
 from rollick.envs.goals import Goals
 from rollick.envs.group import EnvGroup
+from rollick.envs.observations import ObservationLayout
 from rollick.errors import InputError, TrainingError
 from rollick.extras import import_extra
-from rollick.notices import notify, verbosity
+from rollick.notices import notify, verbosity, warn
 from rollick.randomness import derive_seed, own_globals, seed_globals
 from rollick.settings.base import Settings
-from rollick.training import runtime
+from rollick.training import clock, runtime, sizes
 from rollick.training.callbacks import build_callback
 from rollick.training.collector import Collector
 from rollick.training.loop import Loop
+from rollick.training.paths import anchored
 from rollick.training.policy import Policy, building_networks, require_fit
 from rollick.training.remarks import remark_on
+from rollick.training.signals import Signals
 from rollick.training.video import Videos
 
 
 @contextmanager
-def assemble(settings: Settings) -> Iterator[Loop]:
-    """Build a run's parts. Nothing is written, so bad input leaves nothing behind."""
-    with ExitStack() as stack:
+def assemble(
+    settings: Settings, saved: tuple[ObservationLayout, ActionLayout] | None = None
+) -> Iterator[Loop]:
+    """Build a run's parts. Nothing is written, so bad input leaves nothing behind.
+
+    A resumed run's environments must fit the layouts that it `saved`.
+    """
+    signals = Signals()
+    with anchored(), signals.watching(), ExitStack() as stack:
         stack.enter_context(verbosity(settings.verbose))
         stack.enter_context(own_globals(settings.seed))
         envs = _build(
             settings, settings.env, settings.n_envs, settings.env_kwargs, settings.vec_env
         )
         stack.enter_context(closing(envs))
+        if saved is not None:
+            require_fit(*saved, envs)
         _require_suitable(settings, envs)
+        _warn_of_statistics(envs)
         policy = Policy(settings, envs.observation_layout, envs.action_layout)
         remark_on(settings, envs.observation_layout)
+        policy.random = np.random.default_rng(derive_seed(settings.seed, "predict"))
+        network, device = policy.actor.network, policy.backend.device
+        sizes.require_updates_fit(settings, policy.preprocessor, network, device)
         scaler = None
         if settings.normalize.norm_reward:
             scaler = RewardScaler(envs.size, settings.gamma, settings.normalize.clip_reward)
-        count = runtime.choose_threads(settings, policy.actor.network)
+        count = runtime.choose_threads(settings, network)
         if goals := _goals(settings, envs):
             policy.preprocessor.pool(goals.achieved, goals.desired)
         rewards = Rewards()
@@ -58,6 +74,7 @@ def assemble(settings: Settings) -> Iterator[Loop]:
             agent = ALGORITHMS[settings.algo].agent_class()(settings, policy.actor, task, random)
         if settings.compile and policy.backend.name == "torch":
             agent.compile()
+            clock.follow_torch_compile()
         stack.enter_context(
             runtime.threads(
                 policy.backend,
@@ -66,7 +83,8 @@ def assemble(settings: Settings) -> Iterator[Loop]:
             )
         )
 
-        eval_envs = _evaluation_envs(settings, envs)
+        with _making_copies_for_evaluation():
+            eval_envs = _evaluation_envs(settings, envs)
         if eval_envs is not None and eval_envs is not envs:
             stack.enter_context(closing(eval_envs))
             require_fit(envs.observation_layout, envs.action_layout, eval_envs)
@@ -88,7 +106,7 @@ def assemble(settings: Settings) -> Iterator[Loop]:
             import_extra("wandb", "wandb")
         # From here on the run must not depend on how many evaluation environments were made.
         seed_globals(derive_seed(settings.seed, "process"))
-        yield Loop(policy, agent, collector, eval_envs, callbacks, count)
+        yield Loop(policy, agent, collector, eval_envs, callbacks, count, signals)
 
 
 def require_reset(collector: Collector) -> None:
@@ -97,6 +115,30 @@ def require_reset(collector: Collector) -> None:
         collector.prepare()
     except TrainingError as error:
         raise InputError(f"{error} Mend the environment's reset.") from error
+
+
+@contextmanager
+def _making_copies_for_evaluation() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(
+            f"{error} That copy was for evaluation. If only one can run at a time, set "
+            "eval_env=train to share it, or eval_freq=-1."
+        ) from error
+
+
+def _warn_of_statistics(envs: EnvGroup) -> None:
+    """Gymnasium's normalising wrappers, and the many copies of them, have these attributes."""
+    for attribute, wrapper, outcome in (
+        ("obs_rms", "NormalizeObservation", "evaluations and a loaded policy see other inputs"),
+        ("return_rms", "NormalizeReward", "logs show its scaled rewards, and resuming is inexact"),
+    ):
+        if envs.has_method(attribute):
+            warn(
+                f"{envs.name} is wrapped in {wrapper} or the like, whose statistics no checkpoint "
+                f"can hold, so {outcome}. Use normalize=True in its place."
+            )
 
 
 def _suitable_algorithms(envs: EnvGroup) -> str:

@@ -12,12 +12,13 @@ from rollick.settings.references import Reference
 from rollick.training.collector import Episode
 from rollick.training.evaluation import Evaluation
 from rollick.training.policy import Policy
+from rollick.training.run_folder import RunFolder
 
 
 class Training:
     """A run in progress, as callbacks see it. Its attributes are for reading, but for `notes`."""
 
-    path: Path
+    folder: RunFolder
 
     def __init__(self, policy: Policy, n_timesteps: int) -> None:
         self.policy = policy
@@ -31,6 +32,10 @@ class Training:
         self.notes: dict[str, str] = {}
         """What a callback puts here is shown beside the progress, by name."""
         self.is_stopping = False
+
+    @property
+    def path(self) -> Path:
+        return self.folder.path
 
     @property
     def progress(self) -> float:

@@ -76,6 +76,20 @@ def require_like(stored: Any, fresh: Any, name: str) -> None:
         raise ValueError(f"{name} is {stored!r:.40}, which is not like {fresh!r:.40}")
 
 
+def copied(node: Any) -> Any:
+    """A tree that later training leaves as it is, so long as no step is stored.
+
+    A replay's `arrays` are shared: they are large, and only storing changes them.
+    """
+    if isinstance(node, dict):
+        return {key: item if key == "arrays" else copied(item) for key, item in node.items()}
+    if isinstance(node, list | tuple):
+        return [copied(item) for item in node]
+    if isinstance(node, torch.Tensor):
+        return node.detach().clone()
+    return node.copy() if isinstance(node, np.ndarray) else node
+
+
 def holds(path: Path, section: str) -> bool:
     with reading(path), safe_open(path, "numpy") as file:
         return section in (file.metadata() or {})

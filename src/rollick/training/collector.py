@@ -1,6 +1,6 @@
 """Stepping environments. This is the only place that knows how episodes end."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from rollick.data.transition import Transition
 from rollick.envs.atari import LIFE_LOST
 from rollick.envs.compiled.group import CompiledEnvs
 from rollick.envs.group import EnvFailure, EnvGroup, Outcome
+from rollick.envs.values import LARGEST_FLOAT32, to_reward, to_success
 from rollick.errors import TrainingError
 from rollick.kernels import rollout
 from rollick.notices import warn
@@ -21,8 +22,6 @@ from rollick.settings.families import Atari
 
 Chooser = Callable[[Arrays, Carry, Array], tuple[Array, Carry]]
 """(inputs, carry, first) -> (actions, carry)"""
-
-_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 class Episode(NamedTuple):
@@ -32,13 +31,11 @@ class Episode(NamedTuple):
     total_reward: float
     length: int
     success: bool | None
-    """The last step's `info["is_success"]`, where there is one."""
+    """The last step's `info["is_success"]` or else `info["success"]`, where there is one."""
 
 
 class EnvError(TrainingError):
-    """An environment of `envs` raised, or returned something unusable."""
-
-    envs: EnvGroup | None = None
+    """An environment raised, or returned something unusable."""
 
 
 class Collector:
@@ -73,6 +70,7 @@ class Collector:
         self.reward_scaler = reward_scaler
         self._nobody, self._everybody = np.zeros(envs.size, bool), np.ones(envs.size, bool)
         self._steps = 0
+        self._has_warned_of_success = False
         self._observations: Arrays = {}
         self._frames: Arrays = {}
         self._inputs: Arrays = {}
@@ -89,6 +87,11 @@ class Collector:
         self._finished: list[int] = []
         self._returns = np.zeros(self.envs.size)
         self._starts = [self._steps] * self.envs.size
+
+    @property
+    def observations(self) -> Arrays:
+        """The latest ones."""
+        return self._observations
 
     def is_between_episodes(self) -> bool:
         return self._seed is not None or len(self._finished) == self.envs.size
@@ -286,14 +289,27 @@ class Collector:
                 return self._nobody, self._nobody
             terminated = np.array(list(map(bool, outcome.terminated)))
             return terminated, terminated | np.array(list(map(bool, outcome.truncated)))
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, RuntimeError):
             raise EnvFailure(None, "terminated and truncated must each be one boolean") from None
 
     def _close(self, index: int, info: Any) -> Episode:
-        success = info.get("is_success") if isinstance(info, dict) else None
         episode = self.open_episode(index)
         self._returns[index], self._starts[index] = 0.0, self._steps
-        return episode if success is None else episode._replace(success=bool(np.all(success)))
+        return episode._replace(success=self._success(info) if isinstance(info, Mapping) else None)
+
+    def _success(self, info: Mapping[str, Any]) -> bool | None:
+        if (flag := info.get("is_success")) is None:
+            # Memory Gym's and Meta-World's name. Others may mean anything by it.
+            with suppress(ValueError):
+                return to_success(info["success"]) if "success" in info else None
+            return None
+        try:
+            return to_success(flag)
+        except ValueError as error:
+            if not self._has_warned_of_success:
+                self._has_warned_of_success = True
+                warn(f"info['is_success'] {error}, so it counts as false. Give True or False.")
+            return False
 
     def _mask(self, indices: list[int]) -> Array:
         mask = self._nobody.copy()
@@ -304,9 +320,7 @@ class Collector:
     def _error(self, failure: EnvFailure, when: str) -> EnvError:
         role = self._role
         who = f"an {role}" if failure.index is None else f"{role} {failure.index}"
-        error = EnvError(f"{who} ({self.envs.name}) failed {when}: {failure.problem}.")
-        error.envs = self.envs
-        return error
+        return EnvError(f"{who} ({self.envs.name}) failed {when}: {failure.problem}.")
 
 
 def _as_transition(span: rollout.Span) -> Transition:
@@ -327,19 +341,17 @@ def _as_transition(span: rollout.Span) -> Transition:
 
 
 def _checked_rewards(rewards: Sequence[Any]) -> Array:
-    """float64 [envs]. A reward may be any number, or an array that holds one."""
+    """float64 [envs]."""
     try:
         values = np.array(rewards, np.float64)
-        if values.ndim == 1 and sum(map(abs, values.tolist())) < _LARGEST_FLOAT32:
+        if values.ndim == 1 and sum(map(abs, values.tolist())) < LARGEST_FLOAT32:
             return values
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RuntimeError, OverflowError):
         pass
     checked = np.empty(len(rewards))
     for index, reward in enumerate(rewards):
         try:
-            checked[index] = np.asarray(reward, np.float64).item()
-        except (TypeError, ValueError):
-            raise EnvFailure(index, f"reward is {reward!r:.60}, not one number") from None
-        if not abs(checked[index]) < _LARGEST_FLOAT32:
-            raise EnvFailure(index, f"reward is {reward}")
+            checked[index] = to_reward(reward)
+        except ValueError as error:
+            raise EnvFailure(index, str(error)) from None
     return checked

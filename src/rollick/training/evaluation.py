@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rollick.arrays import Arrays
 from rollick.data.recorder import Recorder
 from rollick.envs.group import EnvGroup
 from rollick.notices import warn
@@ -27,7 +28,7 @@ class Evaluation:
     std_return: float
     mean_length: float
     success_rate: float | None
-    """None where the environment never reports `is_success`."""
+    """None where the environment never reports success."""
     episodes: int
     returns: tuple[float, ...]
     lengths: tuple[int, ...]
@@ -78,7 +79,11 @@ def chooser(policy: Policy, seed: int, deterministic: bool | None) -> Chooser:
         # A fixed policy can stand still in an Atari game until its time limit.
         deterministic = policy.settings.atari is None
     random = None if deterministic else np.random.default_rng(derive_seed(seed, "actions"))
-    return functools.partial(policy.actor.act, random=random)
+    return functools.partial(policy.act, random=random)
+
+
+def was_stuck(evaluation: Evaluation, envs: EnvGroup) -> bool:
+    return envs.step_limit is None and max(evaluation.lengths) >= STEP_LIMIT
 
 
 def run_episodes(
@@ -90,10 +95,13 @@ def run_episodes(
     deterministic: bool | None = None,
     check: Callable[[], None] = lambda: None,
     recorder: Recorder | None = None,
+    at_end: Callable[[Arrays], None] = lambda observations: None,
+    gives_up: bool = True,
 ) -> Evaluation:
     """Episode k starts from `seed + k`. `check` is called before each step, and may raise.
 
     Environments that finish early wait for the rest, or short episodes would be over-represented.
+    If it `gives_up`, no episode follows one that `STEP_LIMIT` has cut off.
     """
     choose = chooser(policy, seed, deterministic)
     collector = Collector(envs, policy.preprocessor, seed, role="evaluation env")
@@ -119,9 +127,12 @@ def run_episodes(
             cut += len(playing)
             if recorder is not None:
                 recorder.truncate()
+            if cut and gives_up and envs.step_limit is None:
+                break
+    at_end(collector.observations)
     if cut:
         warn(
-            f"{cut} evaluation episodes were cut off after {limit:,} steps. "
-            "Set a limit of your own with env_kwargs max_episode_steps, or a TimeLimit wrapper."
+            f"{cut} of {len(episodes)} evaluation episodes were cut off after {limit:,} steps. Set "
+            "a limit of your own: wrap the environment in gymnasium.wrappers.TimeLimit."
         )
-    return summarize([episodes[number] for number in range(count)])
+    return summarize([episodes[number] for number in range(len(episodes))])

@@ -2,36 +2,44 @@
 
 import collections
 import math
+import secrets
 import time
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from rollick.agents.base import Agent, Diverged
 from rollick.arrays import State
 from rollick.envs.group import EnvGroup
-from rollick.errors import TrainingError
+from rollick.errors import RollickError, TrainingError
+from rollick.nets.defaults import with_torch_defaults
 from rollick.notices import notify, warn
 from rollick.randomness import derive_seed, global_state, restore_globals
-from rollick.training import checkpoint
+from rollick.training import checkpoint, clock
 from rollick.training.callbacks import Callback, Training, asks_to_stop
-from rollick.training.collector import Collector, EnvError, Episode
+from rollick.training.collector import Chooser, Collector, Episode
 from rollick.training.display import Display
-from rollick.training.evaluation import Evaluation, means, rank, run_episodes, summary
+from rollick.training.evaluation import Evaluation, means, rank, run_episodes, summary, was_stuck
+from rollick.training.interference import Interference
 from rollick.training.logs import TABLES, Logs
 from rollick.training.policy import Policy
 from rollick.training.pretraining import Pretraining
 from rollick.training.resources import Stopwatch, resource_metrics
 from rollick.training.run_folder import RunFolder
+from rollick.training.saving import Saver
+from rollick.training.signals import Abort, Overdue, Signals
 from rollick.training.warm_up import warm_up
 
 _RECENT_EPISODES = 100
 _SECONDS_BETWEEN_REFRESHES = 0.25
 _LONGEST_SPAN = 65_536
 """In steps. Signals wait for a span's end."""
+_LONG_EPISODE = 1000
+"""Where rows of metrics follow episodes, so many steps with no ending earn one too."""
 
 
 class _CutShort(Exception):  # noqa: N818
-    """A signal arrived during an evaluation."""
+    """The run has to end during an evaluation."""
 
 
 class Loop:
@@ -43,6 +51,7 @@ class Loop:
         eval_envs: EnvGroup | None,
         callbacks: list[Callback],
         threads: int,
+        signals: Signals,
     ) -> None:
         self.settings = policy.settings
         self.policy = policy
@@ -51,41 +60,47 @@ class Loop:
         self.eval_envs = eval_envs
         self.callbacks = callbacks
         self.threads = threads
+        self.signals = signals
+        self.saver = Saver(policy, self._sections, signals)
         self.training = Training(policy, self.settings.n_timesteps)
         self.pretraining = Pretraining(policy, agent) if self.settings.pretrain else None
-        self.signal: int | None = None
         self._evaluation: Evaluation | None = None
         self.best: dict[str, Any] | None = None
         """The summary of the evaluation that the best checkpoint had."""
         self.saved_at = 0
         self.board_name: str | None = None
+        self.run_id = secrets.token_hex(8)
+        """What Weights & Biases knows the run by. Empty for a stored run that has none."""
         self.rows = dict.fromkeys(TABLES, 0)
         self._recent: collections.deque[Episode] = collections.deque(maxlen=_RECENT_EPISODES)
         self._evaluated_at = self._numbered_at = self._logged_at = 0
-        self._earlier_seconds = self._save_seconds = 0.0
-        self._started = time.monotonic()
-        self._acting, self._updating = Stopwatch(agent.explore), Stopwatch(agent.update)
+        self._quiet_since = self._no_evaluation_before = 0
+        self._is_update_due = self._has_lost_rows = False
+        self._callback_error: BaseException | None = None
+        has_copies = eval_envs is not None and eval_envs is not collector.envs
+        self._interference = Interference(
+            self._recent, is_possible=has_copies and bool(collector.envs.identities)
+        )
+        self._earlier_seconds, self._started = 0.0, clock.now()
+        explore = agent.explore
+        self._explore = with_torch_defaults(explore) if policy.backend.name == "torch" else explore
+        self._acting, self._updating = Stopwatch(self._explore), Stopwatch(self._learn)
 
     @property
     def seconds(self) -> float:
-        """Time spent in the loop, over all of the run's starts."""
-        return self._earlier_seconds + time.monotonic() - self._started
+        """Time spent in the loop, but for compilation, over all of the run's starts."""
+        return self._earlier_seconds + clock.now() - self._started
 
     @property
     def is_finished(self) -> bool:
         has_pretrained = self.pretraining is None or self.pretraining.is_finished
-        return has_pretrained and self.training.progress >= 1
-
-    def interrupt(self, signal_number: int) -> None:
-        self.signal = signal_number
-        self.training.stop()
+        return has_pretrained and self.training.progress >= 1 and not self._is_update_due
 
     def run(self, folder: RunFolder, logs: Logs, display: Display) -> None:
-        """Train until the budget is spent or a stop is asked for, and save."""
-        self._folder, self._logs, self._display = folder, logs, display
-        self._started = time.monotonic()
-        self._next_autosave = self._started + self.settings.autosave_seconds
-        self.training.path = folder.path
+        """Train until the budget is spent, a stop is asked for or something fails, and save."""
+        self.training.folder, self._logs, self._display = folder, logs, display
+        self._started = clock.now()
+        self.saver.schedule()
         try:
             self._tell("on_start")
             self._train()
@@ -96,8 +111,21 @@ class Loop:
                 f"training diverged at step {self.training.timesteps}: {error} is not finite. "
                 "Lower learning_rate, or set normalize if rewards or observations are large."
             ) from error
+        except Abort:
+            raise
+        except Overdue:
+            warn("a step, update or callback had not ended in time, and was cut short.")
+            self.save("last")
+        except BaseException:
+            # A checkpoint that was ahead of its logs would leave a gap in them.
+            if not self._has_lost_rows:
+                with suppress(Exception):
+                    self.save("last")
+            raise
         finally:
             self._tell("on_end")
+        if self._callback_error is not None:
+            raise self._callback_error
 
     def current_evaluation(self) -> Evaluation | None:
         """The latest evaluation, unless the run has moved on since."""
@@ -105,20 +133,13 @@ class Loop:
 
     def _train(self) -> None:
         training = self.training
-        try:
-            if self.pretraining is not None and not self.pretraining.is_finished:
-                self._pretrain(self.pretraining)
-            warm_up(self.agent.rewards, self.collector, training)
-            if self.pretraining is None or self.pretraining.is_finished:
-                self._steps()
-            if training.progress >= 1 and training.timesteps > self._evaluated_at:
-                self._evaluate()
-        except EnvError as error:
-            # Nothing of the failed step was stored, so all that was learned is still good.
-            if error.envs is self.collector.envs:
-                self._truncate_episodes()
-            self.save("last")
-            raise
+        if self.pretraining is not None and not self.pretraining.is_finished:
+            self._pretrain(self.pretraining)
+        warm_up(self.agent.rewards, self.collector, training)
+        if self.pretraining is None or self.pretraining.is_finished:
+            self._steps()
+        if training.progress >= 1 and training.timesteps > self._evaluated_at:
+            self._evaluate()
 
     def _pretrain(self, pretraining: Pretraining) -> None:
         self._display.begin(pretraining.steps, pretraining.total, "pretraining steps")
@@ -127,24 +148,22 @@ class Loop:
             if self.training.is_stopping:
                 return
             if not pretraining.is_round_due():
-                pretraining.learn()
+                self.saver.undoable(with_torch_defaults(pretraining.learn))
             else:
                 self._free_evaluation_envs()
                 try:
                     losses, evaluation = pretraining.finish_round(
-                        self.eval_envs, self._check_signal
+                        self.eval_envs, self._check_for_an_end
                     )
                 except _CutShort:
                     return
                 latest = summary(evaluation) if evaluation else {}
-                self._logs.add(
-                    "pretraining", {"gradient_steps": pretraining.steps, **latest, **losses}
-                )
+                self._log("pretraining", {"gradient_steps": pretraining.steps, **latest, **losses})
                 if evaluation:
                     notify("Pretraining, after %s steps: %s", f"{pretraining.steps:,}", evaluation)
                     self._tell("on_evaluation", evaluation)
             self._display.show(pretraining.steps, latest)
-            if time.monotonic() >= self._next_autosave:
+            if time.monotonic() >= self.saver.next_autosave:
                 self.save("last")
         self.save("pretrained")
         pretraining.is_finished = self._evaluate()
@@ -159,34 +178,47 @@ class Loop:
             self._display.begin(training.episodes, self.settings.n_episodes, "episodes")
         else:
             self._display.begin(training.timesteps, training.n_timesteps)
-        explore = self._acting if self.settings.log_resources else agent.explore
+        explore = self._acting if self.settings.log_resources else self._explore
+        if self._is_update_due:  # It was cut short before the run was saved.
+            self._update()
         next_duty, next_refresh = self._scheduled_duties(), 0.0
         needs_each_step = self.settings.n_episodes or self.settings.log_resources
         takes_spans = collector.takes_spans and not needs_each_step
         takes_spans &= all(each.allows_spans for each in watchers)
         while agent.progress < 1 and not training.is_stopping:
             if not (takes_spans and self._span(min(next_duty, training.n_timesteps))):
-                transition, episodes = collector.step(explore)
-                training.timesteps = collector.timesteps
-                agent.store(transition)
-                for episode in episodes:
-                    training.info = transition.infos[episode.env_index]
-                    self._log_episode(episode)
+                self._step(explore)
             agent.progress = training.progress
-            if agent.is_ready():
+            if self._is_update_due:
                 self._update()
 
             for hook in step_hooks:
-                if asks_to_stop(hook(training)):
+                if asks_to_stop(self._call(hook)):
                     training.stop()
             if training.timesteps >= next_duty:
                 next_duty = self._scheduled_duties()
             if (now := time.monotonic()) >= next_refresh:
                 next_refresh = now + _SECONDS_BETWEEN_REFRESHES
-                self._logs.flush()
+                self._flush()
                 self._show()
-            if now >= self._next_autosave:
+            if now >= self.saver.next_autosave:
                 self.save("last")
+
+    def _step(self, explore: Chooser) -> None:
+        try:
+            transition, episodes = self.collector.step(explore)
+            self.agent.store(transition)
+        except BaseException:
+            # Nothing of the step was learned, but where it has left the environments is unknown.
+            self._truncate_episodes()
+            raise
+        self.training.timesteps = self.collector.timesteps
+        self._is_update_due = self.agent.is_ready()
+        if self._interference.is_watching:
+            self._interference.see(transition)
+        for episode in episodes:
+            self.training.info = transition.infos[episode.env_index]
+            self._log_episode(episode)
 
     def _span(self, until: float) -> bool:
         """Collect and store as far as an update or that step in one kernel, if the agent can."""
@@ -194,42 +226,60 @@ class Loop:
         most = math.ceil(min(until - training.timesteps, _LONGEST_SPAN) / collector.envs.size)
         if (plan := self.agent.plan_span(max(most, 1))) is None:
             return False
-        transition, episodes = collector.span(*plan)
-        self.agent.store(transition)
+        try:
+            transition, episodes = collector.span(*plan)
+            self.agent.store(transition)
+        except BaseException:
+            self._truncate_episodes()
+            raise
+        self._is_update_due = self.agent.is_ready()
         for training.timesteps, episode in episodes:
             self._log_episode(episode)
         training.timesteps = collector.timesteps
         return True
 
+    @with_torch_defaults
+    def _learn(self) -> dict[str, float]:
+        if metrics := self.agent.update() if self.agent.is_ready() else {}:
+            metrics |= self.agent.rewards.take_metrics()
+            self.collector.carry = self.policy.actor.network.refresh(self.collector.carry)
+        return metrics
+
     def _update(self) -> None:
-        training = self.training
-        metrics = self._updating()
-        if not metrics:
+        metrics = self.saver.undoable(self._updating)
+        self._is_update_due = False
+        if metrics:
+            self.training.updates += 1
+            self._log_metrics(metrics)
+            self._tell("on_update", metrics)
+
+    def _log_metrics(self, metrics: dict[str, float]) -> None:
+        training, settings, interval = self.training, self.settings, self.settings.log_interval
+        count = training.episodes if settings.logs_by_episode else training.updates
+        is_due = training.updates == 1 or count >= _next_multiple(self._logged_at, interval)
+        if settings.logs_by_episode:
+            quiet = (training.timesteps - self._quiet_since) / settings.n_envs
+            is_due |= quiet > _LONG_EPISODE * max(1, interval // 4)
+        if not is_due or interval < 1:
             return
-        metrics |= self.agent.rewards.take_metrics()
-        self.collector.carry = self.policy.actor.network.refresh(self.collector.carry)
-        training.updates += 1
-        clock = training.episodes if self.settings.logs_by_episode else training.updates
-        next_row = _next_multiple(self._logged_at, self.settings.log_interval)
-        if (training.updates == 1 and self.settings.log_interval > 0) or clock >= next_row:
-            self._logged_at = clock
-            row = {
-                "timesteps": training.timesteps,
-                "updates": training.updates,
-                "episodes": training.episodes,
-                "seconds": round(self.seconds, 3),
-                "steps_per_second": round(training.timesteps / max(self.seconds, 1e-9)),
-                **means(self._recent),
-                **metrics,
-            }
-            if self.settings.log_resources:
-                row |= resource_metrics(self.policy, self._acting, self._updating)
-            self._logs.add("metrics", row)
-            self._display.show_metrics(row)
-        self._tell("on_update", metrics)
+        self._logged_at, self._quiet_since, seconds = count, training.timesteps, self.seconds
+        row = {
+            "timesteps": training.timesteps,
+            "updates": training.updates,
+            "episodes": training.episodes,
+            "seconds": round(seconds, 3),
+            "steps_per_second": round(training.timesteps / max(seconds, 1e-9)),
+            **means(self._recent),
+            **metrics,
+        }
+        if settings.log_resources:
+            row |= resource_metrics(self.policy, self._acting, self._updating)
+        self._log("metrics", row)
+        self._display.show_metrics(row)
 
     def _log_episode(self, episode: Episode) -> None:
         self.training.episodes += 1
+        self._quiet_since = self.training.timesteps
         self._recent.append(episode)
         row = {
             "timesteps": self.training.timesteps,
@@ -238,8 +288,22 @@ class Loop:
             "length": episode.length,
             "success": None if episode.success is None else int(episode.success),
         }
-        self._logs.add("episodes", row)
+        self._log("episodes", row)
         self._tell("on_episode", episode)
+
+    def _log(self, table: str, row: dict[str, Any]) -> None:
+        try:
+            self._logs.add(table, row)
+        except RollickError:
+            self._has_lost_rows = True
+            raise
+
+    def _flush(self) -> None:
+        try:
+            self._logs.flush()
+        except RollickError:
+            self._has_lost_rows = True
+            raise
 
     def _show(self, *, final: bool = False) -> None:
         training = self.training
@@ -249,24 +313,24 @@ class Loop:
     def _scheduled_duties(self) -> float:
         """Evaluate and save if it is time to, and return the step at which to look again."""
         timesteps, settings = self.training.timesteps, self.settings
-        eval_freq = settings.eval_freq if self.eval_envs is not None else 0
         # A lone environment that also trains, such as a robot, finishes its episode first.
         is_busy = self.eval_envs is self.collector.envs and settings.n_envs == 1
         is_busy = is_busy and not self.collector.is_between_episodes()
-        if timesteps >= _next_multiple(self._evaluated_at, eval_freq) and not is_busy:
+        if timesteps >= self._next_evaluation() and not is_busy:
             self._evaluate()
         if timesteps >= _next_multiple(self._numbered_at, settings.save_freq):
             self._numbered_at = timesteps
             self.save(timesteps)
-            if self._save_seconds < 1 or time.monotonic() >= self._next_autosave:
+            if self.saver.save_seconds < 1 or time.monotonic() >= self.saver.next_autosave:
                 self.save("last")
-        return min(
-            _next_multiple(self._evaluated_at, eval_freq),
-            _next_multiple(self._numbered_at, settings.save_freq),
-        )
+        return min(self._next_evaluation(), _next_multiple(self._numbered_at, settings.save_freq))
+
+    def _next_evaluation(self) -> float:
+        every = self.settings.eval_freq if self.eval_envs is not None else 0
+        return _next_multiple(max(self._evaluated_at, self._no_evaluation_before - 1), every)
 
     def _evaluate(self) -> bool:
-        """False if a signal cut it short. It is then still due, so a resumed run starts with it."""
+        """False if it was cut short. It is then still due, so a resumed run starts with it."""
         timesteps, settings = self.training.timesteps, self.settings
         if self.eval_envs is None or settings.eval_freq < 1:
             return True
@@ -274,13 +338,20 @@ class Loop:
         seed = derive_seed(settings.seed, "evaluation", timesteps)
         try:
             self._evaluation = run_episodes(
-                self.policy, self.eval_envs, settings.eval_episodes, seed, check=self._check_signal
+                self.policy,
+                self.eval_envs,
+                settings.eval_episodes,
+                seed,
+                check=self._check_for_an_end,
+                at_end=self._interference.after_evaluation,
             )
         except _CutShort:
             return False
         self._evaluated_at = timesteps
+        if was_stuck(self._evaluation, self.eval_envs):
+            self._no_evaluation_before = timesteps + sum(self._evaluation.lengths)
         figures = summary(self._evaluation)
-        self._logs.add("evaluations", {"timesteps": timesteps, **figures})
+        self._log("evaluations", {"timesteps": timesteps, **figures})
         is_best = self.best is None or rank(figures) > rank(self.best)
         notify(
             "Evaluation at %s steps: %s%s", f"{timesteps:,}", self._evaluation, " (best)" * is_best
@@ -295,8 +366,8 @@ class Loop:
         if self.eval_envs is self.collector.envs:
             self._truncate_episodes()
 
-    def _check_signal(self) -> None:
-        if self.signal is not None:
+    def _check_for_an_end(self) -> None:
+        if self.signals.number is not None or self._callback_error is not None:
             raise _CutShort
 
     def _truncate_episodes(self) -> None:
@@ -305,34 +376,36 @@ class Loop:
 
     def _tell(self, event: str, *details: Any) -> None:
         for callback in self.callbacks:
-            getattr(callback, event)(self.training, *details)
+            self._call(getattr(callback, event), *details)
+
+    def _call(self, hook: Callable[..., Any], *details: Any) -> Any:
+        """A callback's error waits for the step's end, so that the run can be saved as usual."""
+        try:
+            return hook(self.training, *details)
+        except (Abort, Overdue):
+            raise
+        except BaseException as error:
+            self._callback_error = self._callback_error or error
+            self.training.stop()
+            return None
 
     def save(self, which: str | int) -> None:
-        self._logs.flush()
-        start = time.monotonic()
-        path = self.write_checkpoint(self._folder, which)
+        self._flush()
+        path = self.saver.write(self.training.folder, which)
         if which == "last":
-            # A large replay takes long to write, and must not take over the run.
-            self.saved_at, now = self.training.timesteps, time.monotonic()
-            self._save_seconds = now - start
-            self._next_autosave = now + max(self.settings.autosave_seconds, 10 * self._save_seconds)
+            self.saved_at = self.training.timesteps
         self._tell("on_checkpoint", path)
 
-    def write_checkpoint(self, folder: RunFolder, which: str | int) -> Path:
-        """Every checkpoint can act; only the last one can also resume."""
-        sections = {"policy": self.policy.state()}
-        if not all(
-            each.isfinite().all()
-            for each in self.policy.actor.network.parameters()
-            if each.requires_grad
-        ):
-            raise Diverged("a weight")
+    def _sections(self, which: str | int) -> dict[str, State]:
+        """Every checkpoint can act, and start another run; only the last one can also resume."""
         if which == "last":
-            sections["training"] = self.state()
-        elif which == "best":
+            return {"training": self.state()}
+        scaler = self.collector.reward_scaler
+        scale = {"reward_scaler": scaler and scaler.state()}
+        sections = {"warm_start": {"agent": self.agent.warm_start(), "collector": scale}}
+        if which == "best":
             sections["evaluation"] = {"timesteps": self.training.timesteps, **(self.best or {})}
-        checkpoint.write(folder.checkpoint(which), sections)
-        return folder.checkpoint(which)
+        return sections
 
     def state(self) -> State:
         return {
@@ -342,7 +415,11 @@ class Loop:
             "evaluated_at": self._evaluated_at,
             "numbered_at": self._numbered_at,
             "logged_at": self._logged_at,
+            "quiet_since": self._quiet_since,
+            "no_evaluation_before": self._no_evaluation_before,
+            "is_update_due": self._is_update_due,
             "board_name": self.board_name,
+            "run_id": self.run_id,
             "threads": self.threads,
             "recent": list(self._recent),
             "rows": self.rows,
@@ -368,13 +445,17 @@ class Loop:
             Episode(int(index), float(total), int(length), success)
             for index, total, length, success in state["recent"]
         )
-        self.agent.load_state(state["agent"])
+        with_torch_defaults(self.agent.load_state)(state["agent"])
         if self.pretraining is not None:
             self.pretraining.load_state(state["pretraining"])
         self.agent.rewards.load_state(state.get("rewards", {}))
         self.agent.random.bit_generator.state = state["agent_random"]
         self.collector.load_state(state["collector"])
         training.timesteps = self.saved_at = self.collector.timesteps
+        self.run_id = state.get("run_id", "")
+        self._quiet_since = state.get("quiet_since", training.timesteps)
+        self._no_evaluation_before = state.get("no_evaluation_before", 0)
+        self._is_update_due = state.get("is_update_due", False)
 
         if state["threads"] != self.threads:
             warn(

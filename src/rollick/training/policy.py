@@ -11,19 +11,22 @@ from gymnasium import spaces
 
 from rollick.agents.base import Backend, Diverged
 from rollick.algorithms import ALGORITHMS
-from rollick.arrays import VECTOR, Arrays, Carry, State
+from rollick.arrays import VECTOR, Array, Arrays, Carry, State
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs import spaces as stored_spaces
 from rollick.envs.actions import ActionLayout
 from rollick.envs.atari import from_screens
 from rollick.envs.group import EnvGroup
+from rollick.envs.minigrid import sees_categories_as_pixels
 from rollick.envs.observations import ObservationLayout
+from rollick.envs.values import to_array
 from rollick.errors import InputError, TrainingError
+from rollick.nets.defaults import torch_defaults, with_torch_defaults
 from rollick.nets.parameters import load_arrays, to_arrays
 from rollick.randomness import derive_seed, own_globals
 from rollick.settings.base import Settings
 from rollick.settings.text import dump_yaml
-from rollick.training import runtime
+from rollick.training import runtime, sizes
 
 
 class PolicyState(NamedTuple):
@@ -47,6 +50,7 @@ class Policy:
         self.observation_space: spaces.Space[Any] = observations.space
         self.action_space: spaces.Space[Any] = actions.space
         self.action_layout = actions
+        sizes.require_frames_fit(settings, observations)
         self.preprocessor = Preprocessor(
             observations,
             settings.frame_stack,
@@ -59,7 +63,15 @@ class Policy:
         actor_class = ALGORITHMS[settings.algo].agent_class().actor_class
         with building_networks(settings, self.backend, "weights"):
             self.actor = actor_class(settings, self.preprocessor, actions, self.backend)
-        self._random = np.random.default_rng(derive_seed(settings.seed, "predict"))
+        self.random: np.random.Generator | None = None
+        """For `predict` to sample from, in place of torch's generator."""
+
+    @with_torch_defaults
+    def act(
+        self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
+    ) -> tuple[Array, Carry]:
+        """Internal. See `Actor.act`."""
+        return self.actor.act(inputs, carry, first, random)
 
     def predict(
         self,
@@ -73,14 +85,19 @@ class Policy:
 
         Pass the returned state to the next call; None starts an episode. In a batch,
         `episode_start` [batch] starts one in just the marked rows. The state is None for a policy
-        that remembers nothing.
+        that remembers nothing. Sampled actions follow `torch.manual_seed`.
         """
+        if isinstance(deterministic, list | tuple) or getattr(deterministic, "shape", None):
+            raise InputError(
+                "deterministic must be True or False. Stable-Baselines3 has episode_start in that "
+                "place; here, pass it by name: predict(obs, state, episode_start=...)."
+            )
         observations, is_batch = self._read(obs)
         size, fresh = len(observations[VECTOR]), self.preprocessor.begin(observations)
         if state is None:
             first, frames, carry = np.ones(size, bool), fresh, {}
         else:
-            first = np.zeros(size, bool) if episode_start is None else np.ravel(episode_start) != 0
+            first = np.zeros(size, bool) if episode_start is None else _flags(episode_start)
             if (
                 not isinstance(state, PolicyState)
                 or not len(state.frames[VECTOR]) == len(first) == size
@@ -98,9 +115,9 @@ class Policy:
                 key: each.clone() if isinstance(each, torch.Tensor) else each
                 for key, each in state.carry.items()
             }
-        random = None if deterministic else self._random
+        random = None if deterministic else self.random or _from_torch()
         try:
-            actions, carry = self.actor.act(self.preprocessor.inputs(frames), carry, first, random)
+            actions, carry = self.act(self.preprocessor.inputs(frames), carry, first, random)
         except Diverged:
             raise InputError(
                 "the policy's output is not finite. Check the observation's scale."
@@ -114,7 +131,7 @@ class Policy:
         layout = self.preprocessor.layout
         try:
             if self.settings.atari:
-                observation = from_screens(observation, self.settings.atari.screen_size)
+                observation = from_screens(to_array(observation), self.settings.atari.screen_size)
             packed, is_batch = layout.read(observation)
             if invalid := self.preprocessor.find_invalid(packed):
                 raise ValueError(invalid[1])
@@ -146,10 +163,26 @@ class Policy:
         return policy
 
 
+def _flags(episode_start: Any) -> Array:
+    try:
+        return to_array(episode_start).ravel() != 0
+    except ValueError as error:
+        raise InputError(f"episode_start {error}.") from None
+
+
+def _from_torch() -> np.random.Generator:
+    return np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
+
+
 @contextmanager
 def building_networks(settings: Settings, backend: Backend, purpose: str) -> Iterator[None]:
     """Inside the block, first weights depend on nothing but the run's seed and `purpose`."""
-    with own_globals(derive_seed(settings.seed, purpose)), runtime.threads(backend, 1):
+    with (
+        own_globals(derive_seed(settings.seed, purpose)),
+        runtime.threads(backend, 1),
+        torch_defaults(),
+        sizes.counting_weights(),
+    ):
         try:
             yield
         except (MemoryError, RuntimeError) as error:
@@ -168,6 +201,8 @@ def stored_layouts(state: State) -> tuple[ObservationLayout, ActionLayout]:
 
 def require_fit(observations: ObservationLayout, actions: ActionLayout, envs: EnvGroup) -> None:
     """Refuse environments whose spaces are not the ones that a policy was made for."""
+    if sees_categories_as_pixels(observations.space, envs.observation_layout.space):
+        envs.observation_layout = ObservationLayout(observations.space)
     if not observations.agrees_with(envs.observation_layout):
         kind, ours, theirs = "observation", observations.space, envs.observation_layout.space
     elif actions.space != envs.action_layout.space:

@@ -1,13 +1,13 @@
 """What a run costs in time and memory, for `log_resources`."""
 
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
 import psutil
 import torch
 
+from rollick.training import clock
 from rollick.training.policy import Policy
 
 
@@ -19,9 +19,9 @@ class Stopwatch:
         self._seconds, self._calls = 0.0, 0
 
     def __call__(self, *arguments: Any) -> Any:
-        start = time.perf_counter()
+        start = clock.now()
         result = self._function(*arguments)
-        self._seconds += time.perf_counter() - start
+        self._seconds += clock.now() - start
         self._calls += 1
         return result
 

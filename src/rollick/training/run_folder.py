@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import shutil
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -18,19 +19,28 @@ from rollick.errors import InputError, TrainingError
 from rollick.notices import warn
 from rollick.settings.base import Settings
 from rollick.settings.text import decode, dump_yaml, read_file, safe_name
-from rollick.training.storage import FORMAT_VERSION, as_path, check_version, locked, write_text
+from rollick.training.paths import from_start
+from rollick.training.storage import (
+    FORMAT_VERSION,
+    as_path,
+    check_version,
+    locked,
+    remove_leftovers,
+    write_text,
+)
 
 _PACKAGES = ("torch", "numpy", "numba", "scipy", "gymnasium", "safetensors", "mujoco", "box2d")
 
 _NUMBER = r"_(\d+)(_[-\da-f]{36})?"
 """What ends a run folder's name, with any UUID."""
+_SECONDS_IN_A_DAY = 86_400
 
 
 def read_settings(path: Path) -> dict[str, Any]:
     """A settings file: a user's, or a run's, which also states its format version."""
     if path.suffix == ".py":
         raise InputError(f"{path} is Python, which is never run. Write its settings as YAML.")
-    values = read_file(path)
+    values = read_file(path, is_stored=os.path.isdir(path.parent / "checkpoints"))  # noqa: PTH112
     check_version(values.pop("format_version", FORMAT_VERSION), path)
     return values
 
@@ -53,14 +63,26 @@ def find_run(log_folder: Any, algo: str, env: str, number: int, option: str | No
     """As the Zoo names a run. Number 0 is the latest, of those that have any `option` on."""
     parent = as_path(log_folder, "log_folder") / algo
     runs = _numbered(parent, safe_name(env)) if parent.is_dir() else {}
-    if option:
-        stored = {key: RunFolder(path).settings for key, path in runs.items()}
-        runs = {key: runs[key] for key, file in stored.items() if read_settings(file).get(option)}
-        env += f" with {option}"
-    if (number or max(runs, default=0)) not in runs:
-        others = f"; it has {', '.join(map(str, sorted(runs)))}" if runs else ""
-        raise InputError(f"{parent} has no run {number or 'at all'} of {env}{others}.")
-    return runs[number or max(runs)]
+    fitting = (key for key in sorted(runs, reverse=True) if _is_run_of(runs[key], env, option))
+    others: list[str] = []
+    for key in fitting:
+        if number in (0, key):
+            return runs[key]
+        others.insert(0, str(key))
+    task = f"{env} with {option}" if option else env
+    listing = f"; it has {', '.join(others)}" if others else ""
+    raise InputError(f"{parent} has no run {number or 'at all'} of {task}{listing}.")
+
+
+def _is_run_of(run: Path, env: str, option: str | None) -> bool:
+    """Ids such as lab/Pole-v0 and lab-Pole-v0 share their folders' name."""
+    try:
+        values = read_settings(RunFolder(run).settings)
+    except InputError:
+        return not option  # Its checkpoints may still be good.
+    own = values.get("env")
+    is_other = isinstance(own, str) and own.rpartition(":")[2] != env
+    return not is_other and bool(not option or values.get(option))
 
 
 def claim_folder(parent: Path, name: str) -> Path:
@@ -92,11 +114,30 @@ def _next_free(parent: Path, name: str, suffix: str = "") -> Path:
     return parent / f"{name}_{1 + max(_numbered(parent, name), default=0)}{suffix}"
 
 
+def _remove_abandoned(parent: Path) -> None:
+    """The hidden folders of runs that were killed during their first save."""
+    for staged in parent.glob(".new-" + "[0-9a-f]" * 32):
+        with suppress(OSError):
+            if time.time() - staged.stat().st_mtime > _SECONDS_IN_A_DAY:
+                shutil.rmtree(staged)
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.settings = path / "settings.yaml"
-        self.checkpoints = path / "checkpoints"
+        self.name = path
+        """As the user would write it."""
+
+    @property
+    def path(self) -> Path:
+        return from_start(self.name)
+
+    @property
+    def settings(self) -> Path:
+        return self.path / "settings.yaml"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
 
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
@@ -123,6 +164,7 @@ class RunFolder:
         staged = cls(parent / f".new-{uuid.uuid4().hex}")
         try:
             staged.checkpoints.mkdir(parents=True)
+            _remove_abandoned(parent)
             fill(staged)
             while True:
                 path = _next_free(parent, safe_name(name), f"_{uuid.uuid4()}" * has_uuid)
@@ -142,6 +184,12 @@ class RunFolder:
 
     def locked(self) -> AbstractContextManager[None]:
         return locked(self.path, "is being trained by another process")
+
+    def tidy(self) -> None:
+        """For whoever holds the lock."""
+        videos = self.path / "videos"
+        for folder in (self.path, self.checkpoints, *[videos] * (not videos.is_symlink())):
+            remove_leftovers(folder)
 
     def checkpoint(self, which: str | int) -> Path:
         """`last`, `best`, or the step of a numbered checkpoint."""

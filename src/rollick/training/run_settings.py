@@ -1,9 +1,11 @@
 """The settings that a run starts, loads or resumes with."""
 
 import secrets
-from collections.abc import Mapping
+import sys
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollick.algorithms import ALGORITHMS, algorithm_name, require_own_settings
 from rollick.arrays import State
@@ -19,8 +21,8 @@ from rollick.settings.fields import Section, as_list
 from rollick.settings.plain import Unsaved
 from rollick.settings.references import Reference, import_module
 from rollick.settings.replay import ReplaySettings
-from rollick.settings.resolve import changed, resolve, validate
-from rollick.settings.text import parse_yaml
+from rollick.settings.resolve import changed, preset_name, resolve, validate
+from rollick.settings.text import parse_yaml, require_storable
 from rollick.training import checkpoint
 from rollick.training.run_folder import RunFolder, find_checkpoint, read_settings
 from rollick.training.storage import as_path
@@ -48,9 +50,22 @@ _CHANGEABLE = frozenset(
 """What a resumed run may have differently. The rest defines the run."""
 
 
+class Request(NamedTuple):
+    settings: Settings
+    preset: str
+    """In words, for the run's first line."""
+
+
 def requested_settings(algo: Any, env: Any, conf_file: Any, given: dict[str, Any]) -> Settings:
-    """A new run's, from the arguments of `train`."""
-    values = {} if conf_file is None else read_settings(as_path(conf_file, "conf_file"))
+    return request(algo, env, conf_file, given).settings
+
+
+def request(algo: Any, env: Any, conf_file: Any, given: dict[str, Any]) -> Request:
+    """A new run's settings, from the arguments of `train`."""
+    path = None if conf_file is None else as_path(conf_file, "conf_file")
+    values = {} if path is None else read_settings(path)
+    if env is not None:
+        values.pop("env", None)
     algo = values.get("algo") if algo is None else algo
     env = values.get("env") if env is None else env
     if algo is None or env is None:
@@ -60,17 +75,25 @@ def requested_settings(algo: Any, env: Any, conf_file: Any, given: dict[str, Any
         is_atari = isinstance(env, str) and family(find_spec(env)) == "atari"
         # This key marks the values as the Zoo's, as it does in the `config.yml` of its runs.
         values = {"policy": "MlpPolicy"} | zoo.entry(values, env, is_atari, conf_file)
-    return new_settings(algo, env, values, given)
+    return _request(algo, env, values, given, path)
 
 
 def new_settings(algo: str, env: Any, from_file: dict[str, Any], given: dict[str, Any]) -> Settings:
     """A new run's, with the preset of the environment or its family, and with a definite seed."""
+    return _request(algo, env, from_file, given, None).settings
+
+
+def _request(
+    algo: str, env: Any, from_file: dict[str, Any], given: dict[str, Any], path: Path | None
+) -> Request:
     algo, implied = zoo.algorithm(algo, from_file, given)
     algo = algorithm_name(algo)
     implied = zoo.defaults(algo, from_file, given) | implied
     kind = ALGORITHMS[algo].settings_class()
     from_file = kind.overlay(kind.translate(implied), zoo.translate(from_file, algo))
-    given = zoo.translate(given, algo) | {"env": env}
+    given = zoo.translate(given, algo)
+    only_in_file = from_file.keys() - given.keys()
+    given["env"] = env
     episodes = given.pop(EPISODES_FOR_EACH_ENV, from_file.pop(EPISODES_FOR_EACH_ENV, None))
     if size := ready_made_size(env):
         given.setdefault("n_envs", size)
@@ -81,15 +104,56 @@ def new_settings(algo: str, env: Any, from_file: dict[str, Any], given: dict[str
     )
     settings = resolve(kind, algo, *layers)
     stored.require_saved(settings, ["env", "env_kwargs", "env_wrapper"])
+    _announce_imports(settings, only_in_file & _BEFORE_FAMILY, path)
     given["env"] = env = with_version(env, settings.gym_packages)
     given["seed"] = secrets.randbelow(2**31) if settings.seed < 0 else settings.seed
     relatives = recognize(env, Recipe.of(settings, settings.env_kwargs))
     settings = resolve(kind, algo, from_file, given, family=relatives)
+    _announce_imports(settings, only_in_file - _BEFORE_FAMILY, path)
+    for option in ("memory", "curiosity"):
+        if getattr(settings, option) is not None:
+            with suppress(InputError):
+                plain = resolve(kind, algo, from_file, given, {option: None}, family=relatives)
+                _announce_defaults(option, settings, plain)
     if episodes is not None and settings.n_episodes is None:
         settings = changed(settings, {"n_episodes": episodes * settings.n_envs})
     if settings.trained_agent is not None:
         settings = _with_saved_architecture(settings, settings.trained_agent)
-    return runnable(settings)
+
+    preset = "no preset"
+    if (from_file | given).get("preset", "auto") == "auto":
+        if name := preset_name(kind, env, relatives):
+            preset = f"the preset for {name}"
+        elif not isinstance(env, str):
+            preset += " (only an id has one)"
+    return Request(runnable(settings), preset)
+
+
+def _announce_imports(settings: Settings, names: set[str], path: Path | None) -> None:
+    """Naming a file is the consent to import what it names, but a run's may be a stranger's."""
+    modules = stored.named_modules(settings, sorted(names & {*settings.names()}))
+    if path is not None and (new := [each for each in modules if each not in sys.modules]):
+        say = warn if path.name == RunFolder(path.parent).settings.name else notify
+        say("%s names code that is imported, and so run: %s.", path, ", ".join(new))
+
+
+def _announce_defaults(option: str, settings: Settings, plain: Settings) -> None:
+    if changes := differences(plain, settings, set(settings.names()) - {option}):
+        listing = ", ".join(f"{name} to {after}" for name, (_, after) in changes.items())
+        notify("Turning on %s changes these defaults: %s.", option, listing)
+
+
+def differences(
+    before: Settings, after: Settings, names: Collection[str]
+) -> dict[str, tuple[str, str]]:
+    """For each of those settings that differs, its two values as text."""
+    old, new = before.written(), after.written()
+    return {
+        name: (f"{old[name]!s:.200}", f"{new[name]!s:.200}")
+        for name in old
+        # NaN is not equal to itself.
+        if name in names and old[name] != new[name] and repr(old[name]) != repr(new[name])
+    }
 
 
 def _with_saved_architecture(settings: Settings, source: str) -> Settings:
@@ -107,15 +171,14 @@ def _with_saved_architecture(settings: Settings, source: str) -> Settings:
         type(settings), {name: getattr(settings, name) for name in settings.names()} | kept
     )
     stored.require_consent(result, kept)
-    before, after = settings.written(), result.written()
-    if differing := [name for name in kept if before[name] != after[name]]:
+    if differing := differences(settings, result, kept):
         notify("These stay as the saved agent has them: %s.", ", ".join(differing))
     return result
 
 
 def stored_settings(policy_state: State, source: Path) -> Settings:
     with checkpoint.reading(source):
-        values = parse_yaml(policy_state["settings"], source)
+        values = parse_yaml(policy_state["settings"], source, is_stored=True)
         return validate(ALGORITHMS[algorithm_name(values["algo"])].settings_class(), values)
 
 
@@ -129,23 +192,21 @@ def resumed_settings(
     changes = original.translate(changes)
     if changes.get("env", "") is None:
         del changes["env"]
-    values = read_settings(folder.settings)
-    values.pop("preset", None)
-    settings = changed(validate(type(original), values), changes)
-    before, after = original.written(), settings.written()
-    for name in before.keys() - _CHANGEABLE:
-        if before[name] != after[name]:
-            raise InputError(
-                f"{name} was {before[name]} and cannot become {after[name]} within a run. "
-                f"Set it back, or start a new run with -conf {folder.settings}."
-            )
+    readable = _readable_settings(folder, original)
+    settings, names = changed(readable, changes), set(original.names())
+    for name, (before, after) in differences(original, settings, names - _CHANGEABLE).items():
+        raise InputError(
+            f"{name} was {before} and cannot become {after} within a run. Set it back, or start "
+            f"a new run that keeps the weights, with trained_agent (-i) set to {folder.path}."
+        )
+    _warn_of(differences(original, readable, names - {"verbose", *changes}), folder, "the file")
     has_own_arguments = settings.eval_env_kwargs is not None and "eval_env_kwargs" not in changes
     if has_own_arguments and "env_kwargs" in changes:
         warn("evaluation keeps its own arguments. To change those too, give --eval-env-kwargs.")
     if "gym_packages" in changes:
         for package in settings.gym_packages:
             import_module(package)
-        packages = dict.fromkeys([*values.get("gym_packages", []), *settings.gym_packages])
+        packages = dict.fromkeys([*readable.gym_packages, *settings.gym_packages])
         settings = changed(settings, {"gym_packages": list(packages)})
     # What the user has just passed needs no consent, but the rest of the same section does.
     passed = {
@@ -153,8 +214,49 @@ def resumed_settings(
         for name in changes.keys() - {"gym_packages"}
     }
     stored.require_consent(settings.model_copy(update=passed), settings.names())
-    lasting = changed(settings, {"verbose": values.get("verbose", original.verbose)})
+    lasting = changed(settings, {"verbose": readable.verbose})
     return runnable(settings), lasting
+
+
+def loaded_settings(original: Settings, file: Path) -> Settings:
+    """Those of a checkpoint `file`, with the environment that its run's settings.yaml shows.
+
+    A numbered checkpoint keeps its own, since it may be from before the run changed that.
+    """
+    folder = RunFolder(file.absolute().parent.parent)
+    if not (folder.checkpoints == file.absolute().parent and folder.settings.exists()):
+        return original
+    try:
+        readable = _readable_settings(folder, original)
+    except InputError as error:
+        warn(f"{folder.settings} cannot be used, so the checkpoint's own settings are: {error}")
+        return original
+    fixed = (set(original.names()) - _CHANGEABLE).union(ENCODER)
+    task = differences(original, readable, (*EVALUATION_TASK, "gym_packages"))
+    if file.stem not in ("last", "best"):
+        fixed, task = fixed | task.keys(), {}
+    _warn_of(differences(original, readable, fixed), folder, "the checkpoint")
+    _warn_of({name: task[name] for name in task if name in EVALUATION_TASK}, folder, "the file")
+    return original.model_copy(update={name: getattr(readable, name) for name in task})
+
+
+def _readable_settings(folder: RunFolder, original: Settings) -> Settings:
+    if not folder.settings.exists():
+        warn("%s is missing, so the checkpoint's own settings are used.", folder.settings)
+        return original
+    values = read_settings(folder.settings)
+    if values.pop("preset", None) not in (None, "none"):
+        warn("the preset in %s has no effect on a run that has started.", folder.settings)
+    return validate(type(original), values)
+
+
+def _warn_of(differing: dict[str, tuple[str, str]], folder: RunFolder, winner: str) -> None:
+    if differing:
+        listing = "; ".join(
+            f"{name} is {new} there, and {old} in the checkpoint"
+            for name, (old, new) in differing.items()
+        )
+        warn("%s has changed: %s. What %s says is used.", folder.settings, listing, winner)
 
 
 def _rest(value: Any, change: Any) -> dict[str, Any]:
@@ -169,6 +271,7 @@ def runnable(settings: Settings) -> Settings:
         warn("the run had callbacks that could not be stored. Pass callback= to use them again.")
         settings = changed(settings, {"callback": kept})
     stored.require_saved(settings, settings.names())
+    require_storable(settings.written())
     size = ready_made_size(settings.env)
     if size and size != settings.n_envs:
         raise InputError(

@@ -1,8 +1,9 @@
 """Everything around the loop: claiming its folder, opening its files, and reporting its end."""
 
+import os
 import shlex
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,25 +13,27 @@ from rollick.agents.base import Diverged
 from rollick.agents.replay_agent import ReplayAgent
 from rollick.arrays import State
 from rollick.data.dataset import to_columns
-from rollick.errors import Interrupted, TrainingError
-from rollick.notices import notify, warn
+from rollick.errors import InputError, Interrupted, RollickError
+from rollick.nets.defaults import with_torch_defaults
+from rollick.notices import headline, notify, warn
 from rollick.settings.base import Settings
 from rollick.settings.plain import from_plain
 from rollick.settings.resolve import validate
 from rollick.settings.stored import named_modules, unsaved_settings
-from rollick.training import checkpoint, runtime, signals
+from rollick.training import checkpoint, runtime
 from rollick.training.assembly import require_reset
 from rollick.training.board import Board, unused_name
 from rollick.training.datasets import Destination, read_dataset, replay_dataset, write_file
 from rollick.training.display import Display
-from rollick.training.evaluation import Evaluation
+from rollick.training.evaluation import Evaluation, rank
 from rollick.training.inheritance import inherit
 from rollick.training.logs import Logs, Mirror
 from rollick.training.loop import Loop
-from rollick.training.run_folder import RunFolder, read_settings
-from rollick.training.run_settings import EVALUATION_TASK
-from rollick.training.storage import as_path
-from rollick.training.tracking import Tracker
+from rollick.training.run_folder import RunFolder
+from rollick.training.run_settings import EVALUATION_TASK, differences
+from rollick.training.signals import Overdue
+from rollick.training.storage import as_path, writing
+from rollick.training.tracking import Tracker, id_from_path
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Run:
     """Of the final policy, if this call evaluated it."""
 
 
-def start(loop: Loop, places: dict[str, str] | None = None) -> Run:
+def start(loop: Loop, places: dict[str, str] | None = None, preset: str | None = None) -> Run:
     """Train in a new run folder.
 
     On another machine, `places` say where the paths in the settings really are, by setting.
@@ -58,32 +61,62 @@ def start(loop: Loop, places: dict[str, str] | None = None) -> Run:
 
     def fill(folder: RunFolder) -> None:
         folder.write_settings(settings)
-        loop.write_checkpoint(folder, "last")
+        loop.saver.write(folder, "last")
 
     parent = as_path(here.log_folder, "log_folder") / settings.algo
-    with signals.catching(loop.interrupt):
-        folder = RunFolder.create(parent, loop.collector.envs.name, fill, settings.uuid)
-        with folder.locked():
-            return _run(loop, folder, export)
+    loop.signals.request_stop = loop.training.stop
+    folder = RunFolder.create(parent, loop.collector.envs.name, fill, settings.uuid)
+    with folder.locked():
+        return _run(loop, folder, export, preset)
 
 
 def prepare(loop: Loop, settings: Settings) -> None:
     """Read what a new run starts from, and reset its environments. Nothing is written."""
     if settings.trained_agent is not None:
-        inherit(loop, settings.trained_agent)
+        with_torch_defaults(inherit)(loop, settings.trained_agent)
     if loop.pretraining is not None and settings.pretrain_buffer is not None:
         envs, scaler = loop.collector.envs, loop.collector.reward_scaler
-        loop.pretraining.absorb(read_dataset(settings.pretrain_buffer, envs), scaler)
+        data = read_dataset(settings.pretrain_buffer, envs)
+        with_torch_defaults(loop.pretraining.absorb)(data, scaler)
     require_reset(loop.collector)
 
 
-def go_on(loop: Loop, folder: RunFolder, original: Settings, lasting: Settings) -> Run:
-    """Train further in a folder that the caller has locked, with a loop that it has restored."""
-    export = _replay_export(loop, read_settings(folder.settings).get("save_replay_buffer"))
-    with signals.catching(loop.interrupt):
-        loop.best = _best_so_far(folder, original, loop.settings)
-        folder.write_settings(lasting)
-        return _run(loop, folder, export)
+def go_on(
+    loop: Loop, folder: RunFolder, original: Settings, lasting: Settings, given: Collection[str]
+) -> Run:
+    """Train further in a folder that the caller has locked, with a loop that it has restored.
+
+    The settings that were not `given` just now are the run's own, and may be a stranger's.
+    """
+    earlier = getattr(original, "save_replay_buffer", None)
+    export = _replay_export(loop, earlier)
+    if places := list(_places_outside(loop, folder, given)):
+        warn("outside its folder, this run also writes %s.", "; ".join(places))
+    loop.signals.request_stop = loop.training.stop
+    folder.tidy()
+    loop.best = _best_so_far(folder, original, loop.settings)
+    folder.write_settings(lasting)
+    return _run(loop, folder, export, None)
+
+
+def _places_outside(loop: Loop, folder: RunFolder, given: Collection[str]) -> Iterator[str]:
+    settings, run = loop.settings, folder.path.resolve()
+    places: dict[str, Any] = {"its checkpoints, through a link,": folder.checkpoints}
+    if settings.tensorboard_log is not None and "tensorboard_log" not in given:
+        places["TensorBoard's events"] = _board_folder(loop, folder)
+    if "save_replay_buffer" not in given:
+        places["its replay"] = getattr(settings, "save_replay_buffer", None)
+    for wrapper in settings.env_wrapper if "env_wrapper" not in given else ():
+        places[f"{wrapper.target}'s videos"] = wrapper.keywords.get("video_folder")
+    for what, place in places.items():
+        path = (
+            Path(os.path.realpath(as_path(place, what))) if isinstance(place, str | Path) else run
+        )
+        if not path.is_relative_to(run):
+            yield f"{what} to {path}"
+    if settings.track and "track" not in given:
+        team = f" (team {settings.wandb_entity})" if settings.wandb_entity else ""
+        yield f"to Weights & Biases{team}, with that client's files beside the runs"
 
 
 def _best_so_far(folder: RunFolder, before: Settings, after: Settings) -> State | None:
@@ -91,11 +124,19 @@ def _best_so_far(folder: RunFolder, before: Settings, after: Settings) -> State 
     best = folder.checkpoint("best")
     if not best.exists():
         return None
-    (figures,) = checkpoint.read(best, "evaluation")
-    old, new = before.written(), after.written()
-    if all(old[name] == new[name] for name in EVALUATION_TASK):
+    try:
+        _, figures = checkpoint.read(best, "policy", "evaluation")
+        with checkpoint.reading(best):
+            step, _ = int(figures["timesteps"]), [*map(float, rank(figures))]
+    except InputError as error:
+        with writing(best):
+            kept = best.replace(best.with_suffix(".damaged"))
+        warn("%s It is kept as %s, and the next evaluation gives the best.", error, kept.name)
+        return None
+    if not differences(before, after, EVALUATION_TASK):
         return figures
-    kept = best.replace(folder.checkpoint(int(figures["timesteps"])))
+    with writing(best):
+        kept = best.replace(folder.checkpoint(step))
     notify("The environment has changed, so earlier scores no longer count. The best was %s.", kept)
     return None
 
@@ -125,75 +166,88 @@ def _replay_export(loop: Loop, earlier: Any = None) -> Callable[[RunFolder], Non
     return export
 
 
-def _run(loop: Loop, folder: RunFolder, export: Callable[[RunFolder], None]) -> Run:
-    settings, training = loop.settings, loop.training
-    _announce(loop, folder)
+def _board_folder(loop: Loop, folder: RunFolder) -> Path:
+    root = as_path(loop.settings.tensorboard_log, "tensorboard_log").absolute() / loop.settings.algo
+    loop.board_name = loop.board_name or unused_name(root, folder.path.resolve().name)
+    return root / loop.board_name
+
+
+def _open_logs(loop: Loop, folder: RunFolder) -> Logs:
     mirrors: list[Mirror] = []
-    if settings.track:
-        mirrors.append(tracker := Tracker(settings, folder.path))
+    if loop.settings.track:
+        loop.run_id = loop.run_id or id_from_path(loop.settings, folder.path)
+        mirrors.append(tracker := Tracker(loop.settings, folder.path.absolute(), loop.run_id))
         loop.callbacks.append(tracker)
-    if settings.tensorboard_log is not None:
-        root = as_path(settings.tensorboard_log, "tensorboard_log")
-        name = loop.board_name or unused_name(root / settings.algo, folder.path.resolve().name)
-        place = root / settings.algo / name
-        mirrors.append(Board(place, ["metrics", "evaluations"], training.timesteps))
+    if loop.settings.tensorboard_log is not None:
+        place = _board_folder(loop, folder)
+        mirrors.append(Board(place, ["metrics", "evaluations"], loop.training.timesteps))
         if loop.pretraining is not None and not loop.pretraining.is_finished:
             mirrors.append(Board(place / "pretrain", ["pretraining"], loop.pretraining.steps))
-        loop.board_name = name
+    done = loop.training.timesteps, loop.pretraining.steps if loop.pretraining else 0
+    return Logs(folder.path.absolute(), loop.rows, mirrors, *done)
+
+
+def _run(
+    loop: Loop, folder: RunFolder, export: Callable[[RunFolder], None], preset: str | None
+) -> Run:
+    settings, training, signals = loop.settings, loop.training, loop.signals
+    signals.saved_in, is_resumed = folder.name, training.timesteps > 0
+    _announce(loop, folder, preset)
     try:
         _write_status(loop, folder, "running")
         with (
-            closing(Logs(folder.path, loop.rows, mirrors)) as logs,
+            suppress(Overdue),
+            closing(_open_logs(loop, folder)) as logs,
             closing(Display(settings.verbose, training.timesteps, settings.n_timesteps)) as display,
         ):
             loop.run(folder, logs, display)
     except BaseException as error:
-        status = "failed" if isinstance(error, Exception) else "interrupted"
-        with suppress(TrainingError):
+        status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+        with suppress(RollickError):
             _write_status(loop, folder, status, error=traceback.format_exc())
-        if isinstance(error.__cause__, Diverged):
-            again = [
-                "rollick",
-                "train",
-                "-conf",
-                str(folder.settings),
-                "-params",
-                "learning_rate:X",
-            ]
-            advice = f"Resuming would diverge again. To start anew: {shlex.join(again)}"
-        else:
+        if not isinstance(error.__cause__, Diverged):
             advice = _how_to_resume(settings, folder)
-        error.add_note(f"The last good checkpoint, from step {loop.saved_at:,}, is kept. {advice}")
+        elif is_resumed:
+            advice = "Resuming would diverge again, so start a new run."
+        else:
+            words = ["rollick", "train", "-conf", str(folder.name / folder.settings.name)]
+            again = shlex.join([*words, "-params", "learning_rate:X"])
+            advice = f"Resuming would diverge again. To start anew: {again}"
+        note = f"The last good checkpoint, from step {loop.saved_at:,}, is kept. {advice}"
+        error.add_note(note)
+        if isinstance(error, SystemExit):  # Python shows nothing of it.
+            warn("sys.exit() was called before the run's end. %s", note)
         raise
 
-    if loop.signal is not None:
+    if signals.number is not None:
         _write_status(loop, folder, "interrupted")
-        warn(
-            "interrupted, and saved at %s steps. %s",
-            f"{training.timesteps:,}",
-            _how_to_resume(settings, folder),
-        )
-        raise Interrupted(loop.signal, folder.path)
+        advice = _how_to_resume(settings, folder)
+        warn("interrupted, and saved at %s steps. %s", f"{loop.saved_at:,}", advice)
+        raise Interrupted(signals.number, folder.name)
     _write_status(loop, folder, "finished" if loop.is_finished else "stopped")
-    export(folder)
+    with signals.shielded():
+        export(folder)
     if loop.is_finished and not training.updates and loop.pretraining is None:
         budget = "n_timesteps" if training.timesteps >= settings.n_timesteps else "n_episodes"
+        state = "as it was" if settings.trained_agent else "untrained"
         warn(
             f"{budget}={getattr(settings, budget)} is too small for any update, so the policy is "
-            f"untrained: {loop.agent.first_update()}. Raise it, or resume with a larger one."
+            f"{state}: {loop.agent.first_update()}. Raise it, or resume with a larger one."
         )
     backend = loop.policy.backend.name
-    return Run(folder.path, training.timesteps, loop.seconds, backend, loop.current_evaluation())
+    return Run(folder.name, training.timesteps, loop.seconds, backend, loop.current_evaluation())
 
 
-def _announce(loop: Loop, folder: RunFolder) -> None:
+def _announce(loop: Loop, folder: RunFolder, preset: str | None) -> None:
     settings, backend, done = loop.settings, loop.policy.backend, loop.training.timesteps
     action = f"Resuming at {done:,} steps:" if done else "Training"
-    name = loop.collector.envs.name
-    notify("%s %s on %s, seed %d, in %s", action, settings.algo, name, settings.seed, folder.path)
+    task = f"{settings.algo} on {loop.collector.envs.name}" + (f" with {preset}" if preset else "")
     obstacle = runtime.obstacle_to_kernels(settings, loop.policy.preprocessor.layout)
     reason = f", because {obstacle}" if obstacle and settings.backend == "auto" else ""
-    notify("Backend: %s on %s%s", backend.name, backend.device, reason)
+    headline(
+        f"{action} {task}, seed {settings.seed}, in {folder.name}",
+        f"Backend: {backend.name} on {backend.device}{reason}",
+    )
     if settings.compile and backend.name == "kernels":
         notify("compile is for the torch backend, and has no effect on the kernels.")
 
@@ -216,7 +270,7 @@ def _how_to_resume(settings: Settings, folder: RunFolder) -> str:
     )
     if objects or "__main__" in modules:
         arguments = "".join(f", {name}=..." for name in objects)
-        return f"To go on: rollick.resume({str(folder.path)!r}{arguments})"
-    path = f"./{folder.path}" if str(folder.path).startswith("-") else str(folder.path)
+        return f"To go on: rollick.resume({str(folder.name)!r}{arguments})"
+    path = f"./{folder.name}" if str(folder.name).startswith("-") else str(folder.name)
     consent = ["--gym-packages", *modules] if modules else []
     return f"To go on: {shlex.join(['rollick', 'resume', path, *consent])}"

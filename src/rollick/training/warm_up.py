@@ -5,6 +5,7 @@ import copy
 import numpy as np
 
 from rollick.data.rewards import Rewards
+from rollick.nets.defaults import with_torch_defaults
 from rollick.notices import notify
 from rollick.randomness import derive_seed, own_globals
 from rollick.training.callbacks import Training
@@ -25,7 +26,7 @@ def warm_up(rewards: Rewards, main: Collector, training: Training) -> None:
     try:
         with own_globals(seed):
             while rewards.warm_up_steps and not training.is_stopping:
-                rewards.warm_up(collector.step(choose)[0])
+                with_torch_defaults(rewards.warm_up)(collector.step(choose)[0])
     finally:
         # Half a warm-up is dropped, so that a resumed run has just the one that it then does.
         if rewards.warm_up_steps:
