@@ -11,6 +11,7 @@ import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import optuna
@@ -31,7 +32,8 @@ from rollick.studies import (
     sweep_table,
     tuning,
 )
-from rollick.studies.jobs import Job
+from rollick.studies.jobs import Job, execute
+from rollick.studies.pool import Lost
 from rollick.studies.trials import Search, Trials
 from rollick.training.run_settings import new_settings
 
@@ -160,6 +162,37 @@ def test_a_ray_job_takes_no_gpu_that_it_did_not_ask_for(monkeypatch, reserved, d
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     ray_workers.Station(1, reserved, {device})
     assert os.environ["CUDA_VISIBLE_DEVICES"] == visible
+
+
+def test_an_environment_that_exits_fails_only_its_job(monkeypatch):
+    monkeypatch.setattr("probes.Gated.step", lambda self, action: sys.exit(3))
+    settings = new_settings("ppo", "CartPole-v1", {}, {"env_wrapper": "probes.Gated"})
+    status, error, _ = execute(Job("job", settings.written()), [])
+    assert status == "failed" and "SystemExit: 3" in error
+
+
+@pytest.mark.slow
+def test_a_signal_ends_a_sweep_whose_worker_is_frozen():
+    process = start(f"sweep {SLOW} --n-jobs 1")
+    (worker,) = at_the_gate(1)
+    worker.suspend()
+    process.terminate()
+    status, _, errors = finish(process)
+    assert status == 143 and "does not answer" in errors and not worker.is_running()
+    assert table("logs", "sweep")[0]["status"] == "interrupted"
+
+
+def test_a_ray_job_that_hangs_is_given_up_after_a_signal(monkeypatch, capsys):
+    monkeypatch.setattr(ray_workers, "_SECONDS_TO_ASK", 0)
+    ray, station = Mock(), Mock()
+    ray.get.return_value = "started", None
+    worker = ray_workers.RayWorker(ray, station)
+    worker.start(Job("stuck", {"pretrain_buffer": None, "trained_agent": None}))
+    worker.news(0)
+    worker.interrupt()
+    with pytest.raises(Lost):
+        worker.news(0)
+    assert "stuck does not answer" in capsys.readouterr().err
 
 
 def one_trial(own):

@@ -1,17 +1,35 @@
-"""`enjoy`, `record`, videos in Weights & Biases, and runs that cannot be read."""
+"""`enjoy`, `record`, Weights & Biases, TensorBoard, and runs that cannot be read."""
 
+import hashlib
 import json
 import re
+import shutil
+import socket
+import threading
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import imageio_ffmpeg
 import numpy as np
 import pytest
-from PIL import Image, ImageGrab
+import wandb
+from PIL import Image, ImageGrab, ImageSequence
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rollick
 from rollick.cli.main import main
+from rollick.envs.building import Recipe
+from rollick.settings.families import Atari
+from rollick.studies import ray_workers
+from rollick.studies.jobs import Job
+from rollick.studies.study import open_study
+from rollick.studies.trials import Search, Trials
+from rollick.training import checkpoint
+from rollick.training.board import Board
+from rollick.training.run_settings import new_settings
+from rollick.training.video import Camera
 
 from helpers import finish, launch, train
 from probes import Counter
@@ -95,15 +113,138 @@ def test_a_missing_cut_off_or_newer_run_says_which(capfd, name):
     assert status == 2 and "version 9, from a newer Rollick" in errors
 
 
-def test_tracking_sends_videos_tags_and_the_group(capfd, monkeypatch):
-    monkeypatch.setenv("WANDB_MODE", "offline")
-    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+def test_tracking_sends_videos_tags_and_the_group(capfd, offline):
     flags = "--track --capture-video --wandb-group crew -tags red green --eval-episodes 1"
     result = command(capfd, f"train --algo a2c -n 40 {flags}")
     (film,) = Path("logs/wandb").glob("offline-*/files/media/videos/eval/*.mp4")
     assert film.read_bytes() == (Path(result["run"]) / "videos/step_40.mp4").read_bytes()
     log = next(Path("logs/wandb").glob("offline-*/*.wandb")).read_bytes()
     assert all(word in log for word in (b"crew", b"green", b"eval/mean_return", b"gae_lambda"))
+
+
+@pytest.fixture
+def offline(monkeypatch):
+    """Returns the ids of the offline runs in a log folder."""
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    wandb.teardown()
+    yield lambda folder: [each.stem[4:] for each in sorted(Path(folder).glob("wandb/off*/*.wandb"))]
+    wandb.teardown()
+
+
+def test_a_tracked_run_keeps_its_id_when_moved_and_a_repeated_one_gets_its_own(offline):
+    train("a2c", "CartPole-v1", 5, track=True)
+    Path("logs").rename("moved")
+    (first,) = offline("moved")
+    train("a2c", "CartPole-v1", 5, track=True)
+    rollick.resume("moved/a2c/CartPole-v1_1", 10)
+    assert set(offline("moved")) == {first} and offline("logs") not in ([], [first])
+
+
+def test_a_run_that_stored_no_id_keeps_the_one_from_its_path(offline):
+    path = train("a2c", "CartPole-v1", 5).path
+    file = path / "checkpoints/last.safetensors"
+    policy, training = checkpoint.read(file, "policy", "training")
+    training.pop("run_id", None)
+    checkpoint.write(file, {"policy": policy, "training": training})
+    rollick.resume(path, 10, track=True)
+    identity = f"{socket.gethostname()} {path.resolve()} 0"
+    assert offline("logs") == [hashlib.sha256(identity.encode()).hexdigest()[:16]]
+
+
+def test_tracking_leaves_the_users_own_run_open(offline):
+    with wandb.init(dir="mine", id="mine") as mine:
+        train("a2c", "CartPole-v1", 5, track=True)
+        wandb.log({"afterwards": 1})
+        assert wandb.run is mine
+    (theirs,), (ours,) = (Path(each).glob("wandb/off*/*.wandb") for each in ("mine", "logs"))
+    assert b"afterwards" in theirs.read_bytes() and b"value_loss" not in theirs.read_bytes()
+    assert b"value_loss" in ours.read_bytes()
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_offline_logs_come_back_from_a_ray_job(offline, is_kept):
+    """The actor is called directly, so that no cluster has to start."""
+    station = ray_workers.Station(0, 1, ())
+    actor = SimpleNamespace(
+        start=SimpleNamespace(remote=station.start), answer=SimpleNamespace(remote=station.answer)
+    )
+    worker = ray_workers.RayWorker(SimpleNamespace(get=lambda news, timeout: news), actor)
+    settings = new_settings("a2c", "CartPole-v1", {}, {"n_timesteps": 50, "track": True})
+    worker.start(job := Job("job", settings.written(), is_kept=is_kept))
+    while (news := worker.news(1))[0] != "ended":
+        worker.answer(True)
+    (log,) = Path("logs").glob("wandb/off*/*.wandb")
+    assert news[1][0] == "finished" and (job.run is not None) == is_kept
+    assert b"eval/mean_return" in log.read_bytes()
+
+
+def test_offline_logs_outlive_a_trial_that_is_not_kept():
+    base = new_settings("ppo", "CartPole-v1", {}, {})
+    search = Search({"gamma": [0.9]}, "random", "none", 1, None, 1, 1, False)
+    work = Trials(open_study("journal.log", "tracked"), base, search, Path("scratch"))
+    job = work.next_job()
+    Path("scratch/trial_0/wandb/offline-run-1").mkdir(parents=True)
+    work.ended(job)
+    assert Path("logs/wandb/offline-run-1").is_dir() and not Path("scratch/trial_0").exists()
+
+
+def test_tensorboard_hides_what_a_crashed_run_logged_after_its_checkpoint():
+    for start, steps in ((0, (10, 20, 30)), (10, (25,))):
+        with closing(Board(Path("board"), ["metrics"], start)) as board:
+            for step in steps:
+                board.add("metrics", {"timesteps": step, "loss": step / 2})
+    scalars = EventAccumulator("board").Reload().Scalars("train/loss")
+    assert [(each.step, each.value) for each in scalars] == [(10, 5), (25, 12.5)]
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_tensorboard_gives_up_with_one_warning_when_its_folder_goes(capsys):
+    before = set(threading.enumerate())
+    with closing(Board(Path("board"), ["metrics"], 0)) as board:
+        board.flush()
+        shutil.rmtree("board")
+        for step in range(50):
+            board.add("metrics", {"timesteps": step, "loss": 1})
+            board.flush()
+    for thread in set(threading.enumerate()) - before:
+        thread.join()
+    assert capsys.readouterr().err.count("TensorBoard logging to board is off") == 1
+
+
+@pytest.mark.parametrize(
+    ("recipe", "fps"),
+    [
+        (Recipe(atari=Atari()), 15),
+        (Recipe(atari=Atari(frame_skip=2)), 30),
+        (Recipe(), 15),
+        (Recipe(keywords={"frameskip": 1}), 60),
+    ],
+)
+def test_atari_is_filmed_in_the_consoles_own_time(recipe, fps):
+    with Camera("ALE/Pong-v5", recipe) as camera, camera.filming(Path("pong.mp4")):
+        camera.reset(seed=0)
+    with closing(imageio_ffmpeg.read_frames("pong.mp4")) as frames:
+        assert next(frames)["fps"] == fps
+
+
+def test_a_gif_keeps_its_pace_with_no_frame_under_20_ms():
+    with Camera("CartPole-v1", Recipe()) as camera, camera.filming(Path("a.gif"), fps=120):
+        camera.reset(seed=0)
+        for step in range(23):
+            camera.step(step % 2)
+    with Image.open("a.gif") as film:
+        durations = [frame.info["duration"] for frame in ImageSequence.Iterator(film)]
+    assert min(durations) >= 20 and sum(durations) == pytest.approx(200, abs=10)
+
+
+def test_films_go_through_no_link(capsys):
+    path = train("a2c", "CartPole-v1", 0).path
+    Path("elsewhere").mkdir()
+    (path / "videos").symlink_to(Path("elsewhere").absolute())
+    rollick.resume(path, 5, capture_video=True, eval_freq=5, eval_episodes=1)
+    assert (path / "videos/step_5.mp4").exists() and not any(Path("elsewhere").iterdir())
+    assert "videos was a link" in capsys.readouterr().err
 
 
 def test_flags_that_have_no_effect_are_named(capfd):

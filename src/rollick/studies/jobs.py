@@ -107,5 +107,5 @@ def execute(job: Job, watchers: list[Callback], places: dict[str, str] | None = 
         return folder.read_status()["status"], None, facts["seconds"]
     except Interrupted:
         return "interrupted", None, None
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return "failed", str(error) if isinstance(error, RollickError) else describe(error), None

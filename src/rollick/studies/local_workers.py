@@ -1,19 +1,26 @@
 """Workers that are processes on this machine."""
 
 import contextlib
+import math
 import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
+from rollick.notices import warn
 from rollick.studies.jobs import Job, Reporter, execute
 from rollick.studies.pool import Lost
 from rollick.training.runtime import take_gpu
+from rollick.training.signals import GRACE_SECONDS
 
 _SECONDS_TO_CLOSE = 10
+_SECONDS_TO_END = 3
+"""Beyond a run's own grace after a signal, and after each sign that it is saving."""
 _CAN_SEND_SIGTERM = os.name == "posix"
 """On Windows, `terminate` ends a process at once."""
 
@@ -29,8 +36,10 @@ class LocalWorker:
         self._process.start()
         theirs.close()
         alarm.close()
+        self._deadline = math.inf
 
     def start(self, job: Job) -> None:
+        self._job = job
         self.answer(job)
 
     def answer(self, content: Any) -> None:
@@ -38,6 +47,12 @@ class LocalWorker:
             self._pipe.send(content)
 
     def news(self, seconds: float) -> tuple[str, Any] | None:
+        if self._deadline < math.inf and _is_saving(self._job.run):
+            self._deadline = max(self._deadline, time.monotonic() + _SECONDS_TO_END)
+        if time.monotonic() >= self._deadline:
+            warn("%s does not answer, so it ends at its last checkpoint.", self._job.label)
+            self._kill()
+            raise Lost("it did not answer")
         try:
             return self._pipe.recv() if self._pipe.poll(seconds) else None
         except (EOFError, OSError):
@@ -46,6 +61,7 @@ class LocalWorker:
 
     def interrupt(self) -> None:
         """The loop answers SIGTERM by saving, even where it sends no news, as in pretraining."""
+        self._deadline = time.monotonic() + GRACE_SECONDS + _SECONDS_TO_END
         if _CAN_SEND_SIGTERM:
             self._process.terminate()
         else:
@@ -57,6 +73,17 @@ class LocalWorker:
         self._alarm.close()
         self._process.join(_SECONDS_TO_CLOSE)
         self._process.kill()
+
+    def _kill(self) -> None:
+        """With its environments' processes, which are in the group that it leads."""
+        if hasattr(os, "killpg") and self._process.pid and self._process.is_alive():
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
+
+
+def _is_saving(run: Path | None) -> bool:
+    return run is not None and any(run.glob("checkpoints/.*.partial"))
 
 
 def _raise_sigterm_at(alarm: Connection) -> None:

@@ -1,10 +1,12 @@
 """Workers on a Ray cluster. No disk is shared, so a run's files travel with its news."""
 
 import dataclasses
+import math
 import os
 import queue
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,6 +29,8 @@ Files = dict[str, bytes]
 """By their paths within a folder."""
 
 _INPUTS = ("pretrain_buffer", "trained_agent")
+_SECONDS_TO_ASK = 6
+"""After a signal, how long a job may take to send news, and so to be told to stop."""
 
 
 @contextmanager
@@ -62,7 +66,7 @@ class RayWorker:
     def __init__(self, ray: Any, station: Any) -> None:
         self._ray, self._station = ray, station
         self._awaited: Any = None
-        self._has_begun = self._is_given_up = False
+        self._has_begun, self._deadline = False, math.inf
 
     def start(self, job: Job) -> None:
         self._job, self._has_begun = job, False
@@ -78,8 +82,10 @@ class RayWorker:
         self._awaited = self._station.answer.remote(content)
 
     def news(self, seconds: float) -> tuple[str, Any] | None:
-        if self._is_given_up:
-            raise Lost("it had not begun")
+        if time.monotonic() >= self._deadline:
+            if self._has_begun:
+                warn("%s does not answer, so it ends at its last checkpoint.", self._job.label)
+            raise Lost("it did not answer")
         try:
             kind, content = self._ray.get(self._awaited, timeout=seconds)
         except self._ray.exceptions.GetTimeoutError:
@@ -87,6 +93,8 @@ class RayWorker:
         except self._ray.exceptions.RayError as error:
             raise Lost(" ".join(str(error).split())[-300:].rstrip(".")) from None
         self._has_begun = True
+        if kind not in ("files", "tracked"):
+            self._deadline = math.inf  # It is told to stop, and its save is worth any wait.
         if kind == "files":
             self._store(*content)
         elif kind == "tracked":
@@ -95,8 +103,8 @@ class RayWorker:
         return ("files", None) if kind in ("files", "tracked", "started") else (kind, content)
 
     def interrupt(self) -> None:
-        """A job that runs is stopped by the next answer. One that waits for a node never asks."""
-        self._is_given_up = not self._has_begun
+        """The next answer stops a job. One that hangs, or that waits for a node, never asks."""
+        self._deadline = time.monotonic() + _SECONDS_TO_ASK * self._has_begun
 
     def close(self) -> None:
         self._ray.kill(self._station)

@@ -46,7 +46,7 @@ class Place(NamedTuple):
     @classmethod
     def of(cls, settings: Settings, storage: str | None, name: str | None) -> "Place":
         name = name or f"{settings.algo}-{settings.env}"
-        folder = as_path(settings.log_folder, "log_folder") / "studies" / safe_name(name)
+        folder = as_path(settings.log_folder, "log_folder") / "studies" / safe_name(name, room=0)
         return cls(folder, storage or str(folder / _JOURNAL), name)
 
 

@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import math
 import os
 import re
 import shutil
@@ -35,13 +34,13 @@ class Mirror(Protocol):
 class Table:
     """A CSV log that goes on from a checkpoint, at which it had `rows` rows.
 
-    `clock` is the checkpoint's count of steps, or whatever else the table counts in. Later rows
+    `clock` is the checkpoint's count of steps, unless the table counts its own rows. Later rows
     are from a run that crashed, and are written again. Whatever a spreadsheet or an editor has
     made of the file, it becomes plain CSV in the order of logging.
     """
 
-    def __init__(self, path: Path, rows: int, clock: float = math.inf) -> None:
-        self._path = path
+    def __init__(self, path: Path, rows: int, clock: int | None = None) -> None:
+        self._path, clock = path, rows if clock is None else clock
         self._file: IO[str] | None = None
         with writing(path):
             content = path.read_bytes() if path.is_file() else b""
@@ -97,7 +96,7 @@ class Table:
         self._file = None
 
 
-def _is_as_written(content: bytes, rows: int, clock: float) -> bool:
+def _is_as_written(content: bytes, rows: int, clock: int) -> bool:
     """Plain numbers, in order, up to the checkpoint. To read a million rows would take seconds."""
     if not (plain := re.fullmatch(rb"timesteps([\w,]*)\n[-+.e\d,\n]*\n", content)):
         return False
@@ -107,7 +106,7 @@ def _is_as_written(content: bytes, rows: int, clock: float) -> bool:
     return len(times) == rows and times == sorted(times) and times[-1] <= clock
 
 
-def _salvage(path: Path, rows: int, clock: float) -> tuple[list[str], list[Cells]]:
+def _salvage(path: Path, rows: int, clock: int) -> tuple[list[str], list[Cells]]:
     """The columns, and the rows up to the checkpoint. If that is not all, the file is copied."""
     try:
         sheet = read_sheet(path)
@@ -115,16 +114,15 @@ def _salvage(path: Path, rows: int, clock: float) -> tuple[list[str], list[Cells
         warn("%s The table starts anew, and the old one is %s.", error, set_aside(path))
         return [], []
     order = sheet.order()
-    times = sheet.clock[order]
-    kept = [*dict.fromkeys(sheet.rows[index] for index in order[times <= clock].tolist())]
-    found = len(kept)
+    order = order[sheet.clock[order] <= clock]
+    kept = [*dict.fromkeys(sheet.rows[index] for index in order.tolist())]
     # Rows of the checkpoint's own step can come after it, as an evaluation does after a signal.
-    del kept[max(rows, found - int(np.sum(times == clock))) if clock < math.inf else rows :]
+    del kept[max(rows, len(kept) - int(np.sum(sheet.clock == clock))) :]
     if len(kept) >= rows and sheet.torn_line:
         del sheet.problems[sheet.torn_line]
 
     remarks = sheet.messages()
-    if rows and rows != (count := np.count_nonzero(times <= clock) if clock < math.inf else found):
+    if rows and rows != (count := len(order)):
         remarks.append(f"{path} has {count:,} rows up to the checkpoint, which counted {rows:,}.")
     if remarks:
         copy = f", and the old one is {set_aside(path)}" if path.is_file() else ""
@@ -164,8 +162,8 @@ class Logs:
         folder: Path,
         rows: dict[str, int],
         mirrors: Sequence[Mirror],
-        timesteps: float = math.inf,
-        gradient_steps: float = math.inf,
+        timesteps: int,
+        gradient_steps: int,
     ) -> None:
         self.rows = rows
         self._mirrors = mirrors

@@ -30,7 +30,7 @@ def id_from_path(settings: Settings, folder: Path) -> str:
 class Tracker(Callback):
     """Mirrors the settings, metrics, evaluations and videos. If that fails, training goes on."""
 
-    def __init__(self, settings: Settings, folder: Path, run_id: str = "") -> None:
+    def __init__(self, settings: Settings, folder: Path, run_id: str) -> None:
         """`run_id` is the same at every start of a run, so a resumed one continues its charts."""
         self._run: Any = None
         with self._guarded(), own_globals(0):
@@ -41,7 +41,7 @@ class Tracker(Callback):
                 group=settings.wandb_group or settings.exp_name,
                 tags=settings.wandb_tags,
                 name=f"{settings.algo}/{folder.name}",
-                id=run_id or id_from_path(settings, folder),
+                id=run_id,
                 resume="allow",
                 # A run that the user has open stays theirs. Else `wandb.log` goes to this one.
                 reinit="default" if wandb.run is None else "create_new",
