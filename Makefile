@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Stamps: Rollick alone is installed, and so are all its extras and the tools.
+CORE := .venv/.core
 READY := .venv/.ready
 
 .PHONY: demo test stress lint format setup peers
 
-demo: $(READY)
+demo: $(CORE)
 	$(BIN)/rollick train --algo ppo --env CartPole-v1 --seed 0
 
 # Without one thread for each pool, the two test processes would fight for the cores.
@@ -32,9 +34,15 @@ peers:
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet -c constraints.txt -r benchmarks/requirements-peers.txt
 
+# Compiling all of torch to bytecode takes longer than the demo, which imports a part of it.
+$(CORE): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e .
+	touch $@
+
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[all,dev]"
 	@# Memory Gym pins an old Gymnasium, but works with the current one.
 	$(BIN)/pip install --quiet -c constraints.txt --no-deps memory-gym
-	touch $@
+	touch $(CORE) $@
