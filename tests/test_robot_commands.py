@@ -226,6 +226,21 @@ def test_a_stopped_run_resumes_with_its_records():
     assert len(table(stopped, "robot")) == 14
 
 
+def test_it_resumes_after_a_spreadsheet_has_had_its_tables():
+    run = commands.train(config(training={"num_train_episodes": 3}), {}).path
+    for name in ("robot", "paths"):
+        header, first, _, third = (run / f"{name}.csv").read_text().splitlines()
+        lines = [";".join(line.split(",")[::-1]) for line in (header, third, first)]
+        (run / f"{name}.csv").write_text("\r\n".join(lines), encoding="utf-8-sig")
+    elsewhere = (run / "plots").rename(Path("elsewhere").resolve())
+    (run / "plots").symlink_to(elsewhere)
+    rollick.resume(run, n_episodes=5)
+    for name in ("robot", "paths"):
+        assert [row["episode"] for row in table(run, name)] == ["1", "3", "4", "5"]
+    assert [row["first"] for row in table(run, "success")] == ["1", "3", "4", "5"]
+    assert (run / "plots" / "paths_5.png").exists() and not (elsewhere / "paths_5.png").exists()
+
+
 def test_a_sweep_compares_its_values_and_outlives_a_failure(capfd):
     tuning = {"type": "model", "tuning_variable": "learning_rate_actor", "value_list": [1e30, 1e-3]}
     status, _ = robot(capfd, "sweep", "-params", "learning_starts:9", hyperparameter_tuning=tuning)

@@ -10,6 +10,8 @@ from rollick.envs.tasks.two_wheel import terrain
 from rollick.envs.tasks.two_wheel.options import Options
 from rollick.studies.figures import drawing, rolling_mean
 from rollick.studies.tables import Rows, read_numbers, shown, write_csv
+from rollick.training.sheets import column_key, read_sheet
+from rollick.training.video import require_own_folder
 
 _BY_EPISODE = {
     "return": ("Return", "return", "rolling_return"),
@@ -25,7 +27,7 @@ _BINS = 10
 
 
 def draw_episodes(folder: Path) -> None:
-    table, plots = read_numbers(folder / "robot.csv"), _plots(folder)
+    table, plots = read_numbers(folder / "robot.csv", "success"), _plots(folder)
     for name, (label, *columns) in _BY_EPISODE.items():
         if not np.isnan(table.get(columns[0], np.nan)).all():
             with drawing(plots / f"{name}.png") as figure:
@@ -38,9 +40,14 @@ def draw_episodes(folder: Path) -> None:
                 if len(columns) > 1:
                     figure.legend(loc="outside upper center", ncols=3)
 
-    parts = np.array_split(np.arange(len(table["episode"])), min(_BINS, len(table["episode"])))
+    episodes, success = table["episode"].astype(int), table["success"]
+    parts = np.array_split(np.arange(len(episodes)), min(_BINS, len(episodes)))
     bins = [
-        {"first": rows[0] + 1, "last": rows[-1] + 1, "success_rate": table["success"][rows].mean()}
+        {
+            "first": episodes[rows[0]],
+            "last": episodes[rows[-1]],
+            "success_rate": success[rows].mean(),
+        }
         for rows in parts
     ]
     write_csv(folder / "success.csv", bins)
@@ -54,11 +61,12 @@ def draw_episodes(folder: Path) -> None:
 
 def draw_paths(folder: Path, first: int, last: int, options: Options) -> None:
     """Those episodes from above."""
-    lines = (folder / "paths.csv").read_text(encoding="utf-8").splitlines()
+    sheet = read_sheet(folder / "paths.csv", needs=("outcome",))
+    x, y = map([*map(column_key, sheet.columns)].index, "xy")
     paths: dict[int, list[Any]] = {outcome: [] for outcome in _OUTCOMES}
-    for line in lines[first : last + 1]:
-        _, ending, x, y = line.split(",")
-        paths[int(ending)].append(np.array([x.split(), y.split()], float).T)
+    for row, episode, ending in zip(sheet.rows, sheet.clock, sheet.numbers["outcome"], strict=True):
+        if first <= episode <= last:
+            paths[int(ending)].append(np.array([row[x].split(), row[y].split()], float).T)
     with drawing(_plots(folder) / f"paths_{last}.png", 8, 5.4) as figure:
         axes = figure.add_subplot(xlim=terrain.ARENA_X, ylim=terrain.ARENA_Y, aspect="equal")
         axes.set(xlabel="x, m", ylabel="y, m", title=f"Episodes {first:,} to {last:,}")
@@ -109,5 +117,6 @@ def draw_comparison(path: Path, variable: str, rows: Rows) -> None:
 
 
 def _plots(folder: Path) -> Path:
+    require_own_folder(folder / "plots")
     (folder / "plots").mkdir(exist_ok=True)
     return folder / "plots"

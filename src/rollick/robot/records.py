@@ -39,9 +39,10 @@ class Records:
             map_interval,
             point_interval,
         )
+        self._episodes = episodes
         self._table = Table(folder / "robot.csv", episodes)
         self._paths = Table(folder / "paths.csv", episodes)
-        earlier = read_numbers(folder / "robot.csv")
+        earlier = read_numbers(folder / "robot.csv", "return", "success")
         self._returns = collections.deque(earlier.get("return", ()), _WINDOW)
         self._successes = int(sum(earlier.get("success", ())))
         self._options: Any = None
@@ -49,7 +50,8 @@ class Records:
     def add(self, total_reward: float, info: dict[str, Any], **more: Any) -> dict[str, str]:
         """Returns what a live display shows."""
         journey, self._options = info["journey"], info["options"]
-        path, speeds, number = journey["path"], journey["speeds"], self._table.rows + 1
+        self._episodes += 1
+        path, speeds, number = journey["path"], journey["speeds"], self._episodes
         distances = [math.dist(point, path[0]) for point in path]
         self._returns.append(total_reward)
         self._successes += info["is_success"]
@@ -85,12 +87,12 @@ class Records:
         self._table.close()
         self._paths.close()
         if self._options is not None:
-            if self._table.rows % self._map_interval:
+            if self._episodes % self._map_interval:
                 self._draw_map()
             plots.draw_episodes(self._folder)
 
     def _draw_map(self) -> None:
-        last = self._table.rows
+        last = self._episodes
         first = (last - 1) // self._map_interval * self._map_interval + 1
         plots.draw_paths(self._folder, first, last, self._options)
 
