@@ -345,6 +345,11 @@ def test_a_file_that_would_fail_every_trial_starts_no_study(flags, message, capf
     assert status == 2 and message in errors and not Path("logs").exists()
 
 
+def test_two_budgets_both_hold_and_the_zoos_sampler_is_taken(capfd):
+    _, errors = command(capfd, "tune -b typo.npz --sampler auto --n-trials 2 --max-total-trials 5")
+    assert "This command ends after --n-trials" in errors
+
+
 def test_a_value_that_trials_would_override_is_named(capfd):
     _, errors = command(capfd, "tune -b typo.npz -params memory:gru memory.dim:16 gamma:0.9")
     assert "still search ['gamma', 'memory.dim']" in errors

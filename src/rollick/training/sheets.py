@@ -106,10 +106,8 @@ def read_sheet(path: Path, keys: Sequence[str] = CLOCKS, needs: Collection[str] 
             raise InputError(f"{path}, line {header_line}: {problem}.")
 
     rows = _rows(sheet, records, header_line)
-    lines, columns = (
-        [*rows],
-        [tuple(map(itemgetter(index), rows.values())) for index in range(len(names))],
-    )
+    lines = [*rows]
+    columns = [tuple(map(itemgetter(index), rows.values())) for index in range(len(names))]
     if delimiter != "," or '"' in text or not text.isascii() or " " in text:
         columns = _respelled(sheet, lines, names, columns, "." * (delimiter == ","))
     for name, cells in zip(names, columns, strict=True):
@@ -215,7 +213,10 @@ def _respelled(
     columns: list[Cells],
     likely_mark: str,
 ) -> list[Cells]:
-    """`1,234` takes its meaning from the other numbers of its column, or else of the file."""
+    """`1,234` takes its meaning from the other numbers of its column, or else of the file.
+
+    Failing both, a number that has the `likely_mark` has decimals. Steps are always whole.
+    """
     columns = [tuple(map(str.strip, cells)) for cells in columns]
     readings = [{cell: _readings(cell) for cell in set(cells)} for cells in columns]
     for name, own in zip(names, readings, strict=True):
@@ -227,10 +228,8 @@ def _respelled(
         marks, respelled = marks or set().union(*shown), []
         for line, cell in zip(lines, cells, strict=True):
             meanings = {*own[cell].values()}
-            if len(meanings) > 1:
-                meanings = {
-                    own[cell][mark] for mark in marks or {likely_mark} & {*cell}
-                } or meanings
+            if len(meanings) > 1 and (chosen := marks or {likely_mark} & {*cell}):
+                meanings = {own[cell][mark] for mark in chosen}
             if len(meanings) > 1:
                 sheet.problems[line] = (
                     f"{name} is {cell}, which may mean {' or '.join(sorted(meanings))}. "
