@@ -17,7 +17,7 @@ from rollick.settings import stored
 from rollick.settings.fields import at_least
 from rollick.settings.plain import Unsaved
 from rollick.settings.resolve import changed
-from rollick.training import checkpoint, session
+from rollick.training import checkpoint, resuming, session
 from rollick.training.assembly import assemble
 from rollick.training.callbacks import Callback
 from rollick.training.evaluation import Evaluation, run_episodes
@@ -26,11 +26,10 @@ from rollick.training.policy import Policy, acting, require_fit, stored_layouts
 from rollick.training.run_folder import RunFolder, find_checkpoint
 from rollick.training.run_settings import (
     ENCODER,
-    loaded_settings,
     request,
-    resumed_settings,
     stored_settings,
 )
+from rollick.training.saved_settings import loaded_settings, resumed_settings
 from rollick.training.session import Run
 from rollick.training.storage import as_path
 
@@ -98,7 +97,7 @@ def resume_watched(folder: RunFolder, changes: dict[str, Any], watchers: list[Ca
                     done if by_episodes else total,
                     budget,
                 )
-            return session.go_on(loop, folder, original, lasting, changes)
+            return resuming.go_on(loop, folder, original, lasting, changes)
 
 
 def load(

@@ -1,8 +1,6 @@
 """The one loop: collect, store, update, then log, evaluate and save."""
 
-import collections
 import math
-import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,17 +9,18 @@ from typing import Any
 from rollick.agents.base import Agent, Diverged
 from rollick.arrays import State
 from rollick.envs.group import EnvGroup
-from rollick.errors import RollickError, TrainingError
+from rollick.errors import TrainingError
 from rollick.nets.defaults import with_torch_defaults
 from rollick.notices import notify, warn
 from rollick.randomness import derive_seed, global_state, restore_globals
-from rollick.training import checkpoint, clock
+from rollick.training import checkpoint
 from rollick.training.callbacks import Callback, Training, asks_to_stop
 from rollick.training.collector import Chooser, Collector, Episode
 from rollick.training.display import Display
-from rollick.training.evaluation import Evaluation, means, rank, run_episodes, summary, was_stuck
+from rollick.training.evaluation import Evaluation, rank, run_episodes, summary, was_stuck
+from rollick.training.history import History, next_multiple
 from rollick.training.interference import Interference
-from rollick.training.logs import TABLES, Logs
+from rollick.training.logs import Logs
 from rollick.training.policy import Policy
 from rollick.training.pretraining import Pretraining
 from rollick.training.resources import Stopwatch, resource_metrics
@@ -30,12 +29,9 @@ from rollick.training.saving import Saver
 from rollick.training.signals import Abort, Overdue, Signals
 from rollick.training.warm_up import warm_up
 
-_RECENT_EPISODES = 100
 _SECONDS_BETWEEN_REFRESHES = 0.25
 _LONGEST_SPAN = 65_536
 """In steps. Signals wait for a span's end."""
-_LONG_EPISODE = 1000
-"""Where rows of metrics follow episodes, so many steps with no ending earn one too."""
 
 
 class _CutShort(Exception):  # noqa: N818
@@ -63,33 +59,22 @@ class Loop:
         self.signals = signals
         self.saver = Saver(policy, self._sections, signals)
         self.training = Training(policy, self.settings.n_timesteps)
+        self.history = History(self.training)
         self.pretraining = Pretraining(policy, agent) if self.settings.pretrain else None
         self._evaluation: Evaluation | None = None
         self.best: dict[str, Any] | None = None
         """The summary of the evaluation that the best checkpoint had."""
         self.saved_at = 0
-        self.board_name: str | None = None
-        self.run_id = secrets.token_hex(8)
-        """What Weights & Biases knows the run by. Empty for a stored run that has none."""
-        self.rows = dict.fromkeys(TABLES, 0)
-        self._recent: collections.deque[Episode] = collections.deque(maxlen=_RECENT_EPISODES)
-        self._evaluated_at = self._numbered_at = self._logged_at = 0
-        self._quiet_since = self._no_evaluation_before = 0
-        self._is_update_due = self._has_lost_rows = False
+        self._evaluated_at = self._numbered_at = self._no_evaluation_before = 0
+        self._is_update_due = False
         self._callback_error: BaseException | None = None
         has_copies = eval_envs is not None and eval_envs is not collector.envs
         self._interference = Interference(
-            self._recent, is_possible=has_copies and bool(collector.envs.identities)
+            self.history.recent, is_possible=has_copies and bool(collector.envs.identities)
         )
-        self._earlier_seconds, self._started = 0.0, clock.now()
         explore = agent.explore
         self._explore = with_torch_defaults(explore) if policy.backend.name == "torch" else explore
         self._acting, self._updating = Stopwatch(self._explore), Stopwatch(self._learn)
-
-    @property
-    def seconds(self) -> float:
-        """Time spent in the loop, but for compilation, over all of the run's starts."""
-        return self._earlier_seconds + clock.now() - self._started
 
     @property
     def is_finished(self) -> bool:
@@ -98,14 +83,14 @@ class Loop:
 
     def run(self, folder: RunFolder, logs: Logs, display: Display) -> None:
         """Train until the budget is spent, a stop is asked for or something fails, and save."""
-        self.training.folder, self._logs, self._display = folder, logs, display
-        self._started = clock.now()
+        self.training.folder = folder
+        self.history.begin(logs, display)
         self.saver.schedule()
         try:
             self._tell("on_start")
             self._train()
             self.save("last")
-            self._show(final=True)
+            self.history.show(final=True)
         except Diverged as error:
             raise TrainingError(
                 f"training diverged at step {self.training.timesteps}: {error} is not finite. "
@@ -118,7 +103,7 @@ class Loop:
             self.save("last")
         except BaseException:
             # A checkpoint that was ahead of its logs would leave a gap in them.
-            if not self._has_lost_rows:
+            if not self.history.has_lost_rows:
                 with suppress(Exception):
                     self.save("last")
             raise
@@ -142,7 +127,7 @@ class Loop:
             self._evaluate()
 
     def _pretrain(self, pretraining: Pretraining) -> None:
-        self._display.begin(pretraining.steps, pretraining.total, "pretraining steps")
+        self.history.display.begin(pretraining.steps, pretraining.total, "pretraining steps")
         latest: dict[str, Any] = {}
         while pretraining.steps < pretraining.total or pretraining.is_round_due():
             if self.training.is_stopping:
@@ -158,11 +143,13 @@ class Loop:
                 except _CutShort:
                     return
                 latest = summary(evaluation) if evaluation else {}
-                self._log("pretraining", {"gradient_steps": pretraining.steps, **latest, **losses})
+                self.history.add(
+                    "pretraining", {"gradient_steps": pretraining.steps, **latest, **losses}
+                )
                 if evaluation:
                     notify("Pretraining, after %s steps: %s", f"{pretraining.steps:,}", evaluation)
                     self._tell("on_evaluation", evaluation)
-            self._display.show(pretraining.steps, latest)
+            self.history.display.show(pretraining.steps, latest)
             if time.monotonic() >= self.saver.next_autosave:
                 self.save("last")
         self.save("pretrained")
@@ -174,10 +161,7 @@ class Loop:
         watchers = [each for each in self.callbacks if type(each).on_step is not Callback.on_step]
         step_hooks = [each.on_step for each in watchers]
         agent.progress = training.progress
-        if self.settings.n_episodes:
-            self._display.begin(training.episodes, self.settings.n_episodes, "episodes")
-        else:
-            self._display.begin(training.timesteps, training.n_timesteps)
+        self.history.begin_steps()
         explore = self._acting if self.settings.log_resources else self._explore
         if self._is_update_due:  # It was cut short before the run was saved.
             self._update()
@@ -199,8 +183,8 @@ class Loop:
                 next_duty = self._scheduled_duties()
             if (now := time.monotonic()) >= next_refresh:
                 next_refresh = now + _SECONDS_BETWEEN_REFRESHES
-                self._flush()
-                self._show()
+                self.history.flush()
+                self.history.show()
             if now >= self.saver.next_autosave:
                 self.save("last")
 
@@ -218,7 +202,7 @@ class Loop:
             self._interference.see(transition)
         for episode in episodes:
             self.training.info = transition.infos[episode.env_index]
-            self._log_episode(episode)
+            self._end_episode(episode)
 
     def _span(self, until: float) -> bool:
         """Collect and store as far as an update or that step in one kernel, if the agent can."""
@@ -234,7 +218,7 @@ class Loop:
             raise
         self._is_update_due = self.agent.is_ready()
         for training.timesteps, episode in episodes:
-            self._log_episode(episode)
+            self._end_episode(episode)
         training.timesteps = collector.timesteps
         return True
 
@@ -250,65 +234,16 @@ class Loop:
         self._is_update_due = False
         if metrics:
             self.training.updates += 1
-            self._log_metrics(metrics)
+            if self.history.are_metrics_due():
+                timers = (self._acting, self._updating) if self.settings.log_resources else None
+                resources = resource_metrics(self.policy, *timers) if timers else {}
+                self.history.add_metrics(metrics | resources)
             self._tell("on_update", metrics)
 
-    def _log_metrics(self, metrics: dict[str, float]) -> None:
-        training, settings, interval = self.training, self.settings, self.settings.log_interval
-        count = training.episodes if settings.logs_by_episode else training.updates
-        is_due = training.updates == 1 or count >= _next_multiple(self._logged_at, interval)
-        if settings.logs_by_episode:
-            quiet = (training.timesteps - self._quiet_since) / settings.n_envs
-            is_due |= quiet > _LONG_EPISODE * max(1, interval // 4)
-        if not is_due or interval < 1:
-            return
-        self._logged_at, self._quiet_since, seconds = count, training.timesteps, self.seconds
-        row = {
-            "timesteps": training.timesteps,
-            "updates": training.updates,
-            "episodes": training.episodes,
-            "seconds": round(seconds, 3),
-            "steps_per_second": round(training.timesteps / max(seconds, 1e-9)),
-            **means(self._recent),
-            **metrics,
-        }
-        if settings.log_resources:
-            row |= resource_metrics(self.policy, self._acting, self._updating)
-        self._log("metrics", row)
-        self._display.show_metrics(row)
-
-    def _log_episode(self, episode: Episode) -> None:
+    def _end_episode(self, episode: Episode) -> None:
         self.training.episodes += 1
-        self._quiet_since = self.training.timesteps
-        self._recent.append(episode)
-        row = {
-            "timesteps": self.training.timesteps,
-            "env": episode.env_index,
-            "return": episode.total_reward,
-            "length": episode.length,
-            "success": None if episode.success is None else int(episode.success),
-        }
-        self._log("episodes", row)
+        self.history.add_episode(episode)
         self._tell("on_episode", episode)
-
-    def _log(self, table: str, row: dict[str, Any]) -> None:
-        try:
-            self._logs.add(table, row)
-        except RollickError:
-            self._has_lost_rows = True
-            raise
-
-    def _flush(self) -> None:
-        try:
-            self._logs.flush()
-        except RollickError:
-            self._has_lost_rows = True
-            raise
-
-    def _show(self, *, final: bool = False) -> None:
-        training = self.training
-        done = training.episodes if self.settings.n_episodes else training.timesteps
-        self._display.show(done, means(self._recent), training.notes, final=final)
 
     def _scheduled_duties(self) -> float:
         """Evaluate and save if it is time to, and return the step at which to look again."""
@@ -318,16 +253,16 @@ class Loop:
         is_busy = is_busy and not self.collector.is_between_episodes()
         if timesteps >= self._next_evaluation() and not is_busy:
             self._evaluate()
-        if timesteps >= _next_multiple(self._numbered_at, settings.save_freq):
+        if timesteps >= next_multiple(self._numbered_at, settings.save_freq):
             self._numbered_at = timesteps
             self.save(timesteps)
             if self.saver.save_seconds < 1 or time.monotonic() >= self.saver.next_autosave:
                 self.save("last")
-        return min(self._next_evaluation(), _next_multiple(self._numbered_at, settings.save_freq))
+        return min(self._next_evaluation(), next_multiple(self._numbered_at, settings.save_freq))
 
     def _next_evaluation(self) -> float:
         every = self.settings.eval_freq if self.eval_envs is not None else 0
-        return _next_multiple(max(self._evaluated_at, self._no_evaluation_before - 1), every)
+        return next_multiple(max(self._evaluated_at, self._no_evaluation_before - 1), every)
 
     def _evaluate(self) -> bool:
         """False if it was cut short. It is then still due, so a resumed run starts with it."""
@@ -351,7 +286,7 @@ class Loop:
         if was_stuck(self._evaluation, self.eval_envs):
             self._no_evaluation_before = timesteps + sum(self._evaluation.lengths)
         figures = summary(self._evaluation)
-        self._log("evaluations", {"timesteps": timesteps, **figures})
+        self.history.add("evaluations", {"timesteps": timesteps, **figures})
         is_best = self.best is None or rank(figures) > rank(self.best)
         notify(
             "Evaluation at %s steps: %s%s", f"{timesteps:,}", self._evaluation, " (best)" * is_best
@@ -390,7 +325,7 @@ class Loop:
             return None
 
     def save(self, which: str | int) -> None:
-        self._flush()
+        self.history.flush()
         path = self.saver.write(self.training.folder, which)
         if which == "last":
             self.saved_at = self.training.timesteps
@@ -402,7 +337,8 @@ class Loop:
             return {"training": self.state()}
         scaler = self.collector.reward_scaler
         scale = {"reward_scaler": scaler and scaler.state()}
-        sections = {"warm_start": {"agent": self.agent.warm_start(), "collector": scale}}
+        warm_start: State = {"agent": self.agent.warm_start(), "collector": scale}
+        sections = {"warm_start": warm_start}
         if which == "best":
             sections["evaluation"] = {"timesteps": self.training.timesteps, **(self.best or {})}
         return sections
@@ -411,18 +347,12 @@ class Loop:
         return {
             "updates": self.training.updates,
             "episodes": self.training.episodes,
-            "seconds": self.seconds,
             "evaluated_at": self._evaluated_at,
             "numbered_at": self._numbered_at,
-            "logged_at": self._logged_at,
-            "quiet_since": self._quiet_since,
             "no_evaluation_before": self._no_evaluation_before,
             "is_update_due": self._is_update_due,
-            "board_name": self.board_name,
-            "run_id": self.run_id,
             "threads": self.threads,
-            "recent": list(self._recent),
-            "rows": self.rows,
+            **self.history.state(),
             "agent": self.agent.state(),
             "rewards": self.agent.rewards.state(),
             "pretraining": self.pretraining and self.pretraining.state(),
@@ -438,13 +368,7 @@ class Loop:
         del fresh["collector"]["envs"]
         checkpoint.require_like(state, fresh, "training")
         training.updates, training.episodes = state["updates"], state["episodes"]
-        self._earlier_seconds, self.rows = state["seconds"], self.rows | state["rows"]
         self._evaluated_at, self._numbered_at = state["evaluated_at"], state["numbered_at"]
-        self._logged_at, self.board_name = state["logged_at"], state["board_name"]
-        self._recent.extend(
-            Episode(int(index), float(total), int(length), success)
-            for index, total, length, success in state["recent"]
-        )
         with_torch_defaults(self.agent.load_state)(state["agent"])
         if self.pretraining is not None:
             self.pretraining.load_state(state["pretraining"])
@@ -452,8 +376,7 @@ class Loop:
         self.agent.random.bit_generator.state = state["agent_random"]
         self.collector.load_state(state["collector"])
         training.timesteps = self.saved_at = self.collector.timesteps
-        self.run_id = state.get("run_id", "")
-        self._quiet_since = state.get("quiet_since", training.timesteps)
+        self.history.load_state(state)
         self._no_evaluation_before = state.get("no_evaluation_before", 0)
         self._is_update_due = state.get("is_update_due", False)
 
@@ -475,7 +398,3 @@ class Loop:
             )
             self._truncate_episodes()
         restore_globals(state["process_random"])
-
-
-def _next_multiple(done_at: int, every: int) -> float:
-    return (done_at // every + 1) * every if every > 0 else math.inf

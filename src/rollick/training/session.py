@@ -1,9 +1,8 @@
 """Everything around the loop: claiming its folder, opening its files, and reporting its end."""
 
-import os
 import shlex
 import traceback
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,28 +10,26 @@ from typing import Any
 
 from rollick.agents.base import Diverged
 from rollick.agents.replay_agent import ReplayAgent
-from rollick.arrays import State
 from rollick.data.dataset import to_columns
-from rollick.errors import InputError, Interrupted, RollickError
+from rollick.errors import Interrupted, RollickError
 from rollick.nets.defaults import with_torch_defaults
 from rollick.notices import headline, notify, warn
 from rollick.settings.base import Settings
 from rollick.settings.plain import from_plain
 from rollick.settings.resolve import validate
 from rollick.settings.stored import named_modules, unsaved_settings
-from rollick.training import checkpoint, runtime
+from rollick.training import runtime
 from rollick.training.assembly import require_reset
 from rollick.training.board import Board, unused_name
 from rollick.training.datasets import Destination, read_dataset, replay_dataset, write_file
 from rollick.training.display import Display
-from rollick.training.evaluation import Evaluation, rank
+from rollick.training.evaluation import Evaluation
 from rollick.training.inheritance import inherit
 from rollick.training.logs import Logs, Mirror
 from rollick.training.loop import Loop
 from rollick.training.run_folder import RunFolder
-from rollick.training.run_settings import EVALUATION_TASK, differences
 from rollick.training.signals import Overdue
-from rollick.training.storage import as_path, writing
+from rollick.training.storage import as_path
 from rollick.training.tracking import Tracker, id_from_path
 
 
@@ -56,7 +53,7 @@ def start(loop: Loop, places: dict[str, str] | None = None, preset: str | None =
     On another machine, `places` say where the paths in the settings really are, by setting.
     """
     settings, here = loop.settings, loop.settings.model_copy(update=places)
-    export = _replay_export(loop)
+    export = replay_export(loop)
     prepare(loop, here)
 
     def fill(folder: RunFolder) -> None:
@@ -67,7 +64,7 @@ def start(loop: Loop, places: dict[str, str] | None = None, preset: str | None =
     loop.signals.request_stop = loop.training.stop
     folder = RunFolder.create(parent, loop.collector.envs.name, fill, settings.uuid)
     with folder.locked():
-        return _run(loop, folder, export, preset)
+        return run(loop, folder, export, preset)
 
 
 def prepare(loop: Loop, settings: Settings) -> None:
@@ -81,67 +78,7 @@ def prepare(loop: Loop, settings: Settings) -> None:
     require_reset(loop.collector)
 
 
-def go_on(
-    loop: Loop, folder: RunFolder, original: Settings, lasting: Settings, given: Collection[str]
-) -> Run:
-    """Train further in a folder that the caller has locked, with a loop that it has restored.
-
-    The settings that were not `given` just now are the run's own, and may be a stranger's.
-    """
-    earlier = getattr(original, "save_replay_buffer", None)
-    export = _replay_export(loop, earlier)
-    if places := list(_places_outside(loop, folder, given)):
-        warn("outside its folder, this run also writes %s.", "; ".join(places))
-    loop.signals.request_stop = loop.training.stop
-    folder.tidy()
-    loop.best = _best_so_far(folder, original, loop.settings)
-    folder.write_settings(lasting)
-    return _run(loop, folder, export, None)
-
-
-def _places_outside(loop: Loop, folder: RunFolder, given: Collection[str]) -> Iterator[str]:
-    settings, run = loop.settings, folder.path.resolve()
-    places: dict[str, Any] = {"its checkpoints, through a link,": folder.checkpoints}
-    if settings.tensorboard_log is not None and "tensorboard_log" not in given:
-        places["TensorBoard's events"] = _board_folder(loop, folder)
-    if "save_replay_buffer" not in given:
-        places["its replay"] = getattr(settings, "save_replay_buffer", None)
-    for wrapper in settings.env_wrapper if "env_wrapper" not in given else ():
-        places[f"{wrapper.target}'s videos"] = wrapper.keywords.get("video_folder")
-    for what, place in places.items():
-        path = (
-            Path(os.path.realpath(as_path(place, what))) if isinstance(place, str | Path) else run
-        )
-        if not path.is_relative_to(run):
-            yield f"{what} to {path}"
-    if settings.track and "track" not in given:
-        team = f" (team {settings.wandb_entity})" if settings.wandb_entity else ""
-        yield f"to Weights & Biases{team}, with that client's files beside the runs"
-
-
-def _best_so_far(folder: RunFolder, before: Settings, after: Settings) -> State | None:
-    """The score to beat. The best checkpoint holds it, since after a crash it can be the newer."""
-    best = folder.checkpoint("best")
-    if not best.exists():
-        return None
-    try:
-        _, figures = checkpoint.read(best, "policy", "evaluation")
-        with checkpoint.reading(best):
-            step, _ = int(figures["timesteps"]), [*map(float, rank(figures))]
-    except InputError as error:
-        with writing(best):
-            kept = best.replace(best.with_suffix(".damaged"))
-        warn("%s It is kept as %s, and the next evaluation gives the best.", error, kept.name)
-        return None
-    if not differences(before, after, EVALUATION_TASK):
-        return figures
-    with writing(best):
-        kept = best.replace(folder.checkpoint(step))
-    notify("The environment has changed, so earlier scores no longer count. The best was %s.", kept)
-    return None
-
-
-def _replay_export(loop: Loop, earlier: Any = None) -> Callable[[RunFolder], None]:
+def replay_export(loop: Loop, earlier: Any = None) -> Callable[[RunFolder], None]:
     """What writes the replay at the end. Its destination is checked now.
 
     The run itself may have filled the `earlier` one.
@@ -166,30 +103,35 @@ def _replay_export(loop: Loop, earlier: Any = None) -> Callable[[RunFolder], Non
     return export
 
 
-def _board_folder(loop: Loop, folder: RunFolder) -> Path:
+def board_folder(loop: Loop, folder: RunFolder) -> Path:
     root = as_path(loop.settings.tensorboard_log, "tensorboard_log").absolute() / loop.settings.algo
-    loop.board_name = loop.board_name or unused_name(root, folder.path.resolve().name)
-    return root / loop.board_name
+    loop.history.board_name = loop.history.board_name or unused_name(
+        root, folder.path.resolve().name
+    )
+    return root / loop.history.board_name
 
 
 def _open_logs(loop: Loop, folder: RunFolder) -> Logs:
     mirrors: list[Mirror] = []
     if loop.settings.track:
-        loop.run_id = loop.run_id or id_from_path(loop.settings, folder.path)
-        mirrors.append(tracker := Tracker(loop.settings, folder.path.absolute(), loop.run_id))
+        loop.history.run_id = loop.history.run_id or id_from_path(loop.settings, folder.path)
+        mirrors.append(
+            tracker := Tracker(loop.settings, folder.path.absolute(), loop.history.run_id)
+        )
         loop.callbacks.append(tracker)
     if loop.settings.tensorboard_log is not None:
-        place = _board_folder(loop, folder)
+        place = board_folder(loop, folder)
         mirrors.append(Board(place, ["metrics", "evaluations"], loop.training.timesteps))
         if loop.pretraining is not None and not loop.pretraining.is_finished:
             mirrors.append(Board(place / "pretrain", ["pretraining"], loop.pretraining.steps))
     done = loop.training.timesteps, loop.pretraining.steps if loop.pretraining else 0
-    return Logs(folder.path.absolute(), loop.rows, mirrors, *done)
+    return Logs(folder.path.absolute(), loop.history.rows, mirrors, *done)
 
 
-def _run(
+def run(
     loop: Loop, folder: RunFolder, export: Callable[[RunFolder], None], preset: str | None
 ) -> Run:
+    """Train in a folder that the caller has locked, and report how that ended."""
     settings, training, signals = loop.settings, loop.training, loop.signals
     signals.saved_in, is_resumed = folder.name, training.timesteps > 0
     _announce(loop, folder, preset)
@@ -235,7 +177,9 @@ def _run(
             f"{state}: {loop.agent.first_update()}. Raise it, or resume with a larger one."
         )
     backend = loop.policy.backend.name
-    return Run(folder.name, training.timesteps, loop.seconds, backend, loop.current_evaluation())
+    return Run(
+        folder.name, training.timesteps, loop.history.seconds, backend, loop.current_evaluation()
+    )
 
 
 def _announce(loop: Loop, folder: RunFolder, preset: str | None) -> None:
@@ -256,7 +200,7 @@ def _write_status(loop: Loop, folder: RunFolder, status: str, **facts: Any) -> N
     folder.write_status(
         status,
         timesteps=loop.training.timesteps,
-        seconds=round(loop.seconds, 3),
+        seconds=round(loop.history.seconds, 3),
         backend=loop.policy.backend.name,
         device=str(loop.policy.backend.device),
         **facts,
