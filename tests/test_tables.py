@@ -106,6 +106,12 @@ def test_empty_cells_at_a_rows_end_may_be_left_out():
     assert go_on(3, 9) == f"{HEADER}\n8,0,4.5,\n9,0,1,\n9,1,2,1\n"
 
 
+def test_text_among_a_metrics_numbers_is_named_and_keeps_its_row():
+    sheet = read_sheet(saved("timesteps,loss,note\n1,2,a\n2,(3),b\n3,4,5\n"))
+    assert sheet.strays == ["episodes.csv, line 3: loss is '(3)', which is no number."]
+    assert len(sheet.rows) == 3 and [*sheet.numbers] == ["timesteps", "loss"]
+
+
 def test_rows_may_gain_and_lack_columns():
     rows = {"timesteps": 1, "seconds": 2}, {"timesteps": 3, "loss": 4}
     assert go_on(0, 0, *rows) == "timesteps,seconds,loss\n1,2,\n3,,4\n"

@@ -53,6 +53,8 @@ class Sheet:
     """Titles above the table, and lines that start with #."""
     problems: dict[int, str] = field(default_factory=dict)
     """By line, why it is not among the rows."""
+    strays: list[str] = field(default_factory=list)
+    """The first text in each column that is mostly numbers. Its row stays, with NaN for it."""
     torn_line: int | None = None
     """The problem that is a last line which was still being written."""
 
@@ -249,12 +251,17 @@ def _numbers(
     except ValueError:
         known = {cell: _value(cell) for cell in set(cells)}
         values = np.array([known[cell] for cell in cells], float)
-        if texts := {cell for cell, value in known.items() if value is None}:
-            if name not in _NUMERIC and name not in needs:
-                return None if np.isnan(values).all() else values
-            for line, cell in zip(lines, cells, strict=True):
-                if cell in texts:
-                    sheet.problems.setdefault(line, f"{name} is {cell!r:.40}, which is no number")
+        wrong = {
+            line: f"{name} is {cell!r:.40}, which is no number"
+            for line, cell in zip(lines, cells, strict=True)
+            if known[cell] is None
+        }
+        if name in _NUMERIC or name in needs:
+            sheet.problems = wrong | sheet.problems
+        elif len(wrong) > np.isfinite(values).sum():
+            return None
+        elif wrong:
+            sheet.strays.append(f"{sheet.path}, line {min(wrong)}: {wrong[min(wrong)]}.")
     for index in np.flatnonzero(~np.isfinite(values)).tolist() if name in needs else ():
         sheet.problems.setdefault(lines[index], f"{name} is {cells[index] or 'empty'}")
     return values

@@ -102,7 +102,7 @@ def _own(path: Path) -> Logged:
         read_sheet(path / f"{name}.csv", needs=("timesteps", column))
         for name, column in _NEEDED_COLUMNS.items()
     ]
-    remarks = [message for sheet in sheets for message in sheet.messages()]
+    remarks = [message for sheet in sheets for message in sheet.messages() + sheet.strays]
     episodes, evaluations, metrics = (sheet.ordered_numbers() for sheet in sheets)
     state, found = status.get("status", "running"), len(sheets[0].rows) + len(sheets[0].problems)
     # While a run goes on, either table may be ahead of the other.
