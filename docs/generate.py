@@ -82,7 +82,7 @@ def reference() -> str:
         owners, values, meanings = [algo for algo in kinds if name in defaults[algo]], {}, {}
         for algo in owners:
             value = defaults[algo][name]
-            text = "empty" if value in (None, [], {}) else f"`{json.dumps(value)}`".replace('"', "")
+            text = "None" if value is None else f"`{json.dumps(value)}`".replace('"', "")
             values.setdefault(text, []).append(algo)
             meanings.setdefault(" ".join(kinds[algo].description(name).split()), []).append(algo)
         row = [f"`{name}`", by_algorithm(values), by_algorithm(meanings)]

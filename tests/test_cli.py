@@ -1,9 +1,13 @@
 """The command line: its output, its exit status and its start-up."""
 
 import json
+import os
 import shlex
+import sys
+import tempfile
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 import rollick
@@ -116,3 +120,29 @@ def test_help_imports_nothing_heavy(command):
 def test_every_public_name_exists():
     assert all(getattr(rollick, name).__name__ == name for name in rollick.__all__)
     assert not hasattr(rollick, "Loop")
+
+
+class Quitter(gymnasium.Wrapper):
+    """Changes the working folder as it is made and, given a `code`, exits at its first step."""
+
+    def __init__(self, env, code="stay"):
+        super().__init__(env)
+        self.code = code
+        os.chdir(tempfile.mkdtemp(dir="."))
+
+    def step(self, action):
+        return self.env.step(action) if self.code == "stay" else sys.exit(self.code)
+
+
+@pytest.mark.parametrize(("code", "status"), [(0, 1), (7, 7), ("gone", 1)])
+def test_an_environment_that_exits_is_no_success(code, status, capfd):
+    wrapper = f"env_wrapper:[{{{__name__}.Quitter: {{code: {code}}}}}]"
+    assert main([*TRAIN.split(), "--eval-freq", "-1", "-params", wrapper]) == status
+    assert f"sys.exit({code!r})" in capfd.readouterr().err
+
+
+def test_output_goes_where_it_was_meant_to_though_the_folder_changes():
+    here = Path.cwd()
+    assert main([*TRAIN.split(), "-n", "0", "-params", f"env_wrapper:{__name__}.Quitter"]) == 0
+    assert main(["enjoy", "--no-render", "-n", "1", "--reward-log", "out"]) == 0
+    assert Path.cwd() == here and Path("out/0.monitor.csv").exists()

@@ -246,6 +246,8 @@ def test_enjoy_plays_side_by_side_and_logs_as_a_monitor_does(capfd):
     assert main([*words.split(), "-P", "--episodes", "3"]) == 0
     output, errors = capfd.readouterr()
     assert "3/3 episodes" in errors and "over 3 episodes" in output
+    assert main([*words.split(), "--n-envs", "1e9"]) == 2
+    assert "over the limit, 1,024" in capfd.readouterr().err
 
 
 def test_enjoy_loads_the_highest_numbered_checkpoint(capfd):

@@ -12,8 +12,10 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 from rollick.cli.parser import parse
 from rollick.errors import InputError, Interrupted, RollickError
 from rollick.notices import printable
+from rollick.training.paths import anchored
 
 
+@anchored()
 def main(words: Sequence[str] | None = None) -> int:
     """0 done, 1 failed while running, 2 bad input, 128 plus the signal when interrupted."""
     try:
@@ -22,8 +24,11 @@ def main(words: Sequence[str] | None = None) -> int:
             _import_the_trainer()
         from rollick.cli.commands import run
 
-        with _output_to_standard_error() if arguments.json else nullcontext():
-            result = run(arguments.command, arguments)
+        try:
+            with _output_to_standard_error() if arguments.json else nullcontext():
+                result = run(arguments.command, arguments)
+        except SystemExit as error:
+            return _status_after_exit(error.code)
     except RollickError as error:
         text = "\n".join([f"Error: {error}", *getattr(error, "__notes__", [])])
         print(printable(text), file=sys.stderr)
@@ -36,6 +41,12 @@ def main(words: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     print(json.dumps(result.record) if arguments.json else printable(result.text))
     return result.status
+
+
+def _status_after_exit(code: object) -> int:
+    """The user's code called `sys.exit`, so the command is not done, whatever `code` says."""
+    print(printable(f"Error: sys.exit({code!r}) ended the command."), file=sys.stderr)
+    return code if isinstance(code, int) and code % 256 else 1
 
 
 def _import_the_trainer() -> None:

@@ -25,8 +25,11 @@ from rollick.training.collector import Episode
 from rollick.training.evaluation import summarize, summary
 from rollick.training.playing import MonitorFiles, play
 from rollick.training.run_folder import RunFolder, find_run
+from rollick.training.sizes import MAX_THREADS
 from rollick.training.storage import as_path
 from rollick.training.video import LONGEST, Camera
+
+_MOST_ENVS = 1024
 
 
 def evaluate(arguments: Namespace) -> Result:
@@ -43,7 +46,7 @@ def evaluate(arguments: Namespace) -> Result:
 
 def enjoy(arguments: Namespace) -> Result:
     policy, task = _policy_and_task(arguments)
-    count = at_least(1, "--n-envs", arguments.n_envs)
+    count = _within(1, _MOST_ENVS, "--n-envs", arguments.n_envs)
     with own_globals(_seed(arguments)), ExitStack() as stack:
         envs = [
             stack.enter_context(
@@ -154,11 +157,17 @@ def _play(
     if arguments.n_timesteps or arguments.episodes:
         steps = at_least(1, "-n", arguments.n_timesteps or 2**62)
         episodes = arguments.episodes and at_least(1, "--episodes", arguments.episodes)
-    threads = at_least(-1, "--num-threads", arguments.num_threads)
+    threads = _within(-1, MAX_THREADS, "--num-threads", arguments.num_threads)
     limited = runtime.threads(policy.backend, threads) if threads > 0 else nullcontext()
     limits = _seed(arguments), steps, episodes, arguments.deterministic
     with _verbosity(arguments), limited:
         return play(policy, envs, *limits, monitor=monitor, shows_progress=arguments.progress)
+
+
+def _within(lowest: int, highest: int, flag: str, text: Any) -> int:
+    if (value := at_least(lowest, flag, text)) > highest:
+        raise InputError(f"{flag}: {value:,} is over the limit, {highest:,}.")
+    return value
 
 
 def _verbosity(arguments: Namespace) -> AbstractContextManager[None]:

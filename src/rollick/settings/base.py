@@ -71,7 +71,7 @@ class OptimizerOptions(Section):
     eps: Positive | None = None
     """None: 1e-5 for policy gradients and 1e-8 for the rest."""
     weight_decay: NonNegative | None = None
-    """torch's default where empty: 0.01 for AdamW, otherwise 0."""
+    """torch's default for None: 0.01 for AdamW, otherwise 0."""
     betas: list[_Decay] = Field(default=[0.9, 0.999], min_length=2, max_length=2)
     alpha: _Decay = 0.99
 
@@ -132,7 +132,7 @@ class Settings(Section):
     frame_stack: Count = 1
     """How many of the latest observations the policy sees. On Atari without memory: 4."""
     replay_on_resume: bool | None = None
-    """Resume open episodes by replaying their actions. Empty: yes, unless eval_env is train."""
+    """Resume open episodes by replaying their actions. None: yes, unless eval_env is train."""
 
     gamma: Fraction = 0.99
     """Discount."""
@@ -199,9 +199,9 @@ class Settings(Section):
     """Threads for matrix work. Below 1: chosen from the network's size."""
 
     eval_env: Any = None
-    """Where to evaluate: an id, a function, or train. Empty: new copies of env."""
+    """Where to evaluate: an id, a function, or train. None: new copies of env."""
     eval_env_kwargs: Keywords | None = None
-    """Arguments for the evaluation environment. Empty: env_kwargs, if it is the same task."""
+    """Arguments for the evaluation environment. None: env_kwargs, if it is the same task."""
     eval_freq: Integer = 10_000
     """Steps between evaluations. Below 1: never."""
     eval_episodes: Count = 5
@@ -222,11 +222,11 @@ class Settings(Section):
     track: bool = False
     """Also log to Weights & Biases."""
     wandb_project_name: str | None = None
-    """The project there. Empty: rollick."""
+    """The project there. None: rollick."""
     wandb_entity: str | None = None
     """The team there."""
     wandb_group: str | None = None
-    """The group there. Empty: exp_name."""
+    """The group there. None: exp_name."""
     wandb_tags: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
     """Tags there."""
     exp_name: str | None = None

@@ -55,7 +55,7 @@ class PolicyGradientSettings(Settings):
     n_epochs: Count = 1
     """Passes over each rollout."""
     batch_size: Count | None = None
-    """Steps in a minibatch. Empty: the whole rollout."""
+    """Steps in a minibatch. None: the whole rollout."""
     gae: bool = True
     """Generalised advantage estimation. false: plain discounted returns."""
     gae_lambda: Fraction = 1.0
@@ -66,7 +66,7 @@ class PolicyGradientSettings(Settings):
     """Standardise the advantages in each minibatch."""
     clip_range: Rate | None = None
     clip_range_vf: Rate | None = None
-    """How far a value may move in one update; a schedule. Empty or negative: no limit."""
+    """How far a value may move in one update; a schedule. None or negative: no limit."""
     target_kl: Positive | None = None
     """End an update early once the policy has moved 1.5 times this far."""
     ent_coef: Scheduled = constant(0.0)
@@ -74,9 +74,9 @@ class PolicyGradientSettings(Settings):
     vf_coef: NonNegative = 0.5
     """Weight of the value loss."""
     max_grad_norm: Positive | None = 0.5
-    """Longer gradients are scaled down to this length. Empty: no limit."""
+    """Longer gradients are scaled down to this length. None: no limit."""
     net_arch: Architecture | None = None
-    """Hidden widths: a list, or lists under pi and vf. Empty: [64, 64], or none after a CNN."""
+    """Hidden widths: a list, or lists under pi and vf. None: [64, 64], or none after a CNN."""
     memory: RolloutMemory | None = None
     ortho_init: bool = True
     """Start from orthogonal weights."""

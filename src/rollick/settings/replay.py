@@ -110,7 +110,7 @@ class ReplaySettings(Settings):
     tau: _Share = 0.005
     """How far the target network moves each time; 1 is a hard update."""
     max_grad_norm: Positive | None = None
-    """Longer gradients are scaled down to this length. Empty: no limit."""
+    """Longer gradients are scaled down to this length. None: no limit."""
     save_replay_buffer: bool | Folder = False
     """At the end, write the replay as a dataset: true for replay_buffer.safetensors in the run
     folder, or a file or Minari id."""
@@ -156,7 +156,7 @@ class DQN(ReplaySettings):
     target_update_interval: Count = 10_000
     """Environment steps between moves of the target network."""
     net_arch: list[Count] | None = None
-    """Hidden widths. Empty: [64, 64], or none after a CNN."""
+    """Hidden widths. None: [64, 64], or none after a CNN."""
     double_q: bool = False
     """The online network chooses the next action, and the target values it."""
     dueling: bool = False
@@ -194,7 +194,7 @@ class DQN(ReplaySettings):
 
 class ActorCriticSettings(ReplaySettings):
     net_arch: Architecture | None = None
-    """Hidden widths: a list, or lists under pi and qf. Empty: [256, 256]; for TD3 and DDPG on
+    """Hidden widths: a list, or lists under pi and qf. None: [256, 256]; for TD3 and DDPG on
     vectors, [400, 300]."""
     n_critics: Annotated[Count, Field(le=100)] = 2
     """Critics whose lowest value is used."""
@@ -229,7 +229,7 @@ class SAC(ActorCriticSettings):
     ent_coef: Annotated[float | str, PlainValidator(_temperature)] = "auto"
     """The temperature: auto learns it, auto_X starts that from X, and a number fixes it."""
     target_entropy: Number | None = None
-    """What a learned temperature aims for. Empty or auto: minus the number of action components,
+    """What a learned temperature aims for. None or auto: minus the number of action components,
     or half the greatest entropy of a discrete action."""
     target_update_interval: Count = 1
     """Gradient steps between moves of the target critics."""

@@ -16,6 +16,7 @@ from rollick.envs.actions import ActionLayout
 from rollick.envs.observations import Leaf
 from rollick.errors import InputError, describe
 from rollick.extras import import_extra
+from rollick.nets.defaults import with_torch_defaults
 from rollick.nets.encoders import Tensors
 from rollick.settings.resolve import changed
 from rollick.training.policy import Policy
@@ -134,6 +135,7 @@ def _input_type(leaf: Leaf) -> Any:
     return np.float32 if is_real else leaf.space.dtype
 
 
+@with_torch_defaults
 def export(policy: Policy, path: Path) -> dict[str, dict[str, Any]]:
     """Returns the file's `inputs` and `outputs`, each with its type and shape."""
     onnx = import_extra("onnx", "onnx")
