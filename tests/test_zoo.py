@@ -125,7 +125,7 @@ def test_the_zoos_own_algorithm_names():
         ("ppo", "gama: 0.9", "Did you mean gamma"),
         ("ppo", "policy_kwargs: dict(squash_output=True)", "squash_output is an option of gSDE"),
         ("ppo", "policy: MyPolicy", "features_extractor_class"),
-        ("ppo", "policy_kwargs: dict(net_arch=[64] * 2)", r"`\[64\] \* 2` is not plain data"),
+        ("ppo", "policy_kwargs: dict(net_arch=[64] * 1000)", "never run"),
         ("ppo", "env_wrapper: rl_zoo3.wrappers.Unheard", "no counterpart of Unheard"),
         ("ppo", "callback: rl_zoo3.callbacks.ParallelTrainCallback", "ParallelTrainCallback needs"),
         ("ppo", "vec_env_wrapper: stable_baselines3.common.vec_env.VecVideoRecorder", "VecEnv"),
