@@ -14,7 +14,7 @@ import rollick
 from rollick.agents.dqn import DQN
 from rollick.agents.policy_gradient import PolicyGradient
 from rollick.cli.main import main
-from rollick.training import checkpoint, evaluation, saving, signals
+from rollick.training import checkpoint, clock, evaluation, saving, signals
 from rollick.training.collector import Collector
 
 from helpers import At, assert_same_run, finish, launch, table, train, weights
@@ -274,6 +274,14 @@ def test_a_slow_update_is_undone_and_the_run_resumes_exactly(
         train(algo, "CartPole-v1", 64, **options)
     assert saved_step(caught.value.path) == 64
     assert_same_run(straight, rollick.resume(caught.value.path).path)
+
+
+def test_a_signal_while_a_step_compiles_leaves_the_run_exact(hang, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(rollick.Interrupted) as caught:
+        patch.setattr(clock, "is_compiling", lambda: True)
+        patch.setattr(PolicyGradient, "store", hang)
+        train("ppo", "CartPole-v1", 32)
+    assert_same_run(train("ppo", "CartPole-v1", 32).path, rollick.resume(caught.value.path).path)
 
 
 def test_a_signal_before_there_is_a_run_closes_the_workers_and_is_passed_on(hang):

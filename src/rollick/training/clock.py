@@ -13,20 +13,20 @@ class _Compilation(event.Listener):  # type: ignore[misc]
 
     def __init__(self) -> None:
         self.seconds = 0.0
-        self._depth, self._since = 0, 0.0
+        self.depth, self._since = 0, 0.0
         self._lock = threading.Lock()
 
     def on_start(self, details: Any = None) -> None:
         with self._lock:
-            self._depth += 1
-            if self._depth == 1:
+            self.depth += 1
+            if self.depth == 1:
                 self._since = time.perf_counter()
 
     def on_end(self, details: Any = None) -> None:
         with self._lock:
-            if self._depth == 1:
+            if self.depth == 1:
                 self.seconds += time.perf_counter() - self._since
-            self._depth = max(self._depth - 1, 0)
+            self.depth = max(self.depth - 1, 0)
 
 
 class _CacheMiss(event.Listener):  # type: ignore[misc]
@@ -52,6 +52,10 @@ def now() -> float:
 
 def compile_seconds() -> float:
     return _compilation.seconds
+
+
+def is_compiling() -> bool:
+    return _compilation.depth > 0
 
 
 def follow_torch_compile() -> None:

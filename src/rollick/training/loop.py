@@ -66,7 +66,7 @@ class Loop:
         """The summary of the evaluation that the best checkpoint had."""
         self.saved_at = 0
         self._evaluated_at = self._numbered_at = self._no_evaluation_before = 0
-        self._is_update_due = False
+        self._is_update_due = self._keeps_earlier_checkpoint = False
         self._callback_error: BaseException | None = None
         has_copies = eval_envs is not None and eval_envs is not collector.envs
         self._interference = Interference(
@@ -98,9 +98,11 @@ class Loop:
             ) from error
         except Abort:
             raise
-        except Overdue:
-            warn("a step, update or callback had not ended in time, and was cut short.")
-            self.save("last")
+        except Overdue as overdue:
+            if not overdue.was_compiling:
+                warn("a step, update or callback had not ended in time, and was cut short.")
+            if not self._keeps_earlier_checkpoint:
+                self.save("last")
         except BaseException:
             # A checkpoint that was ahead of its logs would leave a gap in them.
             if not self.history.has_lost_rows:
@@ -192,9 +194,8 @@ class Loop:
         try:
             transition, episodes = self.collector.step(explore)
             self.agent.store(transition)
-        except BaseException:
-            # Nothing of the step was learned, but where it has left the environments is unknown.
-            self._truncate_episodes()
+        except BaseException as error:
+            self._abandon_step(error)
             raise
         self.training.timesteps = self.collector.timesteps
         self._is_update_due = self.agent.is_ready()
@@ -213,14 +214,20 @@ class Loop:
         try:
             transition, episodes = collector.span(*plan)
             self.agent.store(transition)
-        except BaseException:
-            self._truncate_episodes()
+        except BaseException as error:
+            self._abandon_step(error)
             raise
         self._is_update_due = self.agent.is_ready()
         for training.timesteps, episode in episodes:
             self._end_episode(episode)
         training.timesteps = collector.timesteps
         return True
+
+    def _abandon_step(self, error: BaseException) -> None:
+        """Nothing of it was learned, but where it has left the environments is unknown."""
+        # Compilation comes at a run's start, where the earlier checkpoint is as good, and exact.
+        self._keeps_earlier_checkpoint = isinstance(error, Overdue) and error.was_compiling
+        self._truncate_episodes()
 
     @with_torch_defaults
     def _learn(self) -> dict[str, float]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import FrameType
 
 from rollick.errors import Interrupted
+from rollick.training import clock
 
 GRACE_SECONDS = 5.0
 """How long a run may take to reach a safe point. Whatever it is still doing then is cut short."""
@@ -18,6 +19,9 @@ _SECONDS_TO_FINISH = 1.5
 
 class Overdue(BaseException):
     """Raised in the main thread, wherever it is. It passes through users' `except Exception`."""
+
+    def __init__(self) -> None:
+        self.was_compiling = clock.is_compiling()
 
 
 class Abort(KeyboardInterrupt):
