@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 import torch
 from gymnasium import spaces
 
 import rollick
 from rollick.algorithms import ALGORITHMS
 from rollick.settings.resolve import resolve
+from rollick.training import checkpoint
 from rollick.training.assembly import assemble
+from rollick.training.run_folder import find_checkpoint
 
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
 """Other projects' files, which tests use where they are present."""
@@ -32,6 +35,11 @@ def train(algo, env, n_timesteps=200, **settings):
     """A quiet, seeded run with frequent updates."""
     settings = QUIET | SHORT_UPDATES.get(algo, {}) | settings
     return rollick.train(algo, env, n_timesteps=n_timesteps, **settings)
+
+
+def slow(*values):
+    """A parameter that only `make stress` takes."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def settings_for(algo="ppo", env="CartPole-v1", *layers, **settings):
@@ -78,7 +86,8 @@ def weights(path, which="last", **options):
 
 
 def assert_same_run(first, second):
-    np.testing.assert_array_equal(weights(first), weights(second))
+    policies = (checkpoint.read(find_checkpoint(path), "policy")[0] for path in (first, second))
+    np.testing.assert_equal(*(policy["weights"] for policy in policies))
     assert table(first, "episodes") == table(second, "episodes")
     timeless = [
         [{**row, "seconds": 0, "steps_per_second": 0} for row in table(path, "metrics")]

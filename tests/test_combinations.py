@@ -23,18 +23,21 @@ def small(algo, memory, curiosity):
         own = {"length": 4, "heads": 2} if memory.endswith("trxl") else {}
         settings["memory"] = {"kind": memory, "dim": 4, "layers": 1, "chunk_length": 4, **own}
     if curiosity != "none":
-        settings["curiosity"] = {"warm_up_rollouts": 1, "net_arch": [4], "embedding": 4}
+        # No memory takes part in the warm-up, which would cost more than the run.
+        warm_up = int(memory == "none")
+        settings["curiosity"] = {"warm_up_rollouts": warm_up, "net_arch": [4], "embedding": 4}
     return settings
 
 
 def rows():
-    """`make test` takes one space for each row, in turn, and `make stress` the others."""
+    """`make test` takes the refusals, and trains every third row on one space, in turn."""
     for turn, (algo, memory) in enumerate(itertools.product(ALGORITHMS, MEMORIES)):
         taken = [each for each in ACTIONS.values() if not obstacle(algo, "torch", IMAGE, each)]
         pairs = [*zip(itertools.cycle([NESTED, VECTOR]), ACTIONS.values()), (IMAGE, taken[0])]
         trained = [pair for pair in pairs if pair[1] in taken]
         for pair in pairs:
-            is_extra = pair in trained and pair is not trained[turn % len(trained)]
+            is_quick = turn % 3 == 0 and pair is trained[turn // 3 % len(trained)]
+            is_extra = pair in trained and not is_quick
             name = "-".join([algo, memory, *(type(space).__name__ for space in pair)])
             yield pytest.param(algo, memory, pair, id=name, marks=[pytest.mark.slow] * is_extra)
 

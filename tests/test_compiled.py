@@ -14,7 +14,7 @@ from rollick.arrays import VECTOR
 from rollick.envs.building import Recipe, build_envs
 from rollick.training.collector import Collector
 
-from helpers import At, assembled, assert_same_run, table, train
+from helpers import At, assembled, assert_same_run, slow, table, train
 
 
 class Counter(rollick.CompiledEnv):
@@ -56,8 +56,8 @@ class EveryStep(rollick.Callback):
         ("CartPole-v1", {"sutton_barto_reward": True, "max_episode_steps": 20}, None),
         ("Pendulum-v1", {"g": 7.0}, 2),
         ("Acrobot-v1", {}, 5),
-        ("MountainCar-v0", {}, 1),
-        ("MountainCarContinuous-v0", {"goal_velocity": 0.02}, 1),
+        slow("MountainCar-v0", {}, 1),
+        slow("MountainCarContinuous-v0", {"goal_velocity": 0.02}, 1),
     ],
 )
 def test_each_task_follows_gymnasium_step_for_step(name, keywords, steer):

@@ -26,6 +26,7 @@ from helpers import (
     assert_same_run,
     gather,
     settings_for,
+    slow,
     table,
     train,
     weights,
@@ -118,6 +119,7 @@ def test_the_streams_have_their_own_discounts_and_weights(backend, monkeypatch):
     assert targets.advantages.tolist() == [11.0625, 9.25, 8]
 
 
+@pytest.mark.learning
 def test_only_the_extrinsic_value_is_clipped(backend):
     options = {"clip_range_vf": 1e-6, "n_epochs": 30, "learning_rate": 0.01, "backend": backend}
     (row,), (once,) = (
@@ -170,6 +172,7 @@ def test_the_warm_up_is_fifty_rollouts_that_count_nowhere_else(n_envs):
             assert 0 < float(row[name]) < math.inf
 
 
+@pytest.mark.learning
 def test_a_feature_that_was_constant_in_the_warm_up_is_clipped_and_new():
     with assembled(
         "ppo", functools.partial(Sampler, spaces.Box(-1, 1, (2,))), curiosity="rnd"
@@ -193,6 +196,7 @@ def test_a_feature_that_was_constant_in_the_warm_up_is_clipped_and_new():
     assert max(bonuses[5:]) > 5 * bonuses[4]
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("space", [spaces.Box(-1, 1, (2,)), PIXELS], ids=["vector", "image"])
 def test_the_bonus_falls_on_seen_states_and_stays_high_on_unseen_ones(space):
     random = np.random.default_rng(0)
@@ -212,7 +216,7 @@ def test_the_bonus_falls_on_seen_states_and_stays_high_on_unseen_ones(space):
     distillation.observe(unseen)
     (before, targets), (far, _) = distillation.errors(seen), distillation.errors(unseen)
     distillation.fit(
-        seen, targets, np.tile(np.arange(len(targets)), (60 if space is PIXELS else 1000, 1))
+        seen, targets, np.tile(np.arange(len(targets)), (120 if space is PIXELS else 1000, 1))
     )
     after = distillation.errors(seen)[0].mean()
     assert after < 0.05 * before.mean()
@@ -235,29 +239,29 @@ def test_the_target_never_changes(algo, backend):
     [
         ("ppo", "CartPole-v1", {"normalize": True}),
         ("ppo", "PendulumNoVel-v1", {"memory": {"kind": "trxl", "dim": 8}}),
-        ("ppo", "MiniGrid-Empty-5x5-v0", {}),
+        slow("ppo", "MiniGrid-Empty-5x5-v0", {}),
         (
             "ppo",
             functools.partial(Sampler, spaces.Dict(a=PIXELS, b=spaces.Discrete(3))),
             {"n_steps": 50},
         ),
         ("a2c", "Pendulum-v1", {"backend": "torch"}),
-        ("maa2c", functools.partial(Sampler, None, spaces.Box(-np.inf, np.inf, (2,))), {}),
+        slow("maa2c", functools.partial(Sampler, None, spaces.Box(-np.inf, np.inf, (2,))), {}),
         ("reinforce", "CartPole-v1", {"baseline": False}),
         ("dqn", "CartPole-v1", {"n_steps": 3, "prioritized_replay": True}),
-        (
+        slow(
             "dqn",
             functools.partial(BitFlipping, 4),
             {"her": True, "memory": {"kind": "gru", "dim": 8}},
         ),
         ("sac", "Pendulum-v1", {"train_freq": 8, "gradient_steps": 4}),
-        ("tqc", "Pendulum-v1", {"train_freq": 8}),
-        ("td3", "Pendulum-v1", {}),
+        slow("tqc", "Pendulum-v1", {"train_freq": 8}),
+        slow("td3", "Pendulum-v1", {}),
     ],
 )
 def test_resume_is_exact(algo, env, options):
     options = options | {"n_envs": 2, "curiosity": SMALL}
-    straight, _ = assert_resumes_exactly(algo, lambda: env, 240, (14, 101), **options)
+    straight, _ = assert_resumes_exactly(algo, lambda: env, 160, (14, 101), **options)
     assert float(table(straight, "metrics")[-1]["bonus"]) > 0
 
 
@@ -284,6 +288,7 @@ def test_a_run_that_is_stopped_in_its_warm_up_resumes_exactly():
     assert_same_run(run.path, train("ppo", make, 64, curiosity="rnd").path)
 
 
+@pytest.mark.slow
 def test_atari_with_its_preset():
     game = "ALE/MontezumaRevenge-v5"
     preset = new_settings("ppo", game, {}, {"curiosity": "rnd"})

@@ -9,7 +9,7 @@ import rollick
 from rollick.agents.exploration import action_noise, epsilon
 from rollick.arrays import VECTOR
 
-from helpers import assembled, assert_resumes_exactly, gather, settings_for, train
+from helpers import assembled, assert_resumes_exactly, gather, settings_for, slow, train
 from probes import Constant, Echo
 
 
@@ -119,9 +119,10 @@ def test_gsde_resumes_exactly(algo):
     assert_resumes_exactly(algo, lambda: "Pendulum-v1", 100, (30, 54), **options)
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(
     ("algo", "steps", "settings"),
-    [("ppo", 4000, {"n_envs": 8, "n_steps": 4}), ("sac", 600, {"batch_size": 64})],
+    [("ppo", 2000, {"n_envs": 8, "n_steps": 4}), slow("sac", 400, {"batch_size": 64})],
 )
 def test_gsde_learns(algo, steps, settings):
     def make():

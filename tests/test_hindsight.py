@@ -12,7 +12,7 @@ import rollick
 from rollick.arrays import VECTOR
 
 from bit_flipping import BitFlipping
-from helpers import assembled, assert_resumes_exactly, assert_same_run, gather, table, train
+from helpers import assembled, assert_resumes_exactly, assert_same_run, gather, slow, table, train
 from probes import Counter
 
 UNREACHED = -1
@@ -144,7 +144,7 @@ def test_the_real_goals_termination_is_undone_for_another_goal():
     np.testing.assert_array_equal(sample.discounts == 0, (achieved == desired).all(1))
 
 
-@pytest.mark.parametrize("vec_env", ["dummy", "subproc"])
+@pytest.mark.parametrize("vec_env", ["dummy", slow("subproc")])
 def test_it_combines_with_n_steps_frames_and_several_environments(vec_env):
     rows, _ = relabelled(WalkThatEnds, 10, n_steps=3, frame_stack=2, n_envs=2, vec_env=vec_env)
     # The sum ends where the new goal is reached.
@@ -162,25 +162,18 @@ def test_a_vector_env_gives_the_same_run_as_its_environments():
 def test_every_option_at_once_resumes_exactly(backend):
     options = {"double_q": True, "dueling": True, "prioritized_replay": True, "normalize": True}
     options |= {"her": True, "n_steps": 3, "n_envs": 2, "frame_stack": 2, "buffer_size": 100}
-    assert_resumes_exactly("dqn", lambda: BitFlipping, backend=backend, **options)
+    assert_resumes_exactly("dqn", lambda: BitFlipping, 300, (77, 211), backend=backend, **options)
 
 
-def test_it_solves_bit_flipping_where_plain_dqn_does_not():
-    def success_rate(her):
-        options = {"net_arch": [128], "batch_size": 64, "learning_rate": "lin_5e-3", "gamma": 0.9}
-        options |= {"train_freq": 8, "gradient_steps": 8, "target_update_interval": 200}
-        run = train(
-            "dqn",
-            BitFlipping,
-            10_000,
-            env_kwargs={"bits": 10},
-            her=her,
-            buffer_size=20_000,
-            **options,
-        )
-        return rollick.evaluate(rollick.load(run.path), BitFlipping, 50).success_rate
-
-    assert success_rate(True) > 0.8 > 0.3 > success_rate(False)
+@pytest.mark.learning
+@pytest.mark.parametrize("her", [True, slow(False)])
+def test_it_solves_bit_flipping_where_plain_dqn_does_not(her):
+    options = {"net_arch": [128], "batch_size": 64, "learning_rate": "lin_5e-3", "gamma": 0.9}
+    options |= {"n_envs": 8, "train_freq": 4, "gradient_steps": 32, "target_update_interval": 200}
+    options |= {"env_kwargs": {"bits": 10}, "her": her, "buffer_size": 20_000}
+    run = train("dqn", BitFlipping, 10_000, **options)
+    rate = rollick.evaluate(rollick.load(run.path), BitFlipping, 50).success_rate
+    assert rate > 0.8 if her else rate < 0.3
 
 
 @pytest.mark.parametrize("algo", ["sac", "tqc", "td3", "ddpg"])

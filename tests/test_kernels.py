@@ -23,7 +23,7 @@ from rollick.nets.optimizer import Optimizer, step_rule
 from rollick.nets.parameters import FlatParameters
 from rollick.training.policy import Policy
 
-from helpers import assembled, assert_same_run, finish, launch, settings_for, train, weights
+from helpers import assembled, assert_same_run, finish, launch, settings_for, slow, train, weights
 
 ACTION_SPACES = [
     spaces.Discrete(5),
@@ -176,7 +176,7 @@ def test_optimiser_steps_equal_torch_optims(name, options, backend):
 
 
 @pytest.mark.parametrize("least", [0, -9], ids=["sparse", "dense"])
-@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", slow("FF")])
 def test_products_by_blocks_equal_numpys_and_stay_inside_their_result(orders, least):
     random = np.random.default_rng(0)
     for shape in itertools.product([1, 4, 7, 8, 9, 63, 64, 65, 130], repeat=3):

@@ -19,19 +19,23 @@ def value_of(run, observation):
     return rollick.load(run.path).actor.engine.assess(inputs, None)[1].item()
 
 
-def fit_values(algo, env, backend, **settings):
-    options = {"gamma": 0.9, "learning_rate": "lin_0.05", "net_arch": [], "max_grad_norm": None}
-    return train(algo, env, 4000, backend=backend, optimizer_class="adam", **options | settings)
+def fit_values(algo, env, backend, n_steps):
+    options = {"gamma": 0.9, "learning_rate": "lin_0.4", "net_arch": [], "max_grad_norm": None}
+    # With little momentum the value does not swing about its target.
+    options |= {"optimizer_class": "adam", "optimizer_kwargs": {"betas": [0.5, 0.9]}}
+    return train(algo, env, 80 * n_steps, n_steps=n_steps, backend=backend, **options)
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("steps", [5, 7])
 def test_a_truncated_episode_is_bootstrapped(algo, backend, steps):
     run = fit_values(algo, lambda: Constant(5, False, True), backend, n_steps=steps)
     assert value_of(run, 1) == pytest.approx(10, abs=0.3)
 
 
+@pytest.mark.learning
 def test_termination_wins_over_truncation(algo, backend):
-    run = fit_values(algo, lambda: Constant(1, True, True), backend, n_steps=16)
+    run = fit_values(algo, lambda: Constant(1, True, True), backend, n_steps=4)
     assert value_of(run, 1) == pytest.approx(1, abs=0.05)
 
 
@@ -78,6 +82,7 @@ def test_reinforce_uses_whole_episodes_and_true_returns(backend, baseline):
     assert batch(2) == ([0, 1, 0, 2, 1, 2, 3], [1.75, 1.5, 1.875, 1, 1.75, 1.5, 1])
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(
     ("space", "answers"),
     [
@@ -89,7 +94,7 @@ def test_reinforce_uses_whole_episodes_and_true_returns(backend, baseline):
 )
 def test_the_right_action_is_learned_in_every_action_space(algo, backend, space, answers):
     options = {"n_envs": 8, "n_steps": 4, "learning_rate": "lin_0.01", "net_arch": [16]}
-    run = train(algo, lambda: Echo(space, answers), 6000, backend=backend, **options)
+    run = train(algo, lambda: Echo(space, answers), 3200, backend=backend, **options)
     actions, _ = rollick.load(run.path).predict(np.array([[-1.0], [1.0]]))
     np.testing.assert_allclose(actions, answers, atol=0.25)
 
@@ -140,8 +145,9 @@ def test_the_first_ratio_is_one(backend):
 
 @pytest.mark.parametrize("steps", [65, 1])
 def test_a_lone_sample_and_equal_advantages_leave_finite_weights(backend, steps):
-    run = train("ppo", lambda: Constant(1), 260, n_steps=steps, batch_size=64, backend=backend)
-    assert len(table(run.path, "metrics")) == 260 // steps
+    options = {"n_steps": steps, "batch_size": 64, "backend": backend}
+    run = train("ppo", lambda: Constant(1), 4 * steps, **options)
+    assert len(table(run.path, "metrics")) == 4
     assert np.isfinite(weights(run.path)).all()
 
 

@@ -62,12 +62,11 @@ def stepwise(memory, features, first, refreshes=False):
     return torch.stack(outputs)
 
 
-@pytest.mark.parametrize("chunk", [1, 3, 7, 1000])
-def test_stepwise_equals_batched_however_it_is_cut(memory, chunk):
+def test_stepwise_equals_batched_however_it_is_cut(memory):
     features, first = episodes()
-    torch.testing.assert_close(
-        batched(memory, features, first, chunk), stepwise(memory, features, first)
-    )
+    wanted = stepwise(memory, features, first)
+    for chunk in (1, 3, 7, 1000):
+        torch.testing.assert_close(batched(memory, features, first, chunk), wanted)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")

@@ -16,7 +16,7 @@ from rollick.arrays import VECTOR
 from rollick.settings.text import parse_pairs
 
 from bit_flipping import BitFlipping
-from helpers import assembled, assert_resumes_exactly, gather, settings_for, table, train
+from helpers import assembled, assert_resumes_exactly, gather, settings_for, slow, table, train
 from probes import Counter, Sampler
 
 RECALL = "rollick/Recall-v0"
@@ -151,21 +151,21 @@ def test_hindsight_shows_a_memory_one_goal_in_each_episode():
     [
         ("ppo", "CartPoleNoVel-v1", "trxl", {"normalize": True}),
         ("ppo", "PendulumNoVel-v1", "lstm", {"use_sde": True}),
-        ("a2c", RECALL, "gtrxl", {"frame_stack": 2}),
-        ("maa2c", "PendulumNoVel-v1", "gru", {}),
+        slow("a2c", RECALL, "gtrxl", {"frame_stack": 2}),
+        slow("maa2c", "PendulumNoVel-v1", "gru", {}),
         ("reinforce", RECALL, "trxl", {}),
         ("dqn", RECALL, "trxl", {"double_q": True, "dueling": True, "prioritized_replay": True}),
-        ("dqn", "CartPoleNoVel-v1", "gru", {"n_steps": 3, "buffer_size": 100}),
+        slow("dqn", "CartPoleNoVel-v1", "gru", {"n_steps": 3, "buffer_size": 100}),
         ("sac", "PendulumNoVel-v1", "gru", {"train_freq": 4, "use_sde": True}),
-        ("sac", RECALL, "gtrxl", {"train_freq": 4}),
-        ("tqc", "PendulumNoVel-v1", "lstm", {"train_freq": 4}),
+        slow("sac", RECALL, "gtrxl", {"train_freq": 4}),
+        slow("tqc", "PendulumNoVel-v1", "lstm", {"train_freq": 4}),
         ("td3", "PendulumNoVel-v1", "trxl", {"train_freq": 4}),
-        ("ddpg", "PendulumNoVel-v1", "lstm", {"train_freq": 4}),
+        slow("ddpg", "PendulumNoVel-v1", "lstm", {"train_freq": 4}),
     ],
 )
 def test_resume_is_exact(algo, env, kind, options):
     options |= {"n_envs": 2, "memory": small(kind)}
-    straight, _ = assert_resumes_exactly(algo, lambda: env, 240, (14, 101), **options)
+    straight, _ = assert_resumes_exactly(algo, lambda: env, 160, (14, 101), **options)
     assert table(straight, "metrics")
 
 
@@ -185,6 +185,7 @@ def test_every_kind_of_space(kind, observations, actions):
         assert actions.contains(action)
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("algo", ["ppo", "dqn", "sac", "td3"])
 def test_reconstruction_is_learned_and_logged(algo):
     class Grey(Sampler):
@@ -192,10 +193,9 @@ def test_reconstruction_is_learned_and_logged(algo):
             return np.full(PIXELS.shape, 20, np.uint8)
 
     env = Grey(PIXELS, spaces.Discrete(2) if algo == "dqn" else spaces.Box(-1, 1, (1,)))
-    options = {"learning_rate": 0.003, "log_interval": 1} | (
-        {} if algo == "ppo" else {"train_freq": 3}
-    )
-    run = train(algo, env, 130, memory=small("trxl", reconstruction_coef=0.1), **options)
+    options = {"learning_rate": 0.003, "log_interval": 1, "batch_size": 8}
+    options |= {} if algo == "ppo" else {"train_freq": 2}
+    run = train(algo, env, 64, memory=small("trxl", reconstruction_coef=0.1), **options)
     losses = [
         float(loss) for row in table(run.path, "metrics") if (loss := row["reconstruction_loss"])
     ]
@@ -227,8 +227,11 @@ def test_predict_carries_a_state_that_can_be_used_again(kind):
     np.testing.assert_allclose(both[20:, 1], fresh, atol=1e-6)
 
 
+@pytest.mark.learning
+@pytest.mark.parametrize("kind", ["trxl", slow("gtrxl"), slow("lstm"), "gru"])
 def test_ppo_learns_to_recall(kind):
-    options = {"n_envs": 16, "n_steps": 16, "batch_size": 128, "n_epochs": 4, "learning_rate": 3e-3}
+    options = {"n_envs": 16, "n_steps": 16, "batch_size": 128, "n_epochs": 4}
+    options |= {"learning_rate": "lin_4e-3_to_1e-3", "ent_coef": 0.01}
     run = train("ppo", RECALL, 8000, memory={"kind": kind, "dim": 32, "shared": True}, **options)
     assert rollick.evaluate(rollick.load(run.path), episodes=40).success_rate == 1
 

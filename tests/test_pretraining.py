@@ -67,6 +67,7 @@ def misleading(is_discrete):
     return env, rollick.collect(controller, env, 400, "data.npz", noise=0.1).path
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(
     ("algo", "is_discrete", "strategy", "is_right"),
     [
@@ -90,6 +91,7 @@ def test_crr_takes_the_good_fifth_and_cloning_the_rest(algo, is_discrete, strate
     assert [row["gradient_steps"] for row in table(run.path, "pretraining")] == ["150", "300"]
 
 
+@pytest.mark.learning
 def test_online_training_starts_from_the_policy_and_keeps_its_score(backend):
     env, data = misleading(False)
     options = {"pretrain": SHORT | {"n_steps": 200}, "learning_starts": 500, "backend": backend}

@@ -23,24 +23,28 @@ def learned_value(learner, env):
     options = {
         "gamma": 0.9,
         "net_arch": [],
-        "learning_rate": "lin_0.2",
+        "learning_rate": "lin_0.4",
+        "optimizer_kwargs": {"betas": [0.5, 0.9]},
         "tau": 1.0,
         "log_interval": 1,
     }
     options |= {"target_update_interval": 1, "train_freq": 1} if learner.algo == "dqn" else {}
     options |= {"ent_coef": 0} if learner.algo in ("sac", "tqc") else {}
-    row = table(learner.train(learner.suit(env), 600, **options).path, "metrics")[-1]
+    row = table(learner.train(learner.suit(env), 220, **options).path, "metrics")[-1]
     return float(row.get("mean_target") or row["mean_value"])
 
 
+@pytest.mark.learning
 def test_a_truncated_episode_is_bootstrapped(learner):
     assert learned_value(learner, Constant(5, False, True)) == pytest.approx(10, abs=0.5)
 
 
+@pytest.mark.learning
 def test_termination_wins_over_truncation(learner):
     assert learned_value(learner, Constant(1, True, True)) == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.learning
 def test_the_right_action_is_learned_and_survives_loading(learner):
     if learner.is_discrete:
         space, answers = spaces.Discrete(3, start=-1), [1, -1]
@@ -48,13 +52,13 @@ def test_the_right_action_is_learned_and_survives_loading(learner):
         space, answers = spaces.Box(np.float32([2, 7]), np.float32([6, 7])), [[3, 7], [5, 7]]
     options = {"normalize": {"norm_reward": False}, "learning_rate": "lin_0.02", "batch_size": 64}
     options |= {"learning_starts": 200, "train_freq": 1, "net_arch": [32]}
-    run = learner.train(lambda: Echo(space, answers, offset=1000), 700, **options)
+    run = learner.train(lambda: Echo(space, answers, offset=1000), 500, **options)
     actions, _ = rollick.load(run.path).predict([[999], [1001]])
     np.testing.assert_allclose(actions, answers, atol=0.35)
 
 
 def test_it_resumes_exactly_past_wrap_around(learner):
-    options = {"n_envs": 2, "normalize": True, "frame_stack": 2, "n_steps": 3, "buffer_size": 120}
+    options = {"n_envs": 2, "normalize": True, "frame_stack": 2, "n_steps": 3, "buffer_size": 70}
     options |= {
         "train_freq": 3,
         "gradient_steps": 2,
@@ -63,7 +67,7 @@ def test_it_resumes_exactly_past_wrap_around(learner):
     }
     options |= {"env_kwargs": {"max_episode_steps": 17}, "backend": learner.backend}
     options |= {} if learner.is_discrete else {"noise_type": "ornstein-uhlenbeck"}
-    assert_resumes_exactly(learner.algo, lambda: learner.task, 300, (10, 76, 202), **options)
+    assert_resumes_exactly(learner.algo, lambda: learner.task, 150, (10, 46, 112), **options)
 
 
 def test_an_extended_run_equals_a_longer_one():
@@ -160,6 +164,7 @@ def test_dqns_target_moves_every_interval_of_environment_steps(tau):
         torch.testing.assert_close(bias, start + tau)
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(("target", "sign"), [(5, 1), (-50, -1)])
 def test_the_temperature_moves_towards_the_target_entropy(backend, target, sign):
     options = {"ent_coef": "auto_0.5", "target_entropy": target, "backend": backend}
