@@ -116,6 +116,23 @@ def test_an_optional_array_under_a_wrong_name_gets_a_warning(capsys):
     assert "If time_outs is that" in warnings and "If next_states is that" in warnings
 
 
+@pytest.mark.parametrize("name", ["data.npz", "lab/halves-v0"])
+def test_fractions_in_a_box_of_whole_numbers_come_back_as_they_were(name):
+    class Halves(Counter):
+        observation_space = spaces.Box(0, 9, (1,), np.int64)
+
+        def observe(self):
+            return np.array([self.count / 2])
+
+    rollick.collect(None, Halves, 3, name)
+    assert read(name, Halves).observations[VECTOR].tolist() == [[0], [0.5], [1]]
+
+
+def test_a_controller_may_give_tensors_with_a_gradient():
+    rollick.collect(lambda _: torch.ones(1, requires_grad=True) / 2, LINE, 3, "data.npz")
+    assert np.load("data.npz")["actions"].tolist() == [[0.5]] * 3
+
+
 def test_missing_successors_come_from_the_next_row():
     data = read(clean() | {"next_observations": None})
     assert data.rewards.tolist() == [1, 2, 3, 4]

@@ -2,13 +2,11 @@
 
 import itertools
 import math
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
-import psutil
 
 from rollick.arrays import Array, Arrays, State, restore, take
+from rollick.capacity import machine_memory
 from rollick.data.dataset import Dataset
 from rollick.data.priorities import Priorities
 from rollick.data.transition import Transition
@@ -269,12 +267,3 @@ def _require_memory(slots: int, slot_bytes: int) -> None:
             f"Lower buffer_size, to {math.floor(0.75 * memory / slot_bytes):,} at most. "
             "If a wrapper stacks frames, use frame_stack instead, which stores each only once."
         )
-
-
-def machine_memory() -> int:
-    """The machine's bytes, or a container's limit, less what this process already uses."""
-    limits = [psutil.virtual_memory().total]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return max(0, min(limits) - psutil.Process().memory_info().rss)

@@ -24,6 +24,7 @@ from rollick.training.controllers import Controlled, with_noise
 from rollick.training.datasets import Destination
 from rollick.training.display import Display
 from rollick.training.evaluation import summarize
+from rollick.training.paths import anchored
 from rollick.training.policy import Policy, acting, require_fit
 
 
@@ -38,6 +39,7 @@ class Collection:
     mean_return: float | None
 
 
+@anchored()
 def collect(
     controller: Any,
     env: Any = None,
@@ -109,7 +111,7 @@ def _prepare(
         env, recipe = policy_task(controller, env, keywords, None)
         envs = stack.enter_context(closing(build_envs(env, 1, recipe)))
         require_fit(controller.preprocessor.layout, controller.action_layout, envs)
-        return envs, functools.partial(controller.actor.act, random=sampling)
+        return envs, functools.partial(controller.act, random=sampling)
 
     if env is None or not (controller is None or callable(controller)):
         raise InputError("collect needs a policy; or an environment, with a function or None.")

@@ -8,6 +8,7 @@ import numpy as np
 
 from rollick.arrays import Array, Arrays, Carry
 from rollick.envs.actions import HUGE, ActionLayout
+from rollick.envs.values import to_array
 from rollick.errors import TrainingError, describe
 from rollick.training.collector import Chooser
 
@@ -40,7 +41,9 @@ class Controlled(gymnasium.Wrapper[Any, Any, Any, Any]):
         except Exception as error:
             raise TrainingError(f"the controller raised {describe(error)}.") from error
         try:
-            actions = layout.from_env(np.asarray(action, float).reshape(1, *layout.space.shape))
+            actions = layout.from_env(
+                to_array(action).astype(float).reshape(1, *layout.space.shape)
+            )
         except (TypeError, ValueError):
             actions = np.full((1, layout.components), np.nan)
         is_good = np.isfinite(actions)

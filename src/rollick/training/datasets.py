@@ -16,6 +16,7 @@ from rollick.envs.observations import ObservationLayout
 from rollick.errors import InputError, TrainingError, describe
 from rollick.settings.replay import ReplaySettings
 from rollick.training import checkpoint
+from rollick.training.paths import from_start
 from rollick.training.policy import stored_layouts
 from rollick.training.run_folder import find_checkpoint
 from rollick.training.run_settings import stored_settings
@@ -100,7 +101,7 @@ class Destination:
 
     def write(self, data: Dataset, layout: ObservationLayout, actions: ActionLayout) -> None:
         columns = to_columns(data, layout, actions)
-        if os.path.lexists(self.path):
+        if os.path.lexists(from_start(self.path)):
             problem = f"{self.path} has appeared in the meantime, and is never overwritten"
         elif self._minari_id is None:
             write_file(self.path, columns)
@@ -111,12 +112,11 @@ class Destination:
                 return
             except Exception as error:
                 problem = f"Minari could not write {self._minari_id}: {describe(error)}"
-        kept = Path(f"{self.path.name}-{os.getpid()}.npz").absolute()
+        kept = from_start(Path(f"{self.path.name}-{os.getpid()}.npz")).absolute()
         write_file(kept, columns)
         raise TrainingError(f"{problem}. The data is in {kept}.")
 
 
 def write_file(path: Path, columns: Arrays) -> None:
     with replacing(path) as temporary:
-        path.parent.mkdir(parents=True, exist_ok=True)
         write_columns(temporary, path.suffix.lower(), columns)
