@@ -67,6 +67,23 @@ def test_logged_data_takes_the_place_of_the_wait():
     assert table(train("sac", "Pendulum-v1", 5, **options).path, "metrics")[0]["timesteps"] == "1"
 
 
+@pytest.mark.parametrize("name", ["best", "step_40", "pretrained"])
+def test_every_checkpoint_brings_its_critics_temperature_and_reward_scale(name):
+    options = {"eval_freq": 40, "eval_episodes": 1, "save_freq": 40, "normalize": True}
+    if name == "pretrained":
+        options["pretrain"] = {"n_iterations": 1, "n_steps": 5, "n_eval_episodes": 0}
+        options["pretrain_buffer"] = rollick.collect(None, "Pendulum-v1", 50).path
+    old = train("sac", "Pendulum-v1", 0 if name == "pretrained" else 40, **options)
+    alone = file_of(old, name).rename("alone.safetensors")
+    new = train("sac", "Pendulum-v1", 0, trained_agent=alone, seed=99)
+    np.testing.assert_equal(critics_of(new), critics_of(old))
+    before, after = training_of(old), training_of(new)
+    assert after["agent"]["log_temperature"] == before["agent"]["log_temperature"]
+    np.testing.assert_equal(
+        *(each["collector"]["reward_scaler"]["moments"] for each in (before, after))
+    )
+
+
 def test_a_bare_policy_takes_the_critics_beside_it_or_warns(capsys):
     old = train("sac", "Pendulum-v1", 40, save_freq=30)
     keep_only_the_policy(source := file_of(old, "step_30"))
@@ -114,3 +131,12 @@ def test_the_critics_train_a_copy_of_that_module():
         loop.agent.take_steps(2)
     assert torch.equal(trunk.weight, first)
     assert not torch.equal(loop.agent.critics.network.encoder.module.layers[0].weight, first)
+
+
+def test_policies_that_are_loaded_with_one_module_keep_their_own_weights():
+    encoder, observation = with_trunk(torch.nn.Linear(3, 5)), np.float32([1, 0, 2])
+    run = train("ppo", "Pendulum-v1", 48, save_freq=16, learning_rate=0.05, **encoder)
+    early = rollick.load(run.path, 16, **encoder)
+    action, _ = early.predict(observation)
+    assert rollick.load(run.path, **encoder).predict(observation)[0] != action
+    assert early.predict(observation)[0] == action
