@@ -23,7 +23,17 @@ from rollick.nets.optimizer import Optimizer, step_rule
 from rollick.nets.parameters import FlatParameters
 from rollick.training.policy import Policy
 
-from helpers import assembled, assert_same_run, finish, launch, settings_for, slow, train, weights
+from helpers import (
+    assembled,
+    assert_same_run,
+    finish,
+    launch,
+    settings_for,
+    slow,
+    table,
+    train,
+    weights,
+)
 
 ACTION_SPACES = [
     spaces.Discrete(5),
@@ -132,6 +142,23 @@ def test_the_kl_limit_stops_both_backends_before_the_same_step():
     orders = np.tile(rows, (500, 1))
     ours, theirs = learn_on_both(actor, inputs, targets, objective, rule, orders, len(rows))
     assert 0 < ours[1].count == theirs[1].count < 500
+
+
+@pytest.mark.parametrize("most", [1, 3, 9], ids=["minibatches", "parts of epochs", "epochs"])
+@pytest.mark.parametrize("target_kl", [None, 0.003])
+def test_a_long_update_is_cut_into_calls_that_change_nothing(most, target_kl, monkeypatch):
+    options = {"n_steps": 50, "batch_size": 12, "n_epochs": 9, "target_kl": target_kl}
+    options |= {"learning_rate": 0.003, "vec_env": "compiled", "num_threads": 2}
+    whole = train("ppo", "CartPole-v1", 100, **options).path
+    for module in ("policy_gradient", "policy_gradient_kernels"):
+        monkeypatch.setattr(f"rollick.agents.{module}.steps_in_a_call", lambda *_: most)
+    cut = train("ppo", "CartPole-v1", 100, **options).path
+    np.testing.assert_array_equal(weights(cut), weights(whole))
+    for name in ("loss", "approx_kl", "gradient_norm"):
+        ours, theirs = (
+            [float(row[name]) for row in table(each, "metrics")] for each in (cut, whole)
+        )
+        assert ours == pytest.approx(theirs, rel=1e-9)
 
 
 def test_a_gradient_that_is_not_finite_changes_no_weight():

@@ -191,6 +191,19 @@ def test_many_steps_in_one_call_equal_one_step_in_each(algo, is_discrete):
         np.testing.assert_array_equal(one_by_one, at_once)
 
 
+@pytest.mark.parametrize(("algo", "is_discrete"), KINDS)
+@pytest.mark.parametrize("threads", [1, 2])
+def test_many_steps_are_cut_into_calls_that_change_nothing(algo, is_discrete, threads, monkeypatch):
+    env, results = "CartPole-v1" if is_discrete else "Pendulum-v1", []
+    for most in (7, 3):
+        monkeypatch.setattr("rollick.agents.replay_agent.steps_in_a_call", lambda *_, n=most: n)
+        with assembled(algo, env, batch_size=128, num_threads=threads) as loop:
+            gather(loop, 30)
+            results.append((loop.agent.take_steps(7), leaves(loop.agent.state())))
+    np.testing.assert_equal(results[0][1], results[1][1])
+    assert results[0][0] == pytest.approx(results[1][0])
+
+
 def set_outputs(network, *outputs):
     """Make each head give constants."""
     for head, values in zip(network.heads, outputs, strict=True):

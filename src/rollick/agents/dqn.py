@@ -81,6 +81,7 @@ class DQN(ReplayAgent):
     actor_class = GreedyActor
     metric_names = kernels.METRICS
     kernel = kernels.update
+    stepwise_arguments = (1, 3, 7)  # samples, weights, errors
     actor: GreedyActor
     settings: replay.DQN
 

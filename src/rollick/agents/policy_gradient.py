@@ -14,6 +14,7 @@ from rollick.agents import cloning
 from rollick.agents.base import Actor, Agent, Backend, Task, finite
 from rollick.agents.chunks import Chunks
 from rollick.agents.exploration import held_noise
+from rollick.agents.kernel_calls import steps_in_a_call
 from rollick.agents.policy_gradient_kernels import Kernels
 from rollick.agents.policy_gradient_torch import Torch, loss
 from rollick.arrays import Array, Arrays, Carry, State
@@ -111,6 +112,7 @@ class PolicyGradient(Agent):
         distribution = self.actor.network.distribution
         if not isinstance(engine, Kernels) or isinstance(distribution, StateDependent):
             return None
+        most = min(most, steps_in_a_call(envs, len(engine.actor[0])))
         steps = min(most, max(self.rollout.lacking, 1))
         noise = distribution.noise(self.random, steps * envs)
         return engine.actor, noise.reshape(steps, envs, -1)

@@ -1,8 +1,12 @@
 """The policy-gradient agent's computations on the kernels. See `policy_gradient_torch`."""
 
+import itertools
+from collections.abc import Iterator
+
 import numpy as np
 
 from rollick.agents.base import Diverged, Task
+from rollick.agents.kernel_calls import steps_in_a_call
 from rollick.arrays import VECTOR, Array, Arrays, Carry
 from rollick.kernels import mlp, policy_gradient, product
 from rollick.kernels.optimizer import Rule
@@ -70,6 +74,34 @@ class Kernels:
         rule: Rule,
     ) -> Array:
         buffers = (optimizer.gradients.numpy(), optimizer.moments.numpy(), optimizer.count)
-        given = self._model, inputs[VECTOR], targets, orders, bounds, objective, *buffers, rule
-        results = self.pair.run(lambda member: policy_gradient.update(member, *given), orders.size)
-        return np.add.reduce(results)
+
+        def update(orders: Array, bounds: Array) -> Array:
+            given = self._model, inputs[VECTOR], targets, orders, bounds, objective, *buffers, rule
+            rows = len(orders) * int(bounds[-1] - bounds[0])
+            results = self.pair.run(lambda member: policy_gradient.update(member, *given), rows)
+            return np.add.reduce(results)
+
+        most = steps_in_a_call(int(bounds[1]), len(self._model.parameters))
+        if len(orders) * (len(bounds) - 1) <= most:
+            return update(orders, bounds)
+        means, counts = [], []
+        for epochs, edges in _pieces(orders, bounds, most):
+            before = int(optimizer.count[0])
+            means.append(update(epochs, edges))
+            steps = int(optimizer.count[0]) - before
+            # The minibatch that ends an update early is measured, though it takes no step.
+            has_stopped = steps < len(epochs) * (len(edges) - 1)
+            counts.append(steps + has_stopped)
+            if has_stopped:
+                break
+        return np.average(means, axis=0, weights=counts)
+
+
+def _pieces(orders: Array, bounds: Array, most: int) -> Iterator[tuple[Array, Array]]:
+    """`orders` and `bounds` for `most` minibatches at most: whole epochs, or parts of one."""
+    minibatches = len(bounds) - 1
+    epochs = max(1, most // minibatches)
+    for epoch, index in itertools.product(
+        range(0, len(orders), epochs), range(0, minibatches, most)
+    ):
+        yield orders[epoch : epoch + epochs], bounds[index : index + most + 1]

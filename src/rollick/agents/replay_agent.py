@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rollick.agents.base import Actor, Agent, Backend, Diverged, Task, finite
+from rollick.agents.kernel_calls import steps_in_a_call
 from rollick.agents.minibatch import Minibatch, to_minibatch
 from rollick.arrays import VECTOR, Array, Arrays, Carry, State
 from rollick.data.dataset import Dataset
@@ -88,6 +89,8 @@ class ReplayAgent(Agent):
     metric_names: ClassVar[Sequence[str]]
     kernel: ClassVar[Any]
     """Takes a gradient step for each minibatch, and returns the sums of `metric_names`."""
+    stepwise_arguments: ClassVar[tuple[int, ...]]
+    """The positions of the kernel's arguments that have rows for each of those steps in turn."""
     actor: HeadsActor
     learners: dict[str, Learner]
 
@@ -255,11 +258,41 @@ class ReplayAgent(Agent):
         return loss + network.decoder.weight * error
 
     def _fit_in_kernels(self, samples: Samples, rule: Rule) -> Sequence[float]:
+        shares = [samples]
+        if self.team.size > 1:
+            shares = [Samples(*parts) for parts in zip(*map(self.split, samples), strict=True)]
+        arguments, steps = (
+            self.kernel_arguments(shares, rule),
+            len(samples.inputs) // self.batch_size,
+        )
+        if steps <= 1:
+            return self._run_kernel(arguments)
+        weights = sum(len(each.parameters.values) for each in self.learners.values())
+        most = steps_in_a_call(self.batch_size * (1 + self.imitation.samples), weights)
+        sums = [
+            self._run_kernel([self._piece(each, start, most, steps) for each in arguments])
+            for start in range(0, steps, most)
+        ]
+        return [sum(values) for values in zip(*sums, strict=True)]
+
+    def _piece(self, arguments: Sequence[Any], start: int, count: int, steps: int) -> list[Any]:
+        """The `arguments` for `count` of their `steps` gradient steps."""
+
+        def cut(rows: Any) -> Any:
+            if isinstance(rows, Samples):
+                return Samples(*map(cut, rows))
+            size = len(rows) // steps
+            return rows[start * size : (start + count) * size]
+
+        return [
+            cut(each) if index in self.stepwise_arguments else each
+            for index, each in enumerate(arguments)
+        ]
+
+    def _run_kernel(self, arguments: Sequence[Sequence[Any]]) -> Sequence[float]:
         kernel, size = type(self).kernel, self.team.size
         if size == 1:
-            return kernel(*self.kernel_arguments([samples], rule)[0])
-        shares = [Samples(*parts) for parts in zip(*map(self.split, samples), strict=True)]
-        arguments = self.kernel_arguments(shares, rule)
+            return kernel(*arguments[0])
         results = self.team.run(lambda rank: kernel(*arguments[rank]))
         return [sum(values) / size for values in zip(*results, strict=True)]
 

@@ -129,6 +129,7 @@ class SAC(ActorCriticAgent):
     actor_class = SoftActor
     metric_names = kernels.METRICS
     kernel = kernels.update
+    stepwise_arguments = (3, 5)  # samples, noise
     actor: SoftActor
     settings: replay.SAC
 

@@ -49,6 +49,7 @@ class TD3(ActorCriticAgent):
     actor_class = DeterministicActor
     metric_names = kernels.METRICS
     kernel = kernels.update
+    stepwise_arguments = (2, 4)  # samples, noise
     settings: replay.TD3
 
     def __init__(
