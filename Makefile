@@ -34,10 +34,9 @@ peers:
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet -c constraints.txt -r benchmarks/requirements-peers.txt
 
-# Compiling all of torch to bytecode takes longer than the demo, which imports a part of it.
 $(CORE): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e .
+	$(BIN)/pip install --quiet -c constraints.txt -e .
 	touch $@
 
 $(READY): pyproject.toml constraints.txt
