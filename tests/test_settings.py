@@ -356,3 +356,10 @@ def test_a_spread_turns_noise_on_over_a_source_that_had_none():
 )
 def test_arithmetic_in_a_flag_is_worked_out_but_dates_and_ranges_are_text(text, value):
     assert parse_pairs([f"a:{text}"]) == {"a": value}
+
+
+def test_a_list_of_widths_may_be_repeated_within_a_limit():
+    assert parse_pairs(["a:dict(b=[64, 8] * 2)"]) == {"a": {"b": [64, 8, 64, 8]}}
+    for text in ("[1] * 1000", "[[1] * 9] * 9"):
+        with pytest.raises(rollick.InputError, match="never run"):
+            parse_pairs([f"a:dict(b={text})"])

@@ -13,6 +13,7 @@ from rollick.errors import InputError
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 16
+MAX_REPEATS = 100
 
 _OPERATORS = {
     ast.Add: operator.add,
@@ -80,6 +81,10 @@ def _value(node: ast.expr | None, depth: int) -> Any:
     match node:
         case ast.Constant(str() | int() | float() | None):
             return node.value
+        case ast.BinOp(ast.List(items), ast.Mult(), ast.Constant(int() as times)):  # [256] * 3
+            if times > MAX_REPEATS:
+                raise ValueError(f"a list may be repeated at most {MAX_REPEATS} times")
+            return [_number(item, depth + 1) for item in items] * times
         case ast.UnaryOp() | ast.BinOp():
             return _number(node, depth)
         case ast.List(items) | ast.Tuple(items):
