@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import deque
 from decimal import Decimal
 from pathlib import Path
 
@@ -96,12 +97,14 @@ def test_loaded_policies_sample_from_torchs_generator():
         (spaces.Box(0, 9, (2,)), np.array([[1], [2]]), [1, 2]),
         (spaces.Discrete(3, start=1), np.array([2]), [1]),
         (spaces.Box(0, 9, (3,)), np.array([True, 2, Decimal("0.5")], object), [1, 2, 0.5]),
-        (spaces.Box(0, 9, (2,)), [tracked(1), tracked(2)], [1, 2]),
+        (spaces.Box(0, 9, (2,)), deque([tracked(1), tracked(2)]), [1, 2]),
+        (spaces.Box(0, 9, (2,)), [1, np.array([2])], [1, 2]),
         (spaces.Dict(a=spaces.Box(0, 9, (1,)), b=spaces.Discrete(2)), {"a": 4, "b": [1]}, [4, 1]),
     ],
 )
 def test_harmless_differences_from_the_space(space, given, packed):
-    assert ObservationLayout(space).pack(given)[VECTOR].tolist() == [packed]
+    layout = ObservationLayout(space)
+    assert layout.pack(given)[VECTOR].tolist() == layout.read(given)[0][VECTOR].tolist() == [packed]
 
 
 @pytest.mark.parametrize(
@@ -111,6 +114,35 @@ def test_harmless_differences_from_the_space(space, given, packed):
 def test_other_differences_are_refused(given):
     with pytest.raises(ValueError, match=r"has shape|not numbers"):
         ObservationLayout(spaces.Box(0, 9, (3, 2))).pack(given)
+
+
+@pytest.mark.parametrize("false", [[False], (0,), None, "False", np.nan, {"__all__": False}])
+def test_an_episode_ends_only_on_a_flag_that_is_true(false):
+    class Flagging(Counter):
+        def step(self, action):
+            observation, reward, terminated, _, info = super().step(action)
+            return observation, reward, terminated, false, info
+
+    if isinstance(false, list | tuple | None):
+        run = rollick.resume(train("ppo", Flagging, 17).path, 30, env=Flagging)
+        assert [row["length"] for row in table(run.path, "episodes")] == ["3"] * 10
+    else:
+        with pytest.raises(rollick.TrainingError, match="must each be one boolean"):
+            train("ppo", Flagging)
+
+
+def test_a_vector_env_of_ones_own_with_odd_members():
+    class Own(SyncVectorEnv):
+        def call(self, name):
+            raise AttributeError(name)
+
+        def step(self, actions):
+            info = {"is_success": np.ones(2), "_is_success": True}
+            return *super().step(actions)[:3], [None, None], info
+
+    assert {row["success"] for row in table(train("ppo", Own([Counter] * 2)).path, "episodes")} == {
+        "1"
+    }
 
 
 def showing(space, observation):
@@ -239,7 +271,7 @@ def test_torchs_modes_belong_to_the_environment(algo, options):
     options |= {"env_kwargs": {"max_episode_steps": 9}}
     plain = train(algo, "Pendulum-v1", 48, **options)
     try:
-        with torch.inference_mode():
+        with torch.inference_mode(), torch.autocast("cpu"):
             run = train(algo, "Pendulum-v1", 30, env_wrapper=Meddling, **options)
         assert rollick.resume(run.path, 48, env_wrapper=Meddling).evaluation == plain.evaluation
         assert rollick.load(run.path).predict(np.zeros(3))[0].dtype == np.float32

@@ -284,6 +284,42 @@ def test_a_signal_while_a_step_compiles_leaves_the_run_exact(hang, monkeypatch):
     assert_same_run(train("ppo", "CartPole-v1", 32).path, rollick.resume(caught.value.path).path)
 
 
+def test_a_callback_that_hangs_is_cut_short_and_loses_no_episode(hang, capsys):
+    class Hanging(rollick.Callback):
+        def on_episode(self, training, episode):
+            hang()
+
+    with pytest.raises(rollick.Interrupted) as caught:
+        train("ppo", Counter, 64, n_envs=4, callback=Hanging())
+    assert "a callback had not returned in time" in capsys.readouterr().err
+    path = rollick.resume(caught.value.path, env=Counter, callback=[]).path
+    assert_same_run(train("ppo", Counter, 64, n_envs=4).path, path)
+
+
+def test_a_signal_that_also_ends_the_simulator_is_an_interruption():
+    def die():
+        signal.raise_signal(signal.SIGTERM)
+        raise ConnectionResetError
+
+    with pytest.raises(rollick.Interrupted) as caught:
+        train("ppo", misbehaving(die))
+    assert saved_step(caught.value.path) == 39
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_simulator_that_an_environment_forks_has_the_usual_handlers():
+    statuses, usual = [], signal.getsignal(signal.SIGTERM)
+
+    def fork():
+        if not (child := os.fork()):
+            os._exit(signal.getsignal(signal.SIGTERM) != usual)
+        statuses.append(os.waitpid(child, 0)[1])
+
+    train("ppo", misbehaving(fork))
+    assert statuses == [0]
+
+
 def test_a_signal_before_there_is_a_run_closes_the_workers_and_is_passed_on(hang):
     heard = []
     before = signal.signal(signal.SIGTERM, lambda number, frame: heard.append(number))

@@ -352,6 +352,9 @@ def test_a_spread_turns_noise_on_over_a_source_that_had_none():
         ("dict(dt=1/4)", {"dt": 0.25}),
         *((each, each) for each in ("1-1", "2020-10-15", "2020/1/5", "1/0", "9**9**9", "1.2.3")),
         ("'16/9'", "16/9"),
+        ("[1-4, 2024-10-15, -1]", ["1-4", "2024-10-15", -1]),
+        ('{"start": 2024-10-15}', {"start": "2024-10-15"}),
+        ("[-1, 1e-3/2]", [-1, 5e-4]),
     ],
 )
 def test_arithmetic_in_a_flag_is_worked_out_but_dates_and_ranges_are_text(text, value):

@@ -33,6 +33,8 @@ TRANSFORMER = {"kind": "trxl", "length": 100_000, "dim": 256, "layers": 4}
         ("ppo", {"n_epochs": 10**9}, "128,000,000,000 bytes"),
         ("ppo", {"n_steps": 10**10, "n_timesteps": 10**11}, "Lower n_steps"),
         ("ppo", {"net_arch": [20_000] * 3}, "Check net_arch"),
+        ("ppo", {"net_arch": [10**14]}, "1,200,000,000,000,000 bytes"),
+        ("sac", {"batch_size": 400_000, "net_arch": [256]}, "Lower batch_size"),
         ("ppo", {"memory": {"kind": "lstm", "dim": 10_000}}, "Check net_arch, memory"),
         ("ppo", {"memory": TRANSFORMER, "n_envs": 4}, "Lower memory.length"),
         ("ppo", {"curiosity": {"net_arch": [20_000] * 2}}, "the networks"),

@@ -118,6 +118,7 @@ def test_images_stay_uint8_with_channels_last():
     assert packed[VECTOR].shape == (1, 0)
 
 
+@pytest.mark.learning
 def test_a_cnn_learns_which_side_is_bright():
     class Lamp(Counter):
         observation_space = image(8, 8, 1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from rollick.arrays import State
 from rollick.envs.foreign import OLD_GYM
-from rollick.envs.values import plain_copy, to_reward
+from rollick.envs.values import plain_copy, to_flag, to_reward
 from rollick.randomness import global_state, restore_globals
 
 
@@ -55,7 +55,7 @@ class Host:
         return plain_copy(result[0])
 
     def has_method(self, name: str) -> bool:
-        return self.env.has_wrapper_attr(name)
+        return self.env.has_wrapper_attr(name) and self.env.get_wrapper_attr(name) is not None
 
     def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         method = self.env.get_wrapper_attr(name)
@@ -73,7 +73,7 @@ class Host:
         for number, action in enumerate(actions, 1):
             observation, reward, terminated, truncated, _ = self.step(action)
             total += to_reward(reward)
-            if (terminated or truncated) and number < len(actions):
+            if (to_flag(terminated) or to_flag(truncated)) and number < len(actions):
                 raise RuntimeError("the episode ended sooner than it did before")
         if self._has_own_process and origin["process"] is not None:
             restore_globals(origin["process"])

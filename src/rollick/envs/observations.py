@@ -189,8 +189,9 @@ class ObservationLayout:
             )
         shapes = [(leaf.pick(given).shape, leaf.shape) for leaf in self.leaves]
         sizes = {shape[0] for shape, own in shapes if len(shape) == len(own) + 1}
-        # A spare axis on some parts alone does not make a batch of one.
-        if sizes - {1} or all(len(shape) == len(own) + 1 for shape, own in shapes):
+        is_single = all(_squeezed(shape) == _squeezed(own) for shape, own in shapes)
+        # Spare axes make a batch of one only where they lead every part.
+        if (sizes and not is_single) or all(shape == (1, *own) for shape, own in shapes):
             return self.pack_batch(given, max(sizes)), True
         return self.pack(given), False
 

@@ -1,6 +1,7 @@
 """A user's own Gymnasium `VectorEnv`, in any autoreset mode, as an `EnvGroup`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from rollick.envs.actions import ActionLayout
 from rollick.envs.group import EnvFailure, EnvGroup, Outcome
 from rollick.envs.journal import Journal
 from rollick.envs.observations import ObservationLayout
-from rollick.envs.values import to_array
+from rollick.envs.values import to_array, to_flag, to_reward
 from rollick.errors import InputError, describe
 from rollick.notices import warn
 
@@ -50,9 +51,9 @@ class VectorEnvs(EnvGroup):
         except Exception as error:
             raise EnvFailure(None, f"it raised {describe(error)}") from error
         observations = self._latest = self._pack(batch)
-        rewards = self._column("reward", rewards)
-        terminated = self._column("terminated", terminated)
-        truncated = self._column("truncated", truncated)
+        rewards = self._column("reward", rewards, to_reward)
+        terminated = self._column("terminated", terminated, to_flag)
+        truncated = self._column("truncated", truncated, to_flag)
         ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
         infos: list[Any] = [{}] * self.size
         for index in ended:
@@ -64,9 +65,12 @@ class VectorEnvs(EnvGroup):
 
     def has_method(self, name: str) -> bool:
         core: Any = self._envs.unwrapped
-        return self._owner(name) is not None or (
-            hasattr(core, "call") and core.call("has_wrapper_attr", name)[0]
-        )
+        if self._owner(name) is not None:
+            return True
+        # Only Gymnasium's own two kinds are sure to pass this on, and only while they are sound.
+        with suppress(Exception):
+            return bool(core.call("has_wrapper_attr", name)[0])
+        return False
 
     def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         core: Any = self._envs.unwrapped
@@ -113,13 +117,18 @@ class VectorEnvs(EnvGroup):
             layer = layer.env
         return layer if hasattr(layer, name) else None
 
-    def _column(self, name: str, values: Any) -> list[Any]:
+    def _column(self, name: str, values: Any, convert: Callable[[Any], Any]) -> list[Any]:
+        """An entry for each environment. The collector checks the numbers."""
         try:
-            if (array := to_array(values)).size != self.size:
-                raise ValueError(f"has shape {array.shape}, not {self.size} entries")
-        except ValueError as error:
-            raise EnvFailure(None, f"{name} {error}") from None
-        return array.ravel().tolist()
+            try:
+                entries = to_array(values).ravel().tolist()
+            except ValueError:
+                entries = [*map(convert, values)]
+        except (TypeError, ValueError) as error:
+            raise EnvFailure(None, f"{name} is {values!r:.60} ({error})") from None
+        if len(entries) != self.size:
+            raise EnvFailure(None, f"{name} has {len(entries)} entries, not {self.size}")
+        return entries
 
     def _pack(self, batch: Any) -> Arrays:
         try:
@@ -163,5 +172,10 @@ def _unbatch(info: Any, index: int) -> dict[str, Any]:
         if (isinstance(values, dict | list | tuple) or getattr(values, "ndim", 0) > 0)
         and (isinstance(values, dict) or len(values) > index)
         and not str(key).startswith("_")
-        and (f"_{key}" not in info or info[f"_{key}"][index])
+        and _has_entry(info.get(f"_{key}"), index)
     }
+
+
+def _has_entry(mask: Any, index: int) -> bool:
+    is_mask = isinstance(mask, list | tuple) or getattr(mask, "ndim", 0) == 1
+    return not is_mask or len(mask) <= index or bool(mask[index])

@@ -13,13 +13,11 @@ Result = TypeVar("Result")
 
 @contextmanager
 def torch_defaults() -> Iterator[None]:
-    """float32, with gradients. The block must hold no call to an environment, which may rely on
-    the user's modes.
-    """
+    """float32, with gradients. Call no environment inside, as it may rely on the user's modes."""
     dtype = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)
     try:
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
             yield
     finally:
         torch.set_default_dtype(dtype)
@@ -30,7 +28,8 @@ def with_torch_defaults(function: Callable[Arguments, Result]) -> Callable[Argum
 
     @functools.wraps(function)
     def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        if torch.get_default_dtype() is torch.float32 and torch.is_grad_enabled():
+        is_plain = torch.get_default_dtype() is torch.float32 and torch.is_grad_enabled()
+        if is_plain and not torch.is_autocast_enabled("cpu"):
             return function(*arguments, **keywords)
         with torch_defaults():
             return function(*arguments, **keywords)

@@ -38,11 +38,13 @@ def parse_expression(text: str, source: object) -> Any:
     )
 
 
-def parse_literal(text: str) -> Any:
-    """A Python literal, in which a number may be arithmetic. Raises ValueError for the rest."""
+def parse_literal(text: str) -> tuple[Any, bool]:
+    """A Python literal, and whether a number in it was arithmetic. Raises ValueError otherwise."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.literal_eval(_Arithmetic().visit(ast.parse(text, mode="eval")))
+            tree = ast.parse(text, mode="eval")
+        has_arithmetic = any(isinstance(node, ast.BinOp) for node in ast.walk(tree))
+        return ast.literal_eval(_Arithmetic().visit(tree)), has_arithmetic
     except _PROBLEMS as error:
         raise ValueError(error) from None
 

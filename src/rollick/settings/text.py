@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,7 @@ STORED_FACTOR = 16
 _MOST_WRITTEN = STORED_FACTOR * MAX_BYTES // 2
 """Folding and quoting can add to a text."""
 _LONGEST_FILE_NAME = 255
-_RANGE_OR_DATE = re.compile(r"[-\d.eE]+|\d+/\d+/\d+")
+_RANGE_OR_DATE = re.compile(r"-?[\d.]+(-[\d.]+)+|\d+/\d+/\d+")
 _NAMED_BY_SHORT_FORMS = {
     "memory": "kind",
     "curiosity": "kind",
@@ -202,32 +201,30 @@ def parse_value(text: str, source: str) -> Any:
     text = text.strip()
     if text.startswith("dict("):
         return parse_expression(text, source)
-    if text.startswith(("(", "[", "{")):
-        with suppress(ValueError):
-            return parse_literal(text)
-        if re.search(r"(^|[\[,:])\s*\(", text):
-            raise InputError(
-                f"{source}: a value with a tuple in it may hold only numbers and quoted text."
-            )
+    if (value := _as_python(text, source)) is not None:
+        return value
+    if text.startswith(("(", "[", "{")) and re.search(r"(^|[\[,:])\s*\(", text):
+        raise InputError(
+            f"{source}: a value with a tuple in it may hold only numbers and quoted text."
+        )
     is_text = _Scalars().resolve(yaml.ScalarNode, text, (True, False)) == _TAG + "str"
     if is_text and not text.startswith(("[", "{", "!!", "'", '"')):
-        return _worked_out(text, source)
+        return text
     return parse_yaml(text, source)
 
 
-def _worked_out(text: str, source: str) -> Any:
-    """The Zoo runs a flag's value as Python, so its users write `g:9.81/6`."""
-    if not re.fullmatch(r"[-+*/()\d.eE\s]+", text):
-        return text
-    if _RANGE_OR_DATE.fullmatch(text):
-        if re.search(r"\d[-/]\d", text):
-            notify("%s stays text. For arithmetic, write it in brackets.", source)
-        return text
+def _as_python(text: str, source: str) -> Any:
+    """The Zoo runs a flag's value as Python, so its users write `(64, 64)` and `g:9.81/6`."""
     try:
-        value = parse_literal(text)
+        value, has_arithmetic = parse_literal(text)
     except ValueError:
-        return text
-    notify("%s is read as the number %s. For text, put quotes inside the flag.", source, value)
+        return None
+    if not has_arithmetic:
+        return value if text.startswith(("(", "[", "{")) else None
+    if any(_RANGE_OR_DATE.fullmatch(piece.strip()) for piece in re.split(r"[][{},:]", text)):
+        notify("%s stays text. For arithmetic, put that in round brackets.", source)
+        return None
+    notify("%s is read as %s. For text, put quotes inside the flag.", source, value)
     return value
 
 

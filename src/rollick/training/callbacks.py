@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from rollick.errors import InputError, describe
+from rollick.notices import warn
 from rollick.settings.references import Reference
 from rollick.training.collector import Episode
 from rollick.training.evaluation import Evaluation
 from rollick.training.policy import Policy
 from rollick.training.run_folder import RunFolder
+from rollick.training.signals import Abort, Overdue
 
 
 class Training:
@@ -75,6 +77,35 @@ class Callback:
 
     def on_end(self, training: Training) -> None:
         """Last of all, however the run ended."""
+
+
+class Hooks:
+    """Calls callbacks so that none can keep a step from its end, where the run can be saved."""
+
+    def __init__(self, callbacks: list[Callback], training: Training) -> None:
+        self._callbacks, self._training = callbacks, training
+        self.error: BaseException | None = None
+        """The first that one of them raised. It has stopped the run."""
+        self._is_overdue = False
+
+    def tell(self, event: str, *details: Any) -> None:
+        if event == "on_end":
+            self._is_overdue = False
+        for callback in self._callbacks:
+            self.call(getattr(callback, event), *details)
+
+    def call(self, hook: Callable[..., Any], *details: Any) -> Any:
+        try:
+            return None if self._is_overdue else hook(self._training, *details)
+        except Abort:
+            raise
+        except Overdue:
+            warn("a callback had not returned in time, and was cut short.")
+            self._is_overdue = True
+        except BaseException as error:
+            self.error = self.error or error
+            self._training.stop()
+        return None
 
 
 def asks_to_stop(result: Any) -> bool:

@@ -14,7 +14,7 @@ from rollick.data.transition import Transition
 from rollick.envs.atari import LIFE_LOST
 from rollick.envs.compiled.group import CompiledEnvs
 from rollick.envs.group import EnvFailure, EnvGroup, Outcome
-from rollick.envs.values import LARGEST_FLOAT32, to_reward, to_success
+from rollick.envs.values import LARGEST_FLOAT32, to_flag, to_reward, to_success
 from rollick.errors import TrainingError
 from rollick.kernels import rollout
 from rollick.notices import warn
@@ -287,10 +287,13 @@ class Collector:
         try:
             if not (any(outcome.terminated) or any(outcome.truncated)):
                 return self._nobody, self._nobody
-            terminated = np.array(list(map(bool, outcome.terminated)))
-            return terminated, terminated | np.array(list(map(bool, outcome.truncated)))
         except (TypeError, ValueError, RuntimeError):
-            raise EnvFailure(None, "terminated and truncated must each be one boolean") from None
+            pass  # `to_flag` says what is wrong.
+        try:
+            terminated = np.array(list(map(to_flag, outcome.terminated)))
+            return terminated, terminated | np.array(list(map(to_flag, outcome.truncated)))
+        except ValueError as error:
+            raise EnvFailure(None, str(error)) from None
 
     def _close(self, index: int, info: Any) -> Episode:
         episode = self.open_episode(index)

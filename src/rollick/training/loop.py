@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -14,8 +13,8 @@ from rollick.nets.defaults import with_torch_defaults
 from rollick.notices import notify, warn
 from rollick.randomness import derive_seed, global_state, restore_globals
 from rollick.training import checkpoint
-from rollick.training.callbacks import Callback, Training, asks_to_stop
-from rollick.training.collector import Chooser, Collector, Episode
+from rollick.training.callbacks import Callback, Hooks, Training, asks_to_stop
+from rollick.training.collector import Chooser, Collector, EnvError, Episode
 from rollick.training.display import Display
 from rollick.training.evaluation import Evaluation, rank, run_episodes, summary, was_stuck
 from rollick.training.history import History, next_multiple
@@ -67,7 +66,7 @@ class Loop:
         self.saved_at = 0
         self._evaluated_at = self._numbered_at = self._no_evaluation_before = 0
         self._is_update_due = self._keeps_earlier_checkpoint = False
-        self._callback_error: BaseException | None = None
+        self._hooks = Hooks(callbacks, self.training)
         has_copies = eval_envs is not None and eval_envs is not collector.envs
         self._interference = Interference(
             self.history.recent, is_possible=has_copies and bool(collector.envs.identities)
@@ -87,7 +86,7 @@ class Loop:
         self.history.begin(logs, display)
         self.saver.schedule()
         try:
-            self._tell("on_start")
+            self._hooks.tell("on_start")
             self._train()
             self.save("last")
             self.history.show(final=True)
@@ -100,19 +99,23 @@ class Loop:
             raise
         except Overdue as overdue:
             if not overdue.was_compiling:
-                warn("a step, update or callback had not ended in time, and was cut short.")
+                warn("a step or an update had not ended in time, and was cut short.")
             if not self._keeps_earlier_checkpoint:
                 self.save("last")
-        except BaseException:
+        except BaseException as error:
+            if self.signals.number is not None and isinstance(error, EnvError | KeyboardInterrupt):
+                # The signal has reached the environment's own processes too.
+                self.save("last")
+                return
             # A checkpoint that was ahead of its logs would leave a gap in them.
             if not self.history.has_lost_rows:
                 with suppress(Exception):
                     self.save("last")
             raise
         finally:
-            self._tell("on_end")
-        if self._callback_error is not None:
-            raise self._callback_error
+            self._hooks.tell("on_end")
+        if self._hooks.error is not None:
+            raise self._hooks.error
 
     def current_evaluation(self) -> Evaluation | None:
         """The latest evaluation, unless the run has moved on since."""
@@ -150,7 +153,7 @@ class Loop:
                 )
                 if evaluation:
                     notify("Pretraining, after %s steps: %s", f"{pretraining.steps:,}", evaluation)
-                    self._tell("on_evaluation", evaluation)
+                    self._hooks.tell("on_evaluation", evaluation)
             self.history.display.show(pretraining.steps, latest)
             if time.monotonic() >= self.saver.next_autosave:
                 self.save("last")
@@ -179,7 +182,7 @@ class Loop:
                 self._update()
 
             for hook in step_hooks:
-                if asks_to_stop(self._call(hook)):
+                if asks_to_stop(self._hooks.call(hook)):
                     training.stop()
             if training.timesteps >= next_duty:
                 next_duty = self._scheduled_duties()
@@ -245,12 +248,12 @@ class Loop:
                 timers = (self._acting, self._updating) if self.settings.log_resources else None
                 resources = resource_metrics(self.policy, *timers) if timers else {}
                 self.history.add_metrics(metrics | resources)
-            self._tell("on_update", metrics)
+            self._hooks.tell("on_update", metrics)
 
     def _end_episode(self, episode: Episode) -> None:
         self.training.episodes += 1
         self.history.add_episode(episode)
-        self._tell("on_episode", episode)
+        self._hooks.tell("on_episode", episode)
 
     def _scheduled_duties(self) -> float:
         """Evaluate and save if it is time to, and return the step at which to look again."""
@@ -301,7 +304,7 @@ class Loop:
         if is_best:
             self.best = figures
             self.save("best")
-        self._tell("on_evaluation", self._evaluation)
+        self._hooks.tell("on_evaluation", self._evaluation)
         return True
 
     def _free_evaluation_envs(self) -> None:
@@ -309,34 +312,19 @@ class Loop:
             self._truncate_episodes()
 
     def _check_for_an_end(self) -> None:
-        if self.signals.number is not None or self._callback_error is not None:
+        if self.signals.number is not None or self._hooks.error is not None:
             raise _CutShort
 
     def _truncate_episodes(self) -> None:
         self.agent.truncate()
         self.collector.restart(derive_seed(self.settings.seed, "restart", self.training.timesteps))
 
-    def _tell(self, event: str, *details: Any) -> None:
-        for callback in self.callbacks:
-            self._call(getattr(callback, event), *details)
-
-    def _call(self, hook: Callable[..., Any], *details: Any) -> Any:
-        """A callback's error waits for the step's end, so that the run can be saved as usual."""
-        try:
-            return hook(self.training, *details)
-        except (Abort, Overdue):
-            raise
-        except BaseException as error:
-            self._callback_error = self._callback_error or error
-            self.training.stop()
-            return None
-
     def save(self, which: str | int) -> None:
         self.history.flush()
         path = self.saver.write(self.training.folder, which)
         if which == "last":
             self.saved_at = self.training.timesteps
-        self._tell("on_checkpoint", path)
+        self._hooks.tell("on_checkpoint", path)
 
     def _sections(self, which: str | int) -> dict[str, State]:
         """Every checkpoint can act, and start another run; only the last one can also resume."""

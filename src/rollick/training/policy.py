@@ -1,6 +1,7 @@
 """A policy together with everything it needs to act on raw observations."""
 
 import functools
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -187,6 +188,8 @@ def building_networks(settings: Settings, backend: Backend, purpose: str) -> Ite
             yield
         except (MemoryError, RuntimeError) as error:
             reason = str(error).partition("\n")[0]
+            if asked := re.search(r"tried to allocate (\d+) bytes", reason):
+                reason = f"one of its arrays would need {int(asked[1]):,} bytes"
             raise InputError(
                 f"the network cannot be built: {reason}. Check net_arch, memory and batch_size."
             ) from error

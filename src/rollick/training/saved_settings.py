@@ -42,9 +42,10 @@ def resumed_settings(
     readable = _readable_settings(folder, original)
     settings, names = changed(readable, changes), set(original.names())
     for name, (before, after) in differences(original, settings, names - _CHANGEABLE).items():
+        weights = f" that keeps the weights, with trained_agent (-i) set to {folder.path}"
         raise InputError(
             f"{name} was {before} and cannot become {after} within a run. Set it back, or start "
-            f"a new run that keeps the weights, with trained_agent (-i) set to {folder.path}."
+            f"a new run{'' if name == 'algo' else weights}."
         )
     _warn_of(differences(original, readable, names - {"verbose", *changes}), folder, "the file")
     has_own_arguments = settings.eval_env_kwargs is not None and "eval_env_kwargs" not in changes
@@ -70,8 +71,9 @@ def loaded_settings(original: Settings, file: Path) -> Settings:
 
     A numbered checkpoint keeps its own, since it may be from before the run changed that.
     """
-    folder = RunFolder(file.absolute().parent.parent)
-    if not (folder.checkpoints == file.absolute().parent and folder.settings.exists()):
+    file = file.absolute() if file.absolute().parent.name == "checkpoints" else file.resolve()
+    folder = RunFolder(file.parent.parent)
+    if not (folder.checkpoints == file.parent and folder.settings.exists()):
         return original
     try:
         readable = _readable_settings(folder, original)

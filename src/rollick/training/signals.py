@@ -1,5 +1,6 @@
 """Turning a signal into a request that the loop answers at a safe point, and in good time."""
 
+import os
 import signal
 import threading
 import time
@@ -7,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 from rollick.errors import Interrupted
 from rollick.training import clock
@@ -14,7 +16,7 @@ from rollick.training import clock
 GRACE_SECONDS = 5.0
 """How long a run may take to reach a safe point. Whatever it is still doing then is cut short."""
 _SECONDS_TO_FINISH = 1.5
-"""The same for what follows, such as closing the environments."""
+"""The least for each thing that follows, such as `on_end` and closing the environments."""
 
 
 class Overdue(BaseException):
@@ -46,12 +48,25 @@ def catching(request_stop: Callable[[int], None]) -> Iterator[None]:
         caught = True
         request_stop(number)
 
-    before = {number: signal.signal(number, handle) for number in numbers}
+    _replaced.append({number: signal.signal(number, handle) for number in numbers})
+    depth = len(_replaced) - 1
     try:
         yield
     finally:
-        for number, handler in before.items():
+        _restore(depth)
+
+
+def _restore(depth: int = 0) -> None:
+    while len(_replaced) > depth:
+        for number, handler in _replaced.pop().items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+_replaced: list[dict[signal.Signals, Any]] = []
+"""The handlers from before each open `catching`."""
+if hasattr(os, "register_at_fork"):
+    # A simulator that an environment forks must still end when that terminates it.
+    os.register_at_fork(after_in_child=_restore)
 
 
 class Signals:
@@ -62,7 +77,7 @@ class Signals:
         self.request_stop: Callable[[], None] | None = None
         """Until this is set there is nothing to save, and so nothing to wait for."""
         self.saved_in: Path | None = None
-        self._deadline = 0.0
+        self._deadline = self._grace_end = 0.0
         self._is_shielded = False
         self._is_over = threading.Event()
         self._reminder = threading.Thread(target=self._remind, daemon=True)
@@ -94,7 +109,8 @@ class Signals:
         try:
             yield
         finally:
-            self._postpone()
+            if self.number is not None:
+                self._postpone(self._grace_end)
             self._is_shielded = False
 
     def _handle(self, number: int) -> None:
@@ -103,7 +119,7 @@ class Signals:
             if self._is_over.is_set():
                 return
             if self.request_stop is not None:
-                self._deadline = time.monotonic() + GRACE_SECONDS
+                self._deadline = self._grace_end = time.monotonic() + GRACE_SECONDS
                 self.request_stop()
             self._reminder.start()
         if self._is_overdue():
@@ -113,8 +129,8 @@ class Signals:
     def _is_overdue(self) -> bool:
         return time.monotonic() >= self._deadline and not self._is_shielded
 
-    def _postpone(self) -> None:
-        self._deadline = max(self._deadline, time.monotonic() + _SECONDS_TO_FINISH)
+    def _postpone(self, earliest: float = 0.0) -> None:
+        self._deadline = max(earliest, time.monotonic()) + _SECONDS_TO_FINISH
 
     def _remind(self) -> None:
         """Only another signal wakes a main thread that sleeps, or that waits for a worker."""

@@ -17,7 +17,7 @@ from rollick.envs.observations import ObservationLayout
 from rollick.errors import InputError
 from rollick.settings.base import Settings
 from rollick.settings.policy_gradient import PolicyGradientSettings
-from rollick.settings.replay import TQC
+from rollick.settings.replay import TQC, ActorCriticSettings
 
 MAX_THREADS = 1024
 _FLOAT, _INDEX = 4, 8
@@ -28,6 +28,9 @@ _BYTES_FOR_A_WEIGHT = 3 * _FLOAT
 def require_frames_fit(settings: Settings, layout: ObservationLayout) -> None:
     """A step holds the stack before and after it, and the preprocessor a flag for each input."""
     frame = sum(array.nbytes for array in layout.empty(1).values())
+    one_hot = _FLOAT * int(layout.categories.sum(dtype=float))
+    require_memory(settings.n_envs * one_hot, "one-hot observations", "Use fewer categories.")
+    frame = max(frame, one_hot)
     what = f"frame_stack: {settings.frame_stack:,} frames for {settings.n_envs:,} environments"
     require_memory(2 * settings.n_envs * settings.frame_stack * frame, what, "Lower frame_stack.")
 
@@ -57,6 +60,8 @@ def require_updates_fit(
     inputs = _FLOAT * preprocessor.vector_size
     inputs += sum(map(math.prod, preprocessor.image_shapes.values()))
     units = sum(each.out_features for each in network.modules() if isinstance(each, nn.Linear))
+    if isinstance(settings, ActorCriticSettings) and settings.net_arch is not None:
+        units += settings.n_critics * sum(settings.net_arch.qf)
     row = inputs + _FLOAT * units * (device.type == "cpu")
     room = machine_memory()
     for names, what, needed in _needs(settings, inputs, row, device.type == "cpu"):

@@ -11,6 +11,7 @@ import numpy as np
 
 from rollick.envs.building import Recipe, ready_made_size
 from rollick.envs.rendering import make_rendering, steps_per_second
+from rollick.envs.values import to_array
 from rollick.errors import InputError, TrainingError, describe
 from rollick.extras import import_extra
 from rollick.notices import notify, verbosity, warn
@@ -84,7 +85,7 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._seen += 1
         if (self._seen - 1) % self._every:
             return
-        frame = np.ascontiguousarray(self.env.render(), np.uint8)
+        frame = np.ascontiguousarray(to_array(self.env.render()), np.uint8)
         if self._writer is None:
             size = frame.shape[1::-1]
             self._writer = self._ffmpeg.write_frames(self._file.resolve(), size, **self._options)
