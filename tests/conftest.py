@@ -29,6 +29,19 @@ def pytest_generate_tests(metafunc):
         )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Leave learning on torch to `make stress` where the kernels do it too.
+
+    Other tests hold the two backends to the same steps.
+    """
+    for item in items:
+        if item.get_closest_marker("learning") and hasattr(item, "callspec"):
+            given = item.callspec.params
+            if given.get("backend") == "torch" or given.get("learner") in TORCH_TWINS:
+                item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def seed(request, monkeypatch):
     """The seed that `helpers.train` and `helpers.assembled` use."""
@@ -69,6 +82,7 @@ LEARNERS = [
     ]
     for backend in ("kernels", "torch")
 ] + [Learner("tqc", False, "torch")]
+TORCH_TWINS = [each._replace(backend="torch") for each in LEARNERS if each.backend == "kernels"]
 
 
 @pytest.fixture(params=LEARNERS, ids=str)

@@ -204,9 +204,9 @@ def test_the_bonus_falls_on_seen_states_and_stays_high_on_unseen_ones(space):
         seen, unseen = (
             {
                 VECTOR: np.empty((8, 0), np.float32),
-                "image0": random.integers(256, size=(8, 12, 12, 1), dtype=np.uint8),
+                "image0": random.integers(low, low + 128, (8, 12, 12, 1), np.uint8),
             }
-            for _ in range(2)
+            for low in (0, 128)
         )
     else:
         seen, unseen = (vectors(random.uniform(low, low + 0.8, (64, 2))) for low in (-1, 0.2))

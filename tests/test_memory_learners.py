@@ -195,7 +195,8 @@ def test_reconstruction_is_learned_and_logged(algo):
     env = Grey(PIXELS, spaces.Discrete(2) if algo == "dqn" else spaces.Box(-1, 1, (1,)))
     options = {"learning_rate": 0.003, "log_interval": 1, "batch_size": 8}
     options |= {} if algo == "ppo" else {"train_freq": 2}
-    run = train(algo, env, 64, memory=small("trxl", reconstruction_coef=0.1), **options)
+    options |= {"policy_delay": 1} if algo == "td3" else {}
+    run = train(algo, env, 72, memory=small("trxl", reconstruction_coef=0.1), **options)
     losses = [
         float(loss) for row in table(run.path, "metrics") if (loss := row["reconstruction_loss"])
     ]
