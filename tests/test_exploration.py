@@ -122,7 +122,7 @@ def test_gsde_resumes_exactly(algo):
 @pytest.mark.learning
 @pytest.mark.parametrize(
     ("algo", "steps", "settings"),
-    [("ppo", 2000, {"n_envs": 8, "n_steps": 4}), slow("sac", 400, {"batch_size": 64})],
+    [("ppo", 2000, {"n_envs": 8, "n_steps": 4}), slow("sac", 600, {"batch_size": 64})],
 )
 def test_gsde_learns(algo, steps, settings):
     def make():
