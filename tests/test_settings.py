@@ -1,5 +1,6 @@
 """Settings from presets, files, flags and arguments."""
 
+import math
 import re
 from importlib import resources
 from pathlib import Path
@@ -14,6 +15,8 @@ import rollick
 from rollick.algorithms import ALGORITHMS
 from rollick.cli import requests
 from rollick.cli.parser import parse
+from rollick.cli.requests import TEXT_KEYS
+from rollick.compat.robot_config import Config
 from rollick.envs.registry import find_spec
 from rollick.settings.plain import to_plain
 from rollick.settings.resolve import changed
@@ -348,6 +351,13 @@ def test_a_spread_turns_noise_on_over_a_source_that_had_none():
         ("9.81/6", 1.635),
         ("-2**10 + 1", -1023),
         ("(1-3)", -2),
+        ("9.5-1", 8.5),
+        ("-np.pi/2", -math.pi / 2),
+        ("[math.pi, -np.inf]", [math.pi, -math.inf]),
+        ("dict(g=np.pi)", {"g": math.pi}),
+        ("1/2000", 0.0005),
+        ("2048/8", 256),
+        *((each, each) for each in ("2025/10", "10/2025", "8-4", "0.1-0.5", "nn.ReLU")),
         ("[1/4, (2*3, 'a')]", [0.25, (6, "a")]),
         ("dict(dt=1/4)", {"dt": 0.25}),
         *((each, each) for each in ("1-1", "2020-10-15", "2020/1/5", "1/0", "9**9**9", "1.2.3")),
@@ -359,6 +369,21 @@ def test_a_spread_turns_noise_on_over_a_source_that_had_none():
 )
 def test_arithmetic_in_a_flag_is_worked_out_but_dates_and_ranges_are_text(text, value):
     assert parse_pairs([f"a:{text}"]) == {"a": value}
+
+
+def test_python_that_stays_text_gets_a_notice(capsys):
+    assert parse_pairs(["g:np.sqrt(2)", "file:data/math.csv"])["g"] == "np.sqrt(2)"
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("g:np.sqrt(2) is not run")
+
+
+def test_names_and_folders_are_never_arithmetic(capsys):
+    names = ("exp_name", "tensorboard_log", "save_replay_buffer", "wandb_group", "trained_agent")
+    pairs = [*(f"{name}:16/9" for name in names), "wandb_tags:[1+1]"]
+    assert parse_pairs(pairs, TEXT_KEYS) == dict.fromkeys(names, "16/9") | {"wandb_tags": ["1+1"]}
+    assert not capsys.readouterr().err
+    assert parse_pairs(["gamma:1/2"], TEXT_KEYS) == {"gamma": 0.5}
+    assert {"run.name", "training.base_results_dir"} <= Config.text_keys()
 
 
 def test_a_list_of_widths_may_be_repeated_within_a_limit():

@@ -71,7 +71,7 @@ def robot(arguments: Namespace) -> Result:
     from rollick.training.storage import as_path
 
     path = arguments.config_file and as_path(arguments.config_file, "--config-file")
-    changes = parse_pairs(arguments.set)
+    changes = parse_pairs(arguments.set, Config.text_keys())
     if arguments.action == "test":
         folder, evaluation, run = commands.test(path, changes, arguments.seed, best=arguments.best)
         text = f"Test: {evaluation}\nThe results are in {folder}"

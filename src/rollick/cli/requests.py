@@ -9,12 +9,14 @@ from rollick.errors import InputError
 from rollick.notices import notify
 from rollick.settings.fields import number
 from rollick.settings.references import import_module
+from rollick.settings.replay import ReplaySettings
 from rollick.settings.text import merge, parse_pairs, with_value
 from rollick.training.run_folder import read_settings
 from rollick.training.storage import as_path
 
 DEFAULTS = {"algo": "ppo", "env": "CartPole-v1"}
 """The Zoo's."""
+TEXT_KEYS = ReplaySettings.text_keys()
 
 
 class Result(NamedTuple):
@@ -41,7 +43,7 @@ def settings(arguments: Namespace) -> dict[str, Any]:
     given = {name: value for name, value in flags.items() if value} | setting_flags(arguments)
     if getattr(arguments, "progress", False) and given.get("verbose") == "0":
         given["verbose"] = 1
-    values = parse_pairs(arguments.hyperparams)
+    values = parse_pairs(arguments.hyperparams, TEXT_KEYS)
     for key, value in parse_pairs(getattr(arguments, "pretrain_params", [])).items():
         values = with_value(values, f"pretrain.{key}", value)
     return merge(values, given)

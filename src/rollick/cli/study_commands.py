@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 
 from rollick.cli import flags
-from rollick.cli.requests import Result, amount, notify_unused, run_request
+from rollick.cli.requests import TEXT_KEYS, Result, amount, notify_unused, run_request
 from rollick.errors import InputError
 from rollick.notices import notify, verbosity
 from rollick.settings.base import Settings
@@ -129,7 +129,8 @@ def _varied(pairs: list[str]) -> dict[str, list[Any]]:
     axes: dict[str, list[Any]] = {}
     for pair in pairs:
         key, _, text = pair.partition(":")
-        values = parse_value(text if text.strip().startswith("[") else f"[{text}]", pair)
+        listed = text if text.strip().startswith("[") else f"[{text}]"
+        values = parse_value(listed, pair, is_name=key in TEXT_KEYS)
         if not (key and values) or key in ("algo", "env", "seed", "log_folder"):
             raise InputError(
                 f"--vary {pair}: write a setting and its values, as gamma:0.9,0.99. "

@@ -1,6 +1,7 @@
 """Python expressions, as RL Baselines3 Zoo's files have them, read from the syntax tree.
 
 Nothing is run or imported. A name stands for its own text, so `nn.ReLU` reads as "nn.ReLU".
+Only `np.pi` and its like are numbers.
 """
 
 import ast
@@ -23,6 +24,11 @@ _OPERATORS = {
     ast.FloorDiv: operator.floordiv,
     ast.Pow: operator.pow,
 }
+_CONSTANTS = {
+    f"{module}.{name}": getattr(math, name)
+    for module in ("math", "np", "numpy")
+    for name in ("pi", "e", "inf")
+}
 _PROBLEMS = (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError)
 
 
@@ -43,15 +49,17 @@ def parse_literal(text: str) -> tuple[Any, bool]:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text, mode="eval")
-        has_arithmetic = any(isinstance(node, ast.BinOp) for node in ast.walk(tree))
+        has_arithmetic = any(isinstance(node, ast.BinOp | ast.Attribute) for node in ast.walk(tree))
         return ast.literal_eval(_Arithmetic().visit(tree)), has_arithmetic
     except _PROBLEMS as error:
         raise ValueError(error) from None
 
 
 class _Arithmetic(ast.NodeTransformer):
-    def visit_BinOp(self, node: ast.BinOp) -> ast.Constant:
-        return ast.Constant(_number(node, 0))
+    def visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, ast.BinOp | ast.Attribute):
+            return ast.Constant(_number(node, 0))
+        return self.generic_visit(node)
 
 
 def _tree(text: str) -> ast.expr:
@@ -66,6 +74,8 @@ def _number(node: ast.expr, depth: int) -> Any:
     match node:
         case ast.Constant(int() | float() as value):
             return value
+        case ast.Attribute(ast.Name(module), name) if f"{module}.{name}" in _CONSTANTS:
+            return _CONSTANTS[f"{module}.{name}"]
         case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand) if depth < MAX_DEPTH:
             return _number(operand, depth + 1) * (-1 if isinstance(sign, ast.USub) else 1)
         case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS and depth < MAX_DEPTH:
@@ -100,5 +110,6 @@ def _value(node: ast.expr | None, depth: int) -> Any:
         case ast.Name(name):
             return name
         case ast.Attribute(ast.Name() | ast.Attribute() as owner, name):
-            return f"{_value(owner, depth + 1)}.{name}"
+            dotted = f"{_value(owner, depth + 1)}.{name}"
+            return _CONSTANTS.get(dotted, dotted)
     raise ValueError(f"`{ast.unparse(node) if node else '':.60}` is not plain data")

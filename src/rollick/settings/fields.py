@@ -56,10 +56,28 @@ class Section(BaseModel):
         )
 
     @classmethod
+    def text_keys(cls) -> set[str]:
+        """The dotted names of the settings that take text, and no number."""
+        keys = set()
+        for name, field in cls.model_fields.items():
+            if section := cls.section(name):
+                keys |= {f"{name}.{key}" for key in section.text_keys()}
+            elif str in (kinds := _kinds(field.annotation)) and not kinds & {int, float, Any}:
+                keys.add(name)
+        return keys
+
+    @classmethod
     def description(cls, name: str) -> str:
         """A field's docstring, which a subclass that only changes the default inherits."""
         fields = (getattr(parent, "model_fields", {}).get(name) for parent in cls.__mro__)
         return next((field.description for field in fields if field and field.description), "")
+
+
+def _kinds(annotation: Any) -> set[Any]:
+    """The plain types within unions, lists and `Annotated`."""
+    inner = typing.get_args(annotation)
+    inner = inner[:1] if typing.get_origin(annotation) is Annotated else inner
+    return set().union(*map(_kinds, inner)) if inner else {annotation}
 
 
 def number(value: Any) -> float:
