@@ -10,8 +10,8 @@ from gymnasium.envs.registration import find_highest_version, get_env_id, parse_
 
 import rollick
 from rollick.envs.registry import find_spec
+from rollick.runs.settings import new_settings
 from rollick.settings.text import dump_yaml, read_file
-from rollick.training.run_settings import new_settings
 
 STAND_INS = {"atari": "BreakoutNoFrameskip-v4", "default": "Pendulum-v1"}
 

@@ -7,10 +7,10 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.algorithms import ALGORITHMS
-from rollick.envs.actions import ActionLayout
-from rollick.envs.observations import ObservationLayout
+from rollick.envs.spaces.actions import ActionLayout
+from rollick.envs.spaces.observations import ObservationLayout
+from rollick.inference.runtime import obstacle_to_kernels
 from rollick.settings.resolve import resolve
-from rollick.training.runtime import obstacle_to_kernels
 
 MEMORIES, CURIOSITIES = ("none", "gru", "lstm", "trxl", "gtrxl"), ("none", "rnd")
 VECTOR, IMAGE = spaces.Box(-1, 1, (3,)), spaces.Box(0, 255, (8, 8, 1), np.uint8)

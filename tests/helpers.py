@@ -15,10 +15,10 @@ from gymnasium import spaces
 
 import rollick
 from rollick.algorithms import ALGORITHMS
+from rollick.api.assembly import assemble
+from rollick.runs import checkpoint
+from rollick.runs.folder import find_checkpoint
 from rollick.settings.resolve import resolve
-from rollick.training import checkpoint
-from rollick.training.assembly import assemble
-from rollick.training.run_folder import find_checkpoint
 
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
 """Other projects' files, which tests use where they are present."""

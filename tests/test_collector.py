@@ -11,7 +11,7 @@ from rollick.arrays import VECTOR
 from rollick.data.normalizers import RewardScaler
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.building import build_envs
-from rollick.envs.observations import ObservationLayout
+from rollick.envs.spaces.observations import ObservationLayout
 from rollick.training.collector import Collector
 
 from helpers import assert_same_run, table, train, weights

@@ -13,10 +13,10 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import rollick
 from rollick.arrays import VECTOR
 from rollick.data.rollout import Batch
+from rollick.runs import checkpoint
+from rollick.runs.settings import new_settings
 from rollick.settings.curiosity import Stream
 from rollick.settings.text import parse_pairs
-from rollick.training import checkpoint
-from rollick.training.run_settings import new_settings
 
 from bit_flipping import BitFlipping
 from helpers import (

@@ -20,7 +20,7 @@ from rollick.arrays import VECTOR
 from rollick.cli.main import main
 from rollick.data.replay import Replay
 from rollick.envs.building import build_envs
-from rollick.training.datasets import read_dataset
+from rollick.offline.datasets import read_dataset
 
 from helpers import assembled, gather, train
 from probes import Counter, Faulty, Sampler

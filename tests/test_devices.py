@@ -5,7 +5,7 @@ import torch
 
 from rollick import randomness
 from rollick.agents.base import Backend
-from rollick.training import runtime
+from rollick.inference import runtime
 
 
 @pytest.mark.parametrize(

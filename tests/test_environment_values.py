@@ -16,7 +16,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 import rollick
 from rollick.arrays import VECTOR
 from rollick.envs.building import build_envs
-from rollick.envs.observations import ObservationLayout
+from rollick.envs.spaces.observations import ObservationLayout
 from rollick.training import evaluation
 
 from helpers import assert_same_run, table, train

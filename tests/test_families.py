@@ -12,11 +12,11 @@ from gymnasium import spaces
 
 import rollick
 from rollick.arrays import VECTOR
-from rollick.envs import atari_group
 from rollick.envs.building import Recipe, build_envs, make_env
+from rollick.envs.vector import atari as atari_group
+from rollick.runs.settings import new_settings
 from rollick.settings.families import Atari, MiniGrid
 from rollick.settings.resolve import validate
-from rollick.training.run_settings import new_settings
 
 from helpers import assembled, assert_resumes_exactly, finish, gather, launch, table, train
 

@@ -13,10 +13,10 @@ from safetensors.numpy import save_file
 
 import rollick
 from rollick.envs.building import build_envs
+from rollick.offline.datasets import read_dataset
+from rollick.runs.settings import requested_settings
 from rollick.settings.expressions import parse_expression
 from rollick.settings.text import dump_yaml
-from rollick.training.datasets import read_dataset
-from rollick.training.run_settings import requested_settings
 
 from helpers import At, settings_for, train
 

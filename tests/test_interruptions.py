@@ -11,10 +11,12 @@ from pathlib import Path
 import pytest
 
 import rollick
+from rollick import clock
 from rollick.agents.dqn import DQN
 from rollick.agents.policy_gradient import PolicyGradient
 from rollick.cli.main import main
-from rollick.training import checkpoint, clock, evaluation, saving, signals
+from rollick.runs import checkpoint
+from rollick.training import evaluation, saving, signals
 from rollick.training.collector import Collector
 
 from helpers import At, assert_same_run, finish, launch, table, train, weights

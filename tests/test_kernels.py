@@ -14,14 +14,14 @@ from numba.core.runtime import _nrt_python, rtsys
 from rollick.agents.policy_gradient import minibatch_bounds
 from rollick.agents.policy_gradient_torch import Torch
 from rollick.arrays import VECTOR
-from rollick.envs.actions import ActionLayout
-from rollick.envs.observations import ObservationLayout
+from rollick.envs.spaces.actions import ActionLayout
+from rollick.envs.spaces.observations import ObservationLayout
+from rollick.inference.policy import Policy
 from rollick.kernels import mlp, optimizer, product
 from rollick.kernels.policy_gradient import METRICS, Objective, Targets
 from rollick.kernels.returns import generalized_advantages
 from rollick.nets.optimizer import Optimizer, step_rule
 from rollick.nets.parameters import FlatParameters
-from rollick.training.policy import Policy
 
 from helpers import (
     assembled,

@@ -9,7 +9,8 @@ import pytest
 from gymnasium import spaces
 
 import rollick
-from rollick.training import checkpoint, evaluation
+from rollick.runs import checkpoint
+from rollick.training import evaluation
 
 from helpers import assert_same_run, finish, launch, table, train, weights
 from probes import Counter, Echo, Sampler

@@ -13,7 +13,7 @@ import rollick
 from rollick.cli.main import main
 from rollick.cli.parser import parse
 from rollick.compat.ppo_trxl import to_settings
-from rollick.training.run_settings import new_settings
+from rollick.runs.settings import new_settings
 
 from helpers import table, train, weights
 from probes import Counter

@@ -12,8 +12,8 @@ import rollick
 from rollick.agents import crr
 from rollick.cli.main import main
 from rollick.kernels.crr import BC, BINARY, EXP, Imitation
+from rollick.runs import checkpoint
 from rollick.settings.pretrain import Pretrain
-from rollick.training import checkpoint
 
 from helpers import assert_same_run, table, train, weights
 from probes import Counter, Echo

@@ -6,14 +6,17 @@ The runs were stopped mid-episode and mid-rollout. `released/make.py` says how e
 import json
 import pkgutil
 import shutil
+import sys
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import safetensors.numpy
 
 import rollick
 from rollick.cli.main import main
+from rollick.settings.references import Reference
 
 from helpers import table, train
 from released import behaviour, interface
@@ -149,3 +152,19 @@ def test_a_study_goes_on(capfd):
 def test_it_acts_as_it_did():
     action, _ = rollick.load(RUNS / "format-1-sac").predict([1, 0, 0.5])
     assert action == pytest.approx([0.49098665], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"wrappers.{name}" for name in ("FrameSkip", "History", "Resize", "TimeFeature")),
+        *(f"task_wrappers.{name}" for name in ("ActionNoise", "ActionSmoothing", "DelayedReward")),
+        *(f"task_wrappers.{name}" for name in ("EndOnSuccess", "MaskVelocity")),
+        "atari.AtariScreens",
+        "minigrid.View",
+    ],
+)
+def test_a_wrapper_keeps_the_name_that_it_was_released_under(name):
+    found = Reference(f"rollick.envs.{name}").resolve("env_wrapper", gymnasium.Wrapper)
+    assert found is pkgutil.resolve_name(f"rollick.envs.{name}")
+    assert found is getattr(sys.modules[found.__module__], name.partition(".")[2])

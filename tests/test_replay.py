@@ -10,8 +10,8 @@ import rollick
 from rollick.arrays import VECTOR
 from rollick.data import replay
 from rollick.data.priorities import Priorities
-from rollick.envs.observations import ObservationLayout
-from rollick.training import checkpoint
+from rollick.envs.spaces.observations import ObservationLayout
+from rollick.runs import checkpoint
 
 from helpers import assembled, gather, train
 from probes import Counter, Sampler

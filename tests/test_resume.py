@@ -8,8 +8,8 @@ from gymnasium.vector import AutoresetMode
 from safetensors.numpy import load_file
 
 import rollick
-from rollick.envs import journal
-from rollick.training import checkpoint
+from rollick.envs.vector import journal
+from rollick.runs import checkpoint
 
 from helpers import At, assert_resumes_exactly, assert_same_run, table, train, weights
 from probes import Counter, GlobalNoise, Unrepeatable

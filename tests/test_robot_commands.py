@@ -17,8 +17,8 @@ from rollick.cli.main import main
 from rollick.compat.robot_config import Config
 from rollick.compat.robot_settings import translate
 from rollick.robot import commands
+from rollick.runs.settings import new_settings
 from rollick.settings.text import merge
-from rollick.training.run_settings import new_settings
 
 from helpers import SAMPLES, At, finish, launch, table, weights
 from robot_configs import outcome

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 import rollick
-from rollick.training import storage
-from rollick.training.run_folder import find_run
+from rollick.runs import storage
+from rollick.runs.folder import find_run
 
 from helpers import table, train
 from probes import Counter

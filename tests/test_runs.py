@@ -16,8 +16,8 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rollick
-from rollick.training import clock
-from rollick.training.run_folder import RunFolder
+from rollick import clock
+from rollick.runs.folder import RunFolder
 
 from helpers import At, finish, launch, table, train
 from probes import Counter

@@ -12,7 +12,7 @@ import torch
 
 import rollick
 from rollick.cli.main import main
-from rollick.training import checkpoint
+from rollick.runs import checkpoint
 
 from helpers import train
 

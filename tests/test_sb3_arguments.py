@@ -12,11 +12,11 @@ from torch import distributions
 import rollick
 from rollick.arrays import VECTOR
 from rollick.data.preprocessor import Preprocessor
-from rollick.envs.actions import ActionLayout
-from rollick.envs.observations import ObservationLayout
+from rollick.envs.spaces.actions import ActionLayout
+from rollick.envs.spaces.observations import ObservationLayout
 from rollick.nets.optimizer import step_rule
 from rollick.nets.state_dependent import Squashed, StateDependent
-from rollick.training.run_settings import new_settings
+from rollick.runs.settings import new_settings
 
 from helpers import assembled, assert_resumes_exactly, gather, table, train
 from probes import Noise

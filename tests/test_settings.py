@@ -18,11 +18,11 @@ from rollick.cli.parser import parse
 from rollick.cli.requests import TEXT_KEYS
 from rollick.compat.robot_config import Config
 from rollick.envs.registry import find_spec
+from rollick.runs.settings import new_settings
 from rollick.settings.plain import to_plain
 from rollick.settings.resolve import changed
 from rollick.settings.schedules import Schedule
 from rollick.settings.text import dump_yaml, parse_pairs, parse_yaml, read_file
-from rollick.training.run_settings import new_settings
 
 from helpers import assert_same_run, settings_for, table, train
 from probes import Counter

@@ -7,7 +7,7 @@ import pytest
 
 import rollick
 from rollick import capacity
-from rollick.training import sizes
+from rollick.inference import sizes
 
 from helpers import train
 from probes import Counter

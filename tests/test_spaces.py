@@ -11,8 +11,8 @@ from gymnasium.vector.utils import batch_space
 
 import rollick
 from rollick.arrays import VECTOR
-from rollick.envs.actions import ActionLayout
-from rollick.envs.observations import ObservationLayout
+from rollick.envs.spaces.actions import ActionLayout
+from rollick.envs.spaces.observations import ObservationLayout
 
 from helpers import assert_same_run, table, train, weights
 from probes import Counter, Sampler, assert_member

@@ -21,6 +21,7 @@ import pytest
 import rollick
 from rollick.algorithms import ALGORITHMS
 from rollick.cli.main import main
+from rollick.runs.settings import new_settings
 from rollick.settings.text import merge
 from rollick.studies import (
     journal,
@@ -35,7 +36,6 @@ from rollick.studies import (
 from rollick.studies.jobs import Job, execute
 from rollick.studies.pool import Lost
 from rollick.studies.trials import Search, Trials
-from rollick.training.run_settings import new_settings
 
 from helpers import assert_same_run, finish, launch, table, train, weights
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import rollick
-from rollick.training.logs import Table
-from rollick.training.sheets import read_sheet
+from rollick.loggers.csv import Table
+from rollick.loggers.csv_reader import read_sheet
 
 from helpers import At, assert_same_run, train
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import rollick
-from rollick.training import checkpoint
+from rollick.runs import checkpoint
 
 from helpers import At, assembled, assert_same_run, gather, table, train, weights
 

@@ -19,17 +19,17 @@ from PIL import Image, ImageGrab, ImageSequence
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rollick
+from rollick.api.video import Camera
 from rollick.cli.main import main
 from rollick.envs.building import Recipe
+from rollick.loggers.tensorboard import Board
+from rollick.runs import checkpoint
+from rollick.runs.settings import new_settings
 from rollick.settings.families import Atari
 from rollick.studies import ray_workers
 from rollick.studies.jobs import Job
 from rollick.studies.study import open_study
 from rollick.studies.trials import Search, Trials
-from rollick.training import checkpoint
-from rollick.training.board import Board
-from rollick.training.run_settings import new_settings
-from rollick.training.video import Camera
 
 from helpers import finish, launch, train
 from probes import Counter

@@ -12,10 +12,10 @@ import pytest
 import rollick
 from rollick.cli.main import main
 from rollick.envs import wrappers
+from rollick.runs import checkpoint
+from rollick.runs.settings import new_settings, requested_settings
 from rollick.settings.expressions import parse_expression
 from rollick.settings.text import read_file
-from rollick.training import checkpoint
-from rollick.training.run_settings import new_settings, requested_settings
 
 from helpers import SAMPLES, table, train, weights
 from zoo import outcome

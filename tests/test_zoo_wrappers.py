@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import rollick
-from rollick.envs import task_wrappers
 from rollick.envs.building import Recipe, make_env
-from rollick.training.run_settings import new_settings
+from rollick.envs.wrappers import tasks as task_wrappers
+from rollick.runs.settings import new_settings
 
 from helpers import assert_resumes_exactly
 from probes import Counter

@@ -4,19 +4,21 @@ The names in `__all__` are the public interface. Everything in the submodules is
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
+from rollick.envs.moved import MovedModules
 from rollick.envs.tasks import register_tasks
 from rollick.errors import InputError, Interrupted, RollickError, TrainingError
 
 if TYPE_CHECKING:
+    from rollick.api.functions import Run, evaluate, load, resume, train
     from rollick.envs.compiled.interface import CompiledEnv
-    from rollick.training.api import Run, evaluate, load, resume, train
+    from rollick.inference.policy import Policy
+    from rollick.offline.collecting import Collection, collect
     from rollick.training.callbacks import Callback, Training
-    from rollick.training.collecting import Collection, collect
     from rollick.training.collector import Episode
     from rollick.training.evaluation import Evaluation
-    from rollick.training.policy import Policy
 
 __version__ = "0.1.0"
 
@@ -40,17 +42,25 @@ __all__ = [
     "train",
 ]
 
+_MODULES = {
+    "api.functions": ("Run", "evaluate", "load", "resume", "train"),
+    "envs.compiled.interface": ("CompiledEnv",),
+    "inference.policy": ("Policy",),
+    "offline.collecting": ("Collection", "collect"),
+    "training.callbacks": ("Callback", "Training"),
+    "training.collector": ("Episode",),
+    "training.evaluation": ("Evaluation",),
+}
+
+sys.meta_path.append(MovedModules())
 register_tasks()
 
 
 def __getattr__(name: str) -> Any:
     # Importing torch takes seconds, which `--help` and the environment workers should not pay.
-    if name == "CompiledEnv":
-        return importlib.import_module("rollick.envs.compiled.interface").CompiledEnv
-    if name in __all__:
-        for module in ("api", "callbacks", "collecting", "collector", "evaluation", "policy"):
-            if found := vars(importlib.import_module(f"rollick.training.{module}")).get(name):
-                return found
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"rollick.{module}"), name)
     raise AttributeError(f"module 'rollick' has no attribute {name!r}")
 
 

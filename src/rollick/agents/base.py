@@ -15,8 +15,8 @@ from rollick.data.normalizers import RewardScaler
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.rewards import Rewards
 from rollick.data.transition import Transition
-from rollick.envs.actions import ActionLayout
 from rollick.envs.goals import Goals
+from rollick.envs.spaces.actions import ActionLayout
 from rollick.nets.mlp import MLP
 from rollick.nets.network import Network
 from rollick.nets.optimizer import Optimizer

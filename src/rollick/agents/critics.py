@@ -10,7 +10,7 @@ from rollick.agents.base import Task
 from rollick.agents.exploration import action_noise
 from rollick.agents.replay_agent import HeadsActor, ReplayAgent
 from rollick.arrays import Array, Arrays, Carry, State, restore
-from rollick.envs.actions import HUGE, ActionLayout
+from rollick.envs.spaces.actions import HUGE, ActionLayout
 from rollick.errors import InputError
 from rollick.nets.heads import Heads
 from rollick.nets.learner import Learner

@@ -21,7 +21,7 @@ from rollick.agents.replay_agent import HeadsActor, ReplayAgent
 from rollick.arrays import Array, Arrays, Carry
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.transition import Transition
-from rollick.envs.actions import ActionLayout
+from rollick.envs.spaces.actions import ActionLayout
 from rollick.kernels import dqn as kernels
 from rollick.kernels.learner import Samples
 from rollick.kernels.optimizer import Rule

@@ -22,7 +22,7 @@ from rollick.data.dataset import Dataset
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.rollout import Batch, Rollout
 from rollick.data.transition import Transition
-from rollick.envs.actions import ActionLayout
+from rollick.envs.spaces.actions import ActionLayout
 from rollick.kernels.policy_gradient import (
     METRICS,
     Objective,

@@ -14,7 +14,7 @@ from rollick.agents.critics import ActorCriticAgent, BoundedActor
 from rollick.agents.minibatch import Minibatch
 from rollick.arrays import Array, Arrays, Carry, State
 from rollick.data.preprocessor import Preprocessor
-from rollick.envs.actions import ActionLayout
+from rollick.envs.spaces.actions import ActionLayout
 from rollick.kernels import td3 as kernels
 from rollick.kernels.learner import Samples
 from rollick.kernels.optimizer import Rule

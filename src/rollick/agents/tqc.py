@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from rollick.agents.critics import BoundedActor
 from rollick.agents.sac import SAC, SoftActor
-from rollick.envs.actions import ActionLayout
+from rollick.envs.spaces.actions import ActionLayout
 from rollick.settings import replay
 
 

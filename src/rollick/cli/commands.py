@@ -66,9 +66,9 @@ def ppo_trxl(arguments: Namespace) -> Result:
 def robot(arguments: Namespace) -> Result:
     from rollick.compat.robot_config import Config
     from rollick.robot import commands, driving
+    from rollick.runs.storage import as_path
     from rollick.studies import tables
     from rollick.training.evaluation import summary
-    from rollick.training.storage import as_path
 
     path = arguments.config_file and as_path(arguments.config_file, "--config-file")
     changes = parse_pairs(arguments.set, Config.text_keys())

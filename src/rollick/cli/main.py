@@ -12,7 +12,7 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 from rollick.cli.parser import parse
 from rollick.errors import InputError, Interrupted, RollickError
 from rollick.notices import printable
-from rollick.training.paths import anchored
+from rollick.runs.paths import anchored
 
 
 @anchored()
@@ -56,7 +56,7 @@ def _import_the_trainer() -> None:
     """
     gc.disable()
     try:
-        importlib.import_module("rollick.training.api")
+        importlib.import_module("rollick.api.functions")
         gc.freeze()
     finally:
         gc.enable()

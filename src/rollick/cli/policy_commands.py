@@ -8,26 +8,26 @@ from typing import Any
 
 import rollick
 from rollick.algorithms import algorithm_name
+from rollick.api.functions import policy_task
+from rollick.api.playing import MonitorFiles, play
+from rollick.api.video import LONGEST, Camera
 from rollick.cli import flags, requests
 from rollick.cli.requests import Result
 from rollick.compat import zoo
 from rollick.envs.building import make_env
 from rollick.envs.rendering import make_rendering
 from rollick.errors import InputError
+from rollick.inference import export as exporting
+from rollick.inference import runtime
+from rollick.inference.sizes import MAX_THREADS
 from rollick.notices import notify, verbosity
 from rollick.randomness import own_globals
+from rollick.runs.folder import RunFolder, find_run
+from rollick.runs.storage import as_path
 from rollick.settings.fields import at_least
 from rollick.settings.text import parse_pairs
-from rollick.training import export as exporting
-from rollick.training import runtime
-from rollick.training.api import policy_task
 from rollick.training.collector import Episode
 from rollick.training.evaluation import summarize, summary
-from rollick.training.playing import MonitorFiles, play
-from rollick.training.run_folder import RunFolder, find_run
-from rollick.training.sizes import MAX_THREADS
-from rollick.training.storage import as_path
-from rollick.training.video import LONGEST, Camera
 
 _MOST_ENVS = 1024
 

@@ -5,10 +5,10 @@ from argparse import Namespace
 from rollick.cli.requests import Result
 from rollick.errors import InputError
 from rollick.notices import warn
+from rollick.runs.storage import as_path
 from rollick.studies import tables
 from rollick.studies.report.page import write_report
 from rollick.studies.report.runs import read_runs
-from rollick.training.storage import as_path
 
 
 def report(arguments: Namespace) -> Result:

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from rollick.cli.flags import setting_flags
 from rollick.errors import InputError
 from rollick.notices import notify
+from rollick.runs.folder import read_settings
+from rollick.runs.storage import as_path
 from rollick.settings.fields import number
 from rollick.settings.references import import_module
 from rollick.settings.replay import ReplaySettings
 from rollick.settings.text import merge, parse_pairs, with_value
-from rollick.training.run_folder import read_settings
-from rollick.training.storage import as_path
 
 DEFAULTS = {"algo": "ppo", "env": "CartPole-v1"}
 """The Zoo's."""

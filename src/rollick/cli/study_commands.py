@@ -9,10 +9,16 @@ from typing import Any
 
 import psutil
 
+from rollick.api import session
+from rollick.api.assembly import assemble
 from rollick.cli import flags
 from rollick.cli.requests import TEXT_KEYS, Result, amount, notify_unused, run_request
 from rollick.errors import InputError
+from rollick.inference.runtime import visible_gpus
 from rollick.notices import notify, verbosity
+from rollick.runs.folder import read_settings
+from rollick.runs.settings import requested_settings
+from rollick.runs.storage import as_path
 from rollick.settings.base import Settings
 from rollick.settings.fields import at_least
 from rollick.settings.text import merge, parse_value
@@ -21,12 +27,6 @@ from rollick.studies import sweep as sweeping
 from rollick.studies.local_workers import LocalWorker
 from rollick.studies.pool import Pool
 from rollick.studies.trials import Search
-from rollick.training import session
-from rollick.training.assembly import assemble
-from rollick.training.run_folder import read_settings
-from rollick.training.run_settings import requested_settings
-from rollick.training.runtime import visible_gpus
-from rollick.training.storage import as_path
 
 
 def sweep(arguments: Namespace) -> Result:

@@ -11,7 +11,7 @@ from rollick.arrays import VECTOR, Array, Arrays, State, restore, take
 from rollick.curiosity.networks import Embedder, build_pair
 from rollick.data.normalizers import new_moments
 from rollick.data.preprocessor import Preprocessor
-from rollick.envs.observations import ObservationLayout
+from rollick.envs.spaces.observations import ObservationLayout
 from rollick.kernels import heads, mlp, product, regression, statistics
 from rollick.kernels.optimizer import Rule
 from rollick.nets.encoders import Tensors, to_tensors

@@ -16,7 +16,7 @@ from rollick.data.replay import Replay
 from rollick.data.rewards import Rewards
 from rollick.data.rollout import Batch
 from rollick.data.transition import Transition
-from rollick.envs.observations import ObservationLayout
+from rollick.envs.spaces.observations import ObservationLayout
 from rollick.randomness import derive_seed
 from rollick.settings.base import Settings
 

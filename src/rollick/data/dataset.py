@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.arrays import VECTOR, Array, Arrays, take
-from rollick.data.column_names import ColumnNames
-from rollick.envs.actions import ActionLayout
-from rollick.envs.observations import Leaf, ObservationLayout
+from rollick.envs.spaces.actions import ActionLayout
+from rollick.envs.spaces.observations import Leaf, ObservationLayout
 from rollick.notices import warn
+from rollick.offline.column_names import ColumnNames
 
 _TOLERANCE = 1e-5
 """An action may pass a bound by this share, since files round it."""

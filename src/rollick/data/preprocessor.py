@@ -7,7 +7,7 @@ import numpy as np
 
 from rollick.arrays import VECTOR, Array, Arrays, State, restore
 from rollick.data.normalizers import new_moments
-from rollick.envs.observations import ObservationLayout
+from rollick.envs.spaces.observations import ObservationLayout
 from rollick.errors import InputError, suggestion
 from rollick.kernels import statistics
 

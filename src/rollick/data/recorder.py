@@ -7,7 +7,7 @@ import numpy as np
 from rollick.arrays import join
 from rollick.data.dataset import Dataset
 from rollick.data.transition import Transition
-from rollick.envs.actions import ActionLayout
+from rollick.envs.spaces.actions import ActionLayout
 
 _STEPS_IN_A_BLOCK = 4096
 

@@ -10,7 +10,7 @@ from rollick.capacity import machine_memory
 from rollick.data.dataset import Dataset
 from rollick.data.priorities import Priorities
 from rollick.data.transition import Transition
-from rollick.envs.observations import ObservationLayout
+from rollick.envs.spaces.observations import ObservationLayout
 from rollick.errors import InputError
 from rollick.kernels import replay as kernels
 

@@ -12,16 +12,16 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
-from rollick.envs.atari import AtariScreens, screen_space, shows_screens
-from rollick.envs.atari_group import AtariEnvs
 from rollick.envs.compiled.group import CompiledEnvs
 from rollick.envs.foreign import OLD_GYM, advice
-from rollick.envs.group import EnvFailure, EnvGroup
-from rollick.envs.minigrid import prepare_minigrid
-from rollick.envs.processes import ProcessHosts
 from rollick.envs.registry import family, find_spec
-from rollick.envs.separate import Hosts, LocalHosts, SeparateEnvs, require_copies_fit
-from rollick.envs.vector import VectorEnvs
+from rollick.envs.vector.adapter import VectorEnvs
+from rollick.envs.vector.atari import AtariEnvs
+from rollick.envs.vector.group import EnvFailure, EnvGroup
+from rollick.envs.vector.processes import ProcessHosts
+from rollick.envs.vector.separate import Hosts, LocalHosts, SeparateEnvs, require_copies_fit
+from rollick.envs.wrappers.atari import AtariScreens, screen_space, shows_screens
+from rollick.envs.wrappers.minigrid import prepare_minigrid
 from rollick.errors import InputError, describe
 from rollick.extras import install_command
 from rollick.settings.base import Settings

@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.arrays import VECTOR, Array
-from rollick.envs.group import EnvFailure, EnvGroup
-from rollick.envs.observations import Leaf
-from rollick.envs.values import to_array
+from rollick.envs.spaces.observations import Leaf
+from rollick.envs.spaces.values import to_array
+from rollick.envs.vector.group import EnvFailure, EnvGroup
 from rollick.errors import InputError, TrainingError
 
 GoalFunction = Callable[[Array, Array], Array]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rollick.data.preprocessor import Preprocessor
-from rollick.envs.actions import ActionLayout
+from rollick.envs.spaces.actions import ActionLayout
 from rollick.nets.distributions import Categorical, Gaussian
 from rollick.nets.encoders import StandardEncoder, default_widths
 from rollick.nets.mlp import MLP, head, initialize_orthogonally

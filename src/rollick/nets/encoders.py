@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from rollick.arrays import VECTOR, Arrays
 from rollick.data.preprocessor import Preprocessor
-from rollick.envs.observations import Leaf
+from rollick.envs.spaces.observations import Leaf
 from rollick.errors import InputError, describe
 from rollick.nets.convolution import CNN, pixels
 from rollick.settings.base import Settings

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rollick.envs.actions import HUGE, ActionLayout
+from rollick.envs.spaces.actions import HUGE, ActionLayout
 from rollick.errors import InputError
 from rollick.nets.mlp import MLP
 from rollick.settings.policy_gradient import PolicyGradientSettings

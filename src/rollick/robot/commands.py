@@ -9,30 +9,31 @@ from typing import Any, NamedTuple
 import gymnasium
 import torch
 
+from rollick.api import functions as api
+from rollick.api import session
+from rollick.api.assembly import assemble
+from rollick.api.playing import play
+from rollick.api.video import Camera
 from rollick.compat.robot_config import Config, Phase
 from rollick.compat.robot_settings import always_unused, has_window, task, translate
 from rollick.envs.building import build_envs, make_env
 from rollick.envs.tasks.two_wheel.options import Options
 from rollick.errors import InputError, TrainingError, suggestion
+from rollick.inference.policy import require_fit
+from rollick.loggers.console import Display
 from rollick.notices import notify, verbosity, warn
 from rollick.robot import plots
 from rollick.robot.records import Journeys, Recording, Records
+from rollick.runs.folder import claim_folder
+from rollick.runs.settings import new_settings
+from rollick.runs.storage import as_path, write_text
 from rollick.settings.base import Settings
 from rollick.settings.fields import at_least
 from rollick.settings.references import one_or_many
 from rollick.settings.text import dump_yaml, merge
 from rollick.studies.tables import write_csv
-from rollick.training import api, session
-from rollick.training.assembly import assemble
 from rollick.training.callbacks import Callback, Training
-from rollick.training.display import Display
 from rollick.training.evaluation import Evaluation, summary
-from rollick.training.playing import play
-from rollick.training.policy import require_fit
-from rollick.training.run_folder import claim_folder
-from rollick.training.run_settings import new_settings
-from rollick.training.storage import as_path, write_text
-from rollick.training.video import Camera
 
 SAVED_CONFIG = "config.yaml"
 TEST_SEED = 1_000_000

@@ -13,9 +13,9 @@ from rollick.envs.tasks.two_wheel.controller import Controller
 from rollick.envs.tasks.two_wheel.env import TwoWheel
 from rollick.errors import TrainingError
 from rollick.notices import notify
+from rollick.offline.collecting import collect
+from rollick.offline.datasets import Destination
 from rollick.settings.fields import at_least
-from rollick.training.collecting import collect
-from rollick.training.datasets import Destination
 
 _KEYS = {
     "up": (0.1, 0.1),

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from matplotlib.collections import LineCollection
 
+from rollick.api.video import require_own_folder
 from rollick.envs.tasks.two_wheel import terrain
 from rollick.envs.tasks.two_wheel.options import Options
+from rollick.loggers.csv_reader import column_key, read_sheet
 from rollick.studies.figures import drawing, rolling_mean
 from rollick.studies.tables import Rows, read_numbers, shown, write_csv
-from rollick.training.sheets import column_key, read_sheet
-from rollick.training.video import require_own_folder
 
 _BY_EPISODE = {
     "return": ("Return", "return", "rolling_return"),

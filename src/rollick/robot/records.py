@@ -9,12 +9,12 @@ from typing import Any
 import gymnasium
 
 from rollick.agents.exploration import epsilon
+from rollick.loggers.csv import Table
 from rollick.robot import plots
 from rollick.settings.replay import DQN
 from rollick.studies.tables import read_numbers
 from rollick.training.callbacks import Callback, Training
 from rollick.training.collector import Episode
-from rollick.training.logs import Table
 
 _WINDOW = 100
 

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rollick.arrays import Array
-from rollick.training.storage import replacing
+from rollick.runs.storage import replacing
 
 _STYLE: Any = {
     "text.parse_math": False,  # A dollar sign in a user's name is just that.

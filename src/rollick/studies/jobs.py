@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from rollick.algorithms import ALGORITHMS
+from rollick.api import session
+from rollick.api.assembly import assemble
+from rollick.api.functions import resume_watched
 from rollick.errors import Interrupted, RollickError, describe
 from rollick.notices import verbosity
+from rollick.runs.folder import RunFolder
 from rollick.settings.base import INCIDENTAL, Settings
 from rollick.settings.plain import from_plain
 from rollick.settings.references import import_module
 from rollick.settings.resolve import validate
 from rollick.settings.stored import named_modules
-from rollick.training import session
-from rollick.training.api import resume_watched
-from rollick.training.assembly import assemble
 from rollick.training.callbacks import Callback, Training
 from rollick.training.collector import Episode
 from rollick.training.evaluation import Evaluation, summary
-from rollick.training.run_folder import RunFolder
 
 Tell = Callable[[str, Any], bool]
 """Sends a kind of news and its content to the coordinator, which answers whether to go on."""

@@ -12,9 +12,9 @@ from typing import Any
 
 import filelock
 
+from rollick.loggers.csv import is_link
 from rollick.notices import notify, warn
-from rollick.training.logs import is_link
-from rollick.training.storage import replacing
+from rollick.runs.storage import replacing
 
 _START = b'{"op_code"'
 

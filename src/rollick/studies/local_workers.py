@@ -12,10 +12,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from rollick.inference.runtime import take_gpu
 from rollick.notices import warn
 from rollick.studies.jobs import Job, Reporter, execute
 from rollick.studies.pool import Lost
-from rollick.training.runtime import take_gpu
 from rollick.training.signals import GRACE_SECONDS
 
 _SECONDS_TO_CLOSE = 10

@@ -12,18 +12,18 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from rollick.api.video import require_own_folder
 from rollick.errors import InputError, describe
 from rollick.extras import import_extra
+from rollick.inference.runtime import take_gpu, visible_gpus
+from rollick.loggers.wandb import OFFLINE_LOGS
 from rollick.notices import notify, warn
+from rollick.offline.datasets import dataset_path
+from rollick.runs.folder import RunFolder, env_name
+from rollick.runs.storage import as_path, replacing
 from rollick.studies.jobs import Ending, Job, Reporter, Tell, execute
 from rollick.studies.pool import Lost, Worker
 from rollick.training.callbacks import Training
-from rollick.training.datasets import dataset_path
-from rollick.training.run_folder import RunFolder, env_name
-from rollick.training.runtime import take_gpu, visible_gpus
-from rollick.training.storage import as_path, replacing
-from rollick.training.tracking import OFFLINE_LOGS
-from rollick.training.video import require_own_folder
 
 Files = dict[str, bytes]
 """By their paths within a folder."""

@@ -9,12 +9,12 @@ from typing import Any, Literal, Self
 from pydantic import ValidationError, model_validator
 
 from rollick.errors import InputError, suggestion
+from rollick.runs.settings import ARCHITECTURE
+from rollick.runs.storage import as_path
 from rollick.settings.base import Settings
 from rollick.settings.fields import Number, Section
 from rollick.settings.resolve import changed, explain
 from rollick.settings.text import parse_yaml, read_file, with_value
-from rollick.training.run_settings import ARCHITECTURE
-from rollick.training.storage import as_path
 
 _FIXED = ("algo", "env", "seed", "n_timesteps", "eval_freq", "log_folder")
 

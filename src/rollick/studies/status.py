@@ -3,9 +3,9 @@
 import collections
 import time
 
+from rollick.loggers.console import start_live
 from rollick.notices import notify, printable, warn
 from rollick.studies.jobs import Job
-from rollick.training.display import start_live
 
 _SECONDS_BETWEEN_LINES = 30
 

@@ -14,8 +14,8 @@ import psutil
 
 from rollick.errors import InputError
 from rollick.extras import import_extra
+from rollick.runs.storage import FORMAT_VERSION, check_version
 from rollick.studies.journal import open_journal
-from rollick.training.storage import FORMAT_VERSION, check_version
 
 SECONDS_BETWEEN_BEATS = 30
 _SECONDS_OF_SILENCE = 600

@@ -10,6 +10,9 @@ from typing import Any
 from rollick.algorithms import ALGORITHMS
 from rollick.errors import InputError
 from rollick.notices import notify, verbosity, warn
+from rollick.runs.folder import RunFolder, read_settings
+from rollick.runs.settings import requested_settings
+from rollick.runs.storage import as_path, locked
 from rollick.settings.base import INCIDENTAL, Settings
 from rollick.settings.resolve import validate
 from rollick.settings.text import with_value
@@ -17,9 +20,6 @@ from rollick.studies.jobs import Job
 from rollick.studies.pool import Pool, Work
 from rollick.studies.sweep_table import record
 from rollick.studies.tables import read_numbers, shown
-from rollick.training.run_folder import RunFolder, read_settings
-from rollick.training.run_settings import requested_settings
-from rollick.training.storage import as_path, locked
 
 
 def plan(

@@ -7,11 +7,11 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from rollick.errors import InputError
+from rollick.loggers.csv import set_aside
+from rollick.loggers.csv_reader import column_key, read_sheet
 from rollick.notices import warn
+from rollick.runs.folder import read_settings
 from rollick.studies.tables import write_csv
-from rollick.training.logs import set_aside
-from rollick.training.run_folder import read_settings
-from rollick.training.sheets import column_key, read_sheet
 
 _OUTCOME = ("status", "mean_return", "success_rate", "run", "error")
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from rollick.arrays import Arrays
+from rollick.loggers.csv_reader import read_sheet
 from rollick.notices import printable, warn
-from rollick.training.sheets import read_sheet
-from rollick.training.storage import write_text
+from rollick.runs.storage import write_text
 
 Rows = Sequence[Mapping[str, Any]]
 

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollick.errors import InputError
+from rollick.loggers.wandb import OFFLINE_LOGS
 from rollick.notices import warn
 from rollick.randomness import derive_seed
+from rollick.runs.storage import as_path, writing
 from rollick.settings.base import Settings
 from rollick.studies import spaces
 from rollick.studies.jobs import Job
 from rollick.studies.pool import Work
 from rollick.studies.study import SECONDS_BETWEEN_BEATS, claim, give_back, load_optuna
-from rollick.training.storage import as_path, writing
-from rollick.training.tracking import OFFLINE_LOGS
 
 _MOST_FOR_A_GAUSSIAN_PROCESS = 250
 """Trials, as in OptunaHub's AutoSampler. Its cost grows with their cube."""

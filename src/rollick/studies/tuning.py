@@ -12,6 +12,7 @@ import numpy as np
 from rollick.errors import InputError, TrainingError
 from rollick.notices import notify, warn
 from rollick.randomness import derive_seed
+from rollick.runs.storage import FORMAT_VERSION, as_path, locked, write_text
 from rollick.settings.base import INCIDENTAL, Settings
 from rollick.settings.plain import from_plain
 from rollick.settings.resolve import validate
@@ -25,7 +26,6 @@ from rollick.studies.study import first_task, is_running, load_optuna, open_stud
 from rollick.studies.tables import write_csv
 from rollick.studies.trials import Search, Trials
 from rollick.training.evaluation import rank
-from rollick.training.storage import FORMAT_VERSION, as_path, locked, write_text
 
 _FEWEST_FINAL_EPISODES = 20
 _JOURNAL = "journal.log"

@@ -1,1 +1,1 @@
-"""The one loop, the one collector, and everything that a run leaves on disk."""
+"""The one loop and the one collector, with evaluation, callbacks and pretraining."""

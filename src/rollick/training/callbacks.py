@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from rollick.errors import InputError, describe
+from rollick.inference.policy import Policy
 from rollick.notices import warn
+from rollick.runs.folder import RunFolder
 from rollick.settings.references import Reference
 from rollick.training.collector import Episode
 from rollick.training.evaluation import Evaluation
-from rollick.training.policy import Policy
-from rollick.training.run_folder import RunFolder
 from rollick.training.signals import Abort, Overdue
 
 

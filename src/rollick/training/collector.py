@@ -11,10 +11,10 @@ from rollick.arrays import VECTOR, Array, Arrays, Carry, State, replace_rows
 from rollick.data.normalizers import RewardScaler
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.transition import Transition
-from rollick.envs.atari import LIFE_LOST
 from rollick.envs.compiled.group import CompiledEnvs
-from rollick.envs.group import EnvFailure, EnvGroup, Outcome
-from rollick.envs.values import LARGEST_FLOAT32, to_flag, to_reward, to_success
+from rollick.envs.spaces.values import LARGEST_FLOAT32, to_flag, to_reward, to_success
+from rollick.envs.vector.group import EnvFailure, EnvGroup, Outcome
+from rollick.envs.wrappers.atari import LIFE_LOST
 from rollick.errors import TrainingError
 from rollick.kernels import rollout
 from rollick.notices import warn

@@ -10,11 +10,11 @@ import numpy as np
 
 from rollick.arrays import Arrays
 from rollick.data.recorder import Recorder
-from rollick.envs.group import EnvGroup
+from rollick.envs.vector.group import EnvGroup
+from rollick.inference.policy import Policy
 from rollick.notices import warn
 from rollick.randomness import derive_seed, own_globals
 from rollick.training.collector import Chooser, Collector, Episode
-from rollick.training.policy import Policy
 
 STEP_LIMIT = 30_000
 """Ends episodes in environments that state no limit, where a fixed policy can circle for ever."""

@@ -6,14 +6,14 @@ import secrets
 from collections.abc import Callable
 from typing import Any
 
+from rollick import clock
 from rollick.arrays import State
 from rollick.errors import RollickError
-from rollick.training import clock
+from rollick.loggers.console import Display
+from rollick.loggers.csv import TABLES, Logs
 from rollick.training.callbacks import Training
 from rollick.training.collector import Episode
-from rollick.training.display import Display
 from rollick.training.evaluation import means
-from rollick.training.logs import TABLES, Logs
 
 _RECENT_EPISODES = 100
 _LONG_EPISODE = 1000

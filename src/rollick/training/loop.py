@@ -7,23 +7,23 @@ from typing import Any
 
 from rollick.agents.base import Agent, Diverged
 from rollick.arrays import State
-from rollick.envs.group import EnvGroup
+from rollick.envs.vector.group import EnvGroup
 from rollick.errors import TrainingError
+from rollick.inference.policy import Policy
+from rollick.loggers.console import Display
+from rollick.loggers.csv import Logs
+from rollick.loggers.resources import Stopwatch, resource_metrics
 from rollick.nets.defaults import with_torch_defaults
 from rollick.notices import notify, warn
 from rollick.randomness import derive_seed, global_state, restore_globals
-from rollick.training import checkpoint
+from rollick.runs import checkpoint
+from rollick.runs.folder import RunFolder
 from rollick.training.callbacks import Callback, Hooks, Training, asks_to_stop
 from rollick.training.collector import Chooser, Collector, EnvError, Episode
-from rollick.training.display import Display
 from rollick.training.evaluation import Evaluation, rank, run_episodes, summary, was_stuck
 from rollick.training.history import History, next_multiple
 from rollick.training.interference import Interference
-from rollick.training.logs import Logs
-from rollick.training.policy import Policy
 from rollick.training.pretraining import Pretraining
-from rollick.training.resources import Stopwatch, resource_metrics
-from rollick.training.run_folder import RunFolder
 from rollick.training.saving import Saver
 from rollick.training.signals import Abort, Overdue, Signals
 from rollick.training.warm_up import warm_up

@@ -11,11 +11,11 @@ from rollick.arrays import State
 from rollick.data.dataset import Dataset
 from rollick.data.normalizers import RewardScaler
 from rollick.data.recorder import Recorder
-from rollick.envs.group import EnvGroup
+from rollick.envs.vector.group import EnvGroup
+from rollick.inference.policy import Policy
 from rollick.notices import notify, warn
 from rollick.randomness import derive_seed
 from rollick.training.evaluation import Evaluation, run_episodes
-from rollick.training.policy import Policy
 
 _STEPS_AT_ONCE = 25
 """Between chances to stop. Each stretch is drawn at once, so a resumed run must have the same."""

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from rollick.agents.base import Diverged
 from rollick.arrays import State
-from rollick.training import checkpoint
-from rollick.training.policy import Policy
-from rollick.training.run_folder import RunFolder
+from rollick.inference.policy import Policy
+from rollick.runs import checkpoint
+from rollick.runs.folder import RunFolder
 from rollick.training.signals import Signals
 
 Result = TypeVar("Result")

@@ -10,8 +10,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from rollick import clock
 from rollick.errors import Interrupted
-from rollick.training import clock
 
 GRACE_SECONDS = 5.0
 """How long a run may take to reach a safe point. Whatever it is still doing then is cut short."""

@@ -9,12 +9,12 @@ import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from rollick.arrays import VECTOR, Array, Arrays, State, restore
-from rollick.envs.actions import ActionLayout
 from rollick.envs.compiled.classic import COUNTERPARTS
 from rollick.envs.compiled.interface import CompiledEnv, rules_of
-from rollick.envs.group import EnvFailure, EnvGroup, Outcome
-from rollick.envs.host import Host
-from rollick.envs.observations import ObservationLayout
+from rollick.envs.spaces.actions import ActionLayout
+from rollick.envs.spaces.observations import ObservationLayout
+from rollick.envs.vector.group import EnvFailure, EnvGroup, Outcome
+from rollick.envs.vector.host import Host
 from rollick.errors import InputError
 from rollick.kernels import rollout
 

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.arrays import Array
-from rollick.envs.actions import ActionLayout
+from rollick.envs.spaces.actions import ActionLayout
 from rollick.errors import InputError
 from rollick.kernels import rollout
 from rollick.kernels.compiler import cached

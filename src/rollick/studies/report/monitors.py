@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.arrays import Array, Arrays
-from rollick.training.sheets import Sheet, read_sheet
+from rollick.loggers.csv_reader import Sheet, read_sheet
 
 _COLUMNS = ("r", "l", "t")
 

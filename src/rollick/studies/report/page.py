@@ -11,11 +11,11 @@ import numpy as np
 
 from rollick.errors import InputError
 from rollick.notices import printable
+from rollick.runs.storage import write_text
 from rollick.settings.text import safe_name
 from rollick.studies import tables
 from rollick.studies.report import charts, comparison
 from rollick.studies.report.runs import Logged
-from rollick.training.storage import write_text
 
 _MOST_CURVES = 12
 _COUNTERS = ("timesteps", "updates", "episodes", "seconds", "mean_return", "mean_length", "env")

@@ -13,12 +13,12 @@ import numpy as np
 from rollick.algorithms import ALGORITHMS
 from rollick.arrays import Array, Arrays
 from rollick.errors import InputError
+from rollick.loggers.csv_reader import read_sheet
+from rollick.runs.folder import RunFolder, env_name, read_settings
 from rollick.settings.plain import from_plain
 from rollick.settings.resolve import validate
 from rollick.settings.text import read_file
 from rollick.studies.report.monitors import is_monitor, read_monitors
-from rollick.training.run_folder import RunFolder, env_name, read_settings
-from rollick.training.sheets import read_sheet
 
 _LAST_EPISODES = 100
 _NOTHING = np.empty(0)

@@ -1,0 +1,1 @@
+"""The public functions, and how they assemble, start and resume a run."""

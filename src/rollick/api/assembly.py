@@ -1,0 +1,206 @@
+"""Building a run's parts from its settings, and refusing those that do not fit together."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+import numpy as np
+
+from rollick import clock
+from rollick.agents.base import Task
+from rollick.algorithms import ALGORITHMS
+from rollick.api.remarks import remark_on
+from rollick.api.video import Videos
+from rollick.curiosity.rnd import RND
+from rollick.data.normalizers import RewardScaler
+from rollick.data.rewards import Rewards
+from rollick.envs.building import Recipe, build_envs, ready_made_size
+from rollick.envs.goals import Goals
+from rollick.envs.spaces.actions import ActionLayout
+from rollick.envs.spaces.observations import ObservationLayout
+from rollick.envs.vector.group import EnvGroup
+from rollick.errors import InputError, TrainingError
+from rollick.extras import import_extra
+from rollick.inference import runtime, sizes
+from rollick.inference.policy import Policy, building_networks, require_fit
+from rollick.notices import notify, verbosity, warn
+from rollick.randomness import derive_seed, own_globals, seed_globals
+from rollick.runs.paths import anchored
+from rollick.settings.base import Settings
+from rollick.training.callbacks import build_callback
+from rollick.training.collector import Collector
+from rollick.training.loop import Loop
+from rollick.training.signals import Signals
+
+
+@contextmanager
+def assemble(
+    settings: Settings, saved: tuple[ObservationLayout, ActionLayout] | None = None
+) -> Iterator[Loop]:
+    """Build a run's parts. Nothing is written, so bad input leaves nothing behind.
+
+    A resumed run's environments must fit the layouts that it `saved`.
+    """
+    signals = Signals()
+    with anchored(), signals.watching(), ExitStack() as stack:
+        stack.enter_context(verbosity(settings.verbose))
+        stack.enter_context(own_globals(settings.seed))
+        envs = _build(
+            settings, settings.env, settings.n_envs, settings.env_kwargs, settings.vec_env
+        )
+        stack.enter_context(closing(envs))
+        if saved is not None:
+            require_fit(*saved, envs)
+        _require_suitable(settings, envs)
+        _warn_of_statistics(envs)
+        policy = Policy(settings, envs.observation_layout, envs.action_layout)
+        remark_on(settings, envs.observation_layout)
+        policy.random = np.random.default_rng(derive_seed(settings.seed, "predict"))
+        network, device = policy.actor.network, policy.backend.device
+        sizes.require_updates_fit(settings, policy.preprocessor, network, device)
+        scaler = None
+        if settings.normalize.norm_reward:
+            scaler = RewardScaler(envs.size, settings.gamma, settings.normalize.clip_reward)
+        count = runtime.choose_threads(settings, network)
+        if goals := _goals(settings, envs):
+            policy.preprocessor.pool(goals.achieved, goals.desired)
+        rewards = Rewards()
+        if settings.curiosity is not None:
+            with building_networks(settings, policy.backend, "curiosity"):
+                rewards = RND(settings, envs.observation_layout, policy.backend)
+        pairs = runtime.may_pair(settings, count)
+        task = Task(policy.preprocessor, envs.action_layout, scaler, goals, count, rewards, pairs)
+        random = np.random.default_rng(derive_seed(settings.seed, "agent"))
+        with building_networks(settings, policy.backend, "critics"):
+            agent = ALGORITHMS[settings.algo].agent_class()(settings, policy.actor, task, random)
+        if settings.compile and policy.backend.name == "torch":
+            agent.compile()
+            clock.follow_torch_compile()
+        stack.enter_context(
+            runtime.threads(
+                policy.backend,
+                agent.pool_threads(count),
+                deterministic=settings.torch_deterministic,
+            )
+        )
+
+        with _making_copies_for_evaluation():
+            eval_envs = _evaluation_envs(settings, envs)
+        if eval_envs is not None and eval_envs is not envs:
+            stack.enter_context(closing(eval_envs))
+            require_fit(envs.observation_layout, envs.action_layout, eval_envs)
+            require_reset(
+                Collector(eval_envs, policy.preprocessor, settings.seed, role="evaluation env")
+            )
+        collector = Collector(
+            envs,
+            policy.preprocessor,
+            settings.seed,
+            learns=True,
+            reward_scaler=scaler,
+            atari=settings.atari,
+        )
+        callbacks = [build_callback(reference) for reference in settings.callback]
+        if settings.capture_video:
+            callbacks.append(stack.enter_context(closing(Videos(settings))))
+        if settings.track:
+            import_extra("wandb", "wandb")
+        # From here on the run must not depend on how many evaluation environments were made.
+        seed_globals(derive_seed(settings.seed, "process"))
+        yield Loop(policy, agent, collector, eval_envs, callbacks, count, signals)
+
+
+def require_reset(collector: Collector) -> None:
+    """An environment that cannot even start is bad input, not a failure of the run."""
+    try:
+        collector.prepare()
+    except TrainingError as error:
+        raise InputError(f"{error} Mend the environment's reset.") from error
+
+
+@contextmanager
+def _making_copies_for_evaluation() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(
+            f"{error} That copy was for evaluation. If only one can run at a time, set "
+            "eval_env=train to share it, or eval_freq=-1."
+        ) from error
+
+
+def _warn_of_statistics(envs: EnvGroup) -> None:
+    """Gymnasium's normalising wrappers, and the many copies of them, have these attributes."""
+    for attribute, wrapper, outcome in (
+        ("obs_rms", "NormalizeObservation", "evaluations and a loaded policy see other inputs"),
+        ("return_rms", "NormalizeReward", "logs show its scaled rewards, and resuming is inexact"),
+    ):
+        if envs.has_method(attribute):
+            warn(
+                f"{envs.name} is wrapped in {wrapper} or the like, whose statistics no checkpoint "
+                f"can hold, so {outcome}. Use normalize=True in its place."
+            )
+
+
+def _suitable_algorithms(envs: EnvGroup) -> str:
+    actors = {name: each.agent_class().actor_class for name, each in ALGORITHMS.items()}
+    return ", ".join(
+        name for name, actor in actors.items() if not actor.obstacle(envs.action_layout)
+    )
+
+
+def _require_suitable(settings: Settings, envs: EnvGroup) -> None:
+    actions = envs.action_layout
+    if obstacle := ALGORITHMS[settings.algo].agent_class().actor_class.obstacle(actions):
+        raise InputError(
+            f"{settings.algo} cannot act in the action space of {envs.name}, {actions.space}: "
+            f"{obstacle}. These algorithms work with it as it is: {_suitable_algorithms(envs)}."
+        )
+    if settings.use_sde and not actions.is_continuous:
+        raise InputError(
+            f"use_sde is for continuous actions, and {envs.name} has none. Leave it out."
+        )
+
+
+def _goals(settings: Settings, envs: EnvGroup) -> Goals | None:
+    try:
+        return Goals(envs) if getattr(settings, "her", None) else None
+    except InputError as error:
+        raise InputError(
+            f"her needs a goal environment, and {envs.name} is not one: {error}. "
+            f"Without her, these algorithms work with it: {_suitable_algorithms(envs)}."
+        ) from error
+
+
+def _build(
+    settings: Settings, env: Any, size: int, keywords: dict[str, Any], kind: str
+) -> EnvGroup:
+    return build_envs(
+        env,
+        size,
+        Recipe.of(settings, keywords),
+        kind=kind,
+        seed=settings.seed,
+        threads=settings.num_threads,
+    )
+
+
+def _evaluation_envs(settings: Settings, envs: EnvGroup) -> EnvGroup | None:
+    env = settings.eval_env
+    if settings.eval_freq < 1 and not (settings.pretrain and settings.pretrain.n_eval_episodes):
+        return None
+    if env == "train" or (env is settings.env and ready_made_size(env)):
+        return envs
+    if env is None and ready_made_size(settings.env):
+        notify(
+            "Evaluation is skipped: this environment cannot be copied. Pass eval_env to turn it on."
+        )
+        return None
+    env = settings.env if env is None else env
+    # Scores come from Gymnasium's own environment, never from its compiled counterpart.
+    kind = "subproc" if settings.vec_env == "subproc" and not ready_made_size(env) else "dummy"
+    copies = _build(settings, env, settings.n_eval_envs, settings.evaluation_keywords(env), kind)
+    if copies.identities & envs.identities:
+        notify("There is only one copy of the environment, so it serves for evaluation too.")
+        return envs
+    return copies

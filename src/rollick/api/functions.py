@@ -1,0 +1,191 @@
+"""The public functions: `train`, `resume`, `load` and `evaluate`."""
+
+import copy
+import math
+import os
+from contextlib import closing
+from typing import Any, TypeAlias
+
+from gymnasium.vector import VectorEnv
+
+from rollick.api import resuming, session
+from rollick.api.assembly import assemble
+from rollick.api.session import Run
+from rollick.envs.building import Recipe, build_envs, ready_made_size
+from rollick.envs.registry import with_version
+from rollick.errors import InputError
+from rollick.inference.policy import Policy, acting, require_fit, stored_layouts
+from rollick.notices import awaiting_headline, notify, verbosity
+from rollick.randomness import own_globals
+from rollick.runs import checkpoint
+from rollick.runs.folder import RunFolder, find_checkpoint
+from rollick.runs.paths import anchored
+from rollick.runs.saved_settings import loaded_settings, resumed_settings
+from rollick.runs.settings import (
+    ENCODER,
+    request,
+    stored_settings,
+)
+from rollick.runs.storage import as_path
+from rollick.settings import stored
+from rollick.settings.fields import at_least
+from rollick.settings.plain import Unsaved
+from rollick.settings.resolve import changed
+from rollick.training.callbacks import Callback
+from rollick.training.evaluation import Evaluation, run_episodes
+
+__all__ = ["Run", "evaluate", "load", "resume", "train"]
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@anchored()
+def train(
+    algo: str | None = None, env: Any = None, *, conf_file: PathLike | None = None, **settings: Any
+) -> Run:
+    """Train in a new run folder.
+
+    `env` is a Gymnasium id, a function that returns an `Env`, an `Env` or a `VectorEnv`. `settings`
+    override those in the YAML file `conf_file`, which override the preset. The file may also give
+    `algo` and `env`, or be one of RL Baselines3 Zoo's.
+    """
+    with awaiting_headline():
+        with verbosity(settings.get("verbose") not in (0, "0")):
+            resolved, preset = request(algo, env, conf_file, settings)
+        with assemble(resolved) as loop:
+            return session.start(loop, preset=preset)
+
+
+@anchored()
+def resume(path: PathLike, n_timesteps: int | None = None, **changes: Any) -> Run:
+    """Go on from a run's last checkpoint, exactly as if it had never stopped.
+
+    `n_timesteps` is a new total, to which the schedules stretch. Pass again whatever was a Python
+    object, such as `env=make_env`. `changes` may also set how it is evaluated, saved and shown.
+    """
+    changes |= {} if n_timesteps is None else {"n_timesteps": n_timesteps}
+    return resume_watched(RunFolder.open(as_path(path, "path")), changes, [])
+
+
+@anchored()
+def resume_watched(folder: RunFolder, changes: dict[str, Any], watchers: list[Callback]) -> Run:
+    """`watchers` are callbacks that are no part of the run's settings."""
+    with folder.locked():
+        last = folder.find_checkpoint("last")
+        (policy_state,) = checkpoint.read(last, "policy")
+        original = stored_settings(policy_state, last)
+        settings, lasting = resumed_settings(folder, original, changes)
+        with checkpoint.reading(last):
+            layouts = stored_layouts(policy_state)
+        with assemble(settings, layouts) as loop:
+            # Only now: a replay that was already in memory would leave no room for the new one.
+            (state,) = checkpoint.read(last, "training")
+            with checkpoint.reading(last):
+                done, total = state["collector"]["timesteps"], settings.n_timesteps
+                # A run can pass its total by less than one step of all its environments.
+                if total <= done - settings.n_envs:
+                    raise InputError(
+                        f"the run has done {done} steps. n_timesteps is the new total; give more."
+                    )
+                loop.policy.load_state(policy_state)
+                loop.load_state(state)
+            loop.callbacks += watchers
+            if loop.is_finished:
+                by_episodes = (settings.n_episodes or math.inf) <= loop.training.episodes
+                budget = "n_episodes" if by_episodes else "total"
+                notify(
+                    "The run has done its %d steps. Give a larger %s to extend it.",
+                    done if by_episodes else total,
+                    budget,
+                )
+            return resuming.go_on(loop, folder, original, lasting, changes)
+
+
+def load(
+    path: PathLike,
+    which: str | int = "last",
+    *,
+    device: str = "auto",
+    features_extractor_class: Any = None,
+    features_extractor_kwargs: dict[str, Any] | None = None,
+) -> Policy:
+    """Load a policy from a run folder or a checkpoint file. Nothing that it names is imported.
+
+    `which` is `last`, `best`, `pretrained`, or the step of a numbered checkpoint. If the run had an
+    encoder of your own, import its module first or pass its class.
+    """
+    file = find_checkpoint(path, which)
+    (state,) = checkpoint.read(file, "policy")
+    settings = loaded_settings(stored_settings(state, file), file)
+    # Loading fills any module among the arguments, which another policy may have too.
+    given = features_extractor_class, copy.deepcopy(features_extractor_kwargs)
+    encoder = zip(ENCODER, given, strict=True)
+    changes = {name: value for name, value in encoder if value is not None}
+    backend = "torch" if settings.backend == "torch" else "auto"
+    settings = changed(settings, {"device": device, "backend": backend, **changes})
+    stored.require_saved(settings, ENCODER)
+    stored.require_consent(settings, set(ENCODER) - changes.keys())
+    with checkpoint.reading(file):
+        return Policy.from_state(state, settings)
+
+
+@anchored()
+def evaluate(
+    policy: Policy,
+    env: Any = None,
+    episodes: int = 10,
+    seed: int = 0,
+    *,
+    deterministic: bool | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    env_wrapper: Any = None,
+) -> Evaluation:
+    """Play whole episodes, the k-th from `seed + k`, and report the environment's own rewards.
+
+    `env` is anything that `train` takes; left out, it is the one that the run evaluated on. All but
+    a `VectorEnv` get the run's `env_wrapper`, and the run's own also gets its `env_kwargs`. Actions
+    are `deterministic` unless that is false or, left out, the task is an Atari game.
+    """
+    if not isinstance(policy, Policy):
+        raise InputError(f"policy is {policy!r:.80}; pass what rollick.load returns.")
+    episodes, seed = at_least(1, "episodes", episodes), at_least(0, "seed", seed)
+    env, recipe = policy_task(policy, env, env_kwargs, env_wrapper)
+    with own_globals(seed), closing(build_envs(env, 1, recipe)) as envs, acting():
+        require_fit(policy.preprocessor.layout, policy.action_layout, envs)
+        return run_episodes(
+            policy, envs, episodes, seed, deterministic=deterministic, gives_up=False
+        )
+
+
+def policy_task(
+    policy: Policy, env: Any, env_kwargs: dict[str, Any] | None, env_wrapper: Any
+) -> tuple[Any, Recipe]:
+    """The environment for a policy to play in, and how to make it. See `evaluate`."""
+    settings, from_run = policy.settings, []
+    if env is None:
+        from_run.append("env" if settings.eval_env in (None, "train") else "eval_env")
+        env = getattr(settings, from_run[0])
+        if isinstance(env, Unsaved):
+            raise InputError(
+                f"the run's environment was a Python object ({env.description}), which a run "
+                "folder cannot store. Name one: --env ID, or env= in Python."
+            )
+        from_run.append("gym_packages")
+    else:
+        env = with_version(env, [])
+    is_ready = ready_made_size(env) is not None
+    keywords = {} if is_ready else settings.evaluation_keywords(env)
+    if settings.env_kwargs and not (keywords or env_kwargs or is_ready or from_run):
+        notify("This is not the run's own environment, so it does not get the run's env_kwargs.")
+    if env_wrapper is not None or isinstance(env, VectorEnv):
+        settings = changed(settings, {"env_wrapper": env_wrapper})
+    else:
+        from_run.append("env_wrapper")
+    settings = settings.model_copy(update={"env_kwargs": keywords})
+    settings = changed(settings, {"env_kwargs": env_kwargs or {}})
+    stored.require_saved(settings, ["env_kwargs", "env_wrapper"])
+    stored.require_consent(settings, from_run)
+
+    if isinstance(env, VectorEnv):
+        return env, Recipe(keywords=settings.env_kwargs, wrappers=settings.env_wrapper)
+    return env, Recipe.of(settings, settings.env_kwargs)._replace(packages=())

@@ -1,0 +1,63 @@
+"""Starting a new run from what a saved one has learned."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from rollick.agents.replay_agent import ReplayAgent
+from rollick.arrays import State
+from rollick.errors import InputError
+from rollick.inference.policy import require_fit, stored_layouts
+from rollick.notices import notify, warn
+from rollick.offline.datasets import read_dataset
+from rollick.runs import checkpoint
+from rollick.runs.folder import find_checkpoint
+from rollick.training.loop import Loop
+
+
+def inherit(loop: Loop, source: str) -> None:
+    """Take over the weights, critics and normalisers and, from a last checkpoint, the replay."""
+    file, agent, collector = find_checkpoint(source), loop.agent, loop.collector
+    (policy,) = checkpoint.read(file, "policy")
+    with checkpoint.reading(file):
+        require_fit(*stored_layouts(policy), collector.envs)
+        loop.policy.load_state(policy)
+        saved = _section(file, "training") or _section(file, "warm_start")
+        if not saved and agent.warm_start():
+            saved = _from_last_checkpoint(file)
+        agent.inherit(saved.get("agent", {}))
+        scaler = saved.get("collector", {}).get("reward_scaler")
+        if scaler and collector.reward_scaler:
+            ours = collector.reward_scaler.state()
+            collector.reward_scaler.load_state(ours | {"moments": scaler["moments"]})
+        has_learned = saved.get("updates") or saved.get("pretraining")
+        has_replay = has_learned or saved.get("collector", {}).get("timesteps")
+    if not isinstance(agent, ReplayAgent):
+        return
+    del saved  # Its replay is about to be read again.
+    if has_replay:
+        kept = agent.absorb(read_dataset(str(file), collector.envs))
+        notify("The replay starts with %s of the saved run's steps.", f"{kept:,}")
+    if not has_learned and loop.pretraining is None and (steps := agent.wait_for_replay()):
+        notify("The policy plays %s steps before it learns (learning_starts).", f"{steps:,}")
+
+
+def _section(file: Path, name: str) -> State:
+    return checkpoint.read(file, name)[0] if checkpoint.holds(file, name) else {}
+
+
+def _from_last_checkpoint(file: Path) -> State:
+    """For a checkpoint with only a policy, a `warm_start` section from the end of the same run.
+
+    An actor that follows new critics loses what it has learned, however slowly it starts.
+    """
+    last = file.with_name("last.safetensors")
+    with suppress(InputError):
+        if training := _section(last, "training"):
+            notify("%s holds no critics, so they come from %s.", file, last)
+            scaler = training["collector"]["reward_scaler"]
+            return {"agent": training["agent"], "collector": {"reward_scaler": scaler}}
+    warn(
+        f"{file} holds no critics, so the score may fall until new ones have learned. "
+        "To keep the old ones, put the run's last.safetensors beside it."
+    )
+    return {}

@@ -1,0 +1,78 @@
+"""Playing a saved policy to watch it: in a window, or on film."""
+
+import json
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from rollick.envs.vector.separate import LocalHosts, SeparateEnvs
+from rollick.inference.policy import Policy, acting, require_fit
+from rollick.loggers.console import Display
+from rollick.notices import notify
+from rollick.randomness import own_globals
+from rollick.runs.storage import write_text, writing
+from rollick.training.collector import Collector, Episode
+from rollick.training.evaluation import chooser, means
+
+_SECONDS_BETWEEN_REFRESHES = 0.25
+_RECENT_EPISODES = 100
+
+
+class MonitorFiles:
+    """Each environment's episodes in `N.monitor.csv`, as Stable-Baselines3's Monitor has them."""
+
+    def __init__(self, folder: Path, count: int, env_id: str) -> None:
+        self._start = time.time()
+        self._paths = [folder / f"{index}.monitor.csv" for index in range(count)]
+        header = json.dumps({"t_start": self._start, "env_id": env_id})
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        for path in self._paths:
+            write_text(path, f"#{header}\nr,l,t\n")
+
+    def add(self, episode: Episode) -> None:
+        path, seconds = self._paths[episode.env_index], time.time() - self._start
+        with writing(path), path.open("a", encoding="utf-8") as file:
+            file.write(f"{episode.total_reward},{episode.length},{seconds:.6f}\n")
+
+
+def play(
+    policy: Policy,
+    env: gymnasium.Env[Any, Any] | list[gymnasium.Env[Any, Any]],
+    seed: int,
+    steps: int,
+    episodes: int | None = None,
+    deterministic: bool | None = None,
+    *,
+    monitor: MonitorFiles | None = None,
+    shows_progress: bool = False,
+) -> tuple[int, list[Episode]]:
+    """Until each environment has taken so many steps, or so many episodes are done in all.
+
+    Returns the steps, summed over the environments, and the finished episodes.
+    """
+    envs = env if isinstance(env, list) else [env]
+    group = SeparateEnvs(LocalHosts(iter(envs).__next__, len(envs), owned=False))
+    require_fit(policy.preprocessor.layout, policy.action_layout, group)
+    collector = Collector(group, policy.preprocessor, seed)
+    choose = chooser(policy, seed, deterministic)
+    finished: list[Episode] = []
+    total, next_refresh, is_done = steps * len(envs), 0.0, False
+    display = Display(shows_progress, 0, episodes or total, "episodes" if episodes else "steps")
+    with closing(display), own_globals(seed), acting():
+        while not is_done:
+            _, ended = collector.step(choose)
+            for episode in ended[: episodes and episodes - len(finished)]:
+                finished.append(episode)
+                notify("Episode %d: return %.2f in %d steps", len(finished), *episode[1:3])
+                if monitor:
+                    monitor.add(episode)
+            is_done = collector.timesteps >= total or len(finished) == episodes
+            if shows_progress and (is_done or time.monotonic() >= next_refresh):
+                next_refresh = time.monotonic() + _SECONDS_BETWEEN_REFRESHES
+                done = len(finished) if episodes else collector.timesteps
+                display.show(done, means(finished[-_RECENT_EPISODES:]), final=is_done)
+    return collector.timesteps, finished

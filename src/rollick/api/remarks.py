@@ -1,0 +1,62 @@
+"""Notices about settings that do less than they seem to, on this task or beside the others."""
+
+from collections.abc import Iterator
+
+from gymnasium import spaces
+
+from rollick.arrays import VECTOR
+from rollick.envs.spaces.observations import Leaf, ObservationLayout
+from rollick.notices import notify
+from rollick.settings.base import Settings
+from rollick.settings.policy_gradient import PolicyGradientSettings
+from rollick.settings.replay import SAC
+
+_SDE_OPTIONS = ("sde_sample_freq", "full_std", "use_expln")
+_SOFT_SDE_OPTIONS = ("log_std_init", "clip_mean", "use_sde_at_warmup")
+_SHORTEST_SIDE = 8
+"""A smaller Box with two axes is more likely a table than a picture."""
+
+
+def remark_on(settings: Settings, layout: ObservationLayout) -> None:
+    for remark in (*_on_the_encoder(settings, layout), *_on_the_rest(settings, layout)):
+        notify("%s", remark)
+
+
+def _on_the_encoder(settings: Settings, layout: ObservationLayout) -> Iterator[str]:
+    if not (settings.normalize_images or layout.image_shapes):
+        yield "normalize_images has no effect: only uint8 images are divided by 255."
+    if settings.features_extractor_class is not None:
+        return
+    for leaf in filter(_is_flattened_grid, layout.leaves):
+        yield (
+            f"The {leaf.name}, {leaf.space.dtype} {list(leaf.shape)}, is flattened, with no CNN: "
+            "that is for uint8 images from 0 to 255. Convert it to one, or give an encoder of your "
+            "own as features_extractor_class."
+        )
+    options = settings.cnn_options()
+    if (options.features_dim or options.cnn_output_dim) and not layout.image_shapes:
+        yield "features_extractor_kwargs has no effect: there is no image, and so no CNN."
+    if options.normalized_image:
+        yield "normalized_image has no effect: the space alone decides what is an image."
+
+
+def _is_flattened_grid(leaf: Leaf) -> bool:
+    if leaf.key != VECTOR or not isinstance(leaf.space, spaces.Box):
+        return False
+    return len(leaf.shape) > 2 or (len(leaf.shape) == 2 and min(leaf.shape) >= _SHORTEST_SIDE)
+
+
+def _on_the_rest(settings: Settings, layout: ObservationLayout) -> Iterator[str]:
+    if not settings.use_sde:
+        for name in (*_SDE_OPTIONS, *_SOFT_SDE_OPTIONS * isinstance(settings, SAC)):
+            if getattr(settings, name) != type(settings).model_fields[name].default:
+                yield f"{name} has no effect without use_sde."
+    keys = settings.normalize.norm_obs_keys or ()
+    if keys and not settings.normalize.norm_obs:
+        yield "norm_obs_keys has no effect without norm_obs."
+    for leaf in layout.leaves:
+        if leaf.key != VECTOR and leaf.path and leaf.path[0] in keys:
+            yield f"norm_obs_keys has no effect on {leaf.name}: images are never standardised."
+    if isinstance(settings, PolicyGradientSettings) and settings.net_arch:
+        for name in sorted({"pi", "vf"} - settings.net_arch.model_fields_set):
+            yield f"net_arch has no {name}, so that network has no hidden layers."

@@ -1,0 +1,80 @@
+"""Taking up a stored run's folder again, as people, kills and strangers have left it."""
+
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from rollick.api import session
+from rollick.api.session import Run
+from rollick.arrays import State
+from rollick.errors import InputError
+from rollick.notices import notify, warn
+from rollick.runs import checkpoint
+from rollick.runs.folder import RunFolder
+from rollick.runs.saved_settings import EVALUATION_TASK
+from rollick.runs.settings import differences
+from rollick.runs.storage import as_path, writing
+from rollick.settings.base import Settings
+from rollick.training.evaluation import rank
+from rollick.training.loop import Loop
+
+
+def go_on(
+    loop: Loop, folder: RunFolder, original: Settings, lasting: Settings, given: Collection[str]
+) -> Run:
+    """Train further in a folder that the caller has locked, with a loop that it has restored.
+
+    The settings that were not `given` just now are the run's own, and may be a stranger's.
+    """
+    earlier = getattr(original, "save_replay_buffer", None)
+    export = session.replay_export(loop, earlier)
+    if places := list(_places_outside(loop, folder, given)):
+        warn("outside its folder, this run also writes %s.", "; ".join(places))
+    loop.signals.request_stop = loop.training.stop
+    folder.tidy()
+    loop.best = _best_so_far(folder, original, loop.settings)
+    folder.write_settings(lasting)
+    return session.run(loop, folder, export, None)
+
+
+def _places_outside(loop: Loop, folder: RunFolder, given: Collection[str]) -> Iterator[str]:
+    settings, run = loop.settings, folder.path.resolve()
+    places: dict[str, Any] = {"its checkpoints, through a link,": folder.checkpoints}
+    if settings.tensorboard_log is not None and "tensorboard_log" not in given:
+        places["TensorBoard's events"] = session.board_folder(loop, folder)
+    if "save_replay_buffer" not in given:
+        places["its replay"] = getattr(settings, "save_replay_buffer", None)
+    for wrapper in settings.env_wrapper if "env_wrapper" not in given else ():
+        places[f"{wrapper.target}'s videos"] = wrapper.keywords.get("video_folder")
+    for what, place in places.items():
+        path = (
+            Path(os.path.realpath(as_path(place, what))) if isinstance(place, str | Path) else run
+        )
+        if not path.is_relative_to(run):
+            yield f"{what} to {path}"
+    if settings.track and "track" not in given:
+        team = f" (team {settings.wandb_entity})" if settings.wandb_entity else ""
+        yield f"to Weights & Biases{team}, with that client's files beside the runs"
+
+
+def _best_so_far(folder: RunFolder, before: Settings, after: Settings) -> State | None:
+    """The score to beat. The best checkpoint holds it, since after a crash it can be the newer."""
+    best = folder.checkpoint("best")
+    if not best.exists():
+        return None
+    try:
+        _, figures = checkpoint.read(best, "policy", "evaluation")
+        with checkpoint.reading(best):
+            step, _ = int(figures["timesteps"]), [*map(float, rank(figures))]
+    except InputError as error:
+        with writing(best):
+            kept = best.replace(best.with_suffix(".damaged"))
+        warn("%s It is kept as %s, and the next evaluation gives the best.", error, kept.name)
+        return None
+    if not differences(before, after, EVALUATION_TASK):
+        return figures
+    with writing(best):
+        kept = best.replace(folder.checkpoint(step))
+    notify("The environment has changed, so earlier scores no longer count. The best was %s.", kept)
+    return None

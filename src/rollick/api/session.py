@@ -1,0 +1,220 @@
+"""Everything around the loop: claiming its folder, opening its files, and reporting its end."""
+
+import shlex
+import traceback
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rollick.agents.base import Diverged
+from rollick.agents.replay_agent import ReplayAgent
+from rollick.api.assembly import require_reset
+from rollick.api.inheritance import inherit
+from rollick.data.dataset import to_columns
+from rollick.errors import Interrupted, RollickError
+from rollick.inference import runtime
+from rollick.loggers.console import Display
+from rollick.loggers.csv import Logs, Mirror
+from rollick.loggers.tensorboard import Board, unused_name
+from rollick.loggers.wandb import Tracker, id_from_path
+from rollick.nets.defaults import with_torch_defaults
+from rollick.notices import headline, notify, warn
+from rollick.offline.datasets import Destination, read_dataset, replay_dataset, write_file
+from rollick.runs.folder import RunFolder
+from rollick.runs.storage import as_path
+from rollick.settings.base import Settings
+from rollick.settings.plain import from_plain
+from rollick.settings.resolve import validate
+from rollick.settings.stored import named_modules, unsaved_settings
+from rollick.training.evaluation import Evaluation
+from rollick.training.loop import Loop
+from rollick.training.signals import Overdue
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `train` and `resume` return."""
+
+    path: Path
+    timesteps: int
+    seconds: float
+    """Spent training, evaluating and saving, over all of the run's starts."""
+    backend: str
+    """`kernels` or `torch`."""
+    evaluation: Evaluation | None
+    """Of the final policy, if this call evaluated it."""
+
+
+def start(loop: Loop, places: dict[str, str] | None = None, preset: str | None = None) -> Run:
+    """Train in a new run folder.
+
+    On another machine, `places` say where the paths in the settings really are, by setting.
+    """
+    settings, here = loop.settings, loop.settings.model_copy(update=places)
+    export = replay_export(loop)
+    prepare(loop, here)
+
+    def fill(folder: RunFolder) -> None:
+        folder.write_settings(settings)
+        loop.saver.write(folder, "last")
+
+    parent = as_path(here.log_folder, "log_folder") / settings.algo
+    loop.signals.request_stop = loop.training.stop
+    folder = RunFolder.create(parent, loop.collector.envs.name, fill, settings.uuid)
+    with folder.locked():
+        return run(loop, folder, export, preset)
+
+
+def prepare(loop: Loop, settings: Settings) -> None:
+    """Read what a new run starts from, and reset its environments. Nothing is written."""
+    if settings.trained_agent is not None:
+        with_torch_defaults(inherit)(loop, settings.trained_agent)
+    if loop.pretraining is not None and settings.pretrain_buffer is not None:
+        envs, scaler = loop.collector.envs, loop.collector.reward_scaler
+        data = read_dataset(settings.pretrain_buffer, envs)
+        with_torch_defaults(loop.pretraining.absorb)(data, scaler)
+    require_reset(loop.collector)
+
+
+def replay_export(loop: Loop, earlier: Any = None) -> Callable[[RunFolder], None]:
+    """What writes the replay at the end. Its destination is checked now.
+
+    The run itself may have filled the `earlier` one.
+    """
+    target = getattr(loop.settings, "save_replay_buffer", False)
+    destination = (
+        Destination(target, may_exist=target == earlier) if isinstance(target, str) else None
+    )
+    if destination is not None and destination.exists:
+        notify("%s is never overwritten, so the replay goes to the run folder.", target)
+        destination = None
+    layouts = loop.policy.preprocessor.layout, loop.policy.action_layout
+
+    def export(folder: RunFolder) -> None:
+        if target and isinstance(loop.agent, ReplayAgent) and len(loop.agent.replay):
+            data = replay_dataset(loop.agent.replay, layouts[1])
+            if destination is None:
+                write_file(folder.path / "replay_buffer.safetensors", to_columns(data, *layouts))
+            else:
+                destination.write(data, *layouts)
+
+    return export
+
+
+def board_folder(loop: Loop, folder: RunFolder) -> Path:
+    root = as_path(loop.settings.tensorboard_log, "tensorboard_log").absolute() / loop.settings.algo
+    loop.history.board_name = loop.history.board_name or unused_name(
+        root, folder.path.resolve().name
+    )
+    return root / loop.history.board_name
+
+
+def _open_logs(loop: Loop, folder: RunFolder) -> Logs:
+    mirrors: list[Mirror] = []
+    if loop.settings.track:
+        loop.history.run_id = loop.history.run_id or id_from_path(loop.settings, folder.path)
+        mirrors.append(
+            tracker := Tracker(loop.settings, folder.path.absolute(), loop.history.run_id)
+        )
+        loop.callbacks.append(tracker)
+    if loop.settings.tensorboard_log is not None:
+        place = board_folder(loop, folder)
+        mirrors.append(Board(place, ["metrics", "evaluations"], loop.training.timesteps))
+        if loop.pretraining is not None and not loop.pretraining.is_finished:
+            mirrors.append(Board(place / "pretrain", ["pretraining"], loop.pretraining.steps))
+    done = loop.training.timesteps, loop.pretraining.steps if loop.pretraining else 0
+    return Logs(folder.path.absolute(), loop.history.rows, mirrors, *done)
+
+
+def run(
+    loop: Loop, folder: RunFolder, export: Callable[[RunFolder], None], preset: str | None
+) -> Run:
+    """Train in a folder that the caller has locked, and report how that ended."""
+    settings, training, signals = loop.settings, loop.training, loop.signals
+    signals.saved_in, is_resumed = folder.name, training.timesteps > 0
+    _announce(loop, folder, preset)
+    try:
+        _write_status(loop, folder, "running")
+        with (
+            suppress(Overdue),
+            closing(_open_logs(loop, folder)) as logs,
+            closing(Display(settings.verbose, training.timesteps, settings.n_timesteps)) as display,
+        ):
+            loop.run(folder, logs, display)
+    except BaseException as error:
+        status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+        with suppress(RollickError):
+            _write_status(loop, folder, status, error=traceback.format_exc())
+        if not isinstance(error.__cause__, Diverged):
+            advice = _how_to_resume(settings, folder)
+        elif is_resumed:
+            advice = "Resuming would diverge again, so start a new run."
+        else:
+            words = ["rollick", "train", "-conf", str(folder.name / folder.settings.name)]
+            again = shlex.join([*words, "-params", "learning_rate:X"])
+            advice = f"Resuming would diverge again. To start anew: {again}"
+        note = f"The last good checkpoint, from step {loop.saved_at:,}, is kept. {advice}"
+        error.add_note(note)
+        if isinstance(error, SystemExit):  # Python shows nothing of it.
+            warn("sys.exit() was called before the run's end. %s", note)
+        raise
+
+    if signals.number is not None:
+        _write_status(loop, folder, "interrupted")
+        advice = _how_to_resume(settings, folder)
+        warn("interrupted, and saved at %s steps. %s", f"{loop.saved_at:,}", advice)
+        raise Interrupted(signals.number, folder.name)
+    _write_status(loop, folder, "finished" if loop.is_finished else "stopped")
+    with signals.shielded():
+        export(folder)
+    if loop.is_finished and not training.updates and loop.pretraining is None:
+        budget = "n_timesteps" if training.timesteps >= settings.n_timesteps else "n_episodes"
+        state = "as it was" if settings.trained_agent else "untrained"
+        warn(
+            f"{budget}={getattr(settings, budget)} is too small for any update, so the policy is "
+            f"{state}: {loop.agent.first_update()}. Raise it, or resume with a larger one."
+        )
+    backend = loop.policy.backend.name
+    return Run(
+        folder.name, training.timesteps, loop.history.seconds, backend, loop.current_evaluation()
+    )
+
+
+def _announce(loop: Loop, folder: RunFolder, preset: str | None) -> None:
+    settings, backend, done = loop.settings, loop.policy.backend, loop.training.timesteps
+    action = f"Resuming at {done:,} steps:" if done else "Training"
+    task = f"{settings.algo} on {loop.collector.envs.name}" + (f" with {preset}" if preset else "")
+    obstacle = runtime.obstacle_to_kernels(settings, loop.policy.preprocessor.layout)
+    reason = f", because {obstacle}" if obstacle and settings.backend == "auto" else ""
+    headline(
+        f"{action} {task}, seed {settings.seed}, in {folder.name}",
+        f"Backend: {backend.name} on {backend.device}{reason}",
+    )
+    if settings.compile and backend.name == "kernels":
+        notify("compile is for the torch backend, and has no effect on the kernels.")
+
+
+def _write_status(loop: Loop, folder: RunFolder, status: str, **facts: Any) -> None:
+    folder.write_status(
+        status,
+        timesteps=loop.training.timesteps,
+        seconds=round(loop.history.seconds, 3),
+        backend=loop.policy.backend.name,
+        device=str(loop.policy.backend.device),
+        **facts,
+    )
+
+
+def _how_to_resume(settings: Settings, folder: RunFolder) -> str:
+    objects = [name for name in unsaved_settings(settings) if name != "callback"]
+    modules = named_modules(
+        validate(type(settings), from_plain(settings.written())), settings.names()
+    )
+    if objects or "__main__" in modules:
+        arguments = "".join(f", {name}=..." for name in objects)
+        return f"To go on: rollick.resume({str(folder.name)!r}{arguments})"
+    path = f"./{folder.name}" if str(folder.name).startswith("-") else str(folder.name)
+    consent = ["--gym-packages", *modules] if modules else []
+    return f"To go on: {shlex.join(['rollick', 'resume', path, *consent])}"

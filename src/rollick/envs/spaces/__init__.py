@@ -1,0 +1,1 @@
+"""Conversions between Gymnasium's spaces and Rollick's arrays."""

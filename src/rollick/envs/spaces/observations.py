@@ -1,0 +1,270 @@
+"""The one conversion from an environment's observations to Rollick's `Arrays`."""
+
+import math
+from collections.abc import Iterator, Sized
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollick.arrays import VECTOR, Array, Arrays
+from rollick.envs.foreign import advice
+from rollick.envs.spaces.values import to_array
+from rollick.errors import InputError
+from rollick.notices import warn
+
+_SMALLEST_GREY_IMAGE = 8
+
+
+@dataclass
+class Leaf:
+    """A part of an observation that is not a Dict or a Tuple."""
+
+    path: tuple[Any, ...]
+    space: spaces.Space[Any]
+    key: str
+    """Its array: `VECTOR`, or a key of its own for an image."""
+    columns: slice
+    """Its place in `VECTOR`."""
+    has_warned: bool = False
+
+    @property
+    def name(self) -> str:
+        return "observation" + "".join(f"[{key!r}]" for key in self.path)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.space.shape or ()
+
+    def unpack(self, columns: Array) -> Array:
+        """From this leaf's columns of `VECTOR` back to the environment's form, [rows, *shape].
+
+        Values that the space's own dtype cannot hold stay floats.
+        """
+        values = columns.reshape(len(columns), *self.shape) + _start(self.space)
+        return values.astype(self.space.dtype if self._holds(values) else np.float32)
+
+    def restore(self, packed: Arrays) -> Array:
+        """The inverse of `write`."""
+        if self.key == VECTOR:
+            return self.unpack(packed[VECTOR][:, self.columns])
+        images = packed[self.key].reshape(-1, math.prod(self.shape))
+        return images.take(self.pixel_order().argsort(), 1).reshape(-1, *self.shape)
+
+    def pixel_order(self) -> Array:
+        """For each byte of a flat channels-last image, its place in the environment's flat one."""
+        return _channels_last(np.arange(math.prod(self.shape)).reshape(1, *self.shape)).ravel()
+
+    def write(self, packed: Arrays, rows: slice, values: Array) -> None:
+        """Copy a batch of this leaf into those rows."""
+        if values.shape[1:] != self.shape:
+            if _squeezed(values.shape[1:]) != _squeezed(self.shape):
+                raise ValueError(
+                    f"{self.name} has shape {values.shape[1:]}, but its space is {self.space}"
+                )
+            values = values.reshape(len(values), *self.shape)
+        if self.key != VECTOR:
+            if values.dtype != np.uint8:
+                if not ((values >= 0) & (values <= 255)).all():
+                    raise ValueError(f"{self.name} has pixels that are not from 0 to 255")
+                self._check_type(values, "They are cut to whole numbers. Scale them to 0 to 255")
+            packed[self.key][rows] = _channels_last(values)
+            return
+        if isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete):
+            values = values - _start(self.space)
+        else:
+            self._check_type(values, "They are used as they are. Correct them")
+        width = self.columns.stop - self.columns.start
+        packed[VECTOR][rows, self.columns] = values.reshape(len(values), width)
+
+    def pick(self, observation: Any) -> Array:
+        """This leaf's part of one observation or of a batch."""
+        try:
+            for key in self.path:
+                observation = observation[key]
+        except (LookupError, TypeError, ValueError) as error:
+            raise ValueError(f"{self.name} is missing or malformed ({error!r})") from None
+        try:
+            return to_array(observation)
+        except ValueError as error:
+            raise ValueError(f"{self.name} {error}") from None
+
+    def _holds(self, values: Array) -> bool:
+        """Whether the space's dtype keeps these values, but for a float's rounding."""
+        dtype = np.dtype(self.space.dtype)
+        if dtype.kind == "f" or values.dtype == dtype:
+            return True
+        with np.errstate(invalid="ignore"):
+            return bool((values.astype(dtype) == values).all())
+
+    def _check_type(self, values: Array, outcome: str) -> None:
+        # The collector refuses what is not finite, and names the entry.
+        if not (self.has_warned or self._holds(values)) and np.isfinite(values).all():
+            self.has_warned = True
+            warn(
+                f"{self.name} has values that the {self.space.dtype} of its space cannot hold. "
+                f"{outcome}, or declare a float32 Box."
+            )
+
+
+class ObservationLayout:
+    """Copies observations into `Arrays`, with categories from 0 and images channels-last."""
+
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        self.space = space
+        self.leaves: list[Leaf] = []
+        self.image_shapes: dict[str, tuple[int, ...]] = {}
+        categories: list[int] = []
+        for path, part in _walk(space, ()):
+            start, key = len(categories), VECTOR
+            if is_image(part):
+                key = f"image{len(self.image_shapes)}"
+                example = np.empty((1, *(part.shape or ())), np.uint8)
+                self.image_shapes[key] = _channels_last(example).shape[1:]
+            else:
+                categories += _categories(part)
+            self.leaves.append(Leaf(path, part, key, slice(start, len(categories))))
+        if not categories and not self.image_shapes:
+            raise InputError(f"the observation space {space} is empty, so there is nothing to see.")
+        self.categories = np.array(categories, np.int64)
+        """For each column of `VECTOR`: its number of categories, or 0 if it is a plain number."""
+        is_flat = isinstance(space, spaces.Box) and len(space.shape) == 1
+        self._flat_shape = space.shape if is_flat else None
+        self._flat_dtypes = {space.dtype}
+        """Arrays of that shape and one of these need no further look."""
+        if is_flat and np.dtype(space.dtype).kind == "f":
+            self._flat_dtypes |= {np.dtype(np.float32), np.dtype(np.float64)}
+
+    def empty(self, size: int) -> Arrays:
+        arrays: Arrays = {VECTOR: np.empty((size, len(self.categories)), np.float32)}
+        for key, shape in self.image_shapes.items():
+            arrays[key] = np.empty((size, *shape), np.uint8)
+        return arrays
+
+    def write(self, packed: Arrays, row: int, observation: Any) -> None:
+        """Copy one observation into a row. Raises ValueError if it does not fit."""
+        is_flat = type(observation) is np.ndarray and observation.shape == self._flat_shape
+        if is_flat and observation.dtype in self._flat_dtypes:
+            packed[VECTOR][row] = observation
+            return
+        for leaf in self.leaves:
+            leaf.write(packed, slice(row, row + 1), leaf.pick(observation)[None])
+
+    def pack(self, observation: Any) -> Arrays:
+        """Convert one observation to a batch of one."""
+        packed = self.empty(1)
+        self.write(packed, 0, observation)
+        return packed
+
+    def pack_batch(self, batch: Any, size: int) -> Arrays:
+        """Convert a batch as vector environments give it: each leaf has `size` rows."""
+        packed = self.empty(size)
+        for leaf in self.leaves:
+            values = leaf.pick(batch)
+            if values.shape[:1] != (size,):
+                raise ValueError(f"{leaf.name} has shape {values.shape}, not {size} rows")
+            leaf.write(packed, slice(None), values)
+        return packed
+
+    def read(self, given: Any) -> tuple[Arrays, bool]:
+        """Convert one observation, a list of them or a batch, and say whether there are several."""
+        is_nested = isinstance(self.space, spaces.Dict | spaces.Tuple)
+        if (
+            is_nested
+            and type(given) is list
+            and all(isinstance(each, dict | tuple) for each in given)
+        ):
+            packed = self.empty(len(given))
+            for row, observation in enumerate(given):
+                self.write(packed, row, observation)
+            return packed, True
+        if (
+            isinstance(self.space, spaces.Tuple)
+            and isinstance(given, Sized)
+            and len(given) != len(self.space)
+        ):
+            raise ValueError(
+                f"observation has {len(given)} parts, but its space has {len(self.space)}"
+            )
+        shapes = [(leaf.pick(given).shape, leaf.shape) for leaf in self.leaves]
+        sizes = {shape[0] for shape, own in shapes if len(shape) == len(own) + 1}
+        is_single = all(_squeezed(shape) == _squeezed(own) for shape, own in shapes)
+        # Spare axes make a batch of one only where they lead every part.
+        if (sizes and not is_single) or all(shape == (1, *own) for shape, own in shapes):
+            return self.pack_batch(given, max(sizes)), True
+        return self.pack(given), False
+
+    def describe_entry(self, column: int, value: float) -> str:
+        """What is wrong with an entry of `VECTOR`, in the environment's own terms."""
+        leaf = next(
+            leaf for leaf in self.leaves if leaf.columns.start <= column < leaf.columns.stop
+        )
+        offset = column - leaf.columns.start
+        index = [int(position) for position in np.unravel_index(offset, leaf.shape)]
+        name = leaf.name + (str(index) if index else "")
+        if not math.isfinite(value):
+            return f"{name} is {value}"
+        return f"{name} is {value + np.ravel(_start(leaf.space))[offset]:g}, outside {leaf.space}"
+
+    def agrees_with(self, other: "ObservationLayout") -> bool:
+        """Whether a policy for one can read the other. A Box's bounds and dtype do not matter."""
+        return self._signature() == other._signature()
+
+    def _signature(self) -> list[Any]:
+        leaves = [
+            (leaf.path, leaf.key, leaf.shape, np.ravel(_start(leaf.space)).tolist())
+            for leaf in self.leaves
+        ]
+        return [leaves, self.categories.tolist()]
+
+
+def is_image(space: spaces.Space[Any]) -> bool:
+    """uint8 from 0 to 255, with three or four axes, or with two that are both long."""
+    if not isinstance(space, spaces.Box) or space.dtype != np.uint8:
+        return False
+    is_grey = len(space.shape) == 2 and min(space.shape) >= _SMALLEST_GREY_IMAGE
+    has_range = bool((space.low == 0).all() and (space.high == 255).all())
+    return has_range and (is_grey or len(space.shape) in (3, 4))
+
+
+def _channels_last(images: Array) -> Array:
+    """[batch, height, width, channels], from grey, channels-first or already stacked images."""
+    if images.ndim == 3:
+        return images[..., None]
+    if images.ndim == 5:
+        return np.concatenate([_channels_last(frames) for frames in images.swapaxes(0, 1)], axis=-1)
+    return np.moveaxis(images, 1, -1) if images.shape[1] < images.shape[3] else images
+
+
+def _walk(space: spaces.Space[Any], path: tuple[Any, ...]) -> Iterator[tuple[Any, Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _walk(part, (*path, key))
+    elif isinstance(
+        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    ):
+        yield path, space
+    else:
+        raise InputError(
+            f"{Leaf(path, space, '', slice(0)).name} is a {type(space).__name__} space, but "
+            "observations must be Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple "
+            "of those."
+            + (advice(space) or " Drop or convert it with a wrapper, such as FilterObservation.")
+        )
+
+
+def _categories(space: spaces.Space[Any]) -> list[int]:
+    if isinstance(space, spaces.Discrete):
+        return [int(space.n)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec.ravel().tolist()
+    return [0] * math.prod(space.shape or ())
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _start(space: spaces.Space[Any]) -> Any:
+    return np.asarray(getattr(space, "start", 0), np.int64)

@@ -1,0 +1,181 @@
+"""A user's own Gymnasium `VectorEnv`, in any autoreset mode, as an `EnvGroup`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+
+from rollick.arrays import Array, Arrays, State, replace_rows, take
+from rollick.envs.spaces.actions import ActionLayout
+from rollick.envs.spaces.observations import ObservationLayout
+from rollick.envs.spaces.values import to_array, to_flag, to_reward
+from rollick.envs.vector.group import EnvFailure, EnvGroup, Outcome
+from rollick.envs.vector.journal import Journal
+from rollick.errors import InputError, describe
+from rollick.notices import warn
+
+
+class VectorEnvs(EnvGroup):
+    """Its environments cannot be reached one by one, so it is replayed from `start`."""
+
+    def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
+        self._envs = envs
+        self.size = envs.num_envs
+        self.name = envs.spec.id if envs.spec else type(envs.unwrapped).__name__
+        self.observation_layout = ObservationLayout(envs.single_observation_space)
+        self.action_layout = ActionLayout(envs.single_action_space)
+        self._mode = _autoreset_mode(envs)
+        self.resets_on_next_step = self._mode == AutoresetMode.NEXT_STEP
+        self._journal = Journal(self.size, self.action_layout.components)
+        self._seed = 0
+        self._latest: Arrays = {}
+
+    def start(self, seed: int) -> Arrays:
+        self._seed = seed
+        self._journal.restart(list(range(self.size)))
+        return self._reset(seed=seed)
+
+    def reset(self, indices: list[int]) -> Arrays:
+        if self._mode == AutoresetMode.DISABLED:
+            self._latest = self._reset(options={"reset_mask": np.isin(range(self.size), indices)})
+        return take(self._latest, indices)
+
+    def step(self, actions: Array) -> Outcome:
+        self._journal.record(actions)
+        try:
+            batch, rewards, terminated, truncated, info = self._envs.step(
+                self.action_layout.to_env(actions)
+            )
+        except Exception as error:
+            raise EnvFailure(None, f"it raised {describe(error)}") from error
+        observations = self._latest = self._pack(batch)
+        rewards = self._column("reward", rewards, to_reward)
+        terminated = self._column("terminated", terminated, to_flag)
+        truncated = self._column("truncated", truncated, to_flag)
+        ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
+        infos: list[Any] = [{}] * self.size
+        for index in ended:
+            infos[index] = _unbatch(info, index)
+            if self._mode == AutoresetMode.SAME_STEP:
+                observations = replace_rows(observations, [index], self._final(infos[index], index))
+                infos[index] = infos[index].get("final_info", infos[index])
+        return Outcome(observations, rewards, terminated, truncated, infos)
+
+    def has_method(self, name: str) -> bool:
+        core: Any = self._envs.unwrapped
+        if self._owner(name) is not None:
+            return True
+        # Only Gymnasium's own two kinds are sure to pass this on, and only while they are sound.
+        with suppress(Exception):
+            return bool(core.call("has_wrapper_attr", name)[0])
+        return False
+
+    def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        core: Any = self._envs.unwrapped
+        try:
+            if (owner := self._owner(name)) is not None:
+                return [getattr(owner, name)(*arguments) for arguments in calls]
+            return [core.call(name, *arguments)[0] for arguments in calls]
+        except Exception as error:
+            raise EnvFailure(None, f"it raised {describe(error)}") from error
+
+    def snapshot(self) -> State:
+        return {"seed": self._seed, "actions": self._journal.actions()}
+
+    def restore(self, snapshot: State) -> tuple[Arrays, Array] | None:
+        if snapshot.get("seed") is None or snapshot["actions"] is None:
+            return None
+        observations, returns = self.start(snapshot["seed"]), np.zeros(self.size)
+        ended: list[int] = []
+        for actions in np.stack(snapshot["actions"], axis=1):
+            if ended and not self.resets_on_next_step:
+                self.reset(ended)
+            observations, rewards, terminated, truncated, _ = self.step(actions)
+            returns[ended] = 0
+            returns += rewards
+            if self.resets_on_next_step:
+                returns[ended] = 0
+            ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
+        return observations, returns
+
+    def close(self) -> None:
+        """The user made these environments, and so the user closes them."""
+
+    def _reset(self, **arguments: Any) -> Arrays:
+        try:
+            batch, _ = self._envs.reset(**arguments)
+        except Exception as error:
+            raise EnvFailure(None, f"it raised {describe(error)}") from error
+        return self._pack(batch)
+
+    def _owner(self, name: str) -> Any:
+        """The outermost vector wrapper that has an attribute, or the environment inside them."""
+        layer = self._envs
+        while not hasattr(layer, name) and isinstance(layer, VectorWrapper):
+            layer = layer.env
+        return layer if hasattr(layer, name) else None
+
+    def _column(self, name: str, values: Any, convert: Callable[[Any], Any]) -> list[Any]:
+        """An entry for each environment. The collector checks the numbers."""
+        try:
+            try:
+                entries = to_array(values).ravel().tolist()
+            except ValueError:
+                entries = [*map(convert, values)]
+        except (TypeError, ValueError) as error:
+            raise EnvFailure(None, f"{name} is {values!r:.60} ({error})") from None
+        if len(entries) != self.size:
+            raise EnvFailure(None, f"{name} has {len(entries)} entries, not {self.size}")
+        return entries
+
+    def _pack(self, batch: Any) -> Arrays:
+        try:
+            return self.observation_layout.pack_batch(batch, self.size)
+        except ValueError as error:
+            raise EnvFailure(None, str(error)) from None
+
+    def _final(self, info: dict[str, Any], index: int) -> Arrays:
+        try:
+            return self.observation_layout.pack(info["final_obs"])
+        except (KeyError, ValueError) as error:
+            problem = (
+                f"same-step autoreset needs the final observation in info['final_obs'] ({error})"
+            )
+            raise EnvFailure(index, problem) from None
+
+
+def _autoreset_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:
+    # The attribute comes first: in older Gymnasium, vector environments of one class share their
+    # metadata, so that the newest one's mode shows in all of them.
+    mode = getattr(envs.unwrapped, "autoreset_mode", None)
+    if not isinstance(mode, AutoresetMode):
+        mode = envs.metadata.get("autoreset_mode")
+    if mode is None:
+        warn(
+            "the VectorEnv has no metadata['autoreset_mode']; taking Gymnasium's default, NextStep."
+        )
+    try:
+        return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+    except ValueError:
+        raise InputError(f"metadata['autoreset_mode'] is {mode!r}; use an AutoresetMode.") from None
+
+
+def _unbatch(info: Any, index: int) -> dict[str, Any]:
+    """One environment's part of a vector `info`, in which `_key` says who has `key`."""
+    if not isinstance(info, Mapping):
+        return info[index] if info is not None and len(info) > index else {}
+    return {
+        key: _unbatch(values, index) if isinstance(values, dict) else values[index]
+        for key, values in info.items()
+        if (isinstance(values, dict | list | tuple) or getattr(values, "ndim", 0) > 0)
+        and (isinstance(values, dict) or len(values) > index)
+        and not str(key).startswith("_")
+        and _has_entry(info.get(f"_{key}"), index)
+    }
+
+
+def _has_entry(mask: Any, index: int) -> bool:
+    is_mask = isinstance(mask, list | tuple) or getattr(mask, "ndim", 0) == 1
+    return not is_mask or len(mask) <= index or bool(mask[index])

@@ -1,0 +1,74 @@
+"""What the collector needs from environments that run side by side."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rollick.arrays import Array, Arrays, State
+from rollick.envs.spaces.actions import ActionLayout
+from rollick.envs.spaces.observations import ObservationLayout
+
+
+class Outcome(NamedTuple):
+    """One step of every environment. At an episode's end, the observation is its final one."""
+
+    observations: Arrays
+    rewards: Sequence[float]
+    terminated: Sequence[bool]
+    truncated: Sequence[bool]
+    infos: Sequence[Any]
+    """A mapping for each environment; complete at least where the episode ended."""
+
+
+class EnvFailure(Exception):  # noqa: N818
+    """An environment raised, or returned something unusable. The collector adds the step."""
+
+    def __init__(self, index: int | None, problem: str) -> None:
+        super().__init__(index, problem)
+        self.index = index
+        self.problem = problem
+
+
+class EnvGroup(ABC):
+    """Environments that never reset by themselves, except where `resets_on_next_step` says so."""
+
+    size: int
+    name: str
+    observation_layout: ObservationLayout
+    action_layout: ActionLayout
+    step_limit: int | None = None
+    identities: frozenset[int] = frozenset()
+    """The `id` of each of its environments that lives in this process."""
+    resets_on_next_step = False
+    """The step after an episode's end only resets that environment, and ignores its action."""
+
+    @abstractmethod
+    def start(self, seed: int) -> Arrays:
+        """Reset every environment, seeding them with `seed`, `seed + 1` and so on."""
+
+    @abstractmethod
+    def reset(self, indices: list[int]) -> Arrays:
+        """Begin the next episode in those environments, and return their rows only."""
+
+    @abstractmethod
+    def step(self, actions: Array) -> Outcome:
+        """Step with a policy's actions, [size, components]."""
+
+    @abstractmethod
+    def has_method(self, name: str) -> bool:
+        """Whether the environments offer a method, such as `compute_reward`."""
+
+    @abstractmethod
+    def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Call it on the first environment, once with each tuple of arguments."""
+
+    @abstractmethod
+    def snapshot(self) -> State:
+        """What `restore` needs to bring new copies of the environments to where these are."""
+
+    @abstractmethod
+    def restore(self, snapshot: State) -> tuple[Arrays, Array | None] | None:
+        """Go to a snapshot, if it can. Returns the observations, and any returns of a replay."""
+
+    @abstractmethod
+    def close(self) -> None: ...

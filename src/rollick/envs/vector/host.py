@@ -1,0 +1,107 @@
+"""One environment, with what is needed to replay its episode."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rollick.arrays import State
+from rollick.envs.foreign import OLD_GYM
+from rollick.envs.spaces.values import plain_copy, to_flag, to_reward
+from rollick.randomness import global_state, restore_globals
+
+
+class Host:
+    """One environment, and how its current episode began."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], *, has_own_process: bool = False) -> None:
+        self.env = env
+        self._has_own_process = has_own_process
+        self.step = env.step
+        self.close = env.close
+        self._seed = 0
+        self._generator: Any = None
+
+    def facts(self) -> tuple[Any, Any, str, int | None, int | None]:
+        """The two spaces, a name, the step limit, and the `id` if the trainer can see it."""
+        env, limits = self.env, []
+        name = env.spec.id if env.spec else type(env.unwrapped).__name__
+        while isinstance(env, gymnasium.Wrapper):
+            if isinstance(env, gymnasium.wrappers.TimeLimit):
+                limits.append(env._max_episode_steps)
+            env = env.env
+        spaces = self.env.observation_space, self.env.action_space
+        return *spaces, name, min(limits, default=None), None if self._has_own_process else id(env)
+
+    def reset(self, seed: int | None) -> Any:
+        if seed is None:
+            self._generator = _generator_state(self.env.np_random)
+        else:
+            self._seed, self._generator = seed, None
+            _seed_in_case_it_forgets(self.env.unwrapped, seed)
+        _forget_earlier_episodes(self.env.unwrapped)
+        try:
+            result = self.env.reset(seed=seed)
+        except TypeError as error:
+            if "unexpected keyword argument" not in str(error):
+                raise
+            raise TypeError(
+                f"reset must take seed and options ({error}). {OLD_GYM[:-1]}"
+            ) from error
+        is_pair = isinstance(result, tuple | list) and len(result) == 2
+        if not (is_pair and isinstance(result[1], Mapping | list | str | None)):
+            raise TypeError(f"reset must return (observation, info). {OLD_GYM[:-1]}")
+        return plain_copy(result[0])
+
+    def has_method(self, name: str) -> bool:
+        return self.env.has_wrapper_attr(name) and self.env.get_wrapper_attr(name) is not None
+
+    def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        method = self.env.get_wrapper_attr(name)
+        return [method(*arguments) for arguments in calls]
+
+    def origin(self) -> State:
+        process = global_state() if self._has_own_process else None
+        return {"seed": self._seed, "generator": self._generator, "process": process}
+
+    def replay(self, origin: State, actions: Sequence[Any]) -> tuple[Any, float]:
+        observation, total = self.reset(origin["seed"]), 0.0
+        if origin["generator"] is not None and _generator_state(self.env.np_random):
+            self.env.np_random.bit_generator.state = origin["generator"]
+            observation = self.reset(None)
+        for number, action in enumerate(actions, 1):
+            observation, reward, terminated, truncated, _ = self.step(action)
+            total += to_reward(reward)
+            if (to_flag(terminated) or to_flag(truncated)) and number < len(actions):
+                raise RuntimeError("the episode ended sooner than it did before")
+        if self._has_own_process and origin["process"] is not None:
+            restore_globals(origin["process"])
+        return plain_copy(observation), total
+
+
+def _seed_in_case_it_forgets(env: Any, seed: int) -> None:
+    """A `reset` that leaves out `super().reset(seed=seed)` would draw from the system's entropy.
+
+    A generator that the environment set for itself has no seed on record, and is left alone.
+    """
+    if env._np_random is None or env._np_random_seed not in (None, -1):
+        gymnasium.Env.reset(env, seed=seed)
+
+
+def _forget_earlier_episodes(env: Any) -> None:
+    """Give these two a new Box2D world for each episode, as Gymnasium does for LunarLander.
+
+    A used world orders its contacts by its history, so a replay in a new one would drift.
+    """
+    if type(env).__module__ in (
+        "gymnasium.envs.box2d.bipedal_walker",
+        "gymnasium.envs.box2d.car_racing",
+    ):
+        env._destroy()
+        env.world = type(env.world)(gravity=tuple(env.world.gravity))
+
+
+def _generator_state(generator: Any) -> Any:
+    """None for what older environments put in its place, such as the module `numpy.random`."""
+    return generator.bit_generator.state if isinstance(generator, np.random.Generator) else None

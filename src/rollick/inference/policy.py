@@ -1,0 +1,227 @@
+"""A policy together with everything it needs to act on raw observations."""
+
+import functools
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from rollick.agents.base import Backend, Diverged
+from rollick.algorithms import ALGORITHMS
+from rollick.arrays import VECTOR, Array, Arrays, Carry, State
+from rollick.data.preprocessor import Preprocessor
+from rollick.envs.spaces import serialization as stored_spaces
+from rollick.envs.spaces.actions import ActionLayout
+from rollick.envs.spaces.observations import ObservationLayout
+from rollick.envs.spaces.values import to_array
+from rollick.envs.vector.group import EnvGroup
+from rollick.envs.wrappers.atari import from_screens
+from rollick.envs.wrappers.minigrid import sees_categories_as_pixels
+from rollick.errors import InputError, TrainingError
+from rollick.inference import runtime, sizes
+from rollick.nets.defaults import torch_defaults, with_torch_defaults
+from rollick.nets.parameters import load_arrays, to_arrays
+from rollick.randomness import derive_seed, own_globals
+from rollick.settings.base import Settings
+from rollick.settings.text import dump_yaml
+
+
+class PolicyState(NamedTuple):
+    """What `predict` remembers of the episode so far."""
+
+    frames: Arrays
+    carry: Carry
+
+
+class Policy:
+    """Get one from `rollick.load`.
+
+    Public: `predict`, `observation_space` and `action_space`.
+    """
+
+    def __init__(
+        self, settings: Settings, observations: ObservationLayout, actions: ActionLayout
+    ) -> None:
+        normalize = settings.normalize
+        self.settings = settings
+        self.observation_space: spaces.Space[Any] = observations.space
+        self.action_space: spaces.Space[Any] = actions.space
+        self.action_layout = actions
+        sizes.require_frames_fit(settings, observations)
+        self.preprocessor = Preprocessor(
+            observations,
+            settings.frame_stack,
+            normalize.clip_obs if normalize.norm_obs else None,
+            settings.masked_indices,
+            keys=normalize.norm_obs_keys,
+            scales_pixels=settings.normalize_images,
+        )
+        self.backend = runtime.choose_backend(settings, observations)
+        actor_class = ALGORITHMS[settings.algo].agent_class().actor_class
+        with building_networks(settings, self.backend, "weights"):
+            self.actor = actor_class(settings, self.preprocessor, actions, self.backend)
+        self.random: np.random.Generator | None = None
+        """For `predict` to sample from, in place of torch's generator."""
+
+    @with_torch_defaults
+    def act(
+        self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
+    ) -> tuple[Array, Carry]:
+        """Internal. See `Actor.act`."""
+        return self.actor.act(inputs, carry, first, random)
+
+    def predict(
+        self,
+        obs: Any,
+        state: PolicyState | None = None,
+        deterministic: bool = True,
+        *,
+        episode_start: Any = None,
+    ) -> tuple[Any, PolicyState | None]:
+        """Return the action for one raw observation, or a batch of actions for a batch of them.
+
+        Pass the returned state to the next call; None starts an episode. In a batch,
+        `episode_start` [batch] starts one in just the marked rows. The state is None for a policy
+        that remembers nothing. Sampled actions follow `torch.manual_seed`.
+        """
+        if isinstance(deterministic, list | tuple) or getattr(deterministic, "shape", None):
+            raise InputError(
+                "deterministic must be True or False. Stable-Baselines3 has episode_start in that "
+                "place; here, pass it by name: predict(obs, state, episode_start=...)."
+            )
+        observations, is_batch = self._read(obs)
+        size, fresh = len(observations[VECTOR]), self.preprocessor.begin(observations)
+        if state is None:
+            first, frames, carry = np.ones(size, bool), fresh, {}
+        else:
+            first = np.zeros(size, bool) if episode_start is None else _flags(episode_start)
+            if (
+                not isinstance(state, PolicyState)
+                or not len(state.frames[VECTOR]) == len(first) == size
+            ):
+                raise InputError(
+                    f"state and episode_start must each be for {size} observations. "
+                    "Pass the state that predict last returned, or None to start anew."
+                )
+            shapes = {key: each.shape for key, each in state.frames.items()}
+            if shapes != {key: each.shape for key, each in fresh.items()}:
+                raise InputError("state is from another policy. Pass None to start anew.")
+            frames = self.preprocessor.push(state.frames, observations, first)
+            # Acting changes a carry's tensors in place, and the caller may use its state again.
+            carry = {
+                key: each.clone() if isinstance(each, torch.Tensor) else each
+                for key, each in state.carry.items()
+            }
+        random = None if deterministic else self.random or _from_torch()
+        try:
+            actions, carry = self.act(self.preprocessor.inputs(frames), carry, first, random)
+        except Diverged:
+            raise InputError(
+                "the policy's output is not finite. Check the observation's scale."
+            ) from None
+        layout = self.action_layout
+        action = layout.to_env(actions) if is_batch else layout.split(actions)[0]
+        remembers = carry or self.preprocessor.frame_stack > 1
+        return action, PolicyState(frames, carry) if remembers else None
+
+    def _read(self, observation: Any) -> tuple[Arrays, bool]:
+        layout = self.preprocessor.layout
+        try:
+            if self.settings.atari:
+                observation = from_screens(to_array(observation), self.settings.atari.screen_size)
+            packed, is_batch = layout.read(observation)
+            if invalid := self.preprocessor.find_invalid(packed):
+                raise ValueError(invalid[1])
+        except ValueError as error:
+            raise InputError(f"{error}. Pass one observation from the space, or a batch.") from None
+        return packed, is_batch
+
+    @functools.cached_property
+    def _settings_text(self) -> str:
+        return dump_yaml(self.settings.written())
+
+    def state(self) -> State:
+        return {
+            "settings": self._settings_text,
+            "observation_space": stored_spaces.to_state(self.observation_space),
+            "action_space": stored_spaces.to_state(self.action_space),
+            "preprocessor": self.preprocessor.state(),
+            "weights": to_arrays(self.actor.network.state_dict()),
+        }
+
+    def load_state(self, state: State) -> None:
+        self.preprocessor.load_state(state["preprocessor"])
+        load_arrays(self.actor.network.state_dict(), state["weights"])
+
+    @classmethod
+    def from_state(cls, state: State, settings: Settings) -> "Policy":
+        policy = cls(settings, *stored_layouts(state))
+        policy.load_state(state)
+        return policy
+
+
+def _flags(episode_start: Any) -> Array:
+    try:
+        return to_array(episode_start).ravel() != 0
+    except ValueError as error:
+        raise InputError(f"episode_start {error}.") from None
+
+
+def _from_torch() -> np.random.Generator:
+    return np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
+
+
+@contextmanager
+def building_networks(settings: Settings, backend: Backend, purpose: str) -> Iterator[None]:
+    """Inside the block, first weights depend on nothing but the run's seed and `purpose`."""
+    with (
+        own_globals(derive_seed(settings.seed, purpose)),
+        runtime.threads(backend, 1),
+        torch_defaults(),
+        sizes.counting_weights(),
+    ):
+        try:
+            yield
+        except (MemoryError, RuntimeError) as error:
+            reason = str(error).partition("\n")[0]
+            if asked := re.search(r"tried to allocate (\d+) bytes", reason):
+                reason = f"one of its arrays would need {int(asked[1]):,} bytes"
+            raise InputError(
+                f"the network cannot be built: {reason}. Check net_arch, memory and batch_size."
+            ) from error
+
+
+def stored_layouts(state: State) -> tuple[ObservationLayout, ActionLayout]:
+    return (
+        ObservationLayout(stored_spaces.from_state(state["observation_space"])),
+        ActionLayout(stored_spaces.from_state(state["action_space"])),
+    )
+
+
+def require_fit(observations: ObservationLayout, actions: ActionLayout, envs: EnvGroup) -> None:
+    """Refuse environments whose spaces are not the ones that a policy was made for."""
+    if sees_categories_as_pixels(observations.space, envs.observation_layout.space):
+        envs.observation_layout = ObservationLayout(observations.space)
+    if not observations.agrees_with(envs.observation_layout):
+        kind, ours, theirs = "observation", observations.space, envs.observation_layout.space
+    elif actions.space != envs.action_layout.space:
+        kind, ours, theirs = "action", actions.space, envs.action_layout.space
+    else:
+        return
+    raise InputError(
+        f"the policy's {kind} space is {ours}, but that of {envs.name} is {theirs}. "
+        "Use the environment, arguments and wrappers that it was trained with."
+    )
+
+
+@contextmanager
+def acting() -> Iterator[None]:
+    """Word a saved policy's divergence, for which there is no remedy in the settings."""
+    try:
+        yield
+    except Diverged as error:
+        raise TrainingError(f"{error} is not finite, so the policy cannot act.") from None

@@ -1,0 +1,142 @@
+"""Where the arithmetic runs: the backend, the device and the number of threads."""
+
+import functools
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import scipy.linalg.cython_blas  # noqa: F401  (the kernels' BLAS must be loaded to be limited)
+import torch
+from threadpoolctl import ThreadpoolController
+
+from rollick.agents.base import Backend
+from rollick.algorithms import ALGORITHMS
+from rollick.envs.spaces.observations import ObservationLayout
+from rollick.errors import InputError
+from rollick.kernels.mlp import ACTIVATIONS
+from rollick.settings.base import Settings
+
+# With fewer multiply-adds than this in the largest layer, a thread costs more than it saves.
+_WORK_FOR_EACH_THREAD = 2_000_000
+_MOST_THREADS_FOR_MLPS = 4
+
+
+def obstacle_to_kernels(settings: Settings, layout: ObservationLayout) -> str | None:
+    """Why the kernels cannot run this network, or None if they can."""
+    if settings.device not in ("auto", "cpu"):
+        return f"the device is {settings.device}"
+    if not ALGORITHMS[settings.algo].agent_class().actor_class.has_kernels:
+        return f"{settings.algo} has no kernels"
+    if settings.memory:
+        return "memory has no kernels"
+    if settings.use_sde:
+        return "gSDE has no kernels"
+    if any(settings.dropout) or settings.layer_weight_decay or settings.critic_learning_rate:
+        return "dropout, layer_weight_decay and critic_learning_rate have no kernels"
+    if settings.features_extractor_class is not None:
+        return "the encoder is your own"
+    if layout.image_shapes:
+        return "images need a CNN"
+    if settings.activation_fn not in ACTIVATIONS:
+        return f"the activation is {settings.activation_fn}"
+    return None
+
+
+def choose_backend(settings: Settings, layout: ObservationLayout) -> Backend:
+    obstacle = obstacle_to_kernels(settings, layout)
+    if obstacle and settings.backend == "kernels":
+        raise InputError(
+            f"backend=kernels runs tanh or ReLU MLPs on a CPU, but {obstacle}. "
+            "Use backend=auto or backend=torch."
+        )
+    if obstacle or settings.backend == "torch":
+        return Backend("torch", _device(settings.device))
+    return Backend("kernels", torch.device("cpu"))
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        # MPS is slower than the CPU for most networks of this size, so it has to be asked for.
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= (found := torch.cuda.device_count()):
+        raise InputError(
+            f"device {name} is not available: torch {torch.__version__} finds {found} GPUs. "
+            "Use --device cpu, or install a CUDA build of torch."
+        )
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        raise InputError("device mps is not available: it needs an Apple GPU. Use --device cpu.")
+    if device.type == "cuda":
+        # cuBLAS reads this when it starts, and is repeatable across streams only with it.
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        # Its generators must exist before they can be seeded.
+        torch.cuda.init()
+    return device
+
+
+def choose_threads(settings: Settings, network: torch.nn.Module) -> int:
+    """As many threads as an update keeps busy, up to torch's own limit."""
+    if settings.num_threads > 0:
+        return settings.num_threads
+    if any(isinstance(module, torch.nn.Conv2d) for module in network.modules()):
+        return torch.get_num_threads()
+    work = settings.minibatch_size() * max(parameter.numel() for parameter in network.parameters())
+    return max(
+        1, min(work // _WORK_FOR_EACH_THREAD, _MOST_THREADS_FOR_MLPS, torch.get_num_threads())
+    )
+
+
+def may_pair(settings: Settings, count: int) -> bool:
+    """Networks too small to share a product can still have a thread each, if one is to spare."""
+    return count == 2 or (count == 1 and settings.num_threads < 1 and torch.get_num_threads() > 1)
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def visible_gpus() -> list[str]:
+    """This process's GPUs, by the names that `CUDA_VISIBLE_DEVICES` takes."""
+    count, listed = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (listed.split(",") if listed else [*map(str, range(count))])[:count]
+
+
+def take_gpu(gpus: Sequence[str], slot: int) -> None:
+    """Workers take the GPUs in turn. Each calls its own `cuda`, so a run resumes on any."""
+    if gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpus[slot % len(gpus)]
+
+
+@contextmanager
+def _repeatable() -> Iterator[None]:
+    """CUDA sums some gradients in no fixed order, such as those of relative positions' biases.
+
+    An operation of a user's encoder that has no repeatable form gets torch's warning.
+    """
+    options: Any = torch.utils.deterministic
+    mode, fills = torch.get_deterministic_debug_mode(), options.fill_uninitialized_memory
+    torch.set_deterministic_debug_mode(mode or "warn")
+    options.fill_uninitialized_memory = False  # It only costs time: nothing is read unwritten.
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+        options.fill_uninitialized_memory = fills
+
+
+@contextmanager
+def threads(backend: Backend, count: int, *, deterministic: bool = True) -> Iterator[None]:
+    """Give the backend `count` threads and the other pool one, so that the two never compete."""
+    on_kernels = backend.name == "kernels"
+    before = torch.get_num_threads(), torch.backends.cudnn.deterministic
+    repeatable = _repeatable if deterministic and backend.device.type == "cuda" else nullcontext
+    try:
+        with _blas().limit(limits=count if on_kernels else 1), repeatable():
+            torch.set_num_threads(1 if on_kernels else count)
+            torch.backends.cudnn.deterministic = deterministic
+            yield
+    finally:
+        torch.set_num_threads(before[0])
+        torch.backends.cudnn.deterministic = before[1]

@@ -1,0 +1,1 @@
+"""Where a run's metrics go: CSV, TensorBoard, Weights & Biases and the console."""

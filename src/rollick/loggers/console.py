@@ -1,0 +1,108 @@
+"""Progress on standard error: a live bar in a terminal, and plain lines anywhere else."""
+
+import datetime
+import sys
+from typing import Any
+
+from rollick import clock
+from rollick.notices import notify, printable
+
+_SECONDS_BETWEEN_LINES = (1, 2, 5, 10, 30)
+"""The first lines come quickly to show that the run is alive; the last gap then repeats."""
+_SECONDS_FOR_A_SPEED = 0.2
+
+
+class Display:
+    def __init__(self, verbose: int, timesteps: int, total: int, unit: str = "steps") -> None:
+        self._verbose = verbose
+        self._live = start_live() if verbose else None
+        self._shown: tuple[int, str] | None = None
+        """The bar's count and line, unless it says that something is being compiled."""
+        self._compiled_before = clock.compile_seconds()
+        self._has_compiled = False
+        self.begin(timesteps, total, unit)
+        clock.watchers.append(self._show_compilation)
+
+    def begin(self, done: int, total: int, unit: str = "steps") -> None:
+        """Count towards another total from now on."""
+        self._total, self._unit = total, unit
+        self._origin = self._last_line = (done, clock.now())
+        self._gaps = iter(_SECONDS_BETWEEN_LINES)
+        self._gap = next(self._gaps)
+        self._shown = (done, f"{done:,}/{total:,} {unit}")
+
+    def show(
+        self,
+        timesteps: int,
+        recent: dict[str, Any],
+        notes: dict[str, str] | None = None,
+        *,
+        final: bool = False,
+    ) -> None:
+        """`recent` has the latest episodes' `mean_return`, `mean_length` and `success_rate`."""
+        now, self._notes = clock.now(), notes or {}
+        if self._has_compiled and (spent := clock.compile_seconds() - self._compiled_before) >= 1:
+            notify("Compiling took %.0f s, which counts in no time, speed or estimate.", spent)
+            self._has_compiled, self._compiled_before = False, clock.compile_seconds()
+        if self._live is not None:
+            self._shown = timesteps, self._line(timesteps, recent, now, final)
+            self._live.update(self._bar(*self._shown), refresh=True)
+        elif timesteps > self._last_line[0] and (final or now - self._last_line[1] >= self._gap):
+            self._last_line, self._gap = (timesteps, now), next(self._gaps, self._gap)
+            notify("%s", self._line(timesteps, recent, now, final))
+
+    def show_metrics(self, row: dict[str, Any]) -> None:
+        if self._verbose > 1:
+            shown = {name: value for name, value in row.items() if value is not None}
+            notify("%s", "  ".join(f"{name} {value:.7g}" for name, value in shown.items()))
+
+    def close(self) -> None:
+        clock.watchers.remove(self._show_compilation)
+        if self._live is not None:
+            self._live.stop()
+
+    def _show_compilation(self) -> None:
+        shown, self._shown, self._has_compiled = self._shown, None, True
+        if self._live is not None and shown is not None:
+            self._live.update(self._bar(shown[0], f"{shown[1]} | compiling..."), refresh=True)
+
+    def _line(self, timesteps: int, recent: dict[str, Any], now: float, final: bool) -> str:
+        has_speed = final or now - self._origin[1] >= _SECONDS_FOR_A_SPEED
+        speed = (timesteps - self._origin[0]) / max(now - self._origin[1], 1e-9)
+        share = min(timesteps / max(self._total, 1), 1)
+        parts = [f"{timesteps:,}/{self._total:,} {self._unit} ({share:.0%})"]
+        if has_speed:
+            parts.append(f"{speed:,.{int(speed < 10)}f} {self._unit.split()[-1]}/s")
+        if recent.get("mean_return") is not None:
+            parts += [f"return {recent['mean_return']:.1f}", f"length {recent['mean_length']:.0f}"]
+        if recent.get("success_rate") is not None:
+            parts.append(f"success {recent['success_rate']:.0%}")
+        parts += [f"{name} {text}" for name, text in self._notes.items()]
+        if has_speed and speed and share < 1:
+            seconds = min(round((self._total - timesteps) / speed), 10**9)
+            parts.append(f"{datetime.timedelta(seconds=seconds)} left")
+        return printable(" | ".join(parts))
+
+    def _bar(self, timesteps: int, line: str) -> Any:
+        from rich.console import Group
+        from rich.progress_bar import ProgressBar
+        from rich.text import Text
+
+        return Group(Text(line), ProgressBar(max(self._total, 1), timesteps, width=72))
+
+
+def start_live() -> Any:
+    """A region of the terminal to redraw, or None where standard error is no terminal."""
+    if sys.stderr is None or not sys.stderr.isatty():
+        return None
+    from rich.console import Console
+    from rich.live import Live
+
+    # What environments print passes through it, and must stay as it is.
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    if console.is_dumb_terminal:
+        return None
+    # The loop draws between steps: a refresh thread would fight it for the interpreter.
+    live = Live(console=console, auto_refresh=False, redirect_stdout=sys.stdout.isatty())
+    live.start()
+    return live

@@ -1,0 +1,1 @@
+"""Datasets: their file formats, and collecting them."""

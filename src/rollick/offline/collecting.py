@@ -1,0 +1,139 @@
+"""The public function `collect`."""
+
+import functools
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rollick.api.functions import PathLike, policy_task
+from rollick.data.preprocessor import Preprocessor
+from rollick.data.recorder import Recorder
+from rollick.envs.building import Recipe, build_envs, make_env, recognize
+from rollick.envs.vector.group import EnvGroup
+from rollick.errors import InputError
+from rollick.inference.policy import Policy, acting, require_fit
+from rollick.loggers.console import Display
+from rollick.notices import warn
+from rollick.offline.controllers import Controlled, with_noise
+from rollick.offline.datasets import Destination
+from rollick.randomness import derive_seed, own_globals
+from rollick.runs.paths import anchored
+from rollick.settings.families import Atari
+from rollick.settings.fields import at_least, number
+from rollick.training.collector import Chooser, Collector, Episode
+from rollick.training.evaluation import summarize
+
+
+@dataclass(frozen=True)
+class Collection:
+    """What `collect` returns."""
+
+    path: Path
+    timesteps: int
+    episodes: int
+    """Those that finished."""
+    mean_return: float | None
+
+
+@anchored()
+def collect(
+    controller: Any,
+    env: Any = None,
+    n_timesteps: int = 10_000,
+    path: PathLike = "dataset.npz",
+    *,
+    seed: int = 0,
+    noise: float = 0.0,
+    deterministic: bool = True,
+    at_random: bool = False,
+    env_kwargs: dict[str, Any] | None = None,
+) -> Collection:
+    """Record a dataset, to an `.npz` or `.safetensors` file or under a Minari id.
+
+    `controller` is a `Policy`, a function from an observation to an action, or None for random
+    actions. A function's `reset()`, if it has one, is called before each episode, and raising
+    `StopIteration` ends the recording. A policy's `env` may be left out, as in `evaluate`, and
+    `at_random` then uses nothing else of it. If recording fails or is interrupted, the steps so far
+    are saved.
+    """
+    total, seed = at_least(1, "n_timesteps", n_timesteps), at_least(0, "seed", seed)
+    destination, random = Destination(path), np.random.default_rng(derive_seed(seed, "collect"))
+    with ExitStack() as stack, acting():
+        stack.enter_context(own_globals(seed))
+        envs, choose = _prepare(
+            stack, controller, env, env_kwargs, None if deterministic else random
+        )
+        if choose is None or at_random:
+            choose = envs.action_layout.random_chooser(random)
+        view = (
+            controller.preprocessor
+            if isinstance(controller, Policy)
+            else Preprocessor(envs.observation_layout, 1, None)
+        )
+        collector = Collector(envs, view, seed)
+        choose = with_noise(
+            choose, envs.action_layout, _noise(noise, envs.action_layout.is_continuous), random
+        )
+        recorder = Recorder(envs.action_layout)
+        episodes: list[Episode] = []
+        display = stack.enter_context(closing(Display(1, 0, total)))
+        try:
+            while collector.timesteps < total:
+                step, finished = collector.step(choose)
+                recorder.add(step)
+                episodes += finished
+                if collector.timesteps % 1000 < envs.size:
+                    display.show(collector.timesteps, {})
+        except StopIteration:
+            total = collector.timesteps
+        finally:
+            if collector.timesteps:
+                data = recorder.take(envs.size)
+                destination.write(data, envs.observation_layout, envs.action_layout)
+                if collector.timesteps < total:
+                    warn(f"the {data.size:,} steps so far are in {destination.path}.")
+    mean = summarize(episodes).mean_return if episodes else None
+    return Collection(destination.path, collector.timesteps, len(episodes), mean)
+
+
+def _prepare(
+    stack: ExitStack,
+    controller: Any,
+    env: Any,
+    keywords: dict[str, Any] | None,
+    sampling: np.random.Generator | None,
+) -> tuple[EnvGroup, Chooser | None]:
+    if isinstance(controller, Policy):
+        env, recipe = policy_task(controller, env, keywords, None)
+        envs = stack.enter_context(closing(build_envs(env, 1, recipe)))
+        require_fit(controller.preprocessor.layout, controller.action_layout, envs)
+        return envs, functools.partial(controller.act, random=sampling)
+
+    if env is None or not (controller is None or callable(controller)):
+        raise InputError("collect needs a policy; or an environment, with a function or None.")
+    recipe = Recipe(keywords=keywords)
+    if recognize(env, recipe) == "atari":
+        recipe = recipe._replace(atari=Atari())
+    if controller is None:
+        return stack.enter_context(closing(build_envs(env, 1, recipe))), None
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise InputError("a function controls one environment. Pass an id, a function or an Env.")
+    if keywords and isinstance(env, gymnasium.Env):
+        raise InputError("env_kwargs cannot apply to an environment that is already made.")
+    controlled = Controlled(make_env(env, recipe), controller)
+    if not isinstance(env, gymnasium.Env):
+        stack.callback(controlled.close)
+    return build_envs(controlled), controlled.choose
+
+
+def _noise(value: Any, is_continuous: bool) -> float:
+    try:
+        if (noise := number(value)) < 0 or (noise > 1 and not is_continuous):
+            raise ValueError(f"{value} is not a spread from 0 or, for choices, a chance up to 1")
+    except ValueError as error:
+        raise InputError(f"noise: {error}.") from None
+    return noise

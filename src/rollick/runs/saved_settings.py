@@ -1,0 +1,113 @@
+"""A stored run's settings, from its checkpoint, its settings.yaml and the caller's changes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rollick.errors import InputError
+from rollick.notices import warn
+from rollick.runs.folder import RunFolder, read_settings
+from rollick.runs.settings import ENCODER, differences, runnable
+from rollick.settings import stored
+from rollick.settings.base import Settings
+from rollick.settings.fields import Section
+from rollick.settings.references import import_module
+from rollick.settings.resolve import changed, validate
+
+EVALUATION_TASK = ("env", "env_kwargs", "env_wrapper", "eval_env", "eval_env_kwargs")
+_CHANGEABLE = frozenset(
+    (
+        *ENCODER,
+        *EVALUATION_TASK,
+        *("n_timesteps", "n_episodes", "gym_packages", "vec_env", "replay_on_resume"),
+        *("backend", "device", "num_threads", "eval_freq", "eval_episodes", "n_eval_envs"),
+        *("save_freq", "autosave_seconds", "tensorboard_log", "log_interval", "verbose"),
+        *("callback", "torch_deterministic", "compile", "capture_video", "save_replay_buffer"),
+        *("track", "wandb_project_name", "wandb_entity", "wandb_group", "wandb_tags", "exp_name"),
+    )
+)
+"""What a resumed run may have differently. The rest defines the run."""
+
+
+def resumed_settings(
+    folder: RunFolder, original: Settings, changes: dict[str, Any]
+) -> tuple[Settings, Settings]:
+    """The folder's settings with `changes`, as long as they still describe the same run.
+
+    Returns those to run with, and those to store: `verbose` is for this time only.
+    """
+    changes = original.translate(changes)
+    if changes.get("env", "") is None:
+        del changes["env"]
+    readable = _readable_settings(folder, original)
+    settings, names = changed(readable, changes), set(original.names())
+    for name, (before, after) in differences(original, settings, names - _CHANGEABLE).items():
+        weights = f" that keeps the weights, with trained_agent (-i) set to {folder.path}"
+        raise InputError(
+            f"{name} was {before} and cannot become {after} within a run. Set it back, or start "
+            f"a new run{'' if name == 'algo' else weights}."
+        )
+    _warn_of(differences(original, readable, names - {"verbose", *changes}), folder, "the file")
+    has_own_arguments = settings.eval_env_kwargs is not None and "eval_env_kwargs" not in changes
+    if has_own_arguments and "env_kwargs" in changes:
+        warn("evaluation keeps its own arguments. To change those too, give --eval-env-kwargs.")
+    if "gym_packages" in changes:
+        for package in settings.gym_packages:
+            import_module(package)
+        packages = dict.fromkeys([*readable.gym_packages, *settings.gym_packages])
+        settings = changed(settings, {"gym_packages": list(packages)})
+    # What the user has just passed needs no consent, but the rest of the same section does.
+    passed = {
+        name: _rest(getattr(settings, name), changes[name])
+        for name in changes.keys() - {"gym_packages"}
+    }
+    stored.require_consent(settings.model_copy(update=passed), settings.names())
+    lasting = changed(settings, {"verbose": readable.verbose})
+    return runnable(settings), lasting
+
+
+def loaded_settings(original: Settings, file: Path) -> Settings:
+    """Those of a checkpoint `file`, with the environment that its run's settings.yaml shows.
+
+    A numbered checkpoint keeps its own, since it may be from before the run changed that.
+    """
+    file = file.absolute() if file.absolute().parent.name == "checkpoints" else file.resolve()
+    folder = RunFolder(file.parent.parent)
+    if not (folder.checkpoints == file.parent and folder.settings.exists()):
+        return original
+    try:
+        readable = _readable_settings(folder, original)
+    except InputError as error:
+        warn(f"{folder.settings} cannot be used, so the checkpoint's own settings are: {error}")
+        return original
+    fixed = (set(original.names()) - _CHANGEABLE).union(ENCODER)
+    task = differences(original, readable, (*EVALUATION_TASK, "gym_packages"))
+    if file.stem not in ("last", "best"):
+        fixed, task = fixed | task.keys(), {}
+    _warn_of(differences(original, readable, fixed), folder, "the checkpoint")
+    _warn_of({name: task[name] for name in task if name in EVALUATION_TASK}, folder, "the file")
+    return original.model_copy(update={name: getattr(readable, name) for name in task})
+
+
+def _readable_settings(folder: RunFolder, original: Settings) -> Settings:
+    if not folder.settings.exists():
+        warn("%s is missing, so the checkpoint's own settings are used.", folder.settings)
+        return original
+    values = read_settings(folder.settings)
+    if values.pop("preset", None) not in (None, "none"):
+        warn("the preset in %s has no effect on a run that has started.", folder.settings)
+    return validate(type(original), values)
+
+
+def _warn_of(differing: dict[str, tuple[str, str]], folder: RunFolder, winner: str) -> None:
+    if differing:
+        listing = "; ".join(
+            f"{name} is {new} there, and {old} in the checkpoint"
+            for name, (old, new) in differing.items()
+        )
+        warn("%s has changed: %s. What %s says is used.", folder.settings, listing, winner)
+
+
+def _rest(value: Any, change: Any) -> dict[str, Any]:
+    is_merged = isinstance(value, Section) and isinstance(change, Mapping)
+    return {key: item for key, item in value if key not in change} if is_merged else {}

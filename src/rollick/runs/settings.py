@@ -1,0 +1,186 @@
+"""The settings that a new run starts with."""
+
+import secrets
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rollick.algorithms import ALGORITHMS, algorithm_name, require_own_settings
+from rollick.arrays import State
+from rollick.compat import zoo
+from rollick.compat.zoo_classes import EPISODES_FOR_EACH_ENV
+from rollick.envs.building import Recipe, ready_made_size, recognize
+from rollick.envs.registry import family, find_spec, with_version
+from rollick.errors import InputError
+from rollick.notices import notify, warn
+from rollick.runs import checkpoint
+from rollick.runs.folder import RunFolder, find_checkpoint, read_settings
+from rollick.runs.storage import as_path
+from rollick.settings import stored
+from rollick.settings.base import Settings
+from rollick.settings.fields import as_list
+from rollick.settings.plain import Unsaved
+from rollick.settings.references import Reference
+from rollick.settings.replay import ReplaySettings
+from rollick.settings.resolve import changed, preset_name, resolve, validate
+from rollick.settings.text import parse_yaml, require_storable
+
+ENCODER = ("features_extractor_class", "features_extractor_kwargs")
+ARCHITECTURE = (
+    *ENCODER,
+    *("net_arch", "activation_fn", "memory", "frame_stack", "masked_indices", "minigrid", "atari"),
+    *("use_sde", "baseline", "dueling", "n_critics", "n_quantiles"),
+    *("full_std", "use_expln", "squash_output", "clip_mean", "normalize_images"),
+)
+_BEFORE_FAMILY = {"env", "env_kwargs", "env_wrapper", "gym_packages", "atari", "seed"}
+
+
+class Request(NamedTuple):
+    settings: Settings
+    preset: str
+    """In words, for the run's first line."""
+
+
+def requested_settings(algo: Any, env: Any, conf_file: Any, given: dict[str, Any]) -> Settings:
+    return request(algo, env, conf_file, given).settings
+
+
+def request(algo: Any, env: Any, conf_file: Any, given: dict[str, Any]) -> Request:
+    """A new run's settings, from the arguments of `train`."""
+    path = None if conf_file is None else as_path(conf_file, "conf_file")
+    values = {} if path is None else read_settings(path)
+    if env is not None:
+        values.pop("env", None)
+    algo = values.get("algo") if algo is None else algo
+    env = values.get("env") if env is None else env
+    if algo is None or env is None:
+        raise InputError("name an algorithm and an environment, as --algo ppo --env CartPole-v1.")
+    if zoo.is_zoo_file(values):
+        env = with_version(env, as_list(given.get("gym_packages")))
+        is_atari = isinstance(env, str) and family(find_spec(env)) == "atari"
+        # This key marks the values as the Zoo's, as it does in the `config.yml` of its runs.
+        values = {"policy": "MlpPolicy"} | zoo.entry(values, env, is_atari, conf_file)
+    return _request(algo, env, values, given, path)
+
+
+def new_settings(algo: str, env: Any, from_file: dict[str, Any], given: dict[str, Any]) -> Settings:
+    """A new run's, with the preset of the environment or its family, and with a definite seed."""
+    return _request(algo, env, from_file, given, None).settings
+
+
+def _request(
+    algo: str, env: Any, from_file: dict[str, Any], given: dict[str, Any], path: Path | None
+) -> Request:
+    algo, implied = zoo.algorithm(algo, from_file, given)
+    algo = algorithm_name(algo)
+    implied = zoo.defaults(algo, from_file, given) | implied
+    kind = ALGORITHMS[algo].settings_class()
+    from_file = kind.overlay(kind.translate(implied), zoo.translate(from_file, algo))
+    given = zoo.translate(given, algo)
+    only_in_file = from_file.keys() - given.keys()
+    given["env"] = env
+    episodes = given.pop(EPISODES_FOR_EACH_ENV, from_file.pop(EPISODES_FOR_EACH_ENV, None))
+    if size := ready_made_size(env):
+        given.setdefault("n_envs", size)
+    require_own_settings(algo, [*from_file, *given])
+    # The rest can be checked only over the family's preset.
+    layers = (
+        {key: each[key] for key in each.keys() & _BEFORE_FAMILY} for each in (from_file, given)
+    )
+    settings = resolve(kind, algo, *layers)
+    stored.require_saved(settings, ["env", "env_kwargs", "env_wrapper"])
+    _announce_imports(settings, only_in_file & _BEFORE_FAMILY, path)
+    given["env"] = env = with_version(env, settings.gym_packages)
+    given["seed"] = secrets.randbelow(2**31) if settings.seed < 0 else settings.seed
+    relatives = recognize(env, Recipe.of(settings, settings.env_kwargs))
+    settings = resolve(kind, algo, from_file, given, family=relatives)
+    _announce_imports(settings, only_in_file - _BEFORE_FAMILY, path)
+    for option in ("memory", "curiosity"):
+        if getattr(settings, option) is not None:
+            with suppress(InputError):
+                plain = resolve(kind, algo, from_file, given, {option: None}, family=relatives)
+                _announce_defaults(option, settings, plain)
+    if episodes is not None and settings.n_episodes is None:
+        settings = changed(settings, {"n_episodes": episodes * settings.n_envs})
+    if settings.trained_agent is not None:
+        settings = _with_saved_architecture(settings, settings.trained_agent)
+
+    preset = "no preset"
+    if (from_file | given).get("preset", "auto") == "auto":
+        if name := preset_name(kind, env, relatives):
+            preset = f"the preset for {name}"
+        elif not isinstance(env, str):
+            preset += " (only an id has one)"
+    return Request(runnable(settings), preset)
+
+
+def _announce_imports(settings: Settings, names: set[str], path: Path | None) -> None:
+    """Naming a file is the consent to import what it names, but a run's may be a stranger's."""
+    modules = stored.named_modules(settings, sorted(names & {*settings.names()}))
+    if path is not None and (new := [each for each in modules if each not in sys.modules]):
+        say = warn if path.name == RunFolder(path.parent).settings.name else notify
+        say("%s names code that is imported, and so run: %s.", path, ", ".join(new))
+
+
+def _announce_defaults(option: str, settings: Settings, plain: Settings) -> None:
+    if changes := differences(plain, settings, set(settings.names()) - {option}):
+        listing = ", ".join(f"{name} to {after}" for name, (_, after) in changes.items())
+        notify("Turning on %s changes these defaults: %s.", option, listing)
+
+
+def differences(
+    before: Settings, after: Settings, names: Collection[str]
+) -> dict[str, tuple[str, str]]:
+    """For each of those settings that differs, its two values as text."""
+    old, new = before.written(), after.written()
+    return {
+        name: (f"{old[name]!s:.200}", f"{new[name]!s:.200}")
+        for name in old
+        # NaN is not equal to itself.
+        if name in names and old[name] != new[name] and repr(old[name]) != repr(new[name])
+    }
+
+
+def _with_saved_architecture(settings: Settings, source: str) -> Settings:
+    file = find_checkpoint(source)
+    saved = stored_settings(checkpoint.read(file, "policy")[0], file)
+    if saved.algo != settings.algo:
+        raise InputError(f"trained_agent: {source} is of {saved.algo}. Use --algo {saved.algo}.")
+    kept = {name: getattr(saved, name) for name in ARCHITECTURE if name in saved.names()}
+    kept["normalize"] = saved.normalize  # The weights have learned these scales.
+    if not (saved.curiosity and settings.curiosity) and not isinstance(saved, ReplaySettings):
+        kept["curiosity"] = saved.curiosity  # Its critic has an output for each stream.
+    if isinstance(saved.features_extractor_class, Reference) and settings.features_extractor_class:
+        kept = {name: value for name, value in kept.items() if name not in ENCODER}
+    result = validate(
+        type(settings), {name: getattr(settings, name) for name in settings.names()} | kept
+    )
+    stored.require_consent(result, kept)
+    if differing := differences(settings, result, kept):
+        notify("These stay as the saved agent has them: %s.", ", ".join(differing))
+    return result
+
+
+def stored_settings(policy_state: State, source: Path) -> Settings:
+    with checkpoint.reading(source):
+        values = parse_yaml(policy_state["settings"], source, is_stored=True)
+        return validate(ALGORITHMS[algorithm_name(values["algo"])].settings_class(), values)
+
+
+def runnable(settings: Settings) -> Settings:
+    """The last checks before anything is built."""
+    kept = [each for each in settings.callback if not isinstance(each.target, Unsaved)]
+    if len(kept) < len(settings.callback):
+        warn("the run had callbacks that could not be stored. Pass callback= to use them again.")
+        settings = changed(settings, {"callback": kept})
+    stored.require_saved(settings, settings.names())
+    require_storable(settings.written())
+    size = ready_made_size(settings.env)
+    if size and size != settings.n_envs:
+        raise InputError(
+            f"n_envs is {settings.n_envs}, but the environment that was passed in has {size}. "
+            "Make them agree, or pass an id or a function."
+        )
+    return settings
