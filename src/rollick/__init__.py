@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from rollick.envs.moved import MovedModules
 from rollick.envs.tasks import register_tasks
 from rollick.errors import InputError, Interrupted, RollickError, TrainingError
+from rollick.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from rollick.api.functions import Run, evaluate, load, resume, train
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
     from rollick.training.callbacks import Callback, Training
     from rollick.training.collector import Episode
     from rollick.training.evaluation import Evaluation
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Callback",

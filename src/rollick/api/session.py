@@ -12,7 +12,7 @@ from rollick.agents.base import Diverged
 from rollick.agents.replay_agent import ReplayAgent
 from rollick.api.assembly import require_reset
 from rollick.api.inheritance import inherit
-from rollick.data.dataset import to_columns
+from rollick.api.video import VideoUploads
 from rollick.errors import Interrupted, RollickError
 from rollick.inference import runtime
 from rollick.loggers.console import Display
@@ -21,6 +21,7 @@ from rollick.loggers.tensorboard import Board, unused_name
 from rollick.loggers.wandb import Tracker, id_from_path
 from rollick.nets.defaults import with_torch_defaults
 from rollick.notices import headline, notify, warn
+from rollick.offline.columns import to_columns
 from rollick.offline.datasets import Destination, read_dataset, replay_dataset, write_file
 from rollick.runs.folder import RunFolder
 from rollick.runs.storage import as_path
@@ -118,7 +119,7 @@ def _open_logs(loop: Loop, folder: RunFolder) -> Logs:
         mirrors.append(
             tracker := Tracker(loop.settings, folder.path.absolute(), loop.history.run_id)
         )
-        loop.callbacks.append(tracker)
+        loop.callbacks.append(VideoUploads(tracker))
     if loop.settings.tensorboard_log is not None:
         place = board_folder(loop, folder)
         mirrors.append(Board(place, ["metrics", "evaluations"], loop.training.timesteps))

@@ -15,6 +15,7 @@ from rollick.envs.rendering import make_rendering, steps_per_second
 from rollick.envs.spaces.values import to_array
 from rollick.errors import InputError, TrainingError, describe
 from rollick.extras import import_extra
+from rollick.loggers.wandb import Tracker
 from rollick.notices import notify, verbosity, warn
 from rollick.randomness import derive_seed
 from rollick.runs.storage import replacing
@@ -133,3 +134,14 @@ class Videos(Callback):
 
     def close(self) -> None:
         self._camera.close()
+
+
+class VideoUploads(Callback):
+    """Sends each evaluation's video, if it has one, to Weights & Biases."""
+
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
+
+    def on_evaluation(self, training: Training, evaluation: Evaluation) -> None:
+        if (path := video_path(training)).exists():
+            self._tracker.add_video(path, training.timesteps)

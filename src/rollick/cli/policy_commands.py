@@ -8,7 +8,6 @@ from typing import Any
 
 import rollick
 from rollick.algorithms import algorithm_name
-from rollick.api.functions import policy_task
 from rollick.api.playing import MonitorFiles, play
 from rollick.api.video import LONGEST, Camera
 from rollick.cli import flags, requests
@@ -19,6 +18,7 @@ from rollick.envs.rendering import make_rendering
 from rollick.errors import InputError
 from rollick.inference import export as exporting
 from rollick.inference import runtime
+from rollick.inference.environment import policy_task
 from rollick.inference.sizes import MAX_THREADS
 from rollick.notices import notify, verbosity
 from rollick.randomness import own_globals

@@ -7,15 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rollick.api.video import video_path
 from rollick.errors import describe
 from rollick.extras import import_extra
 from rollick.loggers.tensorboard import tagged
 from rollick.notices import warn
 from rollick.randomness import own_globals
 from rollick.settings.base import Settings
-from rollick.training.callbacks import Callback, Training
-from rollick.training.evaluation import Evaluation
 
 OFFLINE_LOGS = "wandb/offline-run-*"
 """Within the log folder: what `wandb sync` uploads later."""
@@ -27,7 +24,7 @@ def id_from_path(settings: Settings, folder: Path) -> str:
     return hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16]
 
 
-class Tracker(Callback):
+class Tracker:
     """Mirrors the settings, metrics, evaluations and videos. If that fails, training goes on."""
 
     def __init__(self, settings: Settings, folder: Path, run_id: str) -> None:
@@ -58,11 +55,11 @@ class Tracker(Callback):
             with self._guarded():
                 self._run.log({axis: row[axis], **values})
 
-    def on_evaluation(self, training: Training, evaluation: Evaluation) -> None:
-        if self._run is not None and (path := video_path(training)).exists():
+    def add_video(self, path: Path, timesteps: int) -> None:
+        if self._run is not None:
             with self._guarded(), own_globals(0):
                 video = self._wandb.Video(str(path), format="mp4")
-                self._run.log({"timesteps": training.timesteps, "eval/video": video})
+                self._run.log({"timesteps": timesteps, "eval/video": video})
 
     def flush(self) -> None:
         """The client sends in the background."""

@@ -9,12 +9,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rollick.api.functions import PathLike, policy_task
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.recorder import Recorder
 from rollick.envs.building import Recipe, build_envs, make_env, recognize
 from rollick.envs.vector.group import EnvGroup
 from rollick.errors import InputError
+from rollick.inference.environment import policy_task
 from rollick.inference.policy import Policy, acting, require_fit
 from rollick.loggers.console import Display
 from rollick.notices import warn
@@ -22,6 +22,7 @@ from rollick.offline.controllers import Controlled, with_noise
 from rollick.offline.datasets import Destination
 from rollick.randomness import derive_seed, own_globals
 from rollick.runs.paths import anchored
+from rollick.runs.storage import PathLike
 from rollick.settings.families import Atari
 from rollick.settings.fields import at_least, number
 from rollick.training.collector import Chooser, Collector, Episode

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
 from rollick.arrays import Array, Arrays
+from rollick.runs.storage import write_tensors
 
 SUFFIXES = (".npz", ".safetensors")
 _PICKLE = "it is a pickle, which Rollick never reads. Save the arrays with numpy.savez"
@@ -74,11 +74,3 @@ def write_columns(path: Path, suffix: str, columns: Arrays) -> None:
             np.savez(file, **arrays)
     else:
         write_tensors(path, arrays)
-
-
-def write_tensors(path: Path, arrays: Arrays, metadata: dict[str, str] | None = None) -> None:
-    """safetensors makes files that only their owner can read. Here the user's umask decides."""
-    path.touch()
-    mode = path.stat().st_mode
-    save_file(arrays, path, metadata)
-    path.chmod(mode)

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from rollick.arrays import Arrays
-from rollick.data.dataset import Dataset, from_columns, to_columns
+from rollick.data.dataset import Dataset
 from rollick.data.replay import Replay
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
 from rollick.envs.vector.group import EnvGroup
 from rollick.errors import InputError, TrainingError, describe
 from rollick.inference.policy import stored_layouts
+from rollick.offline.columns import from_columns, to_columns
 from rollick.offline.dataset_file import SUFFIXES, open_columns, write_columns
 from rollick.offline.minari import minari_folder, minari_id, read_minari, write_minari
 from rollick.runs import checkpoint

@@ -19,6 +19,7 @@ from rollick.compat.robot_settings import always_unused, has_window, task, trans
 from rollick.envs.building import build_envs, make_env
 from rollick.envs.tasks.two_wheel.options import Options
 from rollick.errors import InputError, TrainingError, suggestion
+from rollick.inference.environment import policy_task
 from rollick.inference.policy import require_fit
 from rollick.loggers.console import Display
 from rollick.notices import notify, verbosity, warn
@@ -115,7 +116,7 @@ def test(
     if not has_config:
         given = config.environment.model_dump(exclude_unset=True).keys() | {"max_episode_steps"}
         keywords = {name: keywords[name] for name in keywords.keys() & given}
-    env, recipe = api.policy_task(policy, env if has_config else None, keywords, None)
+    env, recipe = policy_task(policy, env if has_config else None, keywords, None)
     films = testing.record_video or config.environment.video_mode
     mode = "human" if has_window(config) else None
     recipe = recipe._replace(keywords=(recipe.keywords or {}) | {"render_mode": mode})

@@ -17,8 +17,7 @@ from safetensors import SafetensorError, safe_open
 
 from rollick.arrays import Arrays, State
 from rollick.errors import InputError
-from rollick.offline.dataset_file import write_tensors
-from rollick.runs.storage import FORMAT_VERSION, check_version, replacing
+from rollick.runs.storage import FORMAT_VERSION, check_version, replacing, write_tensors
 
 _VERSION_KEY = "rollick_format_version"
 _OPTIONAL = "/seed"

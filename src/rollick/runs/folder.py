@@ -14,7 +14,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import rollick
 from rollick.errors import InputError, TrainingError
 from rollick.notices import warn
 from rollick.runs.paths import from_start
@@ -28,6 +27,7 @@ from rollick.runs.storage import (
 )
 from rollick.settings.base import Settings
 from rollick.settings.text import decode, dump_yaml, read_file, safe_name
+from rollick.version import __version__
 
 _PACKAGES = ("torch", "numpy", "numba", "scipy", "gymnasium", "safetensors", "mujoco", "box2d")
 
@@ -227,7 +227,7 @@ class RunFolder:
 
 @functools.cache
 def _versions() -> dict[str, str]:
-    versions = {"rollick": rollick.__version__, "python": platform.python_version()}
+    versions = {"rollick": __version__, "python": platform.python_version()}
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)

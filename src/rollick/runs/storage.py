@@ -9,13 +9,17 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import filelock
 from safetensors import SafetensorError
+from safetensors.numpy import save_file
 
+from rollick.arrays import Arrays
 from rollick.errors import InputError, TrainingError
 from rollick.runs.paths import from_start
+
+PathLike: TypeAlias = str | os.PathLike[str]
 
 FORMAT_VERSION = 1
 """Of everything in a run folder."""
@@ -137,3 +141,11 @@ def locked(folder: Path, if_taken: str | None = None) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def write_tensors(path: Path, arrays: Arrays, metadata: dict[str, str] | None = None) -> None:
+    """safetensors makes files that only their owner can read. Here the user's umask decides."""
+    path.touch()
+    mode = path.stat().st_mode
+    save_file(arrays, path, metadata)
+    path.chmod(mode)

@@ -108,7 +108,7 @@ class FrameSkip(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 # Its number of type parameters differs between Gymnasium's versions.
-class Resize(gymnasium.wrappers.ResizeObservation):  # type: ignore[type-arg]
+class Resize(gymnasium.wrappers.ResizeObservation):  # type: ignore[type-arg, unused-ignore]
     """Gymnasium's, which insists on a tuple where YAML gives a list."""
 
     def __init__(self, env: _Env, shape: Sequence[int]) -> None:

@@ -1,0 +1,165 @@
+"""Converting a `Dataset` from and to the named arrays of a dataset file."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollick.arrays import VECTOR, Array, Arrays, take
+from rollick.data.dataset import Dataset
+from rollick.envs.spaces.actions import ActionLayout
+from rollick.envs.spaces.observations import Leaf, ObservationLayout
+from rollick.notices import warn
+from rollick.offline.column_names import ColumnNames
+
+_TOLERANCE = 1e-5
+"""An action may pass a bound by this share, since files round it."""
+
+
+def column_name(prefix: str, leaf: Leaf) -> str:
+    return "/".join([prefix, *map(str, leaf.path)])
+
+
+def to_columns(data: Dataset, layout: ObservationLayout, actions: ActionLayout) -> Arrays:
+    """In the environment's own shapes, types and units."""
+    columns = {
+        "actions": actions.to_env(data.actions),
+        "rewards": data.rewards,
+        "terminals": data.terminated,
+        "timeouts": data.ended & ~data.terminated,
+    }
+    for prefix in ("observations", "next_observations"):
+        for leaf in layout.leaves:
+            columns[column_name(prefix, leaf)] = leaf.restore(getattr(data, prefix))
+    return columns
+
+
+def from_columns(
+    columns: Mapping[str, Any], layout: ObservationLayout, actions: ActionLayout, limit: int | None
+) -> Dataset:
+    """Check and convert. Raises ValueError with the array and the row.
+
+    Where nothing else tells how episodes were cut off, the environment's step `limit` does.
+    """
+    parts = [column_name("", leaf) for leaf in layout.leaves]
+    names = ColumnNames(columns, parts)
+    reader = _Reader(columns, names)
+    rewards = reader.numbers("rewards", ())
+    observations = reader.observations("observations", layout)
+    taken, terminated = reader.actions(actions), reader.flags("terminals")
+    has_timeouts = "timeouts" in names
+    ended = terminated | reader.flags("timeouts") if has_timeouts else terminated.copy()
+    has_successors = any(f"next_observations{part}" in names for part in parts)
+    for name in ("timeouts", f"next_observations{parts[0]}"):
+        if name not in names and (advice := names.advice(name)):
+            warn(f"the dataset has no array {name}, and is read without one.{advice}")
+    if limit and not has_timeouts and not has_successors:
+        rows = np.arange(len(ended))
+        ended |= (rows - np.maximum.accumulate(rows * np.roll(ended, 1)) + 1) % limit == 0
+    ended[-1] = True
+
+    if has_successors:
+        successors = reader.observations("next_observations", layout)
+        for key, values in observations.items():
+            # Shuffled rows, or a cut that no flag marks.
+            ended[:-1] |= (successors[key][:-1] != values[1:]).any(
+                axis=tuple(range(1, values.ndim))
+            )
+        return Dataset(observations, taken, rewards, successors, terminated, ended)
+
+    # Nothing is bootstrapped from a terminal row, but one that was cut off has lost its successor.
+    successors = take(observations, np.arange(len(ended)) + ~ended)
+    is_lost = ended & ~terminated
+    if is_lost.all():
+        raise ValueError("no row has a successor. Add next_observations")
+    ended |= np.roll(is_lost, -1)
+    return Dataset(observations, taken, rewards, successors, terminated, ended).part(~is_lost)
+
+
+class _Reader:
+    """Reads only the arrays that it is asked for, so that any others may hold anything."""
+
+    def __init__(self, columns: Mapping[str, Any], names: ColumnNames) -> None:
+        self._columns, self._names = columns, names
+        self._rows: int | None = None
+
+    def array(self, name: str, shape: tuple[int, ...]) -> Array:
+        """[rows, *shape], from an array that may have more or fewer axes of length 1."""
+        if name not in self._names:
+            listing, advice = ", ".join(sorted(self._columns)) or "none", self._names.advice(name)
+            raise ValueError(f"it has no array {name}.{advice} Its arrays are: {listing:.300}")
+        name = self._names[name]
+        values = np.asarray(self._columns[name])
+        if values.dtype.kind not in "biuf":
+            raise ValueError(f"{name} holds {values.dtype}, not numbers")
+        if not values.ndim or not len(values):
+            raise ValueError(f"{name} is empty")
+        if [each for each in values.shape[1:] if each != 1] != [
+            each for each in shape if each != 1
+        ]:
+            raise ValueError(f"each row of {name} has shape {values.shape[1:]}, but needs {shape}")
+        self._rows = self._rows or len(values)
+        if len(values) != self._rows:
+            raise ValueError(f"{name} has {len(values):,} rows, but rewards has {self._rows:,}")
+        return values.reshape(len(values), *shape)
+
+    def numbers(self, name: str, shape: tuple[int, ...]) -> Array:
+        values = self.array(name, shape)
+        with np.errstate(over="ignore"):
+            converted = np.ascontiguousarray(values, np.float32)
+        _require(np.isfinite(converted), self._names[name], values, "which is not a finite float32")
+        return converted
+
+    def flags(self, name: str) -> Array:
+        values = self.array(name, ())
+        _require((values == 0) | (values == 1), self._names[name], values, "not 0 or 1")
+        return values != 0
+
+    def members(self, name: str, space: Any) -> Array:
+        """Of a space of whole numbers."""
+        values = self.array(name, space.shape)
+        low: Any
+        high: Any
+        if isinstance(space, spaces.Box):
+            low, high = space.low, space.high
+        elif isinstance(space, spaces.MultiBinary):
+            low, high = 0, 1
+        else:
+            low = space.start
+            high = low + (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1
+        is_member = (values >= low) & (values <= high)
+        if values.dtype.kind == "f":
+            is_member &= values == np.floor(values)
+        _require(is_member, self._names[name], values, f"outside {space}")
+        return values
+
+    def observations(self, prefix: str, layout: ObservationLayout) -> Arrays:
+        assert self._rows is not None
+        packed = layout.empty(self._rows)
+        for leaf in layout.leaves:
+            name = column_name(prefix, leaf)
+            # Environments often stray past a Box's bounds, and so may their logs.
+            is_free = leaf.key == VECTOR and isinstance(leaf.space, spaces.Box)
+            values = self.numbers(name, leaf.shape) if is_free else self.members(name, leaf.space)
+            leaf.write(packed, slice(None), values)
+        return packed
+
+    def actions(self, layout: ActionLayout) -> Array:
+        space = layout.space
+        if not layout.is_continuous:
+            return layout.from_env(self.members("actions", space))
+        values = self.numbers("actions", space.shape)
+        low, high = space.low.astype(float), space.high.astype(float)
+        slack = _TOLERANCE * np.maximum(1, np.abs(values))
+        is_inside = (values >= low - slack) & (values <= high + slack)
+        _require(is_inside, self._names["actions"], values, f"outside {space}")
+        return layout.from_env(values)
+
+
+def _require(is_good: Array, name: str, values: Array, problem: str) -> None:
+    if not is_good.all():
+        place = int(is_good.argmin())
+        row = place // math.prod(values.shape[1:])
+        raise ValueError(f"row {row} of {name} has {values.flat[place]:g}, {problem}")
