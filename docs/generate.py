@@ -9,7 +9,7 @@ from gymnasium import spaces
 from rollick.algorithms import ALGORITHMS
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
-from rollick.inference.runtime import obstacle_to_kernels
+from rollick.inference.runtime import kernels_unsupported_reason
 from rollick.settings.resolve import resolve
 
 MEMORIES, CURIOSITIES = ("none", "gru", "lstm", "trxl", "gtrxl"), ("none", "rnd")
@@ -31,7 +31,7 @@ def obstacle(algo, backend, observations, actions, **options) -> str | None:
     if reason or backend == "torch":
         return reason
     settings = resolve(algorithm.settings_class(), algo, {"env": None, **options})
-    return obstacle_to_kernels(settings, ObservationLayout(observations))
+    return kernels_unsupported_reason(settings, ObservationLayout(observations))
 
 
 def table(header, rows) -> str:

@@ -246,18 +246,18 @@ def test_the_automatic_sampler_suits_the_space(entry, sampler):
 
 
 def test_a_study_outlives_its_preset_and_not_a_contrary_flag(capsys):
-    def go_on(asked, **preset):
+    def resume(asked, **preset):
         given = new_settings("ppo", "CartPole-v1", {}, merge(preset, asked))
         return tuning.as_it_began(own, given, given.translate(asked), options)
 
     own = optuna.create_study()
     options = Search({"gamma": [0.9]}, "tpe", "none", 1, None, 5, 1, True)
-    go_on({"memory": {"kind": "gru"}}, n_epochs=3, memory={"dim": 8})
-    began = go_on({"memory": {"kind": "gru"}, "num_threads": 3}, n_epochs=7)
+    resume({"memory": {"kind": "gru"}}, n_epochs=3, memory={"dim": 8})
+    began = resume({"memory": {"kind": "gru"}, "num_threads": 3}, n_epochs=7)
     assert (began.n_epochs, began.memory.dim, began.num_threads) == (3, 8, 3)
     assert "began with for memory, n_epochs" in capsys.readouterr().err
     with pytest.raises(rollick.InputError, match="began with other values of memory"):
-        go_on({"memory": "lstm"})
+        resume({"memory": "lstm"})
 
 
 def test_a_killed_worker_and_an_interrupted_sweep_lose_nothing():

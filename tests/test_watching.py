@@ -19,10 +19,10 @@ from PIL import Image, ImageGrab, ImageSequence
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rollick
-from rollick.api.video import Camera
+from rollick.api.video import VideoRecorder
 from rollick.cli.main import main
 from rollick.envs.building import Recipe
-from rollick.loggers.tensorboard import Board
+from rollick.loggers.tensorboard import TensorBoardLogger
 from rollick.runs import checkpoint
 from rollick.runs.settings import new_settings
 from rollick.settings.families import Atari
@@ -191,7 +191,7 @@ def test_offline_logs_outlive_a_trial_that_is_not_kept():
 
 def test_tensorboard_hides_what_a_crashed_run_logged_after_its_checkpoint():
     for start, steps in ((0, (10, 20, 30)), (10, (25,))):
-        with closing(Board(Path("board"), ["metrics"], start)) as board:
+        with closing(TensorBoardLogger(Path("board"), ["metrics"], start)) as board:
             for step in steps:
                 board.add("metrics", {"timesteps": step, "loss": step / 2})
     scalars = EventAccumulator("board").Reload().Scalars("train/loss")
@@ -201,7 +201,7 @@ def test_tensorboard_hides_what_a_crashed_run_logged_after_its_checkpoint():
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_tensorboard_gives_up_with_one_warning_when_its_folder_goes(capsys):
     before = set(threading.enumerate())
-    with closing(Board(Path("board"), ["metrics"], 0)) as board:
+    with closing(TensorBoardLogger(Path("board"), ["metrics"], 0)) as board:
         board.flush()
         shutil.rmtree("board")
         for step in range(50):
@@ -222,17 +222,20 @@ def test_tensorboard_gives_up_with_one_warning_when_its_folder_goes(capsys):
     ],
 )
 def test_atari_is_filmed_in_the_consoles_own_time(recipe, fps):
-    with Camera("ALE/Pong-v5", recipe) as camera, camera.filming(Path("pong.mp4")):
-        camera.reset(seed=0)
+    with VideoRecorder("ALE/Pong-v5", recipe) as recorder, recorder.recording(Path("pong.mp4")):
+        recorder.reset(seed=0)
     with closing(imageio_ffmpeg.read_frames("pong.mp4")) as frames:
         assert next(frames)["fps"] == fps
 
 
 def test_a_gif_keeps_its_pace_with_no_frame_under_20_ms():
-    with Camera("CartPole-v1", Recipe()) as camera, camera.filming(Path("a.gif"), fps=120):
-        camera.reset(seed=0)
+    with (
+        VideoRecorder("CartPole-v1", Recipe()) as recorder,
+        recorder.recording(Path("a.gif"), fps=120),
+    ):
+        recorder.reset(seed=0)
         for step in range(23):
-            camera.step(step % 2)
+            recorder.step(step % 2)
     with Image.open("a.gif") as film:
         durations = [frame.info["duration"] for frame in ImageSequence.Iterator(film)]
     assert min(durations) >= 20 and sum(durations) == pytest.approx(200, abs=10)

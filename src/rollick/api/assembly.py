@@ -9,8 +9,8 @@ import numpy as np
 from rollick import clock
 from rollick.agents.base import Task
 from rollick.algorithms import ALGORITHMS
-from rollick.api.remarks import remark_on
-from rollick.api.video import Videos
+from rollick.api.ineffective_settings import notify_ineffective_settings
+from rollick.api.video import VideoCallback
 from rollick.curiosity.rnd import RND
 from rollick.data.normalizers import RewardScaler
 from rollick.data.rewards import Rewards
@@ -22,10 +22,10 @@ from rollick.envs.vector.group import EnvGroup
 from rollick.errors import InputError, TrainingError
 from rollick.extras import import_extra
 from rollick.inference import runtime, sizes
-from rollick.inference.policy import Policy, building_networks, require_fit
+from rollick.inference.policy import Policy, building_networks, require_matching_spaces
 from rollick.notices import notify, verbosity, warn
 from rollick.randomness import derive_seed, own_globals, seed_globals
-from rollick.runs.paths import anchored
+from rollick.runs.paths import pinned_cwd
 from rollick.settings.base import Settings
 from rollick.training.callbacks import build_callback
 from rollick.training.collector import Collector
@@ -42,7 +42,7 @@ def assemble(
     A resumed run's environments must fit the layouts that it `saved`.
     """
     signals = Signals()
-    with anchored(), signals.watching(), ExitStack() as stack:
+    with pinned_cwd(), signals.watching(), ExitStack() as stack:
         stack.enter_context(verbosity(settings.verbose))
         stack.enter_context(own_globals(settings.seed))
         envs = _build(
@@ -50,11 +50,11 @@ def assemble(
         )
         stack.enter_context(closing(envs))
         if saved is not None:
-            require_fit(*saved, envs)
+            require_matching_spaces(*saved, envs)
         _require_suitable(settings, envs)
         _warn_of_statistics(envs)
         policy = Policy(settings, envs.observation_layout, envs.action_layout)
-        remark_on(settings, envs.observation_layout)
+        notify_ineffective_settings(settings, envs.observation_layout)
         policy.random = np.random.default_rng(derive_seed(settings.seed, "predict"))
         network, device = policy.actor.network, policy.backend.device
         sizes.require_updates_fit(settings, policy.preprocessor, network, device)
@@ -88,7 +88,7 @@ def assemble(
             eval_envs = _evaluation_envs(settings, envs)
         if eval_envs is not None and eval_envs is not envs:
             stack.enter_context(closing(eval_envs))
-            require_fit(envs.observation_layout, envs.action_layout, eval_envs)
+            require_matching_spaces(envs.observation_layout, envs.action_layout, eval_envs)
             require_reset(
                 Collector(eval_envs, policy.preprocessor, settings.seed, role="evaluation env")
             )
@@ -102,7 +102,7 @@ def assemble(
         )
         callbacks = [build_callback(reference) for reference in settings.callback]
         if settings.capture_video:
-            callbacks.append(stack.enter_context(closing(Videos(settings))))
+            callbacks.append(stack.enter_context(closing(VideoCallback(settings))))
         if settings.track:
             import_extra("wandb", "wandb")
         # From here on the run must not depend on how many evaluation environments were made.

@@ -11,12 +11,17 @@ from rollick.api.session import Run
 from rollick.envs.building import build_envs
 from rollick.errors import InputError
 from rollick.inference.environment import policy_task
-from rollick.inference.policy import Policy, acting, require_fit, stored_layouts
+from rollick.inference.policy import (
+    Policy,
+    reporting_divergence,
+    require_matching_spaces,
+    stored_layouts,
+)
 from rollick.notices import awaiting_headline, notify, verbosity
 from rollick.randomness import own_globals
 from rollick.runs import checkpoint
 from rollick.runs.folder import RunFolder, find_checkpoint
-from rollick.runs.paths import anchored
+from rollick.runs.paths import pinned_cwd
 from rollick.runs.saved_settings import loaded_settings, resumed_settings
 from rollick.runs.settings import (
     ENCODER,
@@ -33,7 +38,7 @@ from rollick.training.evaluation import Evaluation, run_episodes
 __all__ = ["Run", "evaluate", "load", "resume", "train"]
 
 
-@anchored()
+@pinned_cwd()
 def train(
     algo: str | None = None, env: Any = None, *, conf_file: PathLike | None = None, **settings: Any
 ) -> Run:
@@ -50,7 +55,7 @@ def train(
             return session.start(loop, preset=preset)
 
 
-@anchored()
+@pinned_cwd()
 def resume(path: PathLike, n_timesteps: int | None = None, **changes: Any) -> Run:
     """Go on from a run's last checkpoint, exactly as if it had never stopped.
 
@@ -58,17 +63,19 @@ def resume(path: PathLike, n_timesteps: int | None = None, **changes: Any) -> Ru
     object, such as `env=make_env`. `changes` may also set how it is evaluated, saved and shown.
     """
     changes |= {} if n_timesteps is None else {"n_timesteps": n_timesteps}
-    return resume_watched(RunFolder.open(as_path(path, "path")), changes, [])
+    return resume_with_callbacks(RunFolder.open(as_path(path, "path")), changes, [])
 
 
-@anchored()
-def resume_watched(folder: RunFolder, changes: dict[str, Any], watchers: list[Callback]) -> Run:
-    """`watchers` are callbacks that are no part of the run's settings."""
+@pinned_cwd()
+def resume_with_callbacks(
+    folder: RunFolder, changes: dict[str, Any], callbacks: list[Callback]
+) -> Run:
+    """`callbacks` are no part of the run's settings."""
     with folder.locked():
         last = folder.find_checkpoint("last")
         (policy_state,) = checkpoint.read(last, "policy")
         original = stored_settings(policy_state, last)
-        settings, lasting = resumed_settings(folder, original, changes)
+        settings, to_store = resumed_settings(folder, original, changes)
         with checkpoint.reading(last):
             layouts = stored_layouts(policy_state)
         with assemble(settings, layouts) as loop:
@@ -83,7 +90,7 @@ def resume_watched(folder: RunFolder, changes: dict[str, Any], watchers: list[Ca
                     )
                 loop.policy.load_state(policy_state)
                 loop.load_state(state)
-            loop.callbacks += watchers
+            loop.callbacks += callbacks
             if loop.is_finished:
                 by_episodes = (settings.n_episodes or math.inf) <= loop.training.episodes
                 budget = "n_episodes" if by_episodes else "total"
@@ -92,7 +99,7 @@ def resume_watched(folder: RunFolder, changes: dict[str, Any], watchers: list[Ca
                     done if by_episodes else total,
                     budget,
                 )
-            return resuming.go_on(loop, folder, original, lasting, changes)
+            return resuming.resume(loop, folder, original, to_store, changes)
 
 
 def load(
@@ -123,7 +130,7 @@ def load(
         return Policy.from_state(state, settings)
 
 
-@anchored()
+@pinned_cwd()
 def evaluate(
     policy: Policy,
     env: Any = None,
@@ -144,8 +151,8 @@ def evaluate(
         raise InputError(f"policy is {policy!r:.80}; pass what rollick.load returns.")
     episodes, seed = at_least(1, "episodes", episodes), at_least(0, "seed", seed)
     env, recipe = policy_task(policy, env, env_kwargs, env_wrapper)
-    with own_globals(seed), closing(build_envs(env, 1, recipe)) as envs, acting():
-        require_fit(policy.preprocessor.layout, policy.action_layout, envs)
+    with own_globals(seed), closing(build_envs(env, 1, recipe)) as envs, reporting_divergence():
+        require_matching_spaces(policy.preprocessor.layout, policy.action_layout, envs)
         return run_episodes(
-            policy, envs, episodes, seed, deterministic=deterministic, gives_up=False
+            policy, envs, episodes, seed, deterministic=deterministic, stop_if_stuck=False
         )

@@ -6,7 +6,7 @@ from pathlib import Path
 from rollick.agents.replay_agent import ReplayAgent
 from rollick.arrays import State
 from rollick.errors import InputError
-from rollick.inference.policy import require_fit, stored_layouts
+from rollick.inference.policy import require_matching_spaces, stored_layouts
 from rollick.notices import notify, warn
 from rollick.offline.datasets import read_dataset
 from rollick.runs import checkpoint
@@ -19,7 +19,7 @@ def inherit(loop: Loop, source: str) -> None:
     file, agent, collector = find_checkpoint(source), loop.agent, loop.collector
     (policy,) = checkpoint.read(file, "policy")
     with checkpoint.reading(file):
-        require_fit(*stored_layouts(policy), collector.envs)
+        require_matching_spaces(*stored_layouts(policy), collector.envs)
         loop.policy.load_state(policy)
         saved = _section(file, "training") or _section(file, "warm_start")
         if not saved and agent.warm_start():

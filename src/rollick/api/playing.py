@@ -9,13 +9,13 @@ from typing import Any
 import gymnasium
 
 from rollick.envs.vector.separate import LocalHosts, SeparateEnvs
-from rollick.inference.policy import Policy, acting, require_fit
-from rollick.loggers.console import Display
+from rollick.inference.policy import Policy, reporting_divergence, require_matching_spaces
+from rollick.loggers.console import ConsoleLogger
 from rollick.notices import notify
 from rollick.randomness import own_globals
 from rollick.runs.storage import write_text, writing
 from rollick.training.collector import Collector, Episode
-from rollick.training.evaluation import chooser, means
+from rollick.training.evaluation import means, policy_fn
 
 _SECONDS_BETWEEN_REFRESHES = 0.25
 _RECENT_EPISODES = 100
@@ -56,15 +56,17 @@ def play(
     """
     envs = env if isinstance(env, list) else [env]
     group = SeparateEnvs(LocalHosts(iter(envs).__next__, len(envs), owned=False))
-    require_fit(policy.preprocessor.layout, policy.action_layout, group)
+    require_matching_spaces(policy.preprocessor.layout, policy.action_layout, group)
     collector = Collector(group, policy.preprocessor, seed)
-    choose = chooser(policy, seed, deterministic)
+    act = policy_fn(policy, seed, deterministic)
     finished: list[Episode] = []
     total, next_refresh, is_done = steps * len(envs), 0.0, False
-    display = Display(shows_progress, 0, episodes or total, "episodes" if episodes else "steps")
-    with closing(display), own_globals(seed), acting():
+    display = ConsoleLogger(
+        shows_progress, 0, episodes or total, "episodes" if episodes else "steps"
+    )
+    with closing(display), own_globals(seed), reporting_divergence():
         while not is_done:
-            _, ended = collector.step(choose)
+            _, ended = collector.step(act)
             for episode in ended[: episodes and episodes - len(finished)]:
                 finished.append(episode)
                 notify("Episode %d: return %.2f in %d steps", len(finished), *episode[1:3])

@@ -20,8 +20,8 @@ from rollick.training.evaluation import rank
 from rollick.training.loop import Loop
 
 
-def go_on(
-    loop: Loop, folder: RunFolder, original: Settings, lasting: Settings, given: Collection[str]
+def resume(
+    loop: Loop, folder: RunFolder, original: Settings, to_store: Settings, given: Collection[str]
 ) -> Run:
     """Train further in a folder that the caller has locked, with a loop that it has restored.
 
@@ -34,7 +34,7 @@ def go_on(
     loop.signals.request_stop = loop.training.stop
     folder.tidy()
     loop.best = _best_so_far(folder, original, loop.settings)
-    folder.write_settings(lasting)
+    folder.write_settings(to_store)
     return session.run(loop, folder, export, None)
 
 
@@ -42,7 +42,7 @@ def _places_outside(loop: Loop, folder: RunFolder, given: Collection[str]) -> It
     settings, run = loop.settings, folder.path.resolve()
     places: dict[str, Any] = {"its checkpoints, through a link,": folder.checkpoints}
     if settings.tensorboard_log is not None and "tensorboard_log" not in given:
-        places["TensorBoard's events"] = session.board_folder(loop, folder)
+        places["TensorBoard's events"] = session.tensorboard_folder(loop, folder)
     if "save_replay_buffer" not in given:
         places["its replay"] = getattr(settings, "save_replay_buffer", None)
     for wrapper in settings.env_wrapper if "env_wrapper" not in given else ():
@@ -64,16 +64,16 @@ def _best_so_far(folder: RunFolder, before: Settings, after: Settings) -> State 
     if not best.exists():
         return None
     try:
-        _, figures = checkpoint.read(best, "policy", "evaluation")
+        _, stats = checkpoint.read(best, "policy", "evaluation")
         with checkpoint.reading(best):
-            step, _ = int(figures["timesteps"]), [*map(float, rank(figures))]
+            step, _ = int(stats["timesteps"]), [*map(float, rank(stats))]
     except InputError as error:
         with writing(best):
             kept = best.replace(best.with_suffix(".damaged"))
         warn("%s It is kept as %s, and the next evaluation gives the best.", error, kept.name)
         return None
     if not differences(before, after, EVALUATION_TASK):
-        return figures
+        return stats
     with writing(best):
         kept = best.replace(folder.checkpoint(step))
     notify("The environment has changed, so earlier scores no longer count. The best was %s.", kept)

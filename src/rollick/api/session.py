@@ -12,13 +12,13 @@ from rollick.agents.base import Diverged
 from rollick.agents.replay_agent import ReplayAgent
 from rollick.api.assembly import require_reset
 from rollick.api.inheritance import inherit
-from rollick.api.video import VideoUploads
+from rollick.api.video import VideoUploadCallback
 from rollick.errors import Interrupted, RollickError
 from rollick.inference import runtime
-from rollick.loggers.console import Display
-from rollick.loggers.csv import Logs, Mirror
-from rollick.loggers.tensorboard import Board, unused_name
-from rollick.loggers.wandb import Tracker, id_from_path
+from rollick.loggers.console import ConsoleLogger
+from rollick.loggers.csv import CSVLogger, Logger
+from rollick.loggers.tensorboard import TensorBoardLogger, unused_name
+from rollick.loggers.wandb import WandbLogger, id_from_path
 from rollick.nets.defaults import with_torch_defaults
 from rollick.notices import headline, notify, warn
 from rollick.offline.columns import to_columns
@@ -31,7 +31,7 @@ from rollick.settings.resolve import validate
 from rollick.settings.stored import named_modules, unsaved_settings
 from rollick.training.evaluation import Evaluation
 from rollick.training.loop import Loop
-from rollick.training.signals import Overdue
+from rollick.training.signals import ShutdownTimeout
 
 
 @dataclass(frozen=True)
@@ -104,29 +104,33 @@ def replay_export(loop: Loop, earlier: Any = None) -> Callable[[RunFolder], None
     return export
 
 
-def board_folder(loop: Loop, folder: RunFolder) -> Path:
+def tensorboard_folder(loop: Loop, folder: RunFolder) -> Path:
     root = as_path(loop.settings.tensorboard_log, "tensorboard_log").absolute() / loop.settings.algo
-    loop.history.board_name = loop.history.board_name or unused_name(
+    loop.history.tensorboard_name = loop.history.tensorboard_name or unused_name(
         root, folder.path.resolve().name
     )
-    return root / loop.history.board_name
+    return root / loop.history.tensorboard_name
 
 
-def _open_logs(loop: Loop, folder: RunFolder) -> Logs:
-    mirrors: list[Mirror] = []
+def _open_logs(loop: Loop, folder: RunFolder) -> CSVLogger:
+    loggers: list[Logger] = []
     if loop.settings.track:
         loop.history.run_id = loop.history.run_id or id_from_path(loop.settings, folder.path)
-        mirrors.append(
-            tracker := Tracker(loop.settings, folder.path.absolute(), loop.history.run_id)
+        loggers.append(
+            wandb_logger := WandbLogger(loop.settings, folder.path.absolute(), loop.history.run_id)
         )
-        loop.callbacks.append(VideoUploads(tracker))
+        loop.callbacks.append(VideoUploadCallback(wandb_logger))
     if loop.settings.tensorboard_log is not None:
-        place = board_folder(loop, folder)
-        mirrors.append(Board(place, ["metrics", "evaluations"], loop.training.timesteps))
+        place = tensorboard_folder(loop, folder)
+        loggers.append(
+            TensorBoardLogger(place, ["metrics", "evaluations"], loop.training.timesteps)
+        )
         if loop.pretraining is not None and not loop.pretraining.is_finished:
-            mirrors.append(Board(place / "pretrain", ["pretraining"], loop.pretraining.steps))
+            loggers.append(
+                TensorBoardLogger(place / "pretrain", ["pretraining"], loop.pretraining.steps)
+            )
     done = loop.training.timesteps, loop.pretraining.steps if loop.pretraining else 0
-    return Logs(folder.path.absolute(), loop.history.rows, mirrors, *done)
+    return CSVLogger(folder.path.absolute(), loop.history.rows, loggers, *done)
 
 
 def run(
@@ -139,9 +143,11 @@ def run(
     try:
         _write_status(loop, folder, "running")
         with (
-            suppress(Overdue),
+            suppress(ShutdownTimeout),
             closing(_open_logs(loop, folder)) as logs,
-            closing(Display(settings.verbose, training.timesteps, settings.n_timesteps)) as display,
+            closing(
+                ConsoleLogger(settings.verbose, training.timesteps, settings.n_timesteps)
+            ) as display,
         ):
             loop.run(folder, logs, display)
     except BaseException as error:
@@ -187,8 +193,8 @@ def _announce(loop: Loop, folder: RunFolder, preset: str | None) -> None:
     settings, backend, done = loop.settings, loop.policy.backend, loop.training.timesteps
     action = f"Resuming at {done:,} steps:" if done else "Training"
     task = f"{settings.algo} on {loop.collector.envs.name}" + (f" with {preset}" if preset else "")
-    obstacle = runtime.obstacle_to_kernels(settings, loop.policy.preprocessor.layout)
-    reason = f", because {obstacle}" if obstacle and settings.backend == "auto" else ""
+    unsupported = runtime.kernels_unsupported_reason(settings, loop.policy.preprocessor.layout)
+    reason = f", because {unsupported}" if unsupported and settings.backend == "auto" else ""
     headline(
         f"{action} {task}, seed {settings.seed}, in {folder.name}",
         f"Backend: {backend.name} on {backend.device}{reason}",

@@ -15,10 +15,10 @@ from rollick.envs.rendering import make_rendering, steps_per_second
 from rollick.envs.spaces.values import to_array
 from rollick.errors import InputError, TrainingError, describe
 from rollick.extras import import_extra
-from rollick.loggers.wandb import Tracker
+from rollick.loggers.wandb import WandbLogger
 from rollick.notices import notify, verbosity, warn
 from rollick.randomness import derive_seed
-from rollick.runs.storage import replacing
+from rollick.runs.storage import atomic_write
 from rollick.settings.base import Settings
 from rollick.training.callbacks import Callback, Training
 from rollick.training.evaluation import Evaluation
@@ -37,8 +37,8 @@ _FORMATS: dict[str, dict[str, Any]] = {
 }
 
 
-class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """A new copy of an environment, which is filmed inside `filming`."""
+class VideoRecorder(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """A new copy of an environment, which is filmed inside `recording`."""
 
     def __init__(self, env: Any, recipe: Recipe) -> None:
         self._ffmpeg = import_extra("imageio_ffmpeg", "video")
@@ -48,7 +48,7 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.frames = 0
 
     @contextmanager
-    def filming(self, path: Path, every: int = 1, fps: float | None = None) -> Iterator[None]:
+    def recording(self, path: Path, every: int = 1, fps: float | None = None) -> Iterator[None]:
         """Keep one frame in `every`. Without `fps`, it runs in the environment's own time."""
         if path.suffix.lower() not in _FORMATS:
             raise InputError(f"{path} must end in .mp4 or .gif.")
@@ -60,7 +60,7 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
             )
         self._options = _FORMATS[path.suffix.lower()] | {"fps": rate, "ffmpeg_log_level": "error"}
         self._every, self._seen, self.frames = every, 0, 0
-        with replacing(path) as self._file:
+        with atomic_write(path) as self._file:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file.touch()
             try:
@@ -74,15 +74,15 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         result = self.env.reset(seed=seed, options=options)
-        self._shoot()
+        self._capture_frame()
         return result
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        self._shoot()
+        self._capture_frame()
         return result
 
-    def _shoot(self) -> None:
+    def _capture_frame(self) -> None:
         self._seen += 1
         if (self._seen - 1) % self._every:
             return
@@ -106,7 +106,7 @@ def video_path(training: Training) -> Path:
     return training.path / "videos" / f"step_{training.timesteps}.mp4"
 
 
-class Videos(Callback):
+class VideoCallback(Callback):
     """Films one episode after each evaluation, in a copy of the environment of its own."""
 
     def __init__(self, settings: Settings) -> None:
@@ -118,30 +118,32 @@ class Videos(Callback):
             )
         self._seed = derive_seed(settings.seed, "video")
         try:
-            self._camera = Camera(source, Recipe.of(settings, settings.evaluation_keywords(source)))
+            self._recorder = VideoRecorder(
+                source, Recipe.of(settings, settings.evaluation_keywords(source))
+            )
         except InputError as error:
             raise InputError(f"capture_video: {error}") from error
 
     def on_evaluation(self, training: Training, evaluation: Evaluation) -> None:
         try:
             require_own_folder(video_path(training).parent)
-            with self._camera.filming(video_path(training)), verbosity(0):
-                play(training.policy, self._camera, self._seed, LONGEST, 1)
+            with self._recorder.recording(video_path(training)), verbosity(0):
+                play(training.policy, self._recorder, self._seed, LONGEST, 1)
         except Exception as error:
             warn(
                 f"{video_path(training)} could not be filmed: {describe(error)}. Training goes on."
             )
 
     def close(self) -> None:
-        self._camera.close()
+        self._recorder.close()
 
 
-class VideoUploads(Callback):
+class VideoUploadCallback(Callback):
     """Sends each evaluation's video, if it has one, to Weights & Biases."""
 
-    def __init__(self, tracker: Tracker) -> None:
-        self._tracker = tracker
+    def __init__(self, wandb_logger: WandbLogger) -> None:
+        self._logger = wandb_logger
 
     def on_evaluation(self, training: Training, evaluation: Evaluation) -> None:
         if (path := video_path(training)).exists():
-            self._tracker.add_video(path, training.timesteps)
+            self._logger.add_video(path, training.timesteps)

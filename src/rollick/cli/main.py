@@ -12,10 +12,10 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 from rollick.cli.parser import parse
 from rollick.errors import InputError, Interrupted, RollickError
 from rollick.notices import printable
-from rollick.runs.paths import anchored
+from rollick.runs.paths import pinned_cwd
 
 
-@anchored()
+@pinned_cwd()
 def main(words: Sequence[str] | None = None) -> int:
     """0 done, 1 failed while running, 2 bad input, 128 plus the signal when interrupted."""
     try:

@@ -9,7 +9,7 @@ from typing import Any
 import rollick
 from rollick.algorithms import algorithm_name
 from rollick.api.playing import MonitorFiles, play
-from rollick.api.video import LONGEST, Camera
+from rollick.api.video import LONGEST, VideoRecorder
 from rollick.cli import flags, requests
 from rollick.cli.requests import Result
 from rollick.compat import zoo
@@ -67,10 +67,14 @@ def record(arguments: Namespace) -> Result:
     policy, task = _policy_and_task(arguments)
     path, every = as_path(arguments.output, "-o"), at_least(1, "--every", arguments.every)
     fps = arguments.fps and requests.amount("--fps", arguments.fps)
-    with own_globals(_seed(arguments)), Camera(*task) as camera, camera.filming(path, every, fps):
-        steps, episodes = _play(arguments, policy, [camera], LONGEST, 1)
-    figures = {"path": str(path), "frames": camera.frames} | _figures(steps, episodes)
-    return Result(f"Recorded {camera.frames:,} frames in {path}", figures)
+    with (
+        own_globals(_seed(arguments)),
+        VideoRecorder(*task) as recorder,
+        recorder.recording(path, every, fps),
+    ):
+        steps, episodes = _play(arguments, policy, [recorder], LONGEST, 1)
+    figures = {"path": str(path), "frames": recorder.frames} | _figures(steps, episodes)
+    return Result(f"Recorded {recorder.frames:,} frames in {path}", figures)
 
 
 def export(arguments: Namespace) -> Result:

@@ -19,7 +19,7 @@ from rollick.extras import import_extra
 from rollick.inference.policy import Policy
 from rollick.nets.defaults import with_torch_defaults
 from rollick.nets.encoders import Tensors
-from rollick.runs.storage import replacing
+from rollick.runs.storage import atomic_write
 from rollick.settings.resolve import changed
 
 OPSET = 18
@@ -37,29 +37,29 @@ class Exported(nn.Module):
         self._policy, self._preprocessor = policy, policy.preprocessor
         self.network: Any = policy.actor.network
         self.leaves = {_name(leaf): leaf for leaf in self._preprocessor.layout.leaves}
-        self.blank: Tensors = {}
+        self.initial_state: Tensors = {}
         """The state at an episode's start, which is all zeros."""
         if self._preprocessor.frame_stack > 1:
             frames = self._preprocessor.begin(self._preprocessor.layout.empty(_EXAMPLE_ROWS))
-            self.blank |= {
+            self.initial_state |= {
                 key: torch.from_numpy(np.zeros_like(each))
                 for key, each in frames.items()
                 if each.size
             }
         if memories := self.network.memories:
-            self.blank["memory"] = torch.zeros(_EXAMPLE_ROWS, *memories[0].state_shape)
-        if self.blank:
-            self.blank["steps"] = torch.zeros(_EXAMPLE_ROWS, dtype=torch.int64)
+            self.initial_state["memory"] = torch.zeros(_EXAMPLE_ROWS, *memories[0].state_shape)
+        if self.initial_state:
+            self.initial_state["steps"] = torch.zeros(_EXAMPLE_ROWS, dtype=torch.int64)
 
     def examples(self) -> tuple[Tensor, ...]:
         leaves = (
             np.zeros((_EXAMPLE_ROWS, *leaf.shape), _input_type(leaf))
             for leaf in self.leaves.values()
         )
-        return *map(torch.from_numpy, leaves), *self.blank.values()
+        return *map(torch.from_numpy, leaves), *self.initial_state.values()
 
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
-        state = dict(zip(self.blank, given[len(self.leaves) :], strict=True))
+        state = dict(zip(self.initial_state, given[len(self.leaves) :], strict=True))
         frames = self._packed(given[: len(self.leaves)])
         for key in frames.keys() & state.keys():
             newest, copies = frames[key], self._preprocessor.frame_stack
@@ -103,15 +103,15 @@ class Exported(nn.Module):
         # A mean in two float32 parts keeps observations near 1,000 exact without float64.
         coarse = torch.tensor(plan.means).float()
         fine = (torch.tensor(plan.means) - coarse).float()
-        scores = (values - coarse - fine) / torch.tensor(plan.deviations).float()
+        normalized = (values - coarse - fine) / torch.tensor(plan.deviations).float()
         if plan.is_clipped.any():
-            scores = scores.clamp(-plan.clip, plan.clip).where(
-                torch.tensor(plan.is_clipped), scores
+            normalized = normalized.clamp(-plan.clip, plan.clip).where(
+                torch.tensor(plan.is_clipped), normalized
             )
         categories = torch.tensor(plan.categories).float()
-        return torch.where(categories < 0, scores, (values == categories).float()) * torch.tensor(
-            plan.is_shown
-        )
+        return torch.where(
+            categories < 0, normalized, (values == categories).float()
+        ) * torch.tensor(plan.is_shown)
 
 
 def _to_env(actions: Tensor, layout: ActionLayout) -> Tensor:
@@ -152,8 +152,8 @@ def export(policy: Policy, path: Path) -> dict[str, dict[str, Any]]:
             program = torch.onnx.export(
                 module,
                 examples,
-                input_names=[*module.leaves, *(f"state.{key}" for key in module.blank)],
-                output_names=["action", *(f"next_state.{key}" for key in module.blank)],
+                input_names=[*module.leaves, *(f"state.{key}" for key in module.initial_state)],
+                output_names=["action", *(f"next_state.{key}" for key in module.initial_state)],
                 dynamic_shapes=(tuple({0: batch} for _ in examples),),
                 opset_version=OPSET,
                 dynamo=True,
@@ -168,7 +168,7 @@ def export(policy: Policy, path: Path) -> dict[str, dict[str, Any]]:
     model = program.model_proto
     for part in (model.graph, *model.graph.node, *model.graph.value_info):
         del part.metadata_props[:]  # They hold stack traces, with this machine's paths.
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         path.parent.mkdir(parents=True, exist_ok=True)
         temporary.write_bytes(model.SerializeToString())
 

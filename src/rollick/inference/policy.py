@@ -202,7 +202,9 @@ def stored_layouts(state: State) -> tuple[ObservationLayout, ActionLayout]:
     )
 
 
-def require_fit(observations: ObservationLayout, actions: ActionLayout, envs: EnvGroup) -> None:
+def require_matching_spaces(
+    observations: ObservationLayout, actions: ActionLayout, envs: EnvGroup
+) -> None:
     """Refuse environments whose spaces are not the ones that a policy was made for."""
     if sees_categories_as_pixels(observations.space, envs.observation_layout.space):
         envs.observation_layout = ObservationLayout(observations.space)
@@ -219,7 +221,7 @@ def require_fit(observations: ObservationLayout, actions: ActionLayout, envs: En
 
 
 @contextmanager
-def acting() -> Iterator[None]:
+def reporting_divergence() -> Iterator[None]:
     """Word a saved policy's divergence, for which there is no remedy in the settings."""
     try:
         yield

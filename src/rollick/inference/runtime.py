@@ -22,7 +22,7 @@ _WORK_FOR_EACH_THREAD = 2_000_000
 _MOST_THREADS_FOR_MLPS = 4
 
 
-def obstacle_to_kernels(settings: Settings, layout: ObservationLayout) -> str | None:
+def kernels_unsupported_reason(settings: Settings, layout: ObservationLayout) -> str | None:
     """Why the kernels cannot run this network, or None if they can."""
     if settings.device not in ("auto", "cpu"):
         return f"the device is {settings.device}"
@@ -44,13 +44,13 @@ def obstacle_to_kernels(settings: Settings, layout: ObservationLayout) -> str | 
 
 
 def choose_backend(settings: Settings, layout: ObservationLayout) -> Backend:
-    obstacle = obstacle_to_kernels(settings, layout)
-    if obstacle and settings.backend == "kernels":
+    reason = kernels_unsupported_reason(settings, layout)
+    if reason and settings.backend == "kernels":
         raise InputError(
-            f"backend=kernels runs tanh or ReLU MLPs on a CPU, but {obstacle}. "
+            f"backend=kernels runs tanh or ReLU MLPs on a CPU, but {reason}. "
             "Use backend=auto or backend=torch."
         )
-    if obstacle or settings.backend == "torch":
+    if reason or settings.backend == "torch":
         return Backend("torch", _device(settings.device))
     return Backend("kernels", torch.device("cpu"))
 

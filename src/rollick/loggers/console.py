@@ -12,7 +12,7 @@ _SECONDS_BETWEEN_LINES = (1, 2, 5, 10, 30)
 _SECONDS_FOR_A_SPEED = 0.2
 
 
-class Display:
+class ConsoleLogger:
     def __init__(self, verbose: int, timesteps: int, total: int, unit: str = "steps") -> None:
         self._verbose = verbose
         self._live = start_live() if verbose else None

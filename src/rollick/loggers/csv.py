@@ -21,7 +21,7 @@ from rollick.runs.storage import write_text, writing
 TABLES = ("episodes", "metrics", "evaluations", "pretraining")
 
 
-class Mirror(Protocol):
+class Logger(Protocol):
     """Another place for the rows, such as TensorBoard. It never raises."""
 
     def add(self, table: str, row: Mapping[str, Any]) -> None: ...
@@ -151,7 +151,7 @@ def _as_csv(lines: Iterable[Sequence[str]]) -> str:
     return text.getvalue()
 
 
-class Logs:
+class CSVLogger:
     """`rows` counts what each table holds, for checkpoints to store.
 
     The run goes on from `timesteps`, and any pretraining from `gradient_steps`.
@@ -161,17 +161,17 @@ class Logs:
         self,
         folder: Path,
         rows: dict[str, int],
-        mirrors: Sequence[Mirror],
+        loggers: Sequence[Logger],
         timesteps: int,
         gradient_steps: int,
     ) -> None:
         self.rows = rows
-        self._mirrors = mirrors
+        self._loggers = loggers
         clocks = dict.fromkeys(TABLES, timesteps) | {"pretraining": gradient_steps}
         self._tables = {
             name: Table(folder / f"{name}.csv", rows[name], clocks[name]) for name in TABLES
         }
-        self._outputs: list[Table | Mirror] = [*self._tables.values(), *mirrors]
+        self._outputs: list[Table | Logger] = [*self._tables.values(), *loggers]
         rows |= {name: table.rows for name, table in self._tables.items()}
 
     def add(self, table: str, row: Mapping[str, Any]) -> None:
@@ -179,8 +179,8 @@ class Logs:
         row = {name: None if value != value else value for name, value in row.items()}
         self._tables[table].add(row)
         self.rows[table] += 1
-        for mirror in self._mirrors:
-            mirror.add(table, row)
+        for logger in self._loggers:
+            logger.add(table, row)
 
     def flush(self) -> None:
         for each in self._outputs:

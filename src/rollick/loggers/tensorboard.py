@@ -28,7 +28,7 @@ def tagged(table: str, row: Mapping[str, Any]) -> dict[str, float]:
     }
 
 
-class Board:
+class TensorBoardLogger:
     """Mirrors some of the tables. If writing fails, training goes on without."""
 
     def __init__(self, folder: Path, tables: Collection[str], steps: int) -> None:

@@ -24,7 +24,7 @@ def id_from_path(settings: Settings, folder: Path) -> str:
     return hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16]
 
 
-class Tracker:
+class WandbLogger:
     """Mirrors the settings, metrics, evaluations and videos. If that fails, training goes on."""
 
     def __init__(self, settings: Settings, folder: Path, run_id: str) -> None:

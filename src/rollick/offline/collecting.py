@@ -15,17 +15,17 @@ from rollick.envs.building import Recipe, build_envs, make_env, recognize
 from rollick.envs.vector.group import EnvGroup
 from rollick.errors import InputError
 from rollick.inference.environment import policy_task
-from rollick.inference.policy import Policy, acting, require_fit
-from rollick.loggers.console import Display
+from rollick.inference.policy import Policy, reporting_divergence, require_matching_spaces
+from rollick.loggers.console import ConsoleLogger
 from rollick.notices import warn
 from rollick.offline.controllers import Controlled, with_noise
 from rollick.offline.datasets import Destination
 from rollick.randomness import derive_seed, own_globals
-from rollick.runs.paths import anchored
+from rollick.runs.paths import pinned_cwd
 from rollick.runs.storage import PathLike
 from rollick.settings.families import Atari
 from rollick.settings.fields import at_least, number
-from rollick.training.collector import Chooser, Collector, Episode
+from rollick.training.collector import Collector, Episode, PolicyFn
 from rollick.training.evaluation import summarize
 
 
@@ -40,7 +40,7 @@ class Collection:
     mean_return: float | None
 
 
-@anchored()
+@pinned_cwd()
 def collect(
     controller: Any,
     env: Any = None,
@@ -63,28 +63,26 @@ def collect(
     """
     total, seed = at_least(1, "n_timesteps", n_timesteps), at_least(0, "seed", seed)
     destination, random = Destination(path), np.random.default_rng(derive_seed(seed, "collect"))
-    with ExitStack() as stack, acting():
+    with ExitStack() as stack, reporting_divergence():
         stack.enter_context(own_globals(seed))
-        envs, choose = _prepare(
-            stack, controller, env, env_kwargs, None if deterministic else random
-        )
-        if choose is None or at_random:
-            choose = envs.action_layout.random_chooser(random)
+        envs, act = _prepare(stack, controller, env, env_kwargs, None if deterministic else random)
+        if act is None or at_random:
+            act = envs.action_layout.random_chooser(random)
         view = (
             controller.preprocessor
             if isinstance(controller, Policy)
             else Preprocessor(envs.observation_layout, 1, None)
         )
         collector = Collector(envs, view, seed)
-        choose = with_noise(
-            choose, envs.action_layout, _noise(noise, envs.action_layout.is_continuous), random
+        act = with_noise(
+            act, envs.action_layout, _noise(noise, envs.action_layout.is_continuous), random
         )
         recorder = Recorder(envs.action_layout)
         episodes: list[Episode] = []
-        display = stack.enter_context(closing(Display(1, 0, total)))
+        display = stack.enter_context(closing(ConsoleLogger(1, 0, total)))
         try:
             while collector.timesteps < total:
-                step, finished = collector.step(choose)
+                step, finished = collector.step(act)
                 recorder.add(step)
                 episodes += finished
                 if collector.timesteps % 1000 < envs.size:
@@ -107,11 +105,11 @@ def _prepare(
     env: Any,
     keywords: dict[str, Any] | None,
     sampling: np.random.Generator | None,
-) -> tuple[EnvGroup, Chooser | None]:
+) -> tuple[EnvGroup, PolicyFn | None]:
     if isinstance(controller, Policy):
         env, recipe = policy_task(controller, env, keywords, None)
         envs = stack.enter_context(closing(build_envs(env, 1, recipe)))
-        require_fit(controller.preprocessor.layout, controller.action_layout, envs)
+        require_matching_spaces(controller.preprocessor.layout, controller.action_layout, envs)
         return envs, functools.partial(controller.act, random=sampling)
 
     if env is None or not (controller is None or callable(controller)):
@@ -128,7 +126,7 @@ def _prepare(
     controlled = Controlled(make_env(env, recipe), controller)
     if not isinstance(env, gymnasium.Env):
         stack.callback(controlled.close)
-    return build_envs(controlled), controlled.choose
+    return build_envs(controlled), controlled.act
 
 
 def _noise(value: Any, is_continuous: bool) -> float:

@@ -10,7 +10,7 @@ from rollick.arrays import Array, Arrays, Carry
 from rollick.envs.spaces.actions import HUGE, ActionLayout
 from rollick.envs.spaces.values import to_array
 from rollick.errors import TrainingError, describe
-from rollick.training.collector import Chooser
+from rollick.training.collector import PolicyFn
 
 
 class Controlled(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -30,7 +30,7 @@ class Controlled(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._latest = result[0]
         return result
 
-    def choose(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
+    def act(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         layout = self._actions
         try:
             if first[0] and hasattr(self._controller, "reset"):
@@ -57,20 +57,20 @@ class Controlled(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 def with_noise(
-    choose: Chooser, layout: ActionLayout, noise: float, random: np.random.Generator
-) -> Chooser:
+    act: PolicyFn, layout: ActionLayout, noise: float, random: np.random.Generator
+) -> PolicyFn:
     """`noise` is a spread, where bounds are -1 and 1; or the chance of a random discrete choice."""
     if layout.is_continuous:
         low, high = (np.ravel(each).astype(float) for each in (layout.space.low, layout.space.high))
-        spread = noise * np.where(high - low < HUGE, (high - low) / 2, 1)
+        std = noise * np.where(high - low < HUGE, (high - low) / 2, 1)
 
     def noisy(inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
-        actions, carry = choose(inputs, carry, first)
+        actions, carry = act(inputs, carry, first)
         if layout.is_continuous:
-            actions = actions + spread * random.standard_normal(actions.shape)
+            actions = actions + std * random.standard_normal(actions.shape)
         else:
             is_random = random.random(actions.shape) < noise
             actions = np.where(is_random, layout.sample(len(actions), random), actions)
         return actions.astype(np.float32), carry
 
-    return noisy if noise else choose
+    return noisy if noise else act

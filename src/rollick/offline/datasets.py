@@ -18,9 +18,9 @@ from rollick.offline.dataset_file import SUFFIXES, open_columns, write_columns
 from rollick.offline.minari import minari_folder, minari_id, read_minari, write_minari
 from rollick.runs import checkpoint
 from rollick.runs.folder import find_checkpoint
-from rollick.runs.paths import from_start
+from rollick.runs.paths import from_pinned_cwd
 from rollick.runs.settings import stored_settings
-from rollick.runs.storage import as_path, replacing
+from rollick.runs.storage import as_path, atomic_write
 from rollick.settings.replay import ReplaySettings
 
 
@@ -102,7 +102,7 @@ class Destination:
 
     def write(self, data: Dataset, layout: ObservationLayout, actions: ActionLayout) -> None:
         columns = to_columns(data, layout, actions)
-        if os.path.lexists(from_start(self.path)):
+        if os.path.lexists(from_pinned_cwd(self.path)):
             problem = f"{self.path} has appeared in the meantime, and is never overwritten"
         elif self._minari_id is None:
             write_file(self.path, columns)
@@ -113,11 +113,11 @@ class Destination:
                 return
             except Exception as error:
                 problem = f"Minari could not write {self._minari_id}: {describe(error)}"
-        kept = from_start(Path(f"{self.path.name}-{os.getpid()}.npz")).absolute()
+        kept = from_pinned_cwd(Path(f"{self.path.name}-{os.getpid()}.npz")).absolute()
         write_file(kept, columns)
         raise TrainingError(f"{problem}. The data is in {kept}.")
 
 
 def write_file(path: Path, columns: Arrays) -> None:
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         write_columns(temporary, path.suffix.lower(), columns)

@@ -13,15 +13,15 @@ from rollick.api import functions as api
 from rollick.api import session
 from rollick.api.assembly import assemble
 from rollick.api.playing import play
-from rollick.api.video import Camera
+from rollick.api.video import VideoRecorder
 from rollick.compat.robot_config import Config, Phase
 from rollick.compat.robot_settings import always_unused, has_window, task, translate
 from rollick.envs.building import build_envs, make_env
 from rollick.envs.tasks.two_wheel.options import Options
 from rollick.errors import InputError, TrainingError, suggestion
 from rollick.inference.environment import policy_task
-from rollick.inference.policy import require_fit
-from rollick.loggers.console import Display
+from rollick.inference.policy import require_matching_spaces
+from rollick.loggers.console import ConsoleLogger
 from rollick.notices import notify, verbosity, warn
 from rollick.robot import plots
 from rollick.robot.records import Journeys, Recording, Records
@@ -124,21 +124,25 @@ def test(
     with ExitStack() as stack:
         stack.enter_context(_capped_threads(testing))
         robot = stack.enter_context(Journeys(make_env(env, recipe)))
-        require_fit(policy.preprocessor.layout, policy.action_layout, build_envs(robot))
+        require_matching_spaces(policy.preprocessor.layout, policy.action_layout, build_envs(robot))
         folder = claim_folder(
             as_path(testing.base_results_dir, "base_results_dir"), config.run.name
         )
         saved = {"mode": "test", "load_model_weights_path": str(run.resolve())}
         write_text(folder / SAVED_CONFIG, dump_yaml(config.written() | saved))
         total = testing.num_test_episodes
-        display = stack.enter_context(closing(Display(1, 0, total, "episodes")))
+        display = stack.enter_context(closing(ConsoleLogger(1, 0, total, "episodes")))
         records = stack.enter_context(closing(Records(folder, 0, **_intervals(config))))
         watched = _Watched(robot, records, display)
         evaluation = api.evaluate(policy, watched, total, seed, env_wrapper=[])
         write_csv(folder / "summary.csv", [summary(evaluation)])
     if films:
-        with Camera(env, recipe) as camera, camera.filming(folder / "episode_1.mp4"), verbosity(0):
-            play(policy, camera, seed, _LONGEST_VIDEO, 1)
+        with (
+            VideoRecorder(env, recipe) as recorder,
+            recorder.recording(folder / "episode_1.mp4"),
+            verbosity(0),
+        ):
+            play(policy, recorder, seed, _LONGEST_VIDEO, 1)
     return Outcome(folder, evaluation, run)
 
 
@@ -191,7 +195,9 @@ def sweep(config: Config, changes: dict[str, Any]) -> tuple[Path, list[dict[str,
 
 
 class _Watched(gymnasium.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: gymnasium.Env[Any, Any], records: Records, display: Display) -> None:
+    def __init__(
+        self, env: gymnasium.Env[Any, Any], records: Records, display: ConsoleLogger
+    ) -> None:
         super().__init__(env)
         self._records, self._display = records, display
         self._return, self._episodes = 0.0, 0

@@ -17,7 +17,7 @@ from safetensors import SafetensorError, safe_open
 
 from rollick.arrays import Arrays, State
 from rollick.errors import InputError
-from rollick.runs.storage import FORMAT_VERSION, check_version, replacing, write_tensors
+from rollick.runs.storage import FORMAT_VERSION, atomic_write, check_version, write_tensors
 
 _VERSION_KEY = "rollick_format_version"
 _OPTIONAL = "/seed"
@@ -30,7 +30,7 @@ def write(path: Path, sections: dict[str, State]) -> None:
     for name, tree in sections.items():
         metadata[name] = json.dumps(_extract_arrays(tree, name, tensors))
         metadata[f"{name}_crc32"] = str(zlib.crc32(metadata[name].encode()))
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         write_tensors(temporary, tensors, metadata)
 
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from rollick.errors import InputError, TrainingError
 from rollick.notices import warn
-from rollick.runs.paths import from_start
+from rollick.runs.paths import from_pinned_cwd
 from rollick.runs.storage import (
     FORMAT_VERSION,
     as_path,
@@ -129,7 +129,7 @@ class RunFolder:
 
     @property
     def path(self) -> Path:
-        return from_start(self.name)
+        return from_pinned_cwd(self.name)
 
     @property
     def settings(self) -> Path:

@@ -10,7 +10,7 @@ _start: ContextVar[Path | None] = ContextVar("start", default=None)
 
 
 @contextmanager
-def anchored() -> Iterator[None]:
+def pinned_cwd() -> Iterator[None]:
     """Note the working folder, and go back to it afterwards. Only the outermost block counts."""
     if _start.get() is not None or (start := _working_folder()) is None:
         yield
@@ -25,7 +25,7 @@ def anchored() -> Iterator[None]:
                 os.chdir(start)
 
 
-def from_start(path: Path) -> Path:
+def from_pinned_cwd(path: Path) -> Path:
     """`path` as it is or, if the working folder has changed, as it was meant."""
     start = _start.get()
     return path if start is None or start == _working_folder() else start / path

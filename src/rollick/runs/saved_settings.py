@@ -39,31 +39,33 @@ def resumed_settings(
     changes = original.translate(changes)
     if changes.get("env", "") is None:
         del changes["env"]
-    readable = _readable_settings(folder, original)
-    settings, names = changed(readable, changes), set(original.names())
+    from_file = _file_settings(folder, original)
+    settings, names = changed(from_file, changes), set(original.names())
     for name, (before, after) in differences(original, settings, names - _CHANGEABLE).items():
         weights = f" that keeps the weights, with trained_agent (-i) set to {folder.path}"
         raise InputError(
             f"{name} was {before} and cannot become {after} within a run. Set it back, or start "
             f"a new run{'' if name == 'algo' else weights}."
         )
-    _warn_of(differences(original, readable, names - {"verbose", *changes}), folder, "the file")
+    _warn_of_differences(
+        differences(original, from_file, names - {"verbose", *changes}), folder, "the file"
+    )
     has_own_arguments = settings.eval_env_kwargs is not None and "eval_env_kwargs" not in changes
     if has_own_arguments and "env_kwargs" in changes:
         warn("evaluation keeps its own arguments. To change those too, give --eval-env-kwargs.")
     if "gym_packages" in changes:
         for package in settings.gym_packages:
             import_module(package)
-        packages = dict.fromkeys([*readable.gym_packages, *settings.gym_packages])
+        packages = dict.fromkeys([*from_file.gym_packages, *settings.gym_packages])
         settings = changed(settings, {"gym_packages": list(packages)})
     # What the user has just passed needs no consent, but the rest of the same section does.
     passed = {
-        name: _rest(getattr(settings, name), changes[name])
+        name: _unchanged_keys(getattr(settings, name), changes[name])
         for name in changes.keys() - {"gym_packages"}
     }
     stored.require_consent(settings.model_copy(update=passed), settings.names())
-    lasting = changed(settings, {"verbose": readable.verbose})
-    return runnable(settings), lasting
+    to_store = changed(settings, {"verbose": from_file.verbose})
+    return runnable(settings), to_store
 
 
 def loaded_settings(original: Settings, file: Path) -> Settings:
@@ -76,20 +78,22 @@ def loaded_settings(original: Settings, file: Path) -> Settings:
     if not (folder.checkpoints == file.parent and folder.settings.exists()):
         return original
     try:
-        readable = _readable_settings(folder, original)
+        from_file = _file_settings(folder, original)
     except InputError as error:
         warn(f"{folder.settings} cannot be used, so the checkpoint's own settings are: {error}")
         return original
     fixed = (set(original.names()) - _CHANGEABLE).union(ENCODER)
-    task = differences(original, readable, (*EVALUATION_TASK, "gym_packages"))
+    task = differences(original, from_file, (*EVALUATION_TASK, "gym_packages"))
     if file.stem not in ("last", "best"):
         fixed, task = fixed | task.keys(), {}
-    _warn_of(differences(original, readable, fixed), folder, "the checkpoint")
-    _warn_of({name: task[name] for name in task if name in EVALUATION_TASK}, folder, "the file")
-    return original.model_copy(update={name: getattr(readable, name) for name in task})
+    _warn_of_differences(differences(original, from_file, fixed), folder, "the checkpoint")
+    _warn_of_differences(
+        {name: task[name] for name in task if name in EVALUATION_TASK}, folder, "the file"
+    )
+    return original.model_copy(update={name: getattr(from_file, name) for name in task})
 
 
-def _readable_settings(folder: RunFolder, original: Settings) -> Settings:
+def _file_settings(folder: RunFolder, original: Settings) -> Settings:
     if not folder.settings.exists():
         warn("%s is missing, so the checkpoint's own settings are used.", folder.settings)
         return original
@@ -99,7 +103,9 @@ def _readable_settings(folder: RunFolder, original: Settings) -> Settings:
     return validate(type(original), values)
 
 
-def _warn_of(differing: dict[str, tuple[str, str]], folder: RunFolder, winner: str) -> None:
+def _warn_of_differences(
+    differing: dict[str, tuple[str, str]], folder: RunFolder, winner: str
+) -> None:
     if differing:
         listing = "; ".join(
             f"{name} is {new} there, and {old} in the checkpoint"
@@ -108,6 +114,6 @@ def _warn_of(differing: dict[str, tuple[str, str]], folder: RunFolder, winner: s
         warn("%s has changed: %s. What %s says is used.", folder.settings, listing, winner)
 
 
-def _rest(value: Any, change: Any) -> dict[str, Any]:
+def _unchanged_keys(value: Any, change: Any) -> dict[str, Any]:
     is_merged = isinstance(value, Section) and isinstance(change, Mapping)
     return {key: item for key, item in value if key not in change} if is_merged else {}

@@ -94,13 +94,13 @@ def _request(
     _announce_imports(settings, only_in_file & _BEFORE_FAMILY, path)
     given["env"] = env = with_version(env, settings.gym_packages)
     given["seed"] = secrets.randbelow(2**31) if settings.seed < 0 else settings.seed
-    relatives = recognize(env, Recipe.of(settings, settings.env_kwargs))
-    settings = resolve(kind, algo, from_file, given, family=relatives)
+    env_family = recognize(env, Recipe.of(settings, settings.env_kwargs))
+    settings = resolve(kind, algo, from_file, given, family=env_family)
     _announce_imports(settings, only_in_file - _BEFORE_FAMILY, path)
     for option in ("memory", "curiosity"):
         if getattr(settings, option) is not None:
             with suppress(InputError):
-                plain = resolve(kind, algo, from_file, given, {option: None}, family=relatives)
+                plain = resolve(kind, algo, from_file, given, {option: None}, family=env_family)
                 _announce_defaults(option, settings, plain)
     if episodes is not None and settings.n_episodes is None:
         settings = changed(settings, {"n_episodes": episodes * settings.n_envs})
@@ -109,7 +109,7 @@ def _request(
 
     preset = "no preset"
     if (from_file | given).get("preset", "auto") == "auto":
-        if name := preset_name(kind, env, relatives):
+        if name := preset_name(kind, env, env_family):
             preset = f"the preset for {name}"
         elif not isinstance(env, str):
             preset += " (only an id has one)"
@@ -120,8 +120,8 @@ def _announce_imports(settings: Settings, names: set[str], path: Path | None) ->
     """Naming a file is the consent to import what it names, but a run's may be a stranger's."""
     modules = stored.named_modules(settings, sorted(names & {*settings.names()}))
     if path is not None and (new := [each for each in modules if each not in sys.modules]):
-        say = warn if path.name == RunFolder(path.parent).settings.name else notify
-        say("%s names code that is imported, and so run: %s.", path, ", ".join(new))
+        log = warn if path.name == RunFolder(path.parent).settings.name else notify
+        log("%s names code that is imported, and so run: %s.", path, ", ".join(new))
 
 
 def _announce_defaults(option: str, settings: Settings, plain: Settings) -> None:

@@ -17,7 +17,7 @@ from safetensors.numpy import save_file
 
 from rollick.arrays import Arrays
 from rollick.errors import InputError, TrainingError
-from rollick.runs.paths import from_start
+from rollick.runs.paths import from_pinned_cwd
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -64,13 +64,13 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary path, which takes the place of `path` once it is safely on disk.
 
     It is in a new hidden folder. So nothing is written through a link, and whatever a kill leaves
     there goes with the next write.
     """
-    path = from_start(path)
+    path = from_pinned_cwd(path)
     scratch = path.absolute().with_name(f".{zlib.crc32(os.fsencode(path.name)):08x}.partial")
     try:
         with writing(path):
@@ -110,7 +110,7 @@ def remove_leftovers(folder: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
@@ -118,7 +118,7 @@ def as_path(path: Any, name: str) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"{name} is {path!r:.60}, but it must be a path.")
     # pathlib's raises for an unknown user.
-    return from_start(Path(os.path.expanduser(path)))  # noqa: PTH111
+    return from_pinned_cwd(Path(os.path.expanduser(path)))  # noqa: PTH111
 
 
 @contextmanager

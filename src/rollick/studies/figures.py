@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rollick.arrays import Array
-from rollick.runs.storage import replacing
+from rollick.runs.storage import atomic_write
 
 _STYLE: Any = {
     "text.parse_math": False,  # A dollar sign in a user's name is just that.
@@ -33,7 +33,7 @@ def drawing(path: Path, width: float = 7, height: float = 3.5) -> Iterator[Figur
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure((width, height), layout="constrained")
         yield figure
-        with replacing(path) as temporary:
+        with atomic_write(path) as temporary:
             figure.savefig(temporary, format="png", dpi=100)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from rollick.algorithms import ALGORITHMS
 from rollick.api import session
 from rollick.api.assembly import assemble
-from rollick.api.functions import resume_watched
+from rollick.api.functions import resume_with_callbacks
 from rollick.errors import Interrupted, RollickError, describe
 from rollick.notices import verbosity
 from rollick.runs.folder import RunFolder
@@ -98,7 +98,7 @@ def execute(job: Job, watchers: list[Callback], places: dict[str, str] | None = 
             else:
                 names = INCIDENTAL - {"log_folder", "uuid"}
                 changes = {name: getattr(settings, name) for name in names} | {"verbose": 0}
-                run = resume_watched(RunFolder(job.run), changes, watchers)
+                run = resume_with_callbacks(RunFolder(job.run), changes, watchers)
         folder = RunFolder(run.path)
         is_ours = any(isinstance(each, Reporter) and each.has_asked_to_stop for each in watchers)
         if (facts := folder.read_status())["status"] == "stopped" and not is_ours:

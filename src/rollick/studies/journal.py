@@ -14,7 +14,7 @@ import filelock
 
 from rollick.loggers.csv import is_link
 from rollick.notices import notify, warn
-from rollick.runs.storage import replacing
+from rollick.runs.storage import atomic_write
 
 _START = b'{"op_code"'
 
@@ -34,7 +34,7 @@ def open_journal(optuna: Any, path: Path, creates: bool) -> Any:
 def detach(path: Path) -> None:
     """A copy of a study that was made with links must not add its trials to the original."""
     if is_link(path) and path.is_file():
-        with _lock(path), replacing(path) as temporary:
+        with _lock(path), atomic_write(path) as temporary:
             shutil.copyfile(path, temporary)
         notify("%s was a link, and becomes a copy. To share a journal, give --storage.", path)
 

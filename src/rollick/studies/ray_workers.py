@@ -20,7 +20,7 @@ from rollick.loggers.wandb import OFFLINE_LOGS
 from rollick.notices import notify, warn
 from rollick.offline.datasets import dataset_path
 from rollick.runs.folder import RunFolder, env_name
-from rollick.runs.storage import as_path, replacing
+from rollick.runs.storage import as_path, atomic_write
 from rollick.studies.jobs import Ending, Job, Reporter, Tell, execute
 from rollick.studies.pool import Lost, Worker
 from rollick.training.callbacks import Training
@@ -209,5 +209,5 @@ def _unpack(files: Files, root: Path) -> None:
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise Lost(f"it sent {name}, which is outside the run")
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(root / name) as temporary:
+        with atomic_write(root / name) as temporary:
             temporary.write_bytes(files[name])

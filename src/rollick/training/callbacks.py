@@ -14,7 +14,7 @@ from rollick.runs.folder import RunFolder
 from rollick.settings.references import Reference
 from rollick.training.collector import Episode
 from rollick.training.evaluation import Evaluation
-from rollick.training.signals import Abort, Overdue
+from rollick.training.signals import Abort, ShutdownTimeout
 
 
 class Training:
@@ -88,7 +88,7 @@ class Hooks:
         """The first that one of them raised. It has stopped the run."""
         self._is_overdue = False
 
-    def tell(self, event: str, *details: Any) -> None:
+    def emit(self, event: str, *details: Any) -> None:
         if event == "on_end":
             self._is_overdue = False
         for callback in self._callbacks:
@@ -99,7 +99,7 @@ class Hooks:
             return None if self._is_overdue else hook(self._training, *details)
         except Abort:
             raise
-        except Overdue:
+        except ShutdownTimeout:
             warn("a callback had not returned in time, and was cut short.")
             self._is_overdue = True
         except BaseException as error:

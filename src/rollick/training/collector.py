@@ -20,7 +20,7 @@ from rollick.kernels import rollout
 from rollick.notices import warn
 from rollick.settings.families import Atari
 
-Chooser = Callable[[Arrays, Carry, Array], tuple[Array, Carry]]
+PolicyFn = Callable[[Arrays, Carry, Array], tuple[Array, Carry]]
 """(inputs, carry, first) -> (actions, carry)"""
 
 
@@ -68,7 +68,7 @@ class Collector:
         self._preprocessor = preprocessor
         self._learns = learns
         self.reward_scaler = reward_scaler
-        self._nobody, self._everybody = np.zeros(envs.size, bool), np.ones(envs.size, bool)
+        self._all_false, self._all_true = np.zeros(envs.size, bool), np.ones(envs.size, bool)
         self._steps = 0
         self._has_warned_of_success = False
         self._observations: Arrays = {}
@@ -83,7 +83,7 @@ class Collector:
         """Drop the open episodes. The next step begins new ones, from `seed`."""
         self._seed: int | None = seed
         self.carry: Carry = {}
-        self._first = self._everybody
+        self._first = self._all_true
         self._finished: list[int] = []
         self._returns = np.zeros(self.envs.size)
         self._starts = [self._steps] * self.envs.size
@@ -104,12 +104,12 @@ class Collector:
         """Do any resets that the next step needs."""
         try:
             if self._seed is not None:
-                self._observations = self._admit(self.envs.start(self._seed))
+                self._observations = self._check_observations(self.envs.start(self._seed))
                 self._frames = self._preprocessor.begin(self._observations)
                 self._seed = None
             elif self._finished and not self.envs.resets_on_next_step:
                 indices, self._finished = self._finished, []
-                fresh = self._admit(self.envs.reset(indices), indices)
+                fresh = self._check_observations(self.envs.reset(indices), indices)
                 self._observations = replace_rows(self._observations, indices, fresh)
                 if self._preprocessor.frame_stack == 1:
                     self._frames = self._observations
@@ -124,23 +124,23 @@ class Collector:
             raise self._error(failure, f"at the reset after step {self._steps}") from failure
         self._inputs = self._preprocessor.inputs(self._frames)
 
-    def step(self, choose: Chooser) -> tuple[Transition, Sequence[Episode]]:
+    def step(self, act: PolicyFn) -> tuple[Transition, Sequence[Episode]]:
         """Step every environment once. Also returns the episodes that this step ended."""
         if self._finished or self._seed is not None:
             self.prepare()
         observations, inputs, first = self._observations, self._inputs, self._first
-        actions, self.carry = choose(inputs, self.carry, first)
+        actions, self.carry = act(inputs, self.carry, first)
         self._steps += 1
         try:
             outcome = self.envs.step(actions)
             rewards = _checked_rewards(outcome.rewards)
-            terminated, ended = self._endings(outcome)
-            self._observations = self._admit(outcome.observations)
+            terminated, ended = self._done_flags(outcome)
+            self._observations = self._check_observations(outcome.observations)
         except EnvFailure as failure:
             raise self._error(failure, f"at step {self._steps}") from failure
 
         # Whatever is still waiting for its reset got it in this step, which is then not experience.
-        valid, resetting = self._everybody, None
+        valid, resetting = self._all_true, None
         if self._finished:
             resetting = self._mask(self._finished)
             valid = ~resetting
@@ -148,11 +148,11 @@ class Collector:
             for index in self._finished:
                 self._starts[index] = self._steps
         self.timesteps += self.envs.size - len(self._finished)
-        self._first = self._nobody if resetting is None else resetting
+        self._first = self._all_false if resetting is None else resetting
         self._frames = self._preprocessor.push(self._frames, self._observations, resetting)
         self._inputs = self._preprocessor.inputs(self._frames)
         self._returns += rewards
-        self._finished = [] if ended is self._nobody else ended.nonzero()[0].tolist()
+        self._finished = [] if ended is self._all_false else ended.nonzero()[0].tolist()
 
         if self._atari is not None:
             rewards = np.sign(rewards) if self._atari.clip_reward else rewards
@@ -174,7 +174,9 @@ class Collector:
             valid,
             outcome.infos,
         )
-        return transition, [self._close(index, outcome.infos[index]) for index in self._finished]
+        return transition, [
+            self._finish_episode(index, outcome.infos[index]) for index in self._finished
+        ]
 
     def span(self, actor: Any, noise: Array) -> tuple[Transition, list[tuple[int, Episode]]]:
         """Many steps in one kernel, with the same result as `step`. See `rollout.run`.
@@ -192,10 +194,10 @@ class Collector:
             self._steps += steps + (status == rollout.BAD_STEP)
             # The kernel only stops. These checks say why.
             if status == rollout.BAD_RESET:
-                self._admit({VECTOR: span.observations[steps]})
+                self._check_observations({VECTOR: span.observations[steps]})
             elif status == rollout.BAD_STEP:
                 _checked_rewards(span.rewards[steps].tolist())
-                self._admit({VECTOR: span.next_observations[steps]})
+                self._check_observations({VECTOR: span.next_observations[steps]})
             elif status == rollout.DIVERGED:
                 raise Diverged("the policy's output")
         except EnvFailure as failure:
@@ -215,7 +217,7 @@ class Collector:
             self._starts[index] = before + time + 1
         self.timesteps += len(flat.ended)
         self._observations = self._frames = {VECTOR: span.next_observations[-1]}
-        self._inputs, self._first = {VECTOR: span.next_inputs[-1]}, self._nobody
+        self._inputs, self._first = {VECTOR: span.next_inputs[-1]}, self._all_false
         self._finished = span.ended[-1].nonzero()[0].tolist()
         return _as_transition(flat), episodes
 
@@ -274,7 +276,7 @@ class Collector:
             return self.envs.snapshot()
         return {}
 
-    def _admit(self, observations: Arrays, indices: list[int] | None = None) -> Arrays:
+    def _check_observations(self, observations: Arrays, indices: list[int] | None = None) -> Arrays:
         """Check observations before they can reach any statistics."""
         if invalid := self._preprocessor.find_invalid(observations):
             row, problem = invalid
@@ -283,10 +285,10 @@ class Collector:
             self._preprocessor.observe(observations)
         return observations
 
-    def _endings(self, outcome: Outcome) -> tuple[Array, Array]:
+    def _done_flags(self, outcome: Outcome) -> tuple[Array, Array]:
         try:
             if not (any(outcome.terminated) or any(outcome.truncated)):
-                return self._nobody, self._nobody
+                return self._all_false, self._all_false
         except (TypeError, ValueError, RuntimeError):
             pass  # `to_flag` says what is wrong.
         try:
@@ -295,7 +297,7 @@ class Collector:
         except ValueError as error:
             raise EnvFailure(None, str(error)) from None
 
-    def _close(self, index: int, info: Any) -> Episode:
+    def _finish_episode(self, index: int, info: Any) -> Episode:
         episode = self.open_episode(index)
         self._returns[index], self._starts[index] = 0.0, self._steps
         return episode._replace(success=self._success(info) if isinstance(info, Mapping) else None)
@@ -315,7 +317,7 @@ class Collector:
             return False
 
     def _mask(self, indices: list[int]) -> Array:
-        mask = self._nobody.copy()
+        mask = self._all_false.copy()
         for index in indices:
             mask[index] = True
         return mask

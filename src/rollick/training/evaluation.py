@@ -14,7 +14,7 @@ from rollick.envs.vector.group import EnvGroup
 from rollick.inference.policy import Policy
 from rollick.notices import warn
 from rollick.randomness import derive_seed, own_globals
-from rollick.training.collector import Chooser, Collector, Episode
+from rollick.training.collector import Collector, Episode, PolicyFn
 
 STEP_LIMIT = 30_000
 """Ends episodes in environments that state no limit, where a fixed policy can circle for ever."""
@@ -69,12 +69,12 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
     return {name: getattr(evaluation, name) for name in names}
 
 
-def rank(figures: dict[str, Any]) -> tuple[float, float]:
+def rank(stats: dict[str, Any]) -> tuple[float, float]:
     """Orders summaries: by success rate, then by return."""
-    return figures["success_rate"] or 0.0, figures["mean_return"]
+    return stats["success_rate"] or 0.0, stats["mean_return"]
 
 
-def chooser(policy: Policy, seed: int, deterministic: bool | None) -> Chooser:
+def policy_fn(policy: Policy, seed: int, deterministic: bool | None) -> PolicyFn:
     if deterministic is None:
         # A fixed policy can stand still in an Atari game until its time limit.
         deterministic = policy.settings.atari is None
@@ -82,7 +82,7 @@ def chooser(policy: Policy, seed: int, deterministic: bool | None) -> Chooser:
     return functools.partial(policy.act, random=random)
 
 
-def was_stuck(evaluation: Evaluation, envs: EnvGroup) -> bool:
+def hit_step_limit(evaluation: Evaluation, envs: EnvGroup) -> bool:
     return envs.step_limit is None and max(evaluation.lengths) >= STEP_LIMIT
 
 
@@ -96,14 +96,14 @@ def run_episodes(
     check: Callable[[], None] = lambda: None,
     recorder: Recorder | None = None,
     at_end: Callable[[Arrays], None] = lambda observations: None,
-    gives_up: bool = True,
+    stop_if_stuck: bool = True,
 ) -> Evaluation:
     """Episode k starts from `seed + k`. `check` is called before each step, and may raise.
 
     Environments that finish early wait for the rest, or short episodes would be over-represented.
-    If it `gives_up`, no episode follows one that `STEP_LIMIT` has cut off.
+    If it `stop_if_stuck`, no episode follows one that `STEP_LIMIT` has cut off.
     """
-    choose = chooser(policy, seed, deterministic)
+    act = policy_fn(policy, seed, deterministic)
     collector = Collector(envs, policy.preprocessor, seed, role="evaluation env")
     limit = envs.step_limit or STEP_LIMIT
     episodes: dict[int, Episode] = {}
@@ -114,7 +114,7 @@ def run_episodes(
             playing = set(range(min(envs.size, count - offset)))
             for _ in range(limit):
                 check()
-                step, finished = collector.step(choose)
+                step, finished = collector.step(act)
                 if recorder is not None:
                     recorder.add(step)
                 for episode in finished:
@@ -127,7 +127,7 @@ def run_episodes(
             cut += len(playing)
             if recorder is not None:
                 recorder.truncate()
-            if cut and gives_up and envs.step_limit is None:
+            if cut and stop_if_stuck and envs.step_limit is None:
                 break
     at_end(collector.observations)
     if cut:

@@ -9,8 +9,8 @@ from typing import Any
 from rollick import clock
 from rollick.arrays import State
 from rollick.errors import RollickError
-from rollick.loggers.console import Display
-from rollick.loggers.csv import TABLES, Logs
+from rollick.loggers.console import ConsoleLogger
+from rollick.loggers.csv import TABLES, CSVLogger
 from rollick.training.callbacks import Training
 from rollick.training.collector import Episode
 from rollick.training.evaluation import means
@@ -25,7 +25,7 @@ class History:
         self._training, self._settings = training, training.policy.settings
         self.recent: collections.deque[Episode] = collections.deque(maxlen=_RECENT_EPISODES)
         self.rows = dict.fromkeys(TABLES, 0)
-        self.board_name: str | None = None
+        self.tensorboard_name: str | None = None
         self.run_id = secrets.token_hex(8)
         """What Weights & Biases knows the run by. Empty for a stored run that has none."""
         self.has_lost_rows = False
@@ -37,7 +37,7 @@ class History:
         """Time spent in the loop, but for compilation, over all of the run's starts."""
         return self._earlier_seconds + clock.now() - self._started
 
-    def begin(self, logs: Logs, display: Display) -> None:
+    def begin(self, logs: CSVLogger, display: ConsoleLogger) -> None:
         self._logs, self.display, self._started = logs, display, clock.now()
 
     def add(self, table: str, row: dict[str, Any]) -> None:
@@ -98,7 +98,7 @@ class History:
             "seconds": self.seconds,
             "logged_at": self._logged_at,
             "quiet_since": self._quiet_since,
-            "board_name": self.board_name,
+            "board_name": self.tensorboard_name,
             "run_id": self.run_id,
             "recent": list(self.recent),
             "rows": self.rows,
@@ -106,7 +106,7 @@ class History:
 
     def load_state(self, state: State) -> None:
         self._earlier_seconds, self.rows = state["seconds"], self.rows | state["rows"]
-        self._logged_at, self.board_name = state["logged_at"], state["board_name"]
+        self._logged_at, self.tensorboard_name = state["logged_at"], state["board_name"]
         self._quiet_since = state.get("quiet_since", self._training.timesteps)
         self.run_id = state.get("run_id", "")
         self.recent.extend(

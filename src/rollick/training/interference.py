@@ -27,7 +27,7 @@ class Interference:
         """The caller keeps the `recent` training episodes up to date."""
         self._recent = recent
         self.is_watching = False
-        """It wants to `see` the next steps."""
+        """It wants to `observe` the next steps."""
         self._signs = 0 if is_possible else None
         self._steps: list[Transition] = []
 
@@ -36,23 +36,23 @@ class Interference:
         self.is_watching, self._steps = self._signs is not None, []
         self._final = final
 
-    def see(self, step: Transition) -> None:
+    def observe(self, step: Transition) -> None:
         self._steps.append(step)
         first = self._steps[0]
         if first.first[0] or not first.valid[0]:
             self.is_watching = False  # A new episode shows nothing.
         elif first.terminated[0]:
             steps = sum(episode.length for episode in self._recent)
-            self._judge(steps >= _SHORTEST_EPISODE * len(self._recent))
+            self._record_sign(steps >= _SHORTEST_EPISODE * len(self._recent))
         elif first.ended[0]:
             self.is_watching = False
         elif len(self._steps) == 2:
             jump = _distance(first.observations, first.next_observations)
             usual = _distance(step.observations, step.next_observations)
             remaining = _distance(self._final, first.next_observations)
-            self._judge(usual > 0 and jump > _JUMP * max(usual, remaining))
+            self._record_sign(usual > 0 and jump > _JUMP * max(usual, remaining))
 
-    def _judge(self, is_sign: bool) -> None:
+    def _record_sign(self, is_sign: bool) -> None:
         self.is_watching = False
         self._signs = (self._signs or 0) + 1 if is_sign else None
         if self._signs == _SIGNS_NEEDED:

@@ -10,8 +10,8 @@ from rollick.arrays import State
 from rollick.envs.vector.group import EnvGroup
 from rollick.errors import TrainingError
 from rollick.inference.policy import Policy
-from rollick.loggers.console import Display
-from rollick.loggers.csv import Logs
+from rollick.loggers.console import ConsoleLogger
+from rollick.loggers.csv import CSVLogger
 from rollick.loggers.resources import Stopwatch, resource_metrics
 from rollick.nets.defaults import with_torch_defaults
 from rollick.notices import notify, warn
@@ -19,13 +19,13 @@ from rollick.randomness import derive_seed, global_state, restore_globals
 from rollick.runs import checkpoint
 from rollick.runs.folder import RunFolder
 from rollick.training.callbacks import Callback, Hooks, Training, asks_to_stop
-from rollick.training.collector import Chooser, Collector, EnvError, Episode
-from rollick.training.evaluation import Evaluation, rank, run_episodes, summary, was_stuck
+from rollick.training.collector import Collector, EnvError, Episode, PolicyFn
+from rollick.training.evaluation import Evaluation, hit_step_limit, rank, run_episodes, summary
 from rollick.training.history import History, next_multiple
 from rollick.training.interference import Interference
 from rollick.training.pretraining import Pretraining
 from rollick.training.saving import Saver
-from rollick.training.signals import Abort, Overdue, Signals
+from rollick.training.signals import Abort, ShutdownTimeout, Signals
 from rollick.training.warm_up import warm_up
 
 _SECONDS_BETWEEN_REFRESHES = 0.25
@@ -33,7 +33,7 @@ _LONGEST_SPAN = 65_536
 """In steps. Signals wait for a span's end."""
 
 
-class _CutShort(Exception):  # noqa: N818
+class _EvaluationInterrupted(Exception):  # noqa: N818
     """The run has to end during an evaluation."""
 
 
@@ -80,13 +80,13 @@ class Loop:
         has_pretrained = self.pretraining is None or self.pretraining.is_finished
         return has_pretrained and self.training.progress >= 1 and not self._is_update_due
 
-    def run(self, folder: RunFolder, logs: Logs, display: Display) -> None:
+    def run(self, folder: RunFolder, logs: CSVLogger, display: ConsoleLogger) -> None:
         """Train until the budget is spent, a stop is asked for or something fails, and save."""
         self.training.folder = folder
         self.history.begin(logs, display)
         self.saver.schedule()
         try:
-            self._hooks.tell("on_start")
+            self._hooks.emit("on_start")
             self._train()
             self.save("last")
             self.history.show(final=True)
@@ -97,7 +97,7 @@ class Loop:
             ) from error
         except Abort:
             raise
-        except Overdue as overdue:
+        except ShutdownTimeout as overdue:
             if not overdue.was_compiling:
                 warn("a step or an update had not ended in time, and was cut short.")
             if not self._keeps_earlier_checkpoint:
@@ -113,7 +113,7 @@ class Loop:
                     self.save("last")
             raise
         finally:
-            self._hooks.tell("on_end")
+            self._hooks.emit("on_end")
         if self._hooks.error is not None:
             raise self._hooks.error
 
@@ -143,9 +143,9 @@ class Loop:
                 self._free_evaluation_envs()
                 try:
                     losses, evaluation = pretraining.finish_round(
-                        self.eval_envs, self._check_for_an_end
+                        self.eval_envs, self._raise_if_stopping
                     )
-                except _CutShort:
+                except _EvaluationInterrupted:
                     return
                 latest = summary(evaluation) if evaluation else {}
                 self.history.add(
@@ -153,7 +153,7 @@ class Loop:
                 )
                 if evaluation:
                     notify("Pretraining, after %s steps: %s", f"{pretraining.steps:,}", evaluation)
-                    self._hooks.tell("on_evaluation", evaluation)
+                    self._hooks.emit("on_evaluation", evaluation)
             self.history.display.show(pretraining.steps, latest)
             if time.monotonic() >= self.saver.next_autosave:
                 self.save("last")
@@ -170,12 +170,12 @@ class Loop:
         explore = self._acting if self.settings.log_resources else self._explore
         if self._is_update_due:  # It was cut short before the run was saved.
             self._update()
-        next_duty, next_refresh = self._scheduled_duties(), 0.0
+        next_due, next_refresh = self._evaluate_and_save(), 0.0
         needs_each_step = self.settings.n_episodes or self.settings.log_resources
         takes_spans = collector.takes_spans and not needs_each_step
         takes_spans &= all(each.allows_spans for each in watchers)
         while agent.progress < 1 and not training.is_stopping:
-            if not (takes_spans and self._span(min(next_duty, training.n_timesteps))):
+            if not (takes_spans and self._span(min(next_due, training.n_timesteps))):
                 self._step(explore)
             agent.progress = training.progress
             if self._is_update_due:
@@ -184,8 +184,8 @@ class Loop:
             for hook in step_hooks:
                 if asks_to_stop(self._hooks.call(hook)):
                     training.stop()
-            if training.timesteps >= next_duty:
-                next_duty = self._scheduled_duties()
+            if training.timesteps >= next_due:
+                next_due = self._evaluate_and_save()
             if (now := time.monotonic()) >= next_refresh:
                 next_refresh = now + _SECONDS_BETWEEN_REFRESHES
                 self.history.flush()
@@ -193,7 +193,7 @@ class Loop:
             if now >= self.saver.next_autosave:
                 self.save("last")
 
-    def _step(self, explore: Chooser) -> None:
+    def _step(self, explore: PolicyFn) -> None:
         try:
             transition, episodes = self.collector.step(explore)
             self.agent.store(transition)
@@ -203,7 +203,7 @@ class Loop:
         self.training.timesteps = self.collector.timesteps
         self._is_update_due = self.agent.is_ready()
         if self._interference.is_watching:
-            self._interference.see(transition)
+            self._interference.observe(transition)
         for episode in episodes:
             self.training.info = transition.infos[episode.env_index]
             self._end_episode(episode)
@@ -229,7 +229,7 @@ class Loop:
     def _abandon_step(self, error: BaseException) -> None:
         """Nothing of it was learned, but where it has left the environments is unknown."""
         # Compilation comes at a run's start, where the earlier checkpoint is as good, and exact.
-        self._keeps_earlier_checkpoint = isinstance(error, Overdue) and error.was_compiling
+        self._keeps_earlier_checkpoint = isinstance(error, ShutdownTimeout) and error.was_compiling
         self._truncate_episodes()
 
     @with_torch_defaults
@@ -248,14 +248,14 @@ class Loop:
                 timers = (self._acting, self._updating) if self.settings.log_resources else None
                 resources = resource_metrics(self.policy, *timers) if timers else {}
                 self.history.add_metrics(metrics | resources)
-            self._hooks.tell("on_update", metrics)
+            self._hooks.emit("on_update", metrics)
 
     def _end_episode(self, episode: Episode) -> None:
         self.training.episodes += 1
         self.history.add_episode(episode)
-        self._hooks.tell("on_episode", episode)
+        self._hooks.emit("on_episode", episode)
 
-    def _scheduled_duties(self) -> float:
+    def _evaluate_and_save(self) -> float:
         """Evaluate and save if it is time to, and return the step at which to look again."""
         timesteps, settings = self.training.timesteps, self.settings
         # A lone environment that also trains, such as a robot, finishes its episode first.
@@ -287,33 +287,33 @@ class Loop:
                 self.eval_envs,
                 settings.eval_episodes,
                 seed,
-                check=self._check_for_an_end,
+                check=self._raise_if_stopping,
                 at_end=self._interference.after_evaluation,
             )
-        except _CutShort:
+        except _EvaluationInterrupted:
             return False
         self._evaluated_at = timesteps
-        if was_stuck(self._evaluation, self.eval_envs):
+        if hit_step_limit(self._evaluation, self.eval_envs):
             self._no_evaluation_before = timesteps + sum(self._evaluation.lengths)
-        figures = summary(self._evaluation)
-        self.history.add("evaluations", {"timesteps": timesteps, **figures})
-        is_best = self.best is None or rank(figures) > rank(self.best)
+        stats = summary(self._evaluation)
+        self.history.add("evaluations", {"timesteps": timesteps, **stats})
+        is_best = self.best is None or rank(stats) > rank(self.best)
         notify(
             "Evaluation at %s steps: %s%s", f"{timesteps:,}", self._evaluation, " (best)" * is_best
         )
         if is_best:
-            self.best = figures
+            self.best = stats
             self.save("best")
-        self._hooks.tell("on_evaluation", self._evaluation)
+        self._hooks.emit("on_evaluation", self._evaluation)
         return True
 
     def _free_evaluation_envs(self) -> None:
         if self.eval_envs is self.collector.envs:
             self._truncate_episodes()
 
-    def _check_for_an_end(self) -> None:
+    def _raise_if_stopping(self) -> None:
         if self.signals.number is not None or self._hooks.error is not None:
-            raise _CutShort
+            raise _EvaluationInterrupted
 
     def _truncate_episodes(self) -> None:
         self.agent.truncate()
@@ -324,7 +324,7 @@ class Loop:
         path = self.saver.write(self.training.folder, which)
         if which == "last":
             self.saved_at = self.training.timesteps
-        self._hooks.tell("on_checkpoint", path)
+        self._hooks.emit("on_checkpoint", path)
 
     def _sections(self, which: str | int) -> dict[str, State]:
         """Every checkpoint can act, and start another run; only the last one can also resume."""
@@ -380,15 +380,17 @@ class Loop:
                 f"the run had {state['threads']} threads and now has {self.threads}, which changes "
                 f"rounding. To go on bit for bit, set num_threads to {state['threads']}."
             )
-        is_one_of_a_kind = settings.eval_env == "train" or self.eval_envs is self.collector.envs
+        shares_env_with_evaluation = (
+            settings.eval_env == "train" or self.eval_envs is self.collector.envs
+        )
         replays = settings.replay_on_resume
-        if replays or (replays is None and not is_one_of_a_kind):
-            obstacle = self.collector.replay(state["collector"])
+        if replays or (replays is None and not shares_env_with_evaluation):
+            reason = self.collector.replay(state["collector"])
         else:
-            obstacle = None if state["collector"]["seed"] is not None else "replay_on_resume is off"
-        if obstacle:
+            reason = None if state["collector"]["seed"] is not None else "replay_on_resume is off"
+        if reason:
             warn(
-                f"the environments were not restored: {obstacle}. Their open episodes are closed "
+                f"the environments were not restored: {reason}. Their open episodes are closed "
                 "as truncated, so from here the run differs from one that never stopped."
             )
             self._truncate_episodes()

@@ -20,10 +20,13 @@ _SLOW_SECONDS = 1.0
 
 class Saver:
     def __init__(
-        self, policy: Policy, rest: Callable[[str | int], dict[str, State]], signals: Signals
+        self,
+        policy: Policy,
+        other_sections: Callable[[str | int], dict[str, State]],
+        signals: Signals,
     ) -> None:
-        """`rest` gives a checkpoint's sections besides the policy."""
-        self._policy, self._rest, self._signals = policy, rest, signals
+        """`other_sections` gives a checkpoint's sections besides the policy."""
+        self._policy, self._other_sections, self._signals = policy, other_sections, signals
         self.next_autosave = math.inf
         """On `time.monotonic`'s clock."""
         self.save_seconds = 0.0
@@ -61,4 +64,4 @@ class Saver:
         parameters = self._policy.actor.network.parameters()
         if not all(each.isfinite().all() for each in parameters if each.requires_grad):
             raise Diverged("a weight")
-        return {"policy": self._policy.state()} | self._rest(which)
+        return {"policy": self._policy.state()} | self._other_sections(which)

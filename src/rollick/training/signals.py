@@ -19,7 +19,7 @@ _SECONDS_TO_FINISH = 1.5
 """The least for each thing that follows, such as `on_end` and closing the environments."""
 
 
-class Overdue(BaseException):
+class ShutdownTimeout(BaseException):
     """Raised in the main thread, wherever it is. It passes through users' `except Exception`."""
 
     def __init__(self) -> None:
@@ -80,7 +80,7 @@ class Signals:
         self._deadline = self._grace_end = 0.0
         self._is_shielded = False
         self._is_over = threading.Event()
-        self._reminder = threading.Thread(target=self._remind, daemon=True)
+        self._watchdog_thread = threading.Thread(target=self._watchdog, daemon=True)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -88,13 +88,13 @@ class Signals:
         with catching(self._handle):
             try:
                 yield
-            except Overdue:
+            except ShutdownTimeout:
                 pass
             finally:
                 self._is_shielded = True
                 self._is_over.set()
-                if self._reminder.is_alive():
-                    self._reminder.join()
+                if self._watchdog_thread.is_alive():
+                    self._watchdog_thread.join()
         if self.number is None:
             return
         if self.saved_in is not None:
@@ -121,10 +121,10 @@ class Signals:
             if self.request_stop is not None:
                 self._deadline = self._grace_end = time.monotonic() + GRACE_SECONDS
                 self.request_stop()
-            self._reminder.start()
+            self._watchdog_thread.start()
         if self._is_overdue():
             self._postpone()
-            raise Overdue
+            raise ShutdownTimeout
 
     def _is_overdue(self) -> bool:
         return time.monotonic() >= self._deadline and not self._is_shielded
@@ -132,7 +132,7 @@ class Signals:
     def _postpone(self, earliest: float = 0.0) -> None:
         self._deadline = max(earliest, time.monotonic()) + _SECONDS_TO_FINISH
 
-    def _remind(self) -> None:
+    def _watchdog(self) -> None:
         """Only another signal wakes a main thread that sleeps, or that waits for a worker."""
         while not self._is_over.wait(0.1):
             if not self._is_overdue():

@@ -20,13 +20,13 @@ def warm_up(rewards: Rewards, main: Collector, training: Training) -> None:
     notify("Warming up with %s random steps.", f"{rewards.warm_up_steps * envs.size:,}")
     seed = derive_seed(policy.settings.seed, "warm-up")
     collector = Collector(envs, policy.preprocessor, seed)
-    choose = envs.action_layout.random_chooser(np.random.default_rng(seed))
+    act = envs.action_layout.random_chooser(np.random.default_rng(seed))
     main.restart(policy.settings.seed)
     before = copy.deepcopy(rewards.state())
     try:
         with own_globals(seed):
             while rewards.warm_up_steps and not training.is_stopping:
-                with_torch_defaults(rewards.warm_up)(collector.step(choose)[0])
+                with_torch_defaults(rewards.warm_up)(collector.step(act)[0])
     finally:
         # Half a warm-up is dropped, so that a resumed run has just the one that it then does.
         if rewards.warm_up_steps:

@@ -17,12 +17,12 @@ _SHORTEST_SIDE = 8
 """A smaller Box with two axes is more likely a table than a picture."""
 
 
-def remark_on(settings: Settings, layout: ObservationLayout) -> None:
-    for remark in (*_on_the_encoder(settings, layout), *_on_the_rest(settings, layout)):
-        notify("%s", remark)
+def notify_ineffective_settings(settings: Settings, layout: ObservationLayout) -> None:
+    for notice in (*_encoder_notices(settings, layout), *_other_notices(settings, layout)):
+        notify("%s", notice)
 
 
-def _on_the_encoder(settings: Settings, layout: ObservationLayout) -> Iterator[str]:
+def _encoder_notices(settings: Settings, layout: ObservationLayout) -> Iterator[str]:
     if not (settings.normalize_images or layout.image_shapes):
         yield "normalize_images has no effect: only uint8 images are divided by 255."
     if settings.features_extractor_class is not None:
@@ -46,7 +46,7 @@ def _is_flattened_grid(leaf: Leaf) -> bool:
     return len(leaf.shape) > 2 or (len(leaf.shape) == 2 and min(leaf.shape) >= _SHORTEST_SIDE)
 
 
-def _on_the_rest(settings: Settings, layout: ObservationLayout) -> Iterator[str]:
+def _other_notices(settings: Settings, layout: ObservationLayout) -> Iterator[str]:
     if not settings.use_sde:
         for name in (*_SDE_OPTIONS, *_SOFT_SDE_OPTIONS * isinstance(settings, SAC)):
             if getattr(settings, name) != type(settings).model_fields[name].default:
