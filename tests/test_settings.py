@@ -4,6 +4,7 @@ import math
 import re
 from importlib import resources
 from pathlib import Path
+from typing import Annotated
 
 import gymnasium
 import numpy as np
@@ -20,9 +21,11 @@ from rollick.compat.robot_config import Config
 from rollick.envs.registry import find_spec
 from rollick.runs.settings import new_settings
 from rollick.settings.plain import to_plain
+from rollick.settings.replay import TD3
 from rollick.settings.resolve import changed
 from rollick.settings.schedules import Schedule
 from rollick.settings.text import dump_yaml, parse_pairs, parse_yaml, read_file
+from rollick.settings.traits import Trait
 
 from helpers import assert_same_run, settings_for, table, train
 from probes import Counter
@@ -391,3 +394,16 @@ def test_a_list_of_widths_may_be_repeated_within_a_limit():
     for text in ("[1] * 1000", "[[1] * 9] * 9"):
         with pytest.raises(rollick.InputError, match="never run"):
             parse_pairs([f"a:dict(b={text})"])
+
+
+def test_a_field_declares_its_traits_and_keeps_them_under_a_new_default():
+    class Mine(TD3):
+        fixed = TD3.fixed | {"activation_fn"}
+        n_critics: int = 3
+        n_heads: Annotated[int, Trait.ARCHITECTURE] = 4
+        weight: float = 0.5
+
+    gained = set(Mine.names_with(Trait.ARCHITECTURE)) - set(TD3.names_with(Trait.ARCHITECTURE))
+    lost = set(TD3.names_with(Trait.ARCHITECTURE)) - set(Mine.names_with(Trait.ARCHITECTURE))
+    assert (gained, lost) == ({"n_heads"}, {"activation_fn"})
+    assert Mine.names_with(Trait.INPUT_PATH) == ["trained_agent", "pretrain_buffer"]

@@ -9,10 +9,8 @@ from rollick.envs.spaces.observations import Leaf, ObservationLayout
 from rollick.notices import notify
 from rollick.settings.base import Settings
 from rollick.settings.policy_gradient import PolicyGradientSettings
-from rollick.settings.replay import SAC
+from rollick.settings.traits import Trait
 
-_SDE_OPTIONS = ("sde_sample_freq", "full_std", "use_expln")
-_SOFT_SDE_OPTIONS = ("log_std_init", "clip_mean", "use_sde_at_warmup")
 _SHORTEST_SIDE = 8
 """A smaller Box with two axes is more likely a table than a picture."""
 
@@ -48,7 +46,7 @@ def _is_flattened_grid(leaf: Leaf) -> bool:
 
 def _other_notices(settings: Settings, layout: ObservationLayout) -> Iterator[str]:
     if not settings.use_sde:
-        for name in (*_SDE_OPTIONS, *_SOFT_SDE_OPTIONS * isinstance(settings, SAC)):
+        for name in settings.names_with(Trait.NEEDS_SDE):
             if getattr(settings, name) != type(settings).model_fields[name].default:
                 yield f"{name} has no effect without use_sde."
     keys = settings.normalize.norm_obs_keys or ()

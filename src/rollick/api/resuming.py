@@ -12,10 +12,10 @@ from rollick.errors import InputError
 from rollick.notices import notify, warn
 from rollick.runs import checkpoint
 from rollick.runs.folder import RunFolder
-from rollick.runs.saved_settings import EVALUATION_TASK
 from rollick.runs.settings import differences
 from rollick.runs.storage import as_path, writing
 from rollick.settings.base import Settings
+from rollick.settings.traits import Trait
 from rollick.training.evaluation import rank
 from rollick.training.loop import Loop
 
@@ -72,7 +72,7 @@ def _best_so_far(folder: RunFolder, before: Settings, after: Settings) -> State 
             kept = best.replace(best.with_suffix(".damaged"))
         warn("%s It is kept as %s, and the next evaluation gives the best.", error, kept.name)
         return None
-    if not differences(before, after, EVALUATION_TASK):
+    if not differences(before, after, before.names_with(Trait.TASK)):
         return stats
     with writing(best):
         kept = best.replace(folder.checkpoint(step))

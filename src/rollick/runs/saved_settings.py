@@ -13,20 +13,7 @@ from rollick.settings.base import Settings
 from rollick.settings.fields import Section
 from rollick.settings.references import import_module
 from rollick.settings.resolve import changed, validate
-
-EVALUATION_TASK = ("env", "env_kwargs", "env_wrapper", "eval_env", "eval_env_kwargs")
-_CHANGEABLE = frozenset(
-    (
-        *ENCODER,
-        *EVALUATION_TASK,
-        *("n_timesteps", "n_episodes", "gym_packages", "vec_env", "replay_on_resume"),
-        *("backend", "device", "num_threads", "eval_freq", "eval_episodes", "n_eval_envs"),
-        *("save_freq", "autosave_seconds", "tensorboard_log", "log_interval", "verbose"),
-        *("callback", "torch_deterministic", "compile", "capture_video", "save_replay_buffer"),
-        *("track", "wandb_project_name", "wandb_entity", "wandb_group", "wandb_tags", "exp_name"),
-    )
-)
-"""What a resumed run may have differently. The rest defines the run."""
+from rollick.settings.traits import Trait
 
 
 def resumed_settings(
@@ -41,7 +28,8 @@ def resumed_settings(
         del changes["env"]
     from_file = _file_settings(folder, original)
     settings, names = changed(from_file, changes), set(original.names())
-    for name, (before, after) in differences(original, settings, names - _CHANGEABLE).items():
+    fixed = names.difference(original.names_with(Trait.CHANGEABLE))
+    for name, (before, after) in differences(original, settings, fixed).items():
         weights = f" that keeps the weights, with trained_agent (-i) set to {folder.path}"
         raise InputError(
             f"{name} was {before} and cannot become {after} within a run. Set it back, or start "
@@ -82,13 +70,14 @@ def loaded_settings(original: Settings, file: Path) -> Settings:
     except InputError as error:
         warn(f"{folder.settings} cannot be used, so the checkpoint's own settings are: {error}")
         return original
-    fixed = (set(original.names()) - _CHANGEABLE).union(ENCODER)
-    task = differences(original, from_file, (*EVALUATION_TASK, "gym_packages"))
+    fixed = set(original.names()).difference(original.names_with(Trait.CHANGEABLE)).union(ENCODER)
+    task_names = original.names_with(Trait.TASK)
+    task = differences(original, from_file, (*task_names, "gym_packages"))
     if file.stem not in ("last", "best"):
         fixed, task = fixed | task.keys(), {}
     _warn_of_differences(differences(original, from_file, fixed), folder, "the checkpoint")
     _warn_of_differences(
-        {name: task[name] for name in task if name in EVALUATION_TASK}, folder, "the file"
+        {name: task[name] for name in task if name in task_names}, folder, "the file"
     )
     return original.model_copy(update={name: getattr(from_file, name) for name in task})
 

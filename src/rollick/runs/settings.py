@@ -26,15 +26,9 @@ from rollick.settings.references import Reference
 from rollick.settings.replay import ReplaySettings
 from rollick.settings.resolve import changed, preset_name, resolve, validate
 from rollick.settings.text import parse_yaml, require_storable
+from rollick.settings.traits import Trait
 
 ENCODER = ("features_extractor_class", "features_extractor_kwargs")
-ARCHITECTURE = (
-    *ENCODER,
-    *("net_arch", "activation_fn", "memory", "frame_stack", "masked_indices", "minigrid", "atari"),
-    *("use_sde", "baseline", "dueling", "n_critics", "n_quantiles"),
-    *("full_std", "use_expln", "squash_output", "clip_mean", "normalize_images"),
-)
-_BEFORE_FAMILY = {"env", "env_kwargs", "env_wrapper", "gym_packages", "atari", "seed"}
 
 
 class Request(NamedTuple):
@@ -86,17 +80,16 @@ def _request(
         given.setdefault("n_envs", size)
     require_own_settings(algo, [*from_file, *given])
     # The rest can be checked only over the family's preset.
-    layers = (
-        {key: each[key] for key in each.keys() & _BEFORE_FAMILY} for each in (from_file, given)
-    )
+    early = set(kind.names_with(Trait.BEFORE_PRESET))
+    layers = ({key: each[key] for key in each.keys() & early} for each in (from_file, given))
     settings = resolve(kind, algo, *layers)
     stored.require_saved(settings, ["env", "env_kwargs", "env_wrapper"])
-    _announce_imports(settings, only_in_file & _BEFORE_FAMILY, path)
+    _announce_imports(settings, only_in_file & early, path)
     given["env"] = env = with_version(env, settings.gym_packages)
     given["seed"] = secrets.randbelow(2**31) if settings.seed < 0 else settings.seed
     env_family = recognize(env, Recipe.of(settings, settings.env_kwargs))
     settings = resolve(kind, algo, from_file, given, family=env_family)
-    _announce_imports(settings, only_in_file - _BEFORE_FAMILY, path)
+    _announce_imports(settings, only_in_file - early, path)
     for option in ("memory", "curiosity"):
         if getattr(settings, option) is not None:
             with suppress(InputError):
@@ -148,7 +141,7 @@ def _with_saved_architecture(settings: Settings, source: str) -> Settings:
     saved = stored_settings(checkpoint.read(file, "policy")[0], file)
     if saved.algo != settings.algo:
         raise InputError(f"trained_agent: {source} is of {saved.algo}. Use --algo {saved.algo}.")
-    kept = {name: getattr(saved, name) for name in ARCHITECTURE if name in saved.names()}
+    kept = {name: getattr(saved, name) for name in saved.names_with(Trait.ARCHITECTURE)}
     kept["normalize"] = saved.normalize  # The weights have learned these scales.
     if not (saved.curiosity and settings.curiosity) and not isinstance(saved, ReplaySettings):
         kept["curiosity"] = saved.curiosity  # Its critic has an output for each stream.

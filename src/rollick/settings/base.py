@@ -34,6 +34,7 @@ from rollick.settings.pretrain import Pretrain
 from rollick.settings.references import Named, NamedList, Reference, one_or_many
 from rollick.settings.schedules import Rate, Schedule, constant
 from rollick.settings.text import merge
+from rollick.settings.traits import Trait
 
 _Decay = Annotated[Number, Field(ge=0, lt=1)]
 OptimizerName = Annotated[Literal["adam", "adamw", "rmsprop"], BeforeValidator(choice)]
@@ -43,14 +44,6 @@ ActivationName = Annotated[
     ],
     BeforeValidator(choice),
 ]
-INCIDENTAL = frozenset(
-    (
-        *("log_folder", "verbose", "num_threads", "vec_env", "device", "autosave_seconds"),
-        *("gym_packages", "tensorboard_log", "track", "uuid", "save_freq", "log_interval"),
-        *("capture_video", "wandb_project_name", "wandb_entity", "wandb_group", "wandb_tags"),
-    )
-)
-"""Two runs that differ only in these are the same experiment."""
 
 
 class Normalize(Section):
@@ -95,43 +88,51 @@ class Settings(Section):
     fixed: ClassVar[frozenset[str]] = frozenset()
     """Inherited fields that have no meaning for this algorithm, and stay at their defaults."""
 
-    algo: str
-    env: Any
-    n_timesteps: Annotated[Integer, Field(ge=0)] = 1_000_000
+    algo: Annotated[str, Trait.NOT_TUNABLE]
+    env: Annotated[Any, Trait.CHANGEABLE, Trait.TASK, Trait.NOT_TUNABLE, Trait.BEFORE_PRESET]
+    n_timesteps: Annotated[Integer, Field(ge=0), Trait.CHANGEABLE, Trait.NOT_TUNABLE] = 1_000_000
     """Steps to train for, summed over the environments."""
-    n_episodes: Count | None = None
+    n_episodes: Annotated[Count | None, Trait.CHANGEABLE] = None
     """End sooner, after this many episodes. Schedules follow whichever budget is further spent."""
-    seed: Annotated[Integer, Field(lt=2**32)] = -1
+    seed: Annotated[Integer, Field(lt=2**32), Trait.NOT_TUNABLE, Trait.BEFORE_PRESET] = -1
     """Seeds everything. A negative one is drawn at random and recorded."""
 
     n_envs: Count = 1
     """Copies of the environment to step side by side."""
-    vec_env: Literal["dummy", "subproc", "compiled"] = "dummy"
+    vec_env: Annotated[
+        Literal["dummy", "subproc", "compiled"], Trait.CHANGEABLE, Trait.INCIDENTAL
+    ] = "dummy"
     """dummy steps them in this process; subproc gives each its own; compiled runs classic
     control and your own CompiledEnv in Numba."""
-    env_kwargs: Keywords = Field(default_factory=dict)
+    env_kwargs: Annotated[Keywords, Trait.CHANGEABLE, Trait.TASK, Trait.BEFORE_PRESET] = Field(
+        default_factory=dict
+    )
     """Arguments for gymnasium.make, or for the function that makes the environment."""
-    env_wrapper: NamedList = Field(default_factory=list)
+    env_wrapper: Annotated[NamedList, Trait.CHANGEABLE, Trait.TASK, Trait.BEFORE_PRESET] = Field(
+        default_factory=list
+    )
     """Wrappers, innermost first: dotted class names, each alone or mapped to its arguments."""
-    gym_packages: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
+    gym_packages: Annotated[
+        list[str], BeforeValidator(as_list), Trait.CHANGEABLE, Trait.INCIDENTAL, Trait.BEFORE_PRESET
+    ] = Field(default_factory=list)
     """Modules to import first, because they register environments."""
-    atari: Atari | None = None
+    atari: Annotated[Atari | None, Trait.ARCHITECTURE, Trait.BEFORE_PRESET] = None
     """The usual preparation of a game's screens: true, false, or a mapping with frame_skip,
     noop_max, screen_size, terminal_on_life_loss, forced_fire and clip_reward. Atari ids turn it
     on."""
-    minigrid: MiniGrid = Field(default_factory=MiniGrid)
+    minigrid: Annotated[MiniGrid, Trait.ARCHITECTURE] = Field(default_factory=MiniGrid)
     """What a MiniGrid agent sees: symbolic, pixels, or a mapping with pixels, view_size, tile_size
     and max_episode_steps."""
     masked_indices: Annotated[
-        list[Annotated[Integer, Field(ge=0)]], BeforeValidator(as_indices)
+        list[Annotated[Integer, Field(ge=0)]], BeforeValidator(as_indices), Trait.ARCHITECTURE
     ] = Field(default_factory=list)
     """Entries of the observation that are set to zero, as 1,3."""
     normalize: Normalize = Field(default_factory=lambda: Normalize.model_validate(False))
     """true, or a mapping with norm_obs, norm_reward, clip_obs, clip_reward and norm_obs_keys (the
     parts of a Dict to standardise; None: all)."""
-    frame_stack: Count = 1
+    frame_stack: Annotated[Count, Trait.ARCHITECTURE] = 1
     """How many of the latest observations the policy sees. On Atari without memory: 4."""
-    replay_on_resume: bool | None = None
+    replay_on_resume: Annotated[bool | None, Trait.CHANGEABLE] = None
     """Resume open episodes by replaying their actions. None: yes, unless eval_env is train."""
 
     gamma: Fraction = 0.99
@@ -145,7 +146,7 @@ class Settings(Section):
     """adam, adamw or rmsprop."""
     optimizer_kwargs: OptimizerOptions = Field(default_factory=OptimizerOptions)
     """A mapping with eps, weight_decay, betas (Adam and AdamW) and alpha (RMSprop)."""
-    activation_fn: ActivationName = "tanh"
+    activation_fn: Annotated[ActivationName, Trait.ARCHITECTURE] = "tanh"
     """tanh or relu; or, with torch only, elu, gelu, leakyrelu, silu, mish, selu, sigmoid or
     softplus."""
     dropout: Annotated[list[_Decay], BeforeValidator(as_list)] = Field(default_factory=list)
@@ -154,92 +155,96 @@ class Settings(Section):
         default_factory=list
     )
     """Weight decay for each hidden layer in turn, in place of the optimiser's. It runs on torch."""
-    memory: MemorySettings | None = None
+    memory: Annotated[MemorySettings | None, Trait.ARCHITECTURE] = None
     """trxl, gtrxl, lstm, gru, or a mapping with kind, dim, layers, chunk_length and
     reconstruction_coef; for transformers also heads, length, positions and learned_positions; for
     policy gradients also shared, and for replay learners burn_in."""
     curiosity: Curiosity | None = None
     """rnd, or a mapping with ext_coef, int_coef, int_gamma, update_proportion, warm_up_rollouts,
     learning_rate, embedding, net_arch, target_scale, target and predictor."""
-    trained_agent: Folder | None = None
+    trained_agent: Annotated[Folder | None, Trait.INPUT_PATH] = None
     """A run or checkpoint to start from, with its architecture, weights, critics, normaliser and
     any replay."""
-    pretrain_buffer: Folder | None = None
+    pretrain_buffer: Annotated[Folder | None, Trait.INPUT_PATH] = None
     """Logged data to learn from first: an .npz or .safetensors file, a Minari id or folder, or a
     run with a replay."""
     pretrain: Pretrain | None = None
     """How: exp, binary, bc, normal, or a mapping with strategy, n_iterations, n_steps, batch_size,
     n_action_samples, reduce, exp_temperature, off_policy_update_freq, n_eval_episodes,
     deterministic and add_to_buffer."""
-    use_sde: bool = False
+    use_sde: Annotated[bool, Trait.ARCHITECTURE] = False
     """State-dependent exploration (gSDE), for continuous actions. It runs on torch."""
-    sde_sample_freq: Integer = -1
+    sde_sample_freq: Annotated[Integer, Trait.NEEDS_SDE] = -1
     """Steps for which gSDE keeps its noise. Below 1: from one update to the next."""
-    full_std: bool = True
+    full_std: Annotated[bool, Trait.ARCHITECTURE, Trait.NEEDS_SDE] = True
     """gSDE learns a standard deviation for each feature and action. false: for each feature."""
-    use_expln: bool = False
+    use_expln: Annotated[bool, Trait.ARCHITECTURE, Trait.NEEDS_SDE] = False
     """gSDE's standard deviations grow as 1 + log(1 + x) above 1, where exp(x) could explode."""
-    normalize_images: bool = True
+    normalize_images: Annotated[bool, Trait.ARCHITECTURE] = True
     """Divide the pixels of uint8 images by 255."""
-    features_extractor_class: Named | None = None
+    features_extractor_class: Annotated[Named | None, Trait.CHANGEABLE, Trait.ARCHITECTURE] = None
     """Your own torch encoder: a class, or its dotted name."""
-    features_extractor_kwargs: Keywords = Field(default_factory=dict)
+    features_extractor_kwargs: Annotated[Keywords, Trait.CHANGEABLE, Trait.ARCHITECTURE] = Field(
+        default_factory=dict
+    )
     """Arguments for that encoder. The standard one takes features_dim or cnn_output_dim, the width
     of each CNN's output: 512 for a lone image, and otherwise 256."""
 
-    backend: Literal["auto", "torch", "kernels"] = "auto"
+    backend: Annotated[Literal["auto", "torch", "kernels"], Trait.CHANGEABLE] = "auto"
     """auto picks the Numba kernels where they apply, and otherwise torch."""
-    compile: bool = False
+    compile: Annotated[bool, Trait.CHANGEABLE] = False
     """Pass the torch backend's updates through torch.compile. On a CPU it needs a C++ compiler."""
-    device: str = "auto"
+    device: Annotated[str, Trait.CHANGEABLE, Trait.INCIDENTAL] = "auto"
     """auto, cpu, cuda, cuda:N or mps. auto is the CPU where the kernels apply."""
-    torch_deterministic: bool = True
+    torch_deterministic: Annotated[bool, Trait.CHANGEABLE] = True
     """On CUDA, use only repeatable algorithms. Without, it may be faster, but resumes inexactly."""
-    num_threads: Integer = -1
+    num_threads: Annotated[Integer, Trait.CHANGEABLE, Trait.INCIDENTAL] = -1
     """Threads for matrix work. Below 1: chosen from the network's size."""
 
-    eval_env: Any = None
+    eval_env: Annotated[Any, Trait.CHANGEABLE, Trait.TASK] = None
     """Where to evaluate: an id, a function, or train. None: new copies of env."""
-    eval_env_kwargs: Keywords | None = None
+    eval_env_kwargs: Annotated[Keywords | None, Trait.CHANGEABLE, Trait.TASK] = None
     """Arguments for the evaluation environment. None: env_kwargs, if it is the same task."""
-    eval_freq: Integer = 10_000
+    eval_freq: Annotated[Integer, Trait.CHANGEABLE, Trait.NOT_TUNABLE] = 10_000
     """Steps between evaluations. Below 1: never."""
-    eval_episodes: Count = 5
+    eval_episodes: Annotated[Count, Trait.CHANGEABLE] = 5
     """Episodes in each evaluation."""
-    n_eval_envs: Count = 1
+    n_eval_envs: Annotated[Count, Trait.CHANGEABLE] = 1
     """Environments that evaluate side by side."""
-    save_freq: Integer = -1
+    save_freq: Annotated[Integer, Trait.CHANGEABLE, Trait.INCIDENTAL] = -1
     """Steps between numbered checkpoints. Below 1: only last and best are kept."""
-    autosave_seconds: NonNegative = 60.0
+    autosave_seconds: Annotated[NonNegative, Trait.CHANGEABLE, Trait.INCIDENTAL] = 60.0
     """The last checkpoint is renewed this often, which bounds what a crash can cost."""
 
-    log_folder: Folder = "logs"
+    log_folder: Annotated[Folder, Trait.INCIDENTAL, Trait.NOT_TUNABLE] = "logs"
     """The run is written to LOG_FOLDER/ALGO/ENV_N."""
-    uuid: bool = False
+    uuid: Annotated[bool, Trait.INCIDENTAL] = False
     """End the run folder's name with a UUID."""
-    tensorboard_log: Folder | None = None
+    tensorboard_log: Annotated[Folder | None, Trait.CHANGEABLE, Trait.INCIDENTAL] = None
     """Also write TensorBoard events, under this folder."""
-    track: bool = False
+    track: Annotated[bool, Trait.CHANGEABLE, Trait.INCIDENTAL] = False
     """Also log to Weights & Biases."""
-    wandb_project_name: str | None = None
+    wandb_project_name: Annotated[str | None, Trait.CHANGEABLE, Trait.INCIDENTAL] = None
     """The project there. None: rollick."""
-    wandb_entity: str | None = None
+    wandb_entity: Annotated[str | None, Trait.CHANGEABLE, Trait.INCIDENTAL] = None
     """The team there."""
-    wandb_group: str | None = None
+    wandb_group: Annotated[str | None, Trait.CHANGEABLE, Trait.INCIDENTAL] = None
     """The group there. None: exp_name."""
-    wandb_tags: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
+    wandb_tags: Annotated[
+        list[str], BeforeValidator(as_list), Trait.CHANGEABLE, Trait.INCIDENTAL
+    ] = Field(default_factory=list)
     """Tags there."""
-    exp_name: str | None = None
+    exp_name: Annotated[str | None, Trait.CHANGEABLE] = None
     """The run's label in reports, and its group in Weights & Biases."""
-    capture_video: bool = False
+    capture_video: Annotated[bool, Trait.CHANGEABLE, Trait.INCIDENTAL] = False
     """Film an episode after each evaluation, to videos/ in the run folder."""
     log_resources: bool = False
     """Add acting latency, update time, parameter counts and memory use to the metrics."""
-    log_interval: Integer = 1
+    log_interval: Annotated[Integer, Trait.CHANGEABLE, Trait.INCIDENTAL] = 1
     """Updates between rows of metrics. Below 1: no rows."""
-    verbose: Annotated[Integer, Field(ge=0, le=2)] = 1
+    verbose: Annotated[Integer, Field(ge=0, le=2), Trait.CHANGEABLE, Trait.INCIDENTAL] = 1
     """0 shows only warnings; 1 also progress; 2 also each row of metrics."""
-    callback: NamedList = Field(default_factory=list)
+    callback: Annotated[NamedList, Trait.CHANGEABLE] = Field(default_factory=list)
     """Subclasses of rollick.Callback, written like env_wrapper."""
 
     @field_validator("device", mode="before")
@@ -313,6 +318,16 @@ class Settings(Section):
     def names(cls) -> list[str]:
         """The settings that users of this algorithm may give."""
         return [name for name in cls.model_fields if name not in cls.fixed]
+
+    @classmethod
+    def names_with(cls, trait: Trait) -> list[str]:
+        """Those of `names` whose field has the trait, here or in a base class."""
+        tables = [each.model_fields for each in cls.__mro__ if issubclass(each, Settings)]
+        return [
+            name
+            for name in cls.names()
+            if any(name in fields and trait in fields[name].metadata for fields in tables)
+        ]
 
     @classmethod
     def translate(cls, layer: Mapping[str, Any]) -> dict[str, Any]:

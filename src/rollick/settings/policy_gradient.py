@@ -20,6 +20,7 @@ from rollick.settings.fields import (
 )
 from rollick.settings.memory import RolloutMemory
 from rollick.settings.schedules import Rate, Scheduled, constant
+from rollick.settings.traits import Trait
 
 _CLIPPING = frozenset({"n_epochs", "batch_size", "clip_range", "clip_range_vf", "target_kl"})
 _WITH_CURIOSITY = {
@@ -60,7 +61,7 @@ class PolicyGradientSettings(Settings):
     """Generalised advantage estimation. false: plain discounted returns."""
     gae_lambda: Fraction = 1.0
     """From 0, which trusts the critic, to 1, which trusts the rewards."""
-    baseline: bool = True
+    baseline: Annotated[bool, Trait.ARCHITECTURE] = True
     """Learn a critic, and subtract its value from the return."""
     normalize_advantage: bool = False
     """Standardise the advantages in each minibatch."""
@@ -75,14 +76,14 @@ class PolicyGradientSettings(Settings):
     """Weight of the value loss."""
     max_grad_norm: Positive | None = 0.5
     """Longer gradients are scaled down to this length. None: no limit."""
-    net_arch: Architecture | None = None
+    net_arch: Annotated[Architecture | None, Trait.ARCHITECTURE] = None
     """Hidden widths: a list, or lists under pi and vf. None: [64, 64], or none after a CNN."""
     memory: RolloutMemory | None = None
     ortho_init: bool = True
     """Start from orthogonal weights."""
     log_std_init: Annotated[Number, Field(ge=-20, le=20)] = 0.0
     """Starting log standard deviation of continuous actions."""
-    squash_output: bool = False
+    squash_output: Annotated[bool, Trait.ARCHITECTURE] = False
     """With gSDE, keep actions within their bounds by tanh, not by clipping."""
 
     @model_validator(mode="after")

@@ -24,6 +24,7 @@ from rollick.settings.fields import (
 from rollick.settings.memory import ReplayMemory
 from rollick.settings.pretrain import STRATEGIES
 from rollick.settings.schedules import Rate, Schedule, constant
+from rollick.settings.traits import Trait
 
 _SDE = frozenset({"use_sde", "sde_sample_freq", "full_std", "use_expln"})
 _Share = Annotated[Number, Field(gt=0, le=1)]
@@ -111,7 +112,7 @@ class ReplaySettings(Settings):
     """How far the target network moves each time; 1 is a hard update."""
     max_grad_norm: Positive | None = None
     """Longer gradients are scaled down to this length. None: no limit."""
-    save_replay_buffer: bool | Folder = False
+    save_replay_buffer: Annotated[bool | Folder, Trait.CHANGEABLE] = False
     """At the end, write the replay as a dataset: true for replay_buffer.safetensors in the run
     folder, or a file or Minari id."""
     memory: ReplayMemory | None = None
@@ -155,11 +156,11 @@ class DQN(ReplaySettings):
     max_grad_norm: Positive | None = 10.0
     target_update_interval: Count = 10_000
     """Environment steps between moves of the target network."""
-    net_arch: list[Count] | None = None
+    net_arch: Annotated[list[Count] | None, Trait.ARCHITECTURE] = None
     """Hidden widths. None: [64, 64], or none after a CNN."""
     double_q: bool = False
     """The online network chooses the next action, and the target values it."""
-    dueling: bool = False
+    dueling: Annotated[bool, Trait.ARCHITECTURE] = False
     """Separate networks for the state's value and the actions' advantages."""
     prioritized_replay: bool = False
     """Sample steps in proportion to their latest error."""
@@ -193,10 +194,10 @@ class DQN(ReplaySettings):
 
 
 class ActorCriticSettings(ReplaySettings):
-    net_arch: Architecture | None = None
+    net_arch: Annotated[Architecture | None, Trait.ARCHITECTURE] = None
     """Hidden widths: a list, or lists under pi and qf. None: [256, 256]; for TD3 and DDPG on
     vectors, [400, 300]."""
-    n_critics: Annotated[Count, Field(le=100)] = 2
+    n_critics: Annotated[Count, Field(le=100), Trait.ARCHITECTURE] = 2
     """Critics whose lowest value is used."""
     noise_type: _NoiseName = None
     """Noise on continuous actions: normal, linear-normal or ornstein-uhlenbeck."""
@@ -233,12 +234,12 @@ class SAC(ActorCriticSettings):
     or half the greatest entropy of a discrete action."""
     target_update_interval: Count = 1
     """Gradient steps between moves of the target critics."""
-    log_std_init: Annotated[Number, Field(ge=-20, le=20)] = -3.0
+    log_std_init: Annotated[Number, Field(ge=-20, le=20), Trait.NEEDS_SDE] = -3.0
     """Starting log standard deviation of gSDE's noise."""
-    clip_mean: NonNegative = 2.0
+    clip_mean: Annotated[NonNegative, Trait.ARCHITECTURE, Trait.NEEDS_SDE] = 2.0
     """With gSDE, the limit of an action's mean before tanh, which would flatten the noise. 0: no
     limit."""
-    use_sde_at_warmup: bool = False
+    use_sde_at_warmup: Annotated[bool, Trait.NEEDS_SDE] = False
     """With gSDE, the policy takes the steps before learning_starts, in place of uniform actions."""
 
     @field_validator("target_entropy", mode="before")
@@ -256,7 +257,7 @@ class TQC(SAC):
 
     presets = "tqc.yaml"
 
-    n_quantiles: Annotated[Count, Field(le=1000)] = 25
+    n_quantiles: Annotated[Count, Field(le=1000), Trait.ARCHITECTURE] = 25
     """Quantiles that each critic predicts."""
     top_quantiles_to_drop_per_net: Annotated[Integer, Field(ge=0)] = 2
     """The highest quantiles that targets leave out, for each critic."""

@@ -13,11 +13,12 @@ from rollick.api.functions import resume_with_callbacks
 from rollick.errors import Interrupted, RollickError, describe
 from rollick.notices import verbosity
 from rollick.runs.folder import RunFolder
-from rollick.settings.base import INCIDENTAL, Settings
+from rollick.settings.base import Settings
 from rollick.settings.plain import from_plain
 from rollick.settings.references import import_module
 from rollick.settings.resolve import validate
 from rollick.settings.stored import named_modules
+from rollick.settings.traits import Trait
 from rollick.training.callbacks import Callback, Training
 from rollick.training.collector import Episode
 from rollick.training.evaluation import Evaluation, summary
@@ -96,7 +97,7 @@ def execute(job: Job, watchers: list[Callback], places: dict[str, str] | None = 
                     loop.callbacks += watchers
                     run = session.start(loop, places)
             else:
-                names = INCIDENTAL - {"log_folder", "uuid"}
+                names = {*settings.names_with(Trait.INCIDENTAL)} - {"log_folder", "uuid"}
                 changes = {name: getattr(settings, name) for name in names} | {"verbose": 0}
                 run = resume_with_callbacks(RunFolder(job.run), changes, watchers)
         folder = RunFolder(run.path)

@@ -21,6 +21,8 @@ from rollick.notices import notify, warn
 from rollick.offline.datasets import dataset_path
 from rollick.runs.folder import RunFolder, env_name
 from rollick.runs.storage import as_path, atomic_write
+from rollick.settings.base import Settings
+from rollick.settings.traits import Trait
 from rollick.studies.jobs import Ending, Job, Reporter, Tell, execute
 from rollick.studies.pool import Lost, Worker
 from rollick.training.callbacks import Training
@@ -28,7 +30,6 @@ from rollick.training.callbacks import Training
 Files = dict[str, bytes]
 """By their paths within a folder."""
 
-_INPUTS = ("pretrain_buffer", "trained_agent")
 _SECONDS_TO_ASK = 6
 """After a signal, how long a job may take to send news, and so to be told to stop."""
 
@@ -71,7 +72,8 @@ class RayWorker:
     def start(self, job: Job) -> None:
         self._job, self._has_begun = job, False
         if job.run is None:
-            given = {name: job.values[name] for name in _INPUTS if job.values[name]}
+            inputs = Settings.names_with(Trait.INPUT_PATH)
+            given = {name: job.values[name] for name in inputs if job.values[name]}
             paths = {name: dataset_path(source) for name, source in given.items()}
         else:
             paths = {"run": job.run}

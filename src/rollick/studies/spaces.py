@@ -9,14 +9,12 @@ from typing import Any, Literal, Self
 from pydantic import ValidationError, model_validator
 
 from rollick.errors import InputError, suggestion
-from rollick.runs.settings import ARCHITECTURE
 from rollick.runs.storage import as_path
 from rollick.settings.base import Settings
 from rollick.settings.fields import Number, Section
 from rollick.settings.resolve import changed, explain
 from rollick.settings.text import parse_yaml, read_file, with_value
-
-_FIXED = ("algo", "env", "seed", "n_timesteps", "eval_freq", "log_folder")
+from rollick.settings.traits import Trait
 
 
 class Range(Section):
@@ -51,13 +49,12 @@ def search_space(settings: Settings, file: Any = None) -> Space:
     for option in filter(options.get, options):
         entries |= shipped[f"with_{option}"]
     if settings.trained_agent:
-        entries = {
-            key: each for key, each in entries.items() if key.partition(".")[0] not in ARCHITECTURE
-        }
+        kept = settings.names_with(Trait.ARCHITECTURE)
+        entries = {key: each for key, each in entries.items() if key.partition(".")[0] not in kept}
     own = {} if file is None else read_file(as_path(file, "--search-space"))
     entries = entries | own if own.pop("defaults", True) else own
     for key in map(str, own):
-        if (name := key.partition(".")[0]) in _FIXED:
+        if (name := key.partition(".")[0]) in settings.names_with(Trait.NOT_TUNABLE):
             raise InputError(f"{file}: {name} must be the same for every trial. Remove it.")
         if name not in settings.names():
             hint = suggestion(name, settings.names())

@@ -13,9 +13,10 @@ from rollick.notices import notify, verbosity, warn
 from rollick.runs.folder import RunFolder, read_settings
 from rollick.runs.settings import requested_settings
 from rollick.runs.storage import as_path, locked
-from rollick.settings.base import INCIDENTAL, Settings
+from rollick.settings.base import Settings
 from rollick.settings.resolve import validate
 from rollick.settings.text import with_value
+from rollick.settings.traits import Trait
 from rollick.studies.jobs import Job
 from rollick.studies.pool import Pool, Work
 from rollick.studies.sweep_table import record
@@ -65,7 +66,8 @@ def label(point: dict[str, Any]) -> str:
 
 def match(jobs: list[Job], folder: Path, varied: Collection[str] = ()) -> list[Job]:
     """The jobs, each with any run that `folder` has of it. Those that are alike become one."""
-    ignored = INCIDENTAL - {*varied}
+    incidental = {name for job in jobs for name in job.settings().names_with(Trait.INCIDENTAL)}
+    ignored = incidental - {*varied}
 
     def identity(values: dict[str, Any]) -> str:
         own = {key: values[key] for key in sorted(values.keys() - ignored)}

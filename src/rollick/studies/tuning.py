@@ -13,10 +13,11 @@ from rollick.errors import InputError, TrainingError
 from rollick.notices import notify, warn
 from rollick.randomness import derive_seed
 from rollick.runs.storage import FORMAT_VERSION, as_path, locked, write_text
-from rollick.settings.base import INCIDENTAL, Settings
+from rollick.settings.base import Settings
 from rollick.settings.plain import from_plain
 from rollick.settings.resolve import validate
 from rollick.settings.text import dump_yaml, safe_name
+from rollick.settings.traits import Trait
 from rollick.studies import spaces, sweep
 from rollick.studies.figures import drawing
 from rollick.studies.jobs import Job
@@ -102,7 +103,7 @@ def as_it_began(study: Any, given: Settings, asked: dict[str, Any], search: Sear
     A later release may have other presets and more settings, which must not end the study. So
     only what the command itself asks for can conflict with it.
     """
-    now, free = given.written(), {*INCIDENTAL, "seed", "eval_freq"}
+    now, free = given.written(), {*given.names_with(Trait.INCIDENTAL), "seed", "eval_freq"}
     method = {"space": spaces.written(search.space), "n_evaluations": search.n_evaluations}
     first = first_task(study, {key: now[key] for key in now.keys() - free} | method)
     conflicts = [key for key, value in method.items() if first.pop(key) != value]

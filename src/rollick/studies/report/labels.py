@@ -4,16 +4,19 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from rollick.settings.base import INCIDENTAL
+from rollick.settings.base import Settings
 from rollick.settings.plain import Unsaved
+from rollick.settings.traits import Trait
 from rollick.studies.report.runs import Logged
 from rollick.studies.tables import shown
 
 Flat = dict[str, str]
 """Settings as text, by their dotted names."""
 
-_LEFT_OUT = {*INCIDENTAL, "seed", "env", "algo", "preset", "eval_freq", "eval_episodes"}
-_LEFT_OUT |= {"save_replay_buffer"}
+_LEFT_OUT = {
+    *Settings.names_with(Trait.INCIDENTAL),
+    *("seed", "env", "algo", "preset", "eval_freq", "eval_episodes", "save_replay_buffer"),
+}
 _SWITCHES = ("memory", "curiosity", "her", "pretrain", "atari")
 """Sections whose mere presence is what a reader wants to know."""
 _LONGEST_VALUE = 24
