@@ -11,7 +11,7 @@ from gymnasium.envs.registration import find_highest_version, get_env_id, parse_
 import rollick
 from rollick.envs.registry import find_spec
 from rollick.runs.settings import new_settings
-from rollick.settings.text import dump_yaml, read_file
+from rollick.settings.yaml_files import dump_yaml, read_file
 
 STAND_INS = {"atari": "BreakoutNoFrameskip-v4", "default": "Pendulum-v1"}
 

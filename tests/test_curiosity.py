@@ -16,7 +16,7 @@ from rollick.data.rollout import Batch
 from rollick.runs import checkpoint
 from rollick.runs.settings import new_settings
 from rollick.settings.curiosity import Stream
-from rollick.settings.text import parse_pairs
+from rollick.settings.flag_values import parse_pairs
 
 from bit_flipping import BitFlipping
 from helpers import (

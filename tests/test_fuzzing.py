@@ -16,7 +16,7 @@ from rollick.envs.building import build_envs
 from rollick.offline.datasets import read_dataset
 from rollick.runs.settings import requested_settings
 from rollick.settings.expressions import parse_expression
-from rollick.settings.text import dump_yaml
+from rollick.settings.yaml_files import dump_yaml
 
 from helpers import At, settings_for, train
 

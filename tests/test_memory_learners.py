@@ -13,7 +13,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import rollick
 from rollick.agents.minibatch import to_minibatch
 from rollick.arrays import VECTOR
-from rollick.settings.text import parse_pairs
+from rollick.settings.flag_values import parse_pairs
 
 from bit_flipping import BitFlipping
 from helpers import assembled, assert_resumes_exactly, gather, settings_for, slow, table, train

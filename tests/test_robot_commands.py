@@ -18,7 +18,7 @@ from rollick.compat.robot_config import Config
 from rollick.compat.robot_settings import translate
 from rollick.robot import commands
 from rollick.runs.settings import new_settings
-from rollick.settings.text import merge
+from rollick.settings.merging import merge
 
 from helpers import SAMPLES, At, finish, launch, table, weights
 from robot_configs import outcome

@@ -20,12 +20,13 @@ from rollick.cli.requests import TEXT_KEYS
 from rollick.compat.robot_config import Config
 from rollick.envs.registry import find_spec
 from rollick.runs.settings import new_settings
+from rollick.settings.flag_values import parse_pairs
 from rollick.settings.plain import to_plain
 from rollick.settings.replay import TD3
 from rollick.settings.resolve import changed
 from rollick.settings.schedules import Schedule
-from rollick.settings.text import dump_yaml, parse_pairs, parse_yaml, read_file
 from rollick.settings.traits import Trait
+from rollick.settings.yaml_files import dump_yaml, parse_yaml, read_file
 
 from helpers import assert_same_run, settings_for, table, train
 from probes import Counter

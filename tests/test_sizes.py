@@ -68,8 +68,8 @@ def test_a_size_that_the_budget_never_reaches_is_no_reason_to_refuse():
 
 
 def test_settings_too_large_to_read_again_are_refused_and_long_ones_are_kept(monkeypatch):
-    monkeypatch.setattr("rollick.settings.text._Loader.most_values", 300)
-    monkeypatch.setattr("rollick.settings.text._StoredLoader.most_values", 1000)
+    monkeypatch.setattr("rollick.settings.yaml_files._Loader.most_values", 300)
+    monkeypatch.setattr("rollick.settings.yaml_files._StoredLoader.most_values", 1000)
 
     def make(prices):
         return Counter(len(prices))

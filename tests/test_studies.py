@@ -22,7 +22,7 @@ import rollick
 from rollick.algorithms import ALGORITHMS
 from rollick.cli.main import main
 from rollick.runs.settings import new_settings
-from rollick.settings.text import merge
+from rollick.settings.merging import merge
 from rollick.studies import (
     journal,
     local_workers,
@@ -452,7 +452,7 @@ def postgres():
 
 CLAIMING = """
 import os, pathlib, sys, time
-from rollick.settings.text import merge
+from rollick.settings.merging import merge
 from rollick.studies import study
 own = study.open_study(sys.argv[1], "shared")
 while trial := study.claim(own, 12):

@@ -15,7 +15,7 @@ from rollick.envs import wrappers
 from rollick.runs import checkpoint
 from rollick.runs.settings import new_settings, requested_settings
 from rollick.settings.expressions import parse_expression
-from rollick.settings.text import read_file
+from rollick.settings.yaml_files import read_file
 
 from helpers import SAMPLES, table, train, weights
 from zoo import outcome

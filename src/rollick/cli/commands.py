@@ -9,8 +9,10 @@ from rollick.cli.requests import Result
 from rollick.compat.ppo_trxl import to_settings
 from rollick.errors import InputError
 from rollick.notices import notify
+from rollick.settings.flag_values import parse_pairs
+from rollick.settings.merging import merge
 from rollick.settings.policy_gradient import PPO
-from rollick.settings.text import merge, parse_pairs, read_file
+from rollick.settings.yaml_files import read_file
 
 _COMMANDS = {
     "eval": "policy_commands:evaluate",

@@ -25,7 +25,7 @@ from rollick.randomness import own_globals
 from rollick.runs.folder import RunFolder, find_run
 from rollick.runs.storage import as_path
 from rollick.settings.fields import at_least
-from rollick.settings.text import parse_pairs
+from rollick.settings.flag_values import parse_pairs
 from rollick.training.collector import Episode
 from rollick.training.evaluation import summarize, summary
 

@@ -10,9 +10,10 @@ from rollick.notices import notify
 from rollick.runs.folder import read_settings
 from rollick.runs.storage import as_path
 from rollick.settings.fields import number
+from rollick.settings.flag_values import parse_pairs
+from rollick.settings.merging import merge, with_value
 from rollick.settings.references import import_module
 from rollick.settings.replay import ReplaySettings
-from rollick.settings.text import merge, parse_pairs, with_value
 
 DEFAULTS = {"algo": "ppo", "env": "CartPole-v1"}
 """The Zoo's."""

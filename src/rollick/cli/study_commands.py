@@ -21,7 +21,8 @@ from rollick.runs.settings import requested_settings
 from rollick.runs.storage import as_path
 from rollick.settings.base import Settings
 from rollick.settings.fields import at_least
-from rollick.settings.text import merge, parse_value
+from rollick.settings.flag_values import parse_value
+from rollick.settings.merging import merge
 from rollick.studies import ray_workers, spaces, tables, tuning
 from rollick.studies import sweep as sweeping
 from rollick.studies.local_workers import LocalWorker

@@ -22,7 +22,7 @@ from rollick.settings.fields import (
     choice,
 )
 from rollick.settings.resolve import explain
-from rollick.settings.text import read_file
+from rollick.settings.yaml_files import read_file
 
 MODELS = ("DQN", "DQNMA", "SAC", "A2C", "MAA2C", "Reinforce")
 _EARLIER_MODELS = {"dqn2": "dqn", "a2c_singleaction": "a2c"}

@@ -9,8 +9,9 @@ from rollick.envs.rendering import require_display
 from rollick.envs.tasks.two_wheel.options import Options
 from rollick.errors import InputError
 from rollick.settings.families import ROBOT_ACTIONS
+from rollick.settings.file_names import safe_name
+from rollick.settings.merging import merge
 from rollick.settings.schedules import Schedule
-from rollick.settings.text import merge, safe_name
 
 _USUAL_LIMIT = 2000
 _EPSILON = {

@@ -11,7 +11,7 @@ from rollick.algorithms import ALGORITHMS
 from rollick.compat import sb3_arguments, zoo_classes
 from rollick.errors import InputError, suggestion
 from rollick.notices import notify
-from rollick.settings.text import with_value
+from rollick.settings.merging import with_value
 
 _LSTM = {"kind": "lstm", "dim": 256}
 _RECURRENT_PPO = {"n_steps": 128, "batch_size": 128}

@@ -27,7 +27,7 @@ from rollick.nets.defaults import torch_defaults, with_torch_defaults
 from rollick.nets.parameters import load_arrays, to_arrays
 from rollick.randomness import derive_seed, own_globals
 from rollick.settings.base import Settings
-from rollick.settings.text import dump_yaml
+from rollick.settings.yaml_files import dump_yaml
 
 
 class PolicyState(NamedTuple):

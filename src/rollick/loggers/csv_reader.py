@@ -17,7 +17,7 @@ import numpy as np
 
 from rollick.arrays import Array, Arrays
 from rollick.errors import InputError
-from rollick.settings.text import decode
+from rollick.settings.yaml_files import decode
 
 Cells = tuple[str, ...]
 

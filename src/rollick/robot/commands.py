@@ -30,8 +30,9 @@ from rollick.runs.settings import new_settings
 from rollick.runs.storage import as_path, write_text
 from rollick.settings.base import Settings
 from rollick.settings.fields import at_least
+from rollick.settings.merging import merge
 from rollick.settings.references import one_or_many
-from rollick.settings.text import dump_yaml, merge
+from rollick.settings.yaml_files import dump_yaml
 from rollick.studies.tables import write_csv
 from rollick.training.callbacks import Callback, Training
 from rollick.training.evaluation import Evaluation, summary

@@ -26,7 +26,8 @@ from rollick.runs.storage import (
     write_text,
 )
 from rollick.settings.base import Settings
-from rollick.settings.text import decode, dump_yaml, read_file, safe_name
+from rollick.settings.file_names import safe_name
+from rollick.settings.yaml_files import decode, dump_yaml, read_file
 from rollick.version import __version__
 
 _PACKAGES = ("torch", "numpy", "numba", "scipy", "gymnasium", "safetensors", "mujoco", "box2d")

@@ -25,8 +25,8 @@ from rollick.settings.plain import Unsaved
 from rollick.settings.references import Reference
 from rollick.settings.replay import ReplaySettings
 from rollick.settings.resolve import changed, preset_name, resolve, validate
-from rollick.settings.text import parse_yaml, require_storable
 from rollick.settings.traits import Trait
+from rollick.settings.yaml_files import parse_yaml, require_storable
 
 ENCODER = ("features_extractor_class", "features_extractor_kwargs")
 

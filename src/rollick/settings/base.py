@@ -29,11 +29,11 @@ from rollick.settings.fields import (
     choice,
 )
 from rollick.settings.memory import MemorySettings
+from rollick.settings.merging import merge
 from rollick.settings.plain import Unsaved, to_plain
 from rollick.settings.pretrain import Pretrain
 from rollick.settings.references import Named, NamedList, Reference, one_or_many
 from rollick.settings.schedules import Rate, Schedule, constant
-from rollick.settings.text import merge
 from rollick.settings.traits import Trait
 
 _Decay = Annotated[Number, Field(ge=0, lt=1)]

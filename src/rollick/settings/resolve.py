@@ -15,7 +15,7 @@ from rollick.errors import InputError, suggestion
 from rollick.settings.base import Settings
 from rollick.settings.families import ROBOT_ACTIONS
 from rollick.settings.fields import Section, choice
-from rollick.settings.text import parse_yaml
+from rollick.settings.yaml_files import parse_yaml
 
 # What people guess for a setting when spelling alone would not lead them to it.
 _OTHER_NAMES = {

@@ -12,9 +12,10 @@ from rollick.errors import InputError, suggestion
 from rollick.runs.storage import as_path
 from rollick.settings.base import Settings
 from rollick.settings.fields import Number, Section
+from rollick.settings.merging import with_value
 from rollick.settings.resolve import changed, explain
-from rollick.settings.text import parse_yaml, read_file, with_value
 from rollick.settings.traits import Trait
+from rollick.settings.yaml_files import parse_yaml, read_file
 
 
 class Range(Section):

@@ -14,8 +14,8 @@ from rollick.runs.folder import RunFolder, read_settings
 from rollick.runs.settings import requested_settings
 from rollick.runs.storage import as_path, locked
 from rollick.settings.base import Settings
+from rollick.settings.merging import with_value
 from rollick.settings.resolve import validate
-from rollick.settings.text import with_value
 from rollick.settings.traits import Trait
 from rollick.studies.jobs import Job
 from rollick.studies.pool import Pool, Work

@@ -14,10 +14,11 @@ from rollick.notices import notify, warn
 from rollick.randomness import derive_seed
 from rollick.runs.storage import FORMAT_VERSION, as_path, locked, write_text
 from rollick.settings.base import Settings
+from rollick.settings.file_names import safe_name
 from rollick.settings.plain import from_plain
 from rollick.settings.resolve import validate
-from rollick.settings.text import dump_yaml, safe_name
 from rollick.settings.traits import Trait
+from rollick.settings.yaml_files import dump_yaml
 from rollick.studies import spaces, sweep
 from rollick.studies.figures import drawing
 from rollick.studies.jobs import Job

@@ -12,7 +12,7 @@ import numpy as np
 from rollick.errors import InputError
 from rollick.notices import printable
 from rollick.runs.storage import write_text
-from rollick.settings.text import safe_name
+from rollick.settings.file_names import safe_name
 from rollick.studies import tables
 from rollick.studies.report import charts, comparison
 from rollick.studies.report.runs import Logged

@@ -17,7 +17,7 @@ from rollick.loggers.csv_reader import read_sheet
 from rollick.runs.folder import RunFolder, env_name, read_settings
 from rollick.settings.plain import from_plain
 from rollick.settings.resolve import validate
-from rollick.settings.text import read_file
+from rollick.settings.yaml_files import read_file
 from rollick.studies.report.monitors import is_monitor, read_monitors
 
 _LAST_EPISODES = 100

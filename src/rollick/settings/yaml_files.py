@@ -1,17 +1,14 @@
-"""Reading settings from YAML files and `KEY:VALUE` flags. Nothing that is read is ever executed."""
+"""Reading and writing settings as YAML. Nothing that is read is ever executed."""
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from rollick.errors import InputError
-from rollick.notices import notify
-from rollick.settings.expressions import parse_expression, parse_literal
-from rollick.settings.fields import SHORT_FORM
 from rollick.settings.plain import from_plain
 
 MAX_BYTES = 1 << 20
@@ -23,21 +20,6 @@ STORED_FACTOR = 16
 
 _MOST_WRITTEN = STORED_FACTOR * MAX_BYTES // 2
 """Folding and quoting can add to a text."""
-_LONGEST_FILE_NAME = 255
-_DATE_OR_LEVEL = re.compile(
-    r"\d+(-\d+)+|\d+/\d+/\d+|(19[5-9]|20[0-3])\d/(1[0-2]|[1-9])|(1[0-2]|[1-9])/20[1-3]\d"
-)
-_RANGE = re.compile(r"(-?(?:\d+\.?\d*|\.\d+))-(\d+\.?\d*|\.\d+)")
-_CODE = re.compile(r"(?<![\w/.])((np|numpy|math)\.\w|(float|int)\()")
-_NAMED_BY_SHORT_FORMS = {
-    "memory": "kind",
-    "curiosity": "kind",
-    "her": "goal_selection_strategy",
-    "pretrain": "strategy",
-    "minigrid": "pixels",
-    "atari": None,
-}
-"""`memory:gru` replaces this one key, and keeps the rest of what was given before it."""
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -56,6 +38,11 @@ for _name, _pattern in {
     "merge": r"<<",
 }.items():
     _Scalars.add_implicit_resolver(_TAG + _name, re.compile(rf"(?:{_pattern})\Z", re.ASCII), None)
+
+
+def reads_as_text(text: str) -> bool:
+    """Whether it stays text without quotes, unlike `1e-4` or `off`."""
+    return _Scalars().resolve(yaml.ScalarNode, text, (True, False)) == _TAG + "str"
 
 
 class _Loader(yaml.SafeLoader):
@@ -86,8 +73,7 @@ class _Dumper(yaml.SafeDumper):
     """Quotes any text that either `_Loader` or a stock reader would take for something else."""
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        ambiguous = _Scalars().resolve(yaml.ScalarNode, text, (True, False)) != _TAG + "str"
-        return self.represent_scalar(_TAG + "str", text, style="'" if ambiguous else None)
+        return self.represent_scalar(_TAG + "str", text, style=None if reads_as_text(text) else "'")
 
     def ignore_aliases(self, data: Any) -> bool:
         return True
@@ -198,90 +184,3 @@ def read_file(path: Path, *, is_stored: bool = False) -> dict[str, Any]:
     if not isinstance(data, dict | None):
         raise InputError(f"{path} does not hold settings. Write lines such as `n_steps: 128`.")
     return data or {}
-
-
-def parse_value(text: str, source: str, *, is_name: bool = False) -> Any:
-    """A flag's value: a number, arithmetic, a boolean, a list, a mapping, a tuple, or else text.
-
-    A name, such as a folder's, is never arithmetic.
-    """
-    text = text.strip()
-    if text.startswith("dict("):
-        return parse_expression(text, source)
-    if (value := _as_python(text, source, is_name)) is not None:
-        return value
-    if text.startswith(("(", "[", "{")) and re.search(r"(^|[\[,:])\s*\(", text):
-        raise InputError(
-            f"{source}: a value with a tuple in it may hold only numbers and quoted text."
-        )
-    is_text = _Scalars().resolve(yaml.ScalarNode, text, (True, False)) == _TAG + "str"
-    if is_text and not text.startswith(("[", "{", "!!", "'", '"')):
-        return text
-    return parse_yaml(text, source)
-
-
-def _as_python(text: str, source: str, is_name: bool) -> Any:
-    """The Zoo runs a flag's value as Python, so its users write `(64, 64)` and `g:9.81/6`."""
-    try:
-        value, has_arithmetic = parse_literal(text)
-    except ValueError:
-        if _CODE.search(text) and not is_name:
-            notify("%s is not run as Python, so it stays text. For a number, write that.", source)
-        return None
-    if not has_arithmetic:
-        return value if text.startswith(("(", "[", "{")) else None
-    if is_name:
-        return None
-    if any(_is_range_or_date(piece.strip()) for piece in re.split(r"[][{},:]", text)):
-        notify("%s stays text. For arithmetic, put that in round brackets.", source)
-        return None
-    notify("%s is read as %s. For text, put quotes inside the flag.", source, value)
-    return value
-
-
-def _is_range_or_date(text: str) -> bool:
-    """`0.1-0.5` is a range and `8-4` a game's level, but `9.81-1` can only be a difference."""
-    ends = _RANGE.fullmatch(text)
-    return bool(_DATE_OR_LEVEL.fullmatch(text) or (ends and float(ends[1]) <= float(ends[2])))
-
-
-def parse_pairs(pairs: Iterable[str], text_keys: Collection[str] = ()) -> dict[str, Any]:
-    """`KEY:VALUE` flags as a mapping, where `a.b:1` sets `b` inside `a`. Later ones win."""
-    result: dict[str, Any] = {}
-    for pair in pairs:
-        key, colon, text = pair.partition(":")
-        if not colon or not key or "=" in key:
-            raise InputError(f"{pair!r} is not KEY:VALUE. Write it like learning_rate:1e-4.")
-        value = parse_value(text, pair, is_name=key.strip() in text_keys)
-        result = with_value(result, key, value)
-    return result
-
-
-def with_value(values: Mapping[str, Any], key: str, value: Any) -> dict[str, Any]:
-    """`values` with one more, whose `key` may be dotted."""
-    name, *inner = key.strip().split(".")
-    for part in reversed(inner):
-        value = {part: value}
-    if inner and not isinstance(values.get(name, {}), dict):
-        values = {**values, name: {SHORT_FORM: values[name]}}
-    if name in _NAMED_BY_SHORT_FORMS and isinstance(earlier := values.get(name), Mapping):
-        value = {SHORT_FORM: value} if isinstance(value, str | bool) else value
-        if isinstance(value, Mapping) and isinstance(value.get(SHORT_FORM), str):
-            kept = {key: earlier[key] for key in earlier if key != _NAMED_BY_SHORT_FORMS[name]}
-            values = {**values, name: kept}
-    return merge(values, {name: value})
-
-
-def safe_name(name: str, room: int = 48) -> str:
-    """Any text, as the name of one folder that has `room` for so many more bytes."""
-    safe = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:100]
-    return safe.encode()[: _LONGEST_FILE_NAME - room].decode(errors="ignore") or "env"
-
-
-def merge(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
-    """`upper` laid over `lower`. Where both hold a mapping, the two are merged in turn."""
-    result = dict(lower)
-    for key, value in upper.items():
-        both = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
-        result[key] = merge(result[key], value) if both else value
-    return result
