@@ -22,7 +22,9 @@ import rollick
 from rollick.algorithms import ALGORITHMS
 from rollick.cli.main import main
 from rollick.runs.settings import new_settings
+from rollick.settings.flag_values import parse_pairs
 from rollick.settings.merging import merge
+from rollick.settings.yaml_files import dump_yaml
 from rollick.studies import (
     journal,
     local_workers,
@@ -98,18 +100,36 @@ def test_a_sweep_outlives_a_failure_and_skips_what_is_finished(capfd):
     assert len(table("logs", "sweep")) == 8
 
 
-def test_a_sweep_says_how_to_go_on_with_runs_of_an_earlier_preset(capsys):
-    def run_of(conf_file):
-        ((_, settings),) = sweep.plan(axes, conf_file, {"n_timesteps": 0})
-        return sweep.match([Job("job", settings.written())], Path("logs"))[0].run
+@pytest.mark.parametrize(
+    ("algo", "env", "former"),
+    [
+        ("ppo", "CartPole-v1", "gamma:0.98 gae_lambda:0.8 ent_coef:0 normalize:false"),
+        ("ppo_lstm", "Acrobot-v1", "memory.chunk_length:None"),
+        ("dqn", "ALE/Pong-v5", "atari.forced_fire:false"),
+    ],
+)
+def test_a_released_sweep_goes_on_with_its_own_presets(algo, env, former):
+    def jobs(**given):
+        planned = sweep.plan({"algo": [algo], "env": [env], "seed": [0, 1]}, None, given)
+        return sweep.jobs_of(planned, Path("logs"))
 
-    axes = {"algo": ["ppo"], "env": ["CartPole-v1"], "seed": [0]}
-    file = (
-        rollick.train("ppo", "CartPole-v1", n_timesteps=0, seed=0, gamma=0.5).path / "settings.yaml"
-    )
-    file.write_text(file.read_text().replace("log_resources: false\n", ""))
-    assert run_of(None) is None and run_of(file) == file.parent
-    assert "earlier release and has other values of gamma, so" in capsys.readouterr().err
+    former = parse_pairs(former.split())
+    begun, unstarted = (job.values for job in jobs(**former))
+    (file := Path("logs/algo/env_1/settings.yaml")).parent.mkdir(parents=True)
+    file.write_text(todays := dump_yaml(begun))
+    assert [job.run for job in jobs()] == [None, None]  # Somebody chose those values.
+    # As the release wrote it, and then as resuming does.
+    for text in (
+        todays.replace("use_expln: false\n", "").replace("normalize_images: true\n", ""),
+        todays,
+    ):
+        file.write_text(text)
+        assert [(job.run, job.values) for job in jobs()] == [
+            (file.parent, begun),
+            (None, unstarted),
+        ]
+    today = {"ppo": "gamma:0.99", "ppo_lstm": "memory.chunk_length:128"}
+    assert not jobs(**parse_pairs([today.get(algo, "atari.forced_fire:true")]))[0].run
 
 
 def test_a_sweeps_table_keeps_the_rows_of_every_command():
@@ -215,6 +235,24 @@ def test_a_journal_with_a_torn_line_goes_on(stump, capsys):
     tear(Path("journal.log").read_bytes().splitlines(keepends=True)[0])
     assert one_trial(study.open_study("journal.log", "torn")) == ["COMPLETE"] * 4
     assert capsys.readouterr().err.count("a record was cut off") == 3
+
+
+def test_a_journal_with_damage_in_its_middle_opens_or_names_the_remedy():
+    def reopened(middle, lost=0):
+        file.write_bytes(b"".join([lines[0], middle, *lines[1 + lost :]]))
+        return one_trial(study.open_study("journal.log", "torn"))
+
+    for _ in range(2):
+        one_trial(study.open_study("journal.log", "torn"))
+    lines = (file := Path("journal.log")).read_bytes().splitlines(keepends=True)
+    assert reopened(b"\n\r\n") == ["COMPLETE"] * 3 and not Path("journal.old-1.log").exists()
+    stump = b'{"op_code":4,"wor\n'
+    assert reopened(stump) == ["COMPLETE"] * 3
+    assert stump in Path("journal.old-1.log").read_bytes()
+    with pytest.raises(rollick.InputError, match=r"line 2 is cut off.*Put that line right"):
+        reopened(stump, lost=1)
+    with pytest.raises(rollick.InputError, match=r"line 2 is no record.*Put that line right"):
+        reopened(b"my note\n")
 
 
 def test_a_file_that_is_no_journal_is_left_alone():

@@ -38,9 +38,9 @@ def sweep(arguments: Namespace) -> Result:
     axes = {"algo": algos, "env": envs, **_varied(arguments.vary), "seed": seeds}
     axes = {key: each if isinstance(each, list) else [each] for key, each in axes.items()}
     planned = sweeping.plan(axes, arguments.conf_file, _for_workers(arguments) | given)
-    for _, settings in planned:
-        _require_own_files(settings)
-    with _pool(arguments, {settings.device for _, settings in planned}) as pool:
+    for each in planned:
+        _require_own_files(each.settings)
+    with _pool(arguments, {each.settings.device for each in planned}) as pool:
         folder, rows = sweeping.sweep(planned, pool)
     failed = sum(row["status"] != "finished" for row in rows)
     shown = [{key: value for key, value in row.items() if key != "error"} for row in rows]

@@ -12,11 +12,13 @@ from typing import Any
 
 import filelock
 
-from rollick.loggers.csv import is_link
+from rollick.loggers.csv import is_link, set_aside
 from rollick.notices import notify, warn
 from rollick.runs.storage import atomic_write
 
 _START = b'{"op_code"'
+_CREATES = {0: "study_id", 4: "trial_id"}
+"""By Optuna's `op_code`."""
 
 
 def open_journal(optuna: Any, path: Path, creates: bool) -> Any:
@@ -70,23 +72,49 @@ def _mend(path: Path) -> None:
     """Whole records keep their places, since other processes know them by their offsets."""
     content = path.read_bytes()
     lines = content.rstrip().split(b"\n") if content.strip() else []
-    mended = []
+    mended, gap, lost, torn = [], 0, [], []
     for number, line in enumerate(lines, 1):
-        if _is_record(line):
-            mended.append(line)
-            continue
-        start = max(line.rfind(_START), 0)
-        # A power cut leaves zeros. Anything else may be a file that was named by mistake.
-        is_stump = _START.startswith((line[:start] or line)[: len(_START)].partition(b"\0")[0])
-        if is_stump and start and _is_record(line[start:]):
-            mended.append(b" " * start + line[start:])
-        elif not (is_stump and number == len(lines)):
-            raise ValueError(f"line {number} is no record of a study")
-        warn("%s, line %d: a record was cut off. The study goes on without it.", path, number)
+        start = 0 if _is_record(line) else max(line.rfind(_START), 0)
+        if not _is_record(line[start:]):
+            start = len(line)
+        if stump := line[:start].strip():
+            # A power cut leaves zeros. Anything else may be a file that was named by mistake.
+            if not _START.startswith(stump[: len(_START)].partition(b"\0")[0]):
+                raise _damaged(number, "is no record of a study", lines)
+            torn.append(number)
+        if start < len(line):
+            mended.append(b" " * (gap + start) + line[start:])
+            gap = 0
+        else:
+            gap += len(line) + 1
+            lost += [number] * bool(stump and number < len(lines))
+    if lost and not _has_every_trial(mended):
+        raise _damaged(lost[0], "is cut off, and later records need it", lines)
+    copy = f" The journal as it was is {set_aside(path)}." if lost else ""
+    for number in torn:
+        warn(f"{path}, line {number}: a record was cut off. The study goes on without it.{copy}")
     if (whole := b"".join(line + b"\n" for line in mended)) != content:
         with path.open("r+b") as file:
             file.write(whole)
             file.truncate()
+
+
+def _damaged(number: int, problem: str, lines: list[bytes]) -> ValueError:
+    remedy = "Name another file"
+    if any(map(_is_record, lines)):
+        remedy = "Put that line right or, in a copy, delete it and any lines that follow it"
+    return ValueError(f"line {number} {problem}. {remedy}")
+
+
+def _has_every_trial(lines: list[bytes]) -> bool:
+    """Studies and trials are numbered as they are created, so a lost one would shift the rest."""
+    counts = dict.fromkeys(_CREATES.values(), 0)
+    for record in map(json.loads, lines):
+        if any(record.get(key, -1) >= count for key, count in counts.items()):
+            return False
+        if key := _CREATES.get(record["op_code"]):
+            counts[key] += 1
+    return True
 
 
 def _is_record(line: bytes) -> bool:

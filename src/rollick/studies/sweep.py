@@ -5,56 +5,87 @@ import json
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollick.algorithms import ALGORITHMS
 from rollick.errors import InputError
 from rollick.notices import notify, verbosity, warn
 from rollick.runs.folder import RunFolder, read_settings
-from rollick.runs.settings import requested_settings
-from rollick.runs.storage import as_path, locked
+from rollick.runs.settings import request
+from rollick.runs.storage import as_path, locked, write_text
 from rollick.settings.base import Settings
 from rollick.settings.merging import with_value
 from rollick.settings.resolve import validate
 from rollick.settings.traits import Trait
 from rollick.studies.jobs import Job
 from rollick.studies.pool import Pool, Work
+from rollick.studies.retuned import as_released
 from rollick.studies.sweep_table import record
 from rollick.studies.tables import read_numbers, shown
 
+_MARK = ".settings-of-0.1.0"
+"""Once they are resumed, that release's runs look like any others."""
 
-def plan(
-    axes: dict[str, Sequence[Any]], conf_file: Any, given: dict[str, Any]
-) -> list[tuple[dict[str, Any], Settings]]:
+
+class Planned(NamedTuple):
+    point: dict[str, Any]
+    settings: Settings
+    released: Settings
+    """What the first release made of the same command."""
+
+
+def plan(axes: dict[str, Sequence[Any]], conf_file: Any, given: dict[str, Any]) -> list[Planned]:
     """Each combination of the `axes`' values with its settings, all checked before any runs."""
-    planned: list[tuple[dict[str, Any], Settings]] = []
+    planned: list[Planned] = []
+    file = None if conf_file is None else as_path(conf_file, "conf_file")
     for values in itertools.product(*axes.values()):
         point, own = dict(zip(axes, values, strict=True)), given
         for key, value in point.items():
             own = with_value(own, key, value)
         with verbosity(not planned):
-            settings = requested_settings(own.pop("algo"), own.pop("env"), conf_file, own)
-        planned.append(
-            (point | {"algo": point["algo"] or settings.algo, "env": settings.env}, settings)
-        )
+            asked = request(own.pop("algo"), own.pop("env"), file, own)
+        with verbosity(0):
+            settings, released = asked.settings, as_released(asked, point["algo"], file, own)
+        point |= {"algo": point["algo"] or settings.algo, "env": settings.env}
+        planned.append(Planned(point, settings, released))
     return planned
 
 
-def sweep(
-    planned: list[tuple[dict[str, Any], Settings]], pool: Pool
-) -> tuple[Path, list[dict[str, Any]]]:
+def sweep(planned: list[Planned], pool: Pool) -> tuple[Path, list[dict[str, Any]]]:
     """Returns the folder, and the rows of these runs. Its `sweep.csv` has earlier ones too."""
-    folder = as_path(planned[0][1].log_folder, "log_folder")
-    points = [point for point, _ in planned]
-    jobs = [Job(label(point), each.written()) for point, each in planned]
+    folder = as_path(planned[0].settings.log_folder, "log_folder")
     with locked(folder, "is being swept by another process"):
-        done = match(jobs, folder, {key.partition(".")[0] for key in points[0]})
+        done = jobs_of(planned, folder)
         try:
             complete(done, folder, pool)
         finally:
-            rows = [point | outcome(job) for point, job in zip(points, done, strict=True)]
+            rows = [each.point | outcome(job) for each, job in zip(planned, done, strict=True)]
             record(folder, rows, [job.values for job in done])
     return folder, rows
+
+
+def jobs_of(planned: list[Planned], folder: Path) -> list[Job]:
+    """If an earlier release began this sweep, its new seeds too get the settings of that one."""
+    varied = {key.partition(".")[0] for key in planned[0].point}
+    jobs = [Job(label(each.point), each.settings.written()) for each in planned]
+    former = [Job(label(each.point), each.released.written()) for each in planned]
+    pairs = [*zip(match(jobs, folder, varied), match(former, folder, varied), strict=True)]
+    if not any(new.run is None and _is_released(old, folder) for new, old in pairs):
+        return [new for new, _ in pairs]
+    write_text(folder / _MARK, "")
+    notify(
+        "An earlier release began this sweep, so it goes on with that one's presets. "
+        "For today's, sweep in another folder (-f)."
+    )
+    return [new if new.run else old for new, old in pairs]
+
+
+def _is_released(job: Job, folder: Path) -> bool:
+    """Such a run lacks the settings that have been added since."""
+    if job.run is None:
+        return False
+    stored = read_settings(RunFolder(job.run).settings)
+    return (folder / _MARK).exists() or not job.values.keys() <= stored.keys()
 
 
 def label(point: dict[str, Any]) -> str:
@@ -73,7 +104,7 @@ def match(jobs: list[Job], folder: Path, varied: Collection[str] = ()) -> list[J
         own = {key: values[key] for key in sorted(values.keys() - ignored)}
         return json.dumps([own, values["vec_env"] == "compiled"])
 
-    unique, older = {identity(job.values): job for job in jobs}, {}
+    unique = {identity(job.values): job for job in jobs}
     for file in sorted(folder.glob("*/[!.]*/settings.yaml")):
         with suppress(InputError, KeyError):  # What cannot be read is no run of these jobs.
             values = read_settings(file)
@@ -82,29 +113,7 @@ def match(jobs: list[Job], folder: Path, varied: Collection[str] = ()) -> list[J
             if (job := unique.get(identity(stored))) and job.status != "finished":
                 is_finished = RunFolder(file.parent).read_status().get("status") == "finished"
                 job.run, job.status = file.parent, "finished" if is_finished else "waiting"
-            elif job is None and values.keys() < stored.keys():
-                older[file.parent] = stored
-    _warn_of_older_twins(unique.values(), older, ignored)
     return [unique[identity(job.values)] for job in jobs]
-
-
-def _warn_of_older_twins(
-    jobs: Collection[Job], older: dict[Path, dict[str, Any]], ignored: Collection[str]
-) -> None:
-    """The same command gives other settings once a release has changed a preset."""
-    twins = [
-        (path, [key for key in stored if key not in ignored and stored[key] != job.values[key]])
-        for job in jobs
-        for path, stored in older.items()
-        if job.run is None
-        and all(stored[key] == job.values[key] for key in ("algo", "env", "seed"))
-    ]
-    if twins:
-        path, keys = min(twins, key=lambda twin: len(twin[1]))
-        warn(
-            f"{path} is from an earlier release and has other values of {', '.join(keys)}, so new "
-            f"runs start beside it. To go on with those, add -conf {path / 'settings.yaml'}."
-        )
 
 
 def complete(matched: list[Job], folder: Path, pool: Pool) -> None:

@@ -1,0 +1,35 @@
+"""What release 0.1.0 made of the same request, so that its sweeps go on with their own settings."""
+
+from pathlib import Path
+from typing import Any
+
+from rollick.compat import zoo
+from rollick.runs.folder import read_settings
+from rollick.runs.settings import Request
+from rollick.settings.base import Settings
+from rollick.settings.resolve import changed
+
+_CARTPOLE = {"gamma": 0.98, "gae_lambda": 0.8, "ent_coef": 0.0}
+
+
+def as_released(request: Request, algo: Any, file: Path | None, given: dict[str, Any]) -> Settings:
+    """`algo` is the name that was asked for. Whatever `file` or `given` sets stays as it is."""
+    settings, in_file = request.settings, read_settings(file) if file else {}
+    is_zoos = zoo.is_zoo_file(in_file) or "policy" in in_file
+    if zoo.is_zoo_file(in_file):
+        in_file = zoo.entry(in_file, settings.env, settings.atari is not None, file)
+    layers = (zoo.translate(each, settings.algo) for each in (in_file, given))
+    asked = settings.overlay(*map(settings.translate, layers))
+
+    former: dict[str, Any] = {}
+    if settings.algo == "ppo" and request.preset.endswith(" CartPole"):
+        on = "normalize" in asked
+        former |= _CARTPOLE | {"normalize": {"norm_obs": on, "norm_reward": on}}
+    if settings.atari is not None:
+        former["atari"] = {"forced_fire": False}
+    if settings.memory is not None and str(algo or in_file.get("algo")).lower() == "ppo_lstm":
+        former["memory"] = {"chunk_length": None}
+    if is_zoos and settings.algo in ("ppo", "a2c"):
+        former["optimizer_kwargs"] = {"eps": None}
+    both = settings.overlay(former, asked)
+    return changed(settings, {name: both[name] for name in former})
