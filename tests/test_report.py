@@ -123,7 +123,7 @@ def test_runs_are_grouped_by_what_differs_and_odd_ones_do_no_harm(capfd):
 def test_success_outranks_return_in_logs_without_checkpoints(capfd):
     for name, figures in (("stands", "100,0"), ("crosses", "60,1")):
         run = train("ppo", "CartPole-v1", 0, exp_name=name).path
-        (run / "evaluations.csv").write_text(f"timesteps,mean_return,success_rate\n1,{figures}\n")
+        (run / "evaluations.csv").write_text(f"timesteps,mean_return,success_rate\n0,{figures}\n")
         shutil.rmtree(run / "checkpoints")
     report(capfd, "logs")
     (pair,) = table("report_files", "improvement")
@@ -247,8 +247,19 @@ def task(steps, mode, normalize):
         ),
         ([{"gamma": 0.9}, {"gamma": 0.5, "memory": {"kind": "gru"}}], ["ppo", "ppo memory:gru"]),
         ([{"exp_name": "Ours", "gamma": 0.9}, {"gamma": 0.5}], ["Ours", "ppo"]),
+        ([{"exp_name": "Ours", "seed": each, "n_timesteps": each} for each in (1, 2)], ["Ours"]),
+        ([{"seed": each, "env_kwargs": {"seed": each}} for each in (1, 2)], ["ppo"]),
+        ([{"seed": each, "trained_agent": f"logs/Task_{each}"} for each in (1, 2)], ["ppo"]),
         (
-            [{"exp_name": "Ours", "gamma": each} for each in (0.9, 0.5)],
+            [{"seed": k, "pretrain_buffer": f"{name}{k}.npz"} for name in "ab" for k in (1, 2)],
+            ["ppo pretrain_buffer:a*.npz", "ppo pretrain_buffer:b*.npz"],
+        ),
+        (
+            [{"seed": k, "pretrain_buffer": f"{n}.npz"} for n in (10, 99) for k in (1, 2)],
+            ["ppo pretrain_buffer:10.npz", "ppo pretrain_buffer:99.npz"],
+        ),
+        (
+            [{"exp_name": "Ours", "seed": 0, "gamma": each} for each in (0.9, 0.5)],
             ["Ours gamma:0.9", "Ours gamma:0.5"],
         ),
         ([{"exp_name": "Ours"}, {"exp_name": "Ours", "algo": "sac"}], ["Ours ppo", "Ours sac"]),
@@ -261,6 +272,8 @@ def test_labels_say_no_more_than_tells_methods_apart(settings, labels):
         for each in settings
     ]
     assert [*grouped(runs)["Task"]] == labels
+    if "n_timesteps" in settings[0] and len(labels) == 1:
+        assert "count as one method, though they differ in n_timesteps" in runs[0].remarks[0]
 
 
 def test_a_curves_tail_is_of_every_seed():
@@ -279,9 +292,41 @@ def test_a_monitor_from_a_spreadsheet_keeps_its_start_and_its_order():
     monitor('#{"t_start": 100.0, "env_id": "lab/Maze-v0"}\nr,l,t\n1,5,1\n3,5,12\n')
     head = '"#{""t_start"": 110.5";" ""env_id"": ""lab/Maze-v0""}";\nr;l;t\n'
     run = monitor(f"{head}5,5;5;4,5\n4;5;3\n2;5;0,5\n", "1.monitor.csv")
-    assert (run.env, run.remarks) == ("lab/Maze-v0", [])
+    (remark,) = run.remarks
+    assert run.env == "lab/Maze-v0" and "1.monitor.csv: t is in no order" in remark
     assert run.episodes["return"].tolist() == [1, 2, 3, 4, 5.5]
     assert run.clock[1].tolist() == [0, 1, 11, 12, 13.5, 15]
+
+
+def test_a_monitor_with_only_its_comment_hides_no_other():
+    monitor("r,l,t\n1,5,1\n")
+    run = monitor('#{"t_start": 100.0, "env_id": "Maze-v0"}\n', "1.monitor.csv")
+    assert run.final() == 1 and "1.monitor.csv has no episodes" in run.remarks[0]
+
+
+def test_a_monitors_total_and_average_are_no_episodes():
+    run = monitor("r,l,t\n1,5,1\n2,5,2\n6,8,3\n9,18,6\n3,6,2\n")
+    assert run.episodes["return"].tolist() == [1, 2, 6] and len(run.remarks) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "remark"),
+    [
+        ("episodes", "9000,0,9000,9000", "is after the run's last step, 200"),
+        ("episodes", "100.5,0,9000,20", "timesteps is 100.5, which is no whole number"),
+        ("episodes", None, "it repeats line"),
+        ("evaluations", "600,9000", "is after the run's last step"),
+        ("evaluations", None, "it repeats line"),
+    ],
+)
+def test_rows_that_the_run_did_not_write_are_no_data(name, row, remark):
+    file = train("ppo", "CartPole-v1", 200, eval_freq=100, eval_episodes=1).path / f"{name}.csv"
+    ((before,), _), last = read_runs([Path("logs")]), file.read_text().split()[-1]
+    row = row + "," * (last.count(",") - row.count(",")) if row else last
+    file.write_text(f"{file.read_text()}{row}\n")
+    ((after,), _) = read_runs([Path("logs")])
+    np.testing.assert_equal(getattr(after, name), getattr(before, name))
+    assert not before.remarks and remark in after.remarks[0]
 
 
 def test_a_monitor_that_was_continued_is_read_in_the_files_order():

@@ -96,9 +96,33 @@ def test_rows_after_the_checkpoint_go_by_their_step_even_where_others_are_missin
     assert "has 2 rows up to the checkpoint, which counted 3" in capsys.readouterr().err
 
 
-def test_a_row_that_was_pasted_twice_pushes_out_no_other():
-    saved(f"{CLEAN}{ROWS[0]}\n")
-    assert go_on(3, 1024) == CLEAN
+def test_a_row_that_was_pasted_twice_pushes_out_no_other(capsys):
+    saved(text := f"{CLEAN}{ROWS[0]}\n")
+    assert go_on(3, 1024) == CLEAN and OLD.read_text() == text
+    assert "line 5 is left out: it repeats line 2" in capsys.readouterr().err
+
+
+def test_episodes_that_are_alike_all_stay(capsys):
+    text = "timesteps,return\n8,4\n8,4\n16,4\n"
+    saved(text.replace(",", ";"))
+    assert go_on(3, 16) == text and not capsys.readouterr().err
+    saved(f"{text}16,4\n")
+    assert go_on(3, 16) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "last_step"),
+    [
+        (f"{CLEAN}1040,1,-1198.516,1\n", np.inf),
+        (f"{CLEAN}347,,-399.5,\n", np.inf),
+        (f"{CLEAN}5000,0,1,1\n", 4096),
+        (f"{CLEAN}5000,0,1,1\n".replace(",", ";"), np.inf),
+    ],
+    ids=["total", "average", "after the end", "edited"],
+)
+def test_rows_that_the_run_may_not_have_written_leave_a_copy(text, last_step):
+    Table(saved(text), 3, 1024, last_step).close()
+    assert (LOG.read_text(), OLD.read_text()) == (CLEAN, text)
 
 
 def test_empty_cells_at_a_rows_end_may_be_left_out():

@@ -112,7 +112,7 @@ def tensorboard_folder(loop: Loop, folder: RunFolder) -> Path:
     return root / loop.history.tensorboard_name
 
 
-def _open_logs(loop: Loop, folder: RunFolder) -> CSVLogger:
+def _open_logs(loop: Loop, folder: RunFolder, last_step: float) -> CSVLogger:
     loggers: list[Logger] = []
     if loop.settings.track:
         loop.history.run_id = loop.history.run_id or id_from_path(loop.settings, folder.path)
@@ -130,7 +130,7 @@ def _open_logs(loop: Loop, folder: RunFolder) -> CSVLogger:
                 TensorBoardLogger(place / "pretrain", ["pretraining"], loop.pretraining.steps)
             )
     done = loop.training.timesteps, loop.pretraining.steps if loop.pretraining else 0
-    return CSVLogger(folder.path.absolute(), loop.history.rows, loggers, *done)
+    return CSVLogger(folder.path.absolute(), loop.history.rows, loggers, *done, last_step)
 
 
 def run(
@@ -140,11 +140,12 @@ def run(
     settings, training, signals = loop.settings, loop.training, loop.signals
     signals.saved_in, is_resumed = folder.name, training.timesteps > 0
     _announce(loop, folder, preset)
+    last_step = folder.last_step()
     try:
         _write_status(loop, folder, "running")
         with (
             suppress(ShutdownTimeout),
-            closing(_open_logs(loop, folder)) as logs,
+            closing(_open_logs(loop, folder, last_step)) as logs,
             closing(
                 ConsoleLogger(settings.verbose, training.timesteps, settings.n_timesteps)
             ) as display,

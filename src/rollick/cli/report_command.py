@@ -18,10 +18,10 @@ def report(arguments: Namespace) -> Result:
     runs, problems = read_runs([as_path(each, "FOLDER") for each in arguments.folders])
     for problem in problems:
         warn("left out: %s", problem)
+    folder, rows = write_report(runs, problems, page)
     remarks = [remark for run in runs for remark in run.remarks]
     for remark in remarks:
         warn("%s", remark)
-    folder, rows = write_report(runs, problems, page)
     record = {"report": str(page), "files": str(folder), "runs": len(runs), "left_out": problems}
     text = f"{tables.plain(rows)}\nThe report is {page}, with its figures and tables in {folder}"
     return Result(text, record | {"warnings": remarks, "scores": rows})

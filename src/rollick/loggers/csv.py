@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import math
 import os
 import re
 import shutil
@@ -14,7 +15,7 @@ from typing import IO, Any, Protocol
 import numpy as np
 
 from rollick.errors import InputError
-from rollick.loggers.csv_reader import Cells, column_key, read_sheet
+from rollick.loggers.csv_reader import Cells, Sheet, column_key, read_sheet
 from rollick.notices import notify, warn
 from rollick.runs.storage import write_text, writing
 
@@ -35,11 +36,13 @@ class Table:
     """A CSV log that goes on from a checkpoint, at which it had `rows` rows.
 
     `clock` is the checkpoint's count of steps, unless the table counts its own rows. Later rows
-    are from a run that crashed, and are written again. Whatever a spreadsheet or an editor has
-    made of the file, it becomes plain CSV in the order of logging.
+    are from a run that crashed by `last_step`, and are written again. Whatever a spreadsheet or an
+    editor has made of the file, it becomes plain CSV in the order of logging.
     """
 
-    def __init__(self, path: Path, rows: int, clock: int | None = None) -> None:
+    def __init__(
+        self, path: Path, rows: int, clock: int | None = None, last_step: float = math.inf
+    ) -> None:
         self._path, clock = path, rows if clock is None else clock
         self._file: IO[str] | None = None
         with writing(path):
@@ -47,7 +50,7 @@ class Table:
         if _is_as_written(content, rows, clock) and not is_link(path):
             self._columns, self.rows = content[: content.index(b"\n")].decode().split(","), rows
         else:
-            self._columns, kept = _salvage(path, rows, clock)
+            self._columns, kept = _salvage(path, content, rows, clock, last_step)
             self.rows, text = len(kept), _as_csv([self._columns, *kept]) if kept else ""
             if text.encode() != content or is_link(path):
                 write_text(path, text)
@@ -106,16 +109,21 @@ def _is_as_written(content: bytes, rows: int, clock: int) -> bool:
     return len(times) == rows and times == sorted(times) and times[-1] <= clock
 
 
-def _salvage(path: Path, rows: int, clock: int) -> tuple[list[str], list[Cells]]:
+def _salvage(
+    path: Path, content: bytes, rows: int, clock: int, last_step: float
+) -> tuple[list[str], list[Cells]]:
     """The columns, and the rows up to the checkpoint. If that is not all, the file is copied."""
     try:
         sheet = read_sheet(path)
     except InputError as error:
         warn("%s The table starts anew, and the old one is %s.", error, set_aside(path))
         return [], []
+    sheet.leave_out_after(max(clock, last_step))
+    # Without their `env` column, two environments' episodes can be the same row.
+    sheet.leave_out_repeats(max(0, int(np.sum(sheet.clock <= clock)) - rows))
     order = sheet.order()
     order = order[sheet.clock[order] <= clock]
-    kept = [*dict.fromkeys(sheet.rows[index] for index in order.tolist())]
+    kept = [sheet.rows[index] for index in order.tolist()]
     # Rows of the checkpoint's own step can come after it, as an evaluation does after a signal.
     del kept[max(rows, len(kept) - int(np.sum(sheet.clock == clock))) :]
     if len(kept) >= rows and sheet.torn_line:
@@ -129,7 +137,14 @@ def _salvage(path: Path, rows: int, clock: int) -> tuple[list[str], list[Cells]]
         warn("%s The table goes on from %s rows%s.", " ".join(remarks), f"{len(kept):,}", copy)
     elif sheet.notes:
         notify("The titles and comments of %s stay in %s.", path, set_aside(path))
+    elif len(kept) < len(sheet.rows) and not _is_unedited(content, sheet):
+        notify("The rows of %s after the checkpoint stay in %s.", path, set_aside(path))
     return sheet.columns if kept else [], kept
+
+
+def _is_unedited(content: bytes, sheet: Sheet) -> bool:
+    rows = (sheet.rows[index] for index in sheet.order().tolist())
+    return content.startswith(_as_csv([sheet.columns, *rows]).encode().rstrip())
 
 
 def is_link(path: Path) -> bool:
@@ -138,8 +153,8 @@ def is_link(path: Path) -> bool:
 
 
 def set_aside(path: Path) -> Path:
-    """Copy a table that is about to be written anew, and return the copy."""
-    copies = (path.with_suffix(f".old-{number}.csv") for number in itertools.count(1))
+    """Copy a file that is about to be written anew, and return the copy."""
+    copies = (path.with_suffix(f".old-{number}{path.suffix}") for number in itertools.count(1))
     copy = next(each for each in copies if not os.path.lexists(each))
     with writing(copy):
         return shutil.copyfile(path, copy, follow_symlinks=False)
@@ -154,7 +169,8 @@ def _as_csv(lines: Iterable[Sequence[str]]) -> str:
 class CSVLogger:
     """`rows` counts what each table holds, for checkpoints to store.
 
-    The run goes on from `timesteps`, and any pretraining from `gradient_steps`.
+    The run goes on from `timesteps`, and any pretraining from `gradient_steps`. It has never been
+    further than `last_step`.
     """
 
     def __init__(
@@ -164,12 +180,14 @@ class CSVLogger:
         loggers: Sequence[Logger],
         timesteps: int,
         gradient_steps: int,
+        last_step: float = math.inf,
     ) -> None:
         self.rows = rows
         self._loggers = loggers
-        clocks = dict.fromkeys(TABLES, timesteps) | {"pretraining": gradient_steps}
+        clocks = dict.fromkeys(TABLES, (timesteps, last_step))
+        clocks["pretraining"] = gradient_steps, math.inf
         self._tables = {
-            name: Table(folder / f"{name}.csv", rows[name], clocks[name]) for name in TABLES
+            name: Table(folder / f"{name}.csv", rows[name], *clocks[name]) for name in TABLES
         }
         self._outputs: list[Table | Logger] = [*self._tables.values(), *loggers]
         rows |= {name: table.rows for name, table in self._tables.items()}

@@ -28,6 +28,10 @@ _TIE_BREAKERS = ("updates", "env")
 _NUMERIC = {*CLOCKS, "return", "length", "success", "seconds", "mean_return"}
 _NUMERIC |= {"success_rate", "is_success"}
 """Text in these is a mistake. In any other column it may be somebody's note."""
+_WHOLE = {*CLOCKS, *_TIE_BREAKERS, "length", "l"}
+_MOST_SUMMARIES = 2
+_FEWEST_SUMMED = 3
+"""The step 30 is the sum of 10 and 20."""
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(("", "na", "n/a", "#n/a", "none"), np.nan)
 _SPREADSHEET_ERROR = re.compile(r"#[#A-Z/0!?]+")
 _SPELLINGS = {
@@ -73,6 +77,28 @@ class Sheet:
         order = self.order()
         return {name: column[order] for name, column in self.numbers.items()}
 
+    def leave_out(self, problems: dict[int, str]) -> None:
+        """Move those lines from the rows to the problems."""
+        self.problems = problems | self.problems
+        good = [index for index, line in enumerate(self.lines) if line not in self.problems]
+        self.rows, self.lines = [self.rows[at] for at in good], [self.lines[at] for at in good]
+        self.numbers = {name: values[good] for name, values in self.numbers.items() if good}
+
+    def leave_out_after(self, last_step: float) -> None:
+        late = np.flatnonzero(self.clock > last_step).tolist()
+        why = f"it is after the run's last step, {last_step:,}"
+        self.leave_out({self.lines[index]: why for index in late})
+
+    def leave_out_repeats(self, most: int | None = None) -> None:
+        """The `most` rows nearest the file's end that an earlier row equals."""
+        first: dict[Cells, int] = {}
+        repeats = [
+            (line, f"it repeats line {first[row]}")
+            for line, row in zip(self.lines, self.rows, strict=True)
+            if first.setdefault(row, line) != line
+        ]
+        self.leave_out(dict(repeats[::-1][:most]))
+
     def messages(self, most: int = 3) -> list[str]:
         named = [
             f"{self.path}, line {line} is left out: {why}."
@@ -93,7 +119,8 @@ def read_sheet(path: Path, keys: Sequence[str] = CLOCKS, needs: Collection[str] 
     Each row must have a finite number for its clock, and in the columns that the caller `needs`.
     """
     sheet, text = Sheet(path), _text(path)
-    if not text.strip():
+    if not re.search(r'(?m)^(?!"?#).*\S', text):
+        sheet.notes = [line for line in text.splitlines() if line.strip()]
         return sheet
     delimiter, header_line = _find_header(path, text, keys)
     records = dict(_records(text, delimiter))
@@ -118,14 +145,46 @@ def read_sheet(path: Path, keys: Sequence[str] = CLOCKS, needs: Collection[str] 
 
     used = [index for index, name in enumerate(names) if name or any(columns[index])]
     sheet.columns = [header[index] for index in used]
-    good = [index for index, line in enumerate(lines) if line not in sheet.problems]
-    whole = [*zip(*(columns[index] for index in used), strict=True)]
-    sheet.rows, sheet.lines = [whole[index] for index in good], [lines[index] for index in good]
-    sheet.numbers = {name: values[good] for name, values in sheet.numbers.items() if good}
+    sheet.rows, sheet.lines = [*zip(*(columns[index] for index in used), strict=True)], lines
+    sheet.leave_out({})
+    if time := next((name for name in (*clock, "t") if name in keys), None):
+        sheet.leave_out(_summaries(sheet, time))
+        sheet.leave_out(_fractions(sheet))
     last = text.count("\n") + 1
     if last in sheet.problems and re.match(r"[-\d\0]", records[last][0]):
         sheet.torn_line, sheet.problems[last] = last, "it is unfinished"
     return sheet
+
+
+def _summaries(sheet: Sheet, time: str) -> dict[int, str]:
+    """The last rows, if each of their numbers is the sum or the mean of those above them."""
+    for count in range(min(_MOST_SUMMARIES, len(sheet.rows) - _FEWEST_SUMMED), 0, -1):
+        table = np.array([*sheet.numbers.values()])
+        above, below = table[:, :-count], table[:, -count:].T
+        sums = np.nansum(above, 1)
+        means = sums / np.maximum(np.isfinite(above).sum(1), 1)
+        is_early = sheet.numbers[time][-count:] < sheet.numbers[time][:-count].max()
+        if all(
+            _is_shown_as(sums, row) or (early and _is_shown_as(means, row))
+            for row, early in zip(below, is_early, strict=True)
+        ):
+            return dict.fromkeys(sheet.lines[-count:], "it is a total or an average of the others")
+    return {}
+
+
+def _is_shown_as(values: Array, row: Array) -> bool:
+    """A spreadsheet saves the digits that it shows."""
+    fits = np.isclose(row, values, rtol=1e-3, atol=0.005) | (row == values.round())
+    return bool((fits | np.isnan(row)).all() and np.isfinite(row).sum() > 1)
+
+
+def _fractions(sheet: Sheet) -> dict[int, str]:
+    return {
+        sheet.lines[index]: f"{name} is {values[index]}, which is no whole number"
+        for name, values in sheet.numbers.items()
+        if name in _WHOLE
+        for index in np.flatnonzero(np.modf(values)[0] > 0).tolist()
+    }
 
 
 def _text(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import os
 import platform
 import re
@@ -219,6 +220,13 @@ class RunFolder:
         except (OSError, ValueError, AttributeError) as error:
             raise InputError(f"{path} is cut off or damaged: {error}.") from None
         return status
+
+    def last_step(self) -> float:
+        """Where the run ended. It is infinite if the run goes on or was killed."""
+        with suppress(InputError, KeyError, TypeError, ValueError):
+            if (status := self.read_status())["status"] != "running":
+                return int(status["timesteps"])
+        return math.inf
 
     def write_status(self, status: str, **facts: Any) -> None:
         record = {"format_version": FORMAT_VERSION, "status": status, **facts}

@@ -1,8 +1,9 @@
 """Which runs are one method, and what a figure calls it."""
 
 import json
-from collections.abc import Iterable
-from typing import Any
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 from rollick.settings.base import Settings
 from rollick.settings.plain import Unsaved
@@ -12,13 +13,19 @@ from rollick.studies.tables import shown
 
 Flat = dict[str, str]
 """Settings as text, by their dotted names."""
+Key = TypeVar("Key")
 
 _LEFT_OUT = {
     *Settings.names_with(Trait.INCIDENTAL),
-    *("seed", "env", "algo", "preset", "eval_freq", "eval_episodes", "save_replay_buffer"),
+    *("env", "algo", "preset", "eval_freq", "eval_episodes", "save_replay_buffer"),
 }
 _SWITCHES = ("memory", "curiosity", "her", "pretrain", "atari")
 """Sections whose mere presence is what a reader wants to know."""
+_UNNAMED = ("", "robot")
+"""The robot's runs all have that name, unless their config gives another."""
+_SOURCES = ("trained_agent", "pretrain_buffer")
+_NUMBER = r"(?<!-v)\d+(_[-\da-f]{36})?"
+"""With the UUID that may end a run's name."""
 _LONGEST_VALUE = 24
 
 
@@ -29,28 +36,74 @@ def by_label(runs: Iterable[Logged]) -> dict[str, list[Logged]]:
     with the fewest settings that tell them apart. So `ppo` is one method across environments,
     though its preset differs in each.
     """
-    stems: dict[str, dict[frozenset[tuple[str, str]], list[Logged]]] = {}
-    for run in runs:
-        flat = {"algo": run.algo} | flattened(run.settings)
-        variants = stems.setdefault(shown(run.settings.get("exp_name")) or shown(run.algo), {})
-        variants.setdefault(frozenset(flat.items()), []).append(run)
-
     methods: dict[str, list[Logged]] = {}
-    for stem, variants in stems.items():
-        flats = [{"algo": own[0].algo} | flattened(own[0].settings) for own in variants.values()]
-        keys = _fewest_keys(flats)
-        for flat, own in zip(flats, variants.values(), strict=True):
+    for stem, named in _grouped(runs, lambda run: _exp_name(run) or shown(run.algo)).items():
+        variants = [*_variants(named)]
+        keys = _fewest_keys([flat for flat, _ in variants])
+        for flat, own in variants:
             label = " ".join([stem, *(_word(key, flat[key], keys) for key in keys if key in flat)])
             # Two values can be alike as far as a label shows them.
             names = (label, *(f"{label} ({number + 2})" for number in range(len(methods))))
-            methods[next(name for name in names if name not in methods)] = own
+            methods[name := next(name for name in names if name not in methods)] = own
+            if mixed := differing(map(_flat, own)):
+                own[0].remarks.append(
+                    f"The runs of {name} on {shown(own[0].env)} count as one method, though they "
+                    f"differ in {', '.join(mixed)}. To part them, give each its own exp_name."
+                )
     return methods
+
+
+def _variants(runs: list[Logged]) -> Iterator[tuple[Flat, list[Logged]]]:
+    """Each method's settings and runs. A seed that was run in two ways shows two methods."""
+    for kin in _grouped(runs, lambda run: run.algo).values():
+        if all(_exp_name(run) not in _UNNAMED for run in kin) and not _repeats_a_seed(kin):
+            yield _flat(kin[0]), kin
+            continue
+        for key, alike in _grouped(kin, lambda run: _key(_unnumbered(_flat(run)))).items():
+            exact = _grouped(alike, lambda run: _key(_flat(run)))
+            has_own_sources = 1 < len(exact) == len({_seed(run) for run in alike})
+            is_one = has_own_sources and not _repeats_a_seed(alike)
+            for flat, own in {key: alike}.items() if is_one else exact.items():
+                yield _flat(own[0]) | dict(flat), own
+
+
+def _repeats_a_seed(runs: list[Logged]) -> bool:
+    seeds = _grouped(runs, _seed).values()
+    return any(differing(map(_flat, own)) for own in seeds)
+
+
+def _unnumbered(flat: Flat) -> Flat:
+    """Each seed may start from a run or dataset of its own, such as `CartPole-v1_3`."""
+    return flat | {key: re.sub(_NUMBER, "*", flat[key]) for key in _SOURCES if key in flat}
+
+
+def _grouped(runs: Iterable[Logged], key: Callable[[Logged], Key]) -> dict[Key, list[Logged]]:
+    groups: dict[Key, list[Logged]] = {}
+    for run in runs:
+        groups.setdefault(key(run), []).append(run)
+    return groups
+
+
+def _exp_name(run: Logged) -> str:
+    return shown(run.settings.get("exp_name"))
+
+
+def _seed(run: Logged) -> str:
+    return str(run.settings.get("seed"))
+
+
+def _flat(run: Logged) -> Flat:
+    return {"algo": run.algo} | flattened(run.settings)
+
+
+def _key(flat: Flat) -> tuple[tuple[str, str], ...]:
+    return tuple(sorted(flat.items()))
 
 
 def flattened(settings: dict[str, Any], prefix: str = "") -> Flat:
     flat: Flat = {}
     for key, value in settings.items():
-        if not prefix and key in _LEFT_OUT and value != "compiled":
+        if key == "seed" or (not prefix and key in _LEFT_OUT and value != "compiled"):
             continue
         if isinstance(value, dict):
             if not prefix and key in _SWITCHES:

@@ -33,7 +33,7 @@ def read_monitors(folder: Path) -> Monitored:
     files = sorted(path for path in folder.iterdir() if is_monitor(path.name))
     sheets = [read_sheet(file, _COLUMNS, _COLUMNS) for file in files]
     remarks = [message for sheet in sheets for message in sheet.messages()]
-    remarks += [f"{sheet.path} is empty." for sheet in sheets if not sheet.columns]
+    remarks += [f"{sheet.path} has no episodes." for sheet in sheets if not sheet.columns]
     env = next(filter(None, (_noted(each, r'env_id\W+(\w[^",;\t}]*)') for each in sheets)), None)
     env = None if env in ("None", "null") else env
     if not (sheets := [sheet for sheet in sheets if sheet.rows]):
@@ -73,6 +73,7 @@ def _in_order(sheet: Sheet, remarks: list[str]) -> Arrays:
     table, times = sheet.numbers, sheet.numbers["t"]
     falls = np.flatnonzero(np.diff(times) < 0) + 1
     if len(falls) > 1 and times[[0, *falls]].max() > np.median(times):
+        remarks.append(f"{sheet.path}: t is in no order, so the rows are sorted by it.")
         order = np.argsort(times, kind="stable")
         return {name: column[order] for name, column in table.items()}
     if len(falls):

@@ -102,12 +102,24 @@ def _own(path: Path) -> Logged:
         read_sheet(path / f"{name}.csv", needs=("timesteps", column))
         for name, column in _NEEDED_COLUMNS.items()
     ]
+    for sheet in sheets:
+        sheet.leave_out_after(RunFolder(path).last_step())
+        # Without their `env` column, two environments' episodes can be the same row.
+        if sheet is not sheets[0] or "env" in sheet.numbers or settings.get("n_envs") == 1:
+            sheet.leave_out_repeats()
     remarks = [message for sheet in sheets for message in sheet.messages() + sheet.strays]
     episodes, evaluations, metrics = (sheet.ordered_numbers() for sheet in sheets)
     state, found = status.get("status", "running"), len(sheets[0].rows) + len(sheets[0].problems)
     # While a run goes on, either table may be ahead of the other.
     if state != "running" and found < (counted := np.nanmax([0, *metrics.get("episodes", ())])):
         remarks.append(f"{sheets[0].path} has {found:,} episodes, of at least {counted:,.0f}.")
+    if "episodes" in metrics and episodes:
+        until, counted = metrics["timesteps"][-1], metrics["episodes"][-1]
+        if (found := int(np.sum(episodes["timesteps"] < until))) > counted:
+            remarks.append(
+                f"{sheets[0].path} has {found:,} episodes before step {until:,.0f}, "
+                f"where the run counted {counted:,.0f}."
+            )
     steps = np.r_[0, metrics.get("timesteps", _NOTHING)]
     seconds = np.r_[0, metrics.get("seconds", _NOTHING)]
     if status.get("timesteps", 0) > steps[-1]:
