@@ -19,6 +19,7 @@ from rollick.compat.robot_settings import translate
 from rollick.robot import commands
 from rollick.runs.settings import new_settings
 from rollick.settings.merging import merge
+from rollick.studies.tables import write_csv
 
 from helpers import SAMPLES, At, finish, launch, table, weights
 from robot_configs import outcome
@@ -320,3 +321,17 @@ def test_keys_in_a_real_window_drive_it_and_are_recorded(screen):
     data = np.load("driven.npz")
     assert status == 0 and json.loads(output)["timesteps"] == len(data["actions"])
     assert data["observations"][:, 6].max() > 0.2 and data["observations"][-1, 5] > 0.02
+
+
+@pytest.mark.parametrize(
+    ("name", "column"),
+    [("robot", "success"), ("robot", "return"), ("paths", "x"), ("paths", "outcome")],
+)
+def test_a_run_goes_on_from_a_table_that_lost_a_column(name, column, capsys):
+    run = commands.train(config(training={"num_train_episodes": 2}), {}).path
+    rows = [{key: row[key] for key in row if key != column} for row in table(run, name)]
+    write_csv(run / f"{name}.csv", rows)
+    capsys.readouterr()
+    rollick.resume(run, n_episodes=3)
+    assert [bool(row[column]) for row in table(run, name)] == [False, False, True]
+    assert f"{name}.csv" in capsys.readouterr().err and (run / "plots/paths_3.png").exists()

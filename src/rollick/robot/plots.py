@@ -7,9 +7,12 @@ import numpy as np
 from matplotlib.collections import LineCollection
 
 from rollick.api.video import require_own_folder
+from rollick.arrays import Array, Arrays
 from rollick.envs.tasks.two_wheel import terrain
 from rollick.envs.tasks.two_wheel.options import Options
+from rollick.errors import InputError
 from rollick.loggers.csv_reader import column_key, read_sheet
+from rollick.notices import warn
 from rollick.studies.figures import drawing, rolling_mean
 from rollick.studies.tables import Rows, read_numbers, shown, write_csv
 
@@ -27,9 +30,11 @@ _BINS = 10
 
 
 def draw_episodes(folder: Path) -> None:
-    table, plots = read_numbers(folder / "robot.csv", "success"), _plots(folder)
+    if not (table := _episodes(folder)):
+        return
+    plots = _plots(folder)
     for name, (label, *columns) in _BY_EPISODE.items():
-        if not np.isnan(table.get(columns[0], np.nan)).all():
+        if columns := [each for each in columns if not np.isnan(table.get(each, np.nan)).all()]:
             with drawing(plots / f"{name}.png") as figure:
                 axes = figure.add_subplot(xlabel="Episode", ylabel=label)
                 for column in columns:
@@ -61,12 +66,8 @@ def draw_episodes(folder: Path) -> None:
 
 def draw_paths(folder: Path, first: int, last: int, options: Options) -> None:
     """Those episodes from above."""
-    sheet = read_sheet(folder / "paths.csv", needs=("outcome",))
-    x, y = map([*map(column_key, sheet.columns)].index, "xy")
-    paths: dict[int, list[Any]] = {outcome: [] for outcome in _OUTCOMES}
-    for row, episode, ending in zip(sheet.rows, sheet.clock, sheet.numbers["outcome"], strict=True):
-        if first <= episode <= last:
-            paths[int(ending)].append(np.array([row[x].split(), row[y].split()], float).T)
+    if not any((paths := _paths(folder / "paths.csv", first, last)).values()):
+        return
     with drawing(_plots(folder) / f"paths_{last}.png", 8, 5.4) as figure:
         axes = figure.add_subplot(xlim=terrain.ARENA_X, ylim=terrain.ARENA_Y, aspect="equal")
         axes.set(xlabel="x, m", ylabel="y, m", title=f"Episodes {first:,} to {last:,}")
@@ -99,7 +100,7 @@ def draw_comparison(path: Path, variable: str, rows: Rows) -> None:
         curves, bars = figure.subplots(1, 2, width_ratios=(3, 2))
         labels = [shown(row["value"]) for row in rows]
         for index, row in enumerate(rows):
-            if row.get("run") and (table := read_numbers(Path(row["run"]) / "robot.csv")):
+            if row.get("run") and (table := _episodes(Path(row["run"]))):
                 recent = 100 * rolling_mean(table["success"], 100)
                 curves.plot(table["episode"], recent, color=f"C{index}", label=labels[index])
         curves.set(xlabel="Episode", ylabel="Success over 100 training episodes, %", ylim=(-2, 102))
@@ -114,6 +115,37 @@ def draw_comparison(path: Path, variable: str, rows: Rows) -> None:
         bars.bar_label(drawn, texts)
         bars.set_xticks(range(len(rows)), labels, rotation=30)
         bars.set(xlabel=variable, ylabel="Success in the test, %", ylim=(0, 108))
+
+
+def _episodes(folder: Path) -> Arrays:
+    """A table that somebody has edited may cost a plot, but never the run."""
+    try:
+        return read_numbers(folder / "robot.csv", "success")
+    except InputError as error:
+        warn("%s Its episodes are not drawn.", error)
+        return {}
+
+
+def _paths(file: Path, first: int, last: int) -> dict[int, list[Array]]:
+    """By outcome, each episode's points `[steps, 2]`."""
+    paths: dict[int, list[Array]] = {outcome: [] for outcome in _OUTCOMES}
+    try:
+        sheet = read_sheet(file)
+    except InputError as error:
+        warn("%s Its paths are not drawn.", error)
+        return paths
+    names = [*map(column_key, sheet.columns)]
+    for line, episode, row in zip(sheet.lines, sheet.clock, sheet.rows, strict=True):
+        if first <= episode <= last:
+            cells = dict(zip(names, row, strict=True))
+            try:
+                points = np.array([cells[name].split(" ") for name in "xy"], float).T
+                paths[int(float(cells["outcome"]))].append(points)
+            except (KeyError, ValueError, OverflowError):
+                sheet.problems[line] = "it needs an outcome, and as many x as y"
+    for message in sheet.messages():
+        warn("%s", message)
+    return paths
 
 
 def _plots(folder: Path) -> Path:

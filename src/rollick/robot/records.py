@@ -10,6 +10,7 @@ import gymnasium
 
 from rollick.agents.exploration import epsilon
 from rollick.loggers.csv import Table
+from rollick.notices import warn
 from rollick.robot import plots
 from rollick.settings.replay import DQN
 from rollick.studies.tables import read_numbers
@@ -42,9 +43,13 @@ class Records:
         self._episodes = episodes
         self._table = Table(folder / "robot.csv", episodes)
         self._paths = Table(folder / "paths.csv", episodes)
-        earlier = read_numbers(folder / "robot.csv", "return", "success")
-        self._returns = collections.deque(earlier.get("return", ()), _WINDOW)
-        self._successes = int(sum(earlier.get("success", ())))
+        earlier = read_numbers(folder / "robot.csv")
+        if earlier and (missing := {"return", "success"} - earlier.keys()):
+            names = " or ".join(sorted(missing))
+            warn("%s has no column %s, so that counts from here.", folder / "robot.csv", names)
+        returns = filter(math.isfinite, earlier.get("return", ()))
+        self._returns = collections.deque(returns, _WINDOW)
+        self._successes = int(sum(filter(math.isfinite, earlier.get("success", ()))))
         self._options: Any = None
 
     def add(self, total_reward: float, info: dict[str, Any], **more: Any) -> dict[str, str]:
