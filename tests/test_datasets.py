@@ -1,9 +1,11 @@
 """Datasets: reading what people save, refusing what is wrong, and recording."""
 
 import functools
+import itertools
 import json
 import pickle
 import shlex
+import signal
 from contextlib import closing
 from pathlib import Path
 
@@ -315,3 +317,19 @@ def test_a_file_that_appears_during_a_recording_is_not_overwritten():
 def test_arguments_for_a_ready_environment_are_refused():
     with pytest.raises(rollick.InputError, match="already made"):
         rollick.collect(lambda _: 0, Counter(), env_kwargs={"length": 2})
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_ends_a_recording_with_its_steps_saved(number):
+    calls = itertools.count()
+
+    def controller(observation):
+        if next(calls) == 7:
+            signal.raise_signal(number)
+        return 0
+
+    with pytest.raises(rollick.Interrupted) as caught:
+        rollick.collect(controller, "CartPole-v1", 100, "steps.npz")
+    assert caught.value.signal_number == number
+    with np.load("steps.npz") as saved:
+        assert len(saved["rewards"]) == 7

@@ -27,6 +27,7 @@ from rollick.settings.families import Atari
 from rollick.settings.fields import at_least, number
 from rollick.training.collector import Collector, Episode, PolicyFn
 from rollick.training.evaluation import summarize
+from rollick.training.signals import Signals
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,8 @@ def collect(
     """
     total, seed = at_least(1, "n_timesteps", n_timesteps), at_least(0, "seed", seed)
     destination, random = Destination(path), np.random.default_rng(derive_seed(seed, "collect"))
-    with ExitStack() as stack, reporting_divergence():
+    signals, recorded = Signals(), 0
+    with signals.watching(), ExitStack() as stack, reporting_divergence():
         stack.enter_context(own_globals(seed))
         envs, act = _prepare(stack, controller, env, env_kwargs, None if deterministic else random)
         if act is None or at_random:
@@ -81,22 +83,26 @@ def collect(
         episodes: list[Episode] = []
         display = stack.enter_context(closing(ConsoleLogger(1, 0, total)))
         try:
-            while collector.timesteps < total:
+            while recorded < total and signals.number is None:
                 step, finished = collector.step(act)
-                recorder.add(step)
+                with signals.shielded():
+                    recorder.add(step)
+                    recorded = collector.timesteps
                 episodes += finished
                 if collector.timesteps % 1000 < envs.size:
                     display.show(collector.timesteps, {})
         except StopIteration:
-            total = collector.timesteps
+            total = recorded
         finally:
-            if collector.timesteps:
-                data = recorder.take(envs.size)
-                destination.write(data, envs.observation_layout, envs.action_layout)
-                if collector.timesteps < total:
+            if recorded:
+                with signals.shielded():
+                    data = recorder.take(envs.size)
+                    destination.write(data, envs.observation_layout, envs.action_layout)
+                    signals.saved_in = destination.path
+                if recorded < total or signals.number is not None:
                     warn(f"the {data.size:,} steps so far are in {destination.path}.")
     mean = summarize(episodes).mean_return if episodes else None
-    return Collection(destination.path, collector.timesteps, len(episodes), mean)
+    return Collection(destination.path, recorded, len(episodes), mean)
 
 
 def _prepare(
