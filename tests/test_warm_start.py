@@ -91,9 +91,19 @@ def test_a_bare_policy_takes_the_critics_beside_it_or_warns(capsys):
     np.testing.assert_equal(critics_of(new), critics_of(old))
     np.testing.assert_array_equal(weights(new.path), weights(old.path, 30))
     assert "critics" not in capsys.readouterr().err
+    file_of(train("sac", "Pendulum-v1", 0, seed=7), "last").replace(file_of(old, "last"))
+    train("sac", "Pendulum-v1", 0, trained_agent=source)
+    assert "last.safetensors is of another run" in capsys.readouterr().err
     file_of(old, "last").unlink()
     train("sac", "Pendulum-v1", 0, trained_agent=source)
     assert "holds no critics, so the score may fall" in capsys.readouterr().err
+
+
+def test_a_source_whose_settings_were_edited_gets_a_warning(capsys):
+    file = train("ppo", "CartPole-v1", 0).path / "settings.yaml"
+    file.write_text(file.read_text().replace("activation_fn: tanh", "activation_fn: relu"))
+    train("ppo", "CartPole-v1", 0, trained_agent=file.parent)
+    assert "activation_fn is relu there, and tanh in the checkpoint" in capsys.readouterr().err
 
 
 class Wrapping(torch.nn.Module):

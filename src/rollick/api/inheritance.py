@@ -11,6 +11,9 @@ from rollick.notices import notify, warn
 from rollick.offline.datasets import read_dataset
 from rollick.runs import checkpoint
 from rollick.runs.folder import find_checkpoint
+from rollick.runs.saved_settings import is_same_run, loaded_settings
+from rollick.runs.settings import stored_settings
+from rollick.settings.base import Settings
 from rollick.training.loop import Loop
 
 
@@ -21,9 +24,10 @@ def inherit(loop: Loop, source: str) -> None:
     with checkpoint.reading(file):
         require_matching_spaces(*stored_layouts(policy), collector.envs)
         loop.policy.load_state(policy)
+        settings = loaded_settings(stored_settings(policy, file), file, reads_task=False)
         saved = _section(file, "training") or _section(file, "warm_start")
         if not saved and agent.warm_start():
-            saved = _from_last_checkpoint(file)
+            saved = _from_last_checkpoint(file, settings)
         agent.inherit(saved.get("agent", {}))
         scaler = saved.get("collector", {}).get("reward_scaler")
         if scaler and collector.reward_scaler:
@@ -45,14 +49,16 @@ def _section(file: Path, name: str) -> State:
     return checkpoint.read(file, name)[0] if checkpoint.holds(file, name) else {}
 
 
-def _from_last_checkpoint(file: Path) -> State:
+def _from_last_checkpoint(file: Path, settings: Settings) -> State:
     """For a checkpoint with only a policy, a `warm_start` section from the end of the same run.
 
     An actor that follows new critics loses what it has learned, however slowly it starts.
     """
     last = file.with_name("last.safetensors")
     with suppress(InputError):
-        if training := _section(last, "training"):
+        if not is_same_run(settings, stored_settings(_section(last, "policy"), last)):
+            warn("%s is of another run, so its critics are not used.", last)
+        elif training := _section(last, "training"):
             notify("%s holds no critics, so they come from %s.", file, last)
             scaler = training["collector"]["reward_scaler"]
             return {"agent": training["agent"], "collector": {"reward_scaler": scaler}}

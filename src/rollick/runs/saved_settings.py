@@ -56,7 +56,13 @@ def resumed_settings(
     return runnable(settings), to_store
 
 
-def loaded_settings(original: Settings, file: Path) -> Settings:
+def is_same_run(first: Settings, second: Settings) -> bool:
+    """Whether two checkpoints agree in all that defines a run, with its seed and architecture."""
+    fixed = set(first.names()).difference(first.names_with(Trait.CHANGEABLE))
+    return first.algo == second.algo and not differences(first, second, fixed)
+
+
+def loaded_settings(original: Settings, file: Path, *, reads_task: bool = True) -> Settings:
     """Those of a checkpoint `file`, with the environment that its run's settings.yaml shows.
 
     A numbered checkpoint keeps its own, since it may be from before the run changed that.
@@ -73,7 +79,7 @@ def loaded_settings(original: Settings, file: Path) -> Settings:
     fixed = set(original.names()).difference(original.names_with(Trait.CHANGEABLE)).union(ENCODER)
     task_names = original.names_with(Trait.TASK)
     task = differences(original, from_file, (*task_names, "gym_packages"))
-    if file.stem not in ("last", "best"):
+    if not reads_task or file.stem not in ("last", "best"):
         fixed, task = fixed | task.keys(), {}
     _warn_of_differences(differences(original, from_file, fixed), folder, "the checkpoint")
     _warn_of_differences(
