@@ -243,9 +243,12 @@ def test_enjoy_plays_side_by_side_and_logs_as_a_monitor_does(capfd):
         header, names, *rows = Path(f"out/{index}.monitor.csv").read_text().splitlines()
         assert (json.loads(header[1:])["env_id"], names, len(rows)) == ("Pendulum-v1", "r,l,t", 2)
         assert list(map(float, rows[0].split(",")[:2])) == pytest.approx([first, 10], 1e-4)
-    assert main([*words.split(), "-P", "--episodes", "3"]) == 0
+    earlier = Path("out/1.monitor.csv").read_text()
+    assert main([*words.split(), "-P", "--episodes", "3", "--verbose", "0"]) == 0
     output, errors = capfd.readouterr()
-    assert "3/3 episodes" in errors and "over 3 episodes" in output
+    assert "3/3 episodes" in errors and "over 3 episodes" in output and "Episode 1" not in errors
+    assert "is now out/1.monitor.old-1.csv" in errors
+    assert Path("out/1.monitor.old-1.csv").read_text() == earlier
     assert main([*words.split(), "--n-envs", "1e9"]) == 2
     assert "over the limit, 1,024" in capfd.readouterr().err
 

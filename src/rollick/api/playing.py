@@ -11,6 +11,7 @@ import gymnasium
 from rollick.envs.vector.separate import LocalHosts, SeparateEnvs
 from rollick.inference.policy import Policy, reporting_divergence, require_matching_spaces
 from rollick.loggers.console import ConsoleLogger
+from rollick.loggers.csv import set_aside
 from rollick.notices import notify
 from rollick.randomness import own_globals
 from rollick.runs.storage import write_text, writing
@@ -30,6 +31,11 @@ class MonitorFiles:
         header = json.dumps({"t_start": self._start, "env_id": env_id})
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
+            # Those of more environments than now would be read as part of this log.
+            for old in sorted(folder.glob("*.monitor.csv")):
+                if old.name.partition(".")[0].isdecimal():
+                    notify("The earlier %s is now %s.", old, set_aside(old))
+                    old.unlink()
         for path in self._paths:
             write_text(path, f"#{header}\nr,l,t\n")
 
@@ -49,6 +55,7 @@ def play(
     *,
     monitor: MonitorFiles | None = None,
     shows_progress: bool = False,
+    shows_episodes: bool = True,
 ) -> tuple[int, list[Episode]]:
     """Until each environment has taken so many steps, or so many episodes are done in all.
 
@@ -69,7 +76,8 @@ def play(
             _, ended = collector.step(act)
             for episode in ended[: episodes and episodes - len(finished)]:
                 finished.append(episode)
-                notify("Episode %d: return %.2f in %d steps", len(finished), *episode[1:3])
+                if shows_episodes:
+                    notify("Episode %d: return %.2f in %d steps", len(finished), *episode[1:3])
                 if monitor:
                     monitor.add(episode)
             is_done = collector.timesteps >= total or len(finished) == episodes

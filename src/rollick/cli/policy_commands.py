@@ -2,7 +2,7 @@
 
 import dataclasses
 from argparse import Namespace
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -144,7 +144,7 @@ def _named_as_in_the_zoo(arguments: Namespace) -> Path:
 
 
 def _policy_and_task(arguments: Namespace) -> tuple["rollick.Policy", tuple[Any, Any]]:
-    with _verbosity(arguments):
+    with verbosity(_verbose(arguments)):
         policy = _policy(arguments)
         return policy, policy_task(policy, arguments.env, parse_pairs(arguments.env_kwargs), None)
 
@@ -164,8 +164,16 @@ def _play(
     threads = _within(-1, MAX_THREADS, "--num-threads", arguments.num_threads)
     limited = runtime.threads(policy.backend, threads) if threads > 0 else nullcontext()
     limits = _seed(arguments), steps, episodes, arguments.deterministic
-    with _verbosity(arguments), limited:
-        return play(policy, envs, *limits, monitor=monitor, shows_progress=arguments.progress)
+    verbose, progress = _verbose(arguments), arguments.progress
+    with verbosity(verbose or progress), limited:
+        return play(
+            policy,
+            envs,
+            *limits,
+            monitor=monitor,
+            shows_progress=progress,
+            shows_episodes=verbose > 0,
+        )
 
 
 def _within(lowest: int, highest: int, flag: str, text: Any) -> int:
@@ -174,8 +182,8 @@ def _within(lowest: int, highest: int, flag: str, text: Any) -> int:
     return value
 
 
-def _verbosity(arguments: Namespace) -> AbstractContextManager[None]:
-    return verbosity(at_least(0, "--verbose", arguments.verbose) or arguments.progress)
+def _verbose(arguments: Namespace) -> int:
+    return at_least(0, "--verbose", arguments.verbose)
 
 
 def _seed(arguments: Namespace) -> int:
