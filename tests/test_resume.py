@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode
 from safetensors.numpy import load_file
 
 import rollick
-from rollick.envs.vector import journal
+from rollick.envs.vector import action_log
 from rollick.runs import checkpoint
 
 from helpers import At, assert_resumes_exactly, assert_same_run, table, train, weights
@@ -104,7 +104,7 @@ def test_an_episode_that_cannot_be_replayed_is_closed_as_truncated(capsys):
 
 
 def test_an_endless_episode_does_not_keep_its_actions_for_ever(monkeypatch, capsys):
-    monkeypatch.setattr(journal, "MAX_STEPS", 20)
+    monkeypatch.setattr(action_log, "MAX_STEPS", 20)
     assert_resumes_exactly("ppo", lambda: lambda: Counter(7), n_envs=2)
     assert "not restored" not in capsys.readouterr().err
     run = train("ppo", lambda: Counter(1000), 50)

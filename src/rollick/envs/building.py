@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from rollick.envs.compiled.group import CompiledEnvs
-from rollick.envs.foreign import OLD_GYM, advice
+from rollick.envs.foreign import OLD_GYM, conversion_hint
 from rollick.envs.registry import family, find_spec
 from rollick.envs.vector.adapter import VectorEnvs
 from rollick.envs.vector.atari import AtariEnvs
@@ -140,7 +140,7 @@ def _source(env: Any, recipe: Recipe) -> Any:
     ):
         raise InputError(
             f"env is {env!r:.60}, but it must be a Gymnasium id such as CartPole-v1, "
-            f"a function that returns an Env, or a VectorEnv.{advice(env)}"
+            f"a function that returns an Env, or a VectorEnv.{conversion_hint(env)}"
         )
     return find_spec(env) if isinstance(env, str) else env
 
@@ -180,7 +180,8 @@ def _make(
         raise InputError(_explain(name, source, error)) from error
     if not isinstance(env, gymnasium.Env):
         raise InputError(
-            f"{name} returned a {type(env).__name__}; it must return a gymnasium.Env.{advice(env)}"
+            f"{name} returned a {type(env).__name__}; it must return a gymnasium.Env."
+            f"{conversion_hint(env)}"
         )
     if env is not source and env.render_mode != "human":
         _keep_pygame_running(env.unwrapped)
@@ -200,7 +201,7 @@ def _make(
                 env.close()
             raise InputError(
                 f"env_wrapper: {name} raised {describe(error)}."
-                + (advice(wrapper) or " Check its arguments.")
+                + (conversion_hint(wrapper) or " Check its arguments.")
             ) from error
         env = wrapped
     return prepare_minigrid(env, recipe.minigrid)

@@ -7,7 +7,7 @@ OLD_GYM = (
     "gymnasium in its place, or convert the environment with Shimmy (pip install shimmy): "
     "shimmy.GymV21CompatibilityV0(env=...), or GymV26CompatibilityV0 from gym 0.26."
 )
-_ADVICE = {
+_HINTS = {
     "gym": OLD_GYM,
     "stable_baselines3": (
         "A Stable-Baselines3 VecEnv is not Gymnasium's. Pass the id or the function that makes one "
@@ -18,8 +18,8 @@ _ADVICE = {
 }
 
 
-def advice(value: Any) -> str:
+def conversion_hint(value: Any) -> str:
     """A sentence to append, if `value` or its class derives from one of another library's."""
     kind = value if isinstance(value, type) else type(value)
     packages = (str(each.__module__).partition(".")[0] for each in kind.__mro__)
-    return next((f" {_ADVICE[name]}" for name in packages if name in _ADVICE), "")
+    return next((f" {_HINTS[name]}" for name in packages if name in _HINTS), "")

@@ -69,8 +69,8 @@ class ConsoleLogger:
     def _line(self, timesteps: int, recent: dict[str, Any], now: float, final: bool) -> str:
         has_speed = final or now - self._origin[1] >= _SECONDS_FOR_A_SPEED
         speed = (timesteps - self._origin[0]) / max(now - self._origin[1], 1e-9)
-        share = min(timesteps / max(self._total, 1), 1)
-        parts = [f"{timesteps:,}/{self._total:,} {self._unit} ({share:.0%})"]
+        fraction = min(timesteps / max(self._total, 1), 1)
+        parts = [f"{timesteps:,}/{self._total:,} {self._unit} ({fraction:.0%})"]
         if has_speed:
             parts.append(f"{speed:,.{int(speed < 10)}f} {self._unit.split()[-1]}/s")
         if recent.get("mean_return") is not None:
@@ -78,7 +78,7 @@ class ConsoleLogger:
         if recent.get("success_rate") is not None:
             parts.append(f"success {recent['success_rate']:.0%}")
         parts += [f"{name} {text}" for name, text in self._notes.items()]
-        if has_speed and speed and share < 1:
+        if has_speed and speed and fraction < 1:
             seconds = min(round((self._total - timesteps) / speed), 10**9)
             parts.append(f"{datetime.timedelta(seconds=seconds)} left")
         return printable(" | ".join(parts))

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.arrays import Array
-from rollick.envs.foreign import advice
+from rollick.envs.foreign import conversion_hint
 from rollick.errors import InputError
 
 HUGE = 1e30
@@ -35,7 +35,7 @@ class ActionLayout:
                 raise InputError(
                     f"the action space is a {type(space).__name__}, but it must be Box, Discrete, "
                     "MultiDiscrete or MultiBinary."
-                    + (advice(space) or " Convert it with a gymnasium.ActionWrapper.")
+                    + (conversion_hint(space) or " Convert it with a gymnasium.ActionWrapper.")
                 )
         self.space = space
         self.sizes = np.array(sizes, np.int64).ravel()

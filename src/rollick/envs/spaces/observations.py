@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollick.arrays import VECTOR, Array, Arrays
-from rollick.envs.foreign import advice
+from rollick.envs.foreign import conversion_hint
 from rollick.envs.spaces.values import to_array
 from rollick.errors import InputError
 from rollick.notices import warn
@@ -250,7 +250,10 @@ def _walk(space: spaces.Space[Any], path: tuple[Any, ...]) -> Iterator[tuple[Any
             f"{Leaf(path, space, '', slice(0)).name} is a {type(space).__name__} space, but "
             "observations must be Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple "
             "of those."
-            + (advice(space) or " Drop or convert it with a wrapper, such as FilterObservation.")
+            + (
+                conversion_hint(space)
+                or " Drop or convert it with a wrapper, such as FilterObservation."
+            )
         )
 
 

@@ -11,8 +11,8 @@ from rollick.arrays import Array, Arrays, State, replace_rows, take
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
 from rollick.envs.spaces.values import to_array, to_flag, to_reward
+from rollick.envs.vector.action_log import ActionLog
 from rollick.envs.vector.group import EnvFailure, EnvGroup, Outcome
-from rollick.envs.vector.journal import Journal
 from rollick.errors import InputError, describe
 from rollick.notices import warn
 
@@ -28,13 +28,13 @@ class VectorEnvs(EnvGroup):
         self.action_layout = ActionLayout(envs.single_action_space)
         self._mode = _autoreset_mode(envs)
         self.resets_on_next_step = self._mode == AutoresetMode.NEXT_STEP
-        self._journal = Journal(self.size, self.action_layout.components)
+        self._action_log = ActionLog(self.size, self.action_layout.components)
         self._seed = 0
         self._latest: Arrays = {}
 
     def start(self, seed: int) -> Arrays:
         self._seed = seed
-        self._journal.restart(list(range(self.size)))
+        self._action_log.restart(list(range(self.size)))
         return self._reset(seed=seed)
 
     def reset(self, indices: list[int]) -> Arrays:
@@ -43,7 +43,7 @@ class VectorEnvs(EnvGroup):
         return take(self._latest, indices)
 
     def step(self, actions: Array) -> Outcome:
-        self._journal.record(actions)
+        self._action_log.record(actions)
         try:
             batch, rewards, terminated, truncated, info = self._envs.step(
                 self.action_layout.to_env(actions)
@@ -82,7 +82,7 @@ class VectorEnvs(EnvGroup):
             raise EnvFailure(None, f"it raised {describe(error)}") from error
 
     def snapshot(self) -> State:
-        return {"seed": self._seed, "actions": self._journal.actions()}
+        return {"seed": self._seed, "actions": self._action_log.actions()}
 
     def restore(self, snapshot: State) -> tuple[Arrays, Array] | None:
         if snapshot.get("seed") is None or snapshot["actions"] is None:

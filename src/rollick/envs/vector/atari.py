@@ -9,8 +9,8 @@ from gymnasium.envs.registration import EnvSpec
 from rollick.arrays import VECTOR, Array, Arrays, State
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
+from rollick.envs.vector.action_log import ActionLog
 from rollick.envs.vector.group import EnvGroup, Outcome
-from rollick.envs.vector.journal import Journal
 from rollick.envs.wrappers.atari import LIFE_LOST, screen_space
 from rollick.extras import import_extra
 from rollick.randomness import derive_seed
@@ -48,7 +48,7 @@ class AtariEnvs(EnvGroup):
         self.size, self.name = size, spec.id
         self.observation_layout = ObservationLayout(screen_space(settings))
         self.action_layout = ActionLayout(self._games.single_action_space)
-        self._journal = Journal(size, 1)
+        self._action_log = ActionLog(size, 1)
         self._seeds, self._ages, self._lives = np.zeros((3, size), np.int64)
 
     @staticmethod
@@ -61,8 +61,8 @@ class AtariEnvs(EnvGroup):
         return hasattr(import_extra("ale_py", "atari"), "ALEVectorInterface")
 
     def start(self, seed: int) -> Arrays:
-        everyone = list(range(self.size))
-        return self._reset(everyone, [(seed + index) % 2**31 for index in everyone])
+        all_indices = list(range(self.size))
+        return self._reset(all_indices, [(seed + index) % 2**31 for index in all_indices])
 
     def reset(self, indices: list[int]) -> Arrays:
         seeds = [
@@ -72,7 +72,7 @@ class AtariEnvs(EnvGroup):
         return self._reset(indices, seeds)
 
     def step(self, actions: Array) -> Outcome:
-        self._journal.record(actions)
+        self._action_log.record(actions)
         self._ages += 1
         chosen = self.action_layout.to_env(actions)
         if self._fire is not None:
@@ -90,7 +90,7 @@ class AtariEnvs(EnvGroup):
         raise AttributeError(name)
 
     def snapshot(self) -> State:
-        return {"seeds": self._seeds, "actions": self._journal.actions()}
+        return {"seeds": self._seeds, "actions": self._action_log.actions()}
 
     def restore(self, snapshot: State) -> tuple[Arrays, Array] | None:
         """The emulators step together, so each joins in as late as its actions allow."""
@@ -123,7 +123,7 @@ class AtariEnvs(EnvGroup):
         for index, seed in zip(indices, seeds, strict=True):
             if seed >= 0:
                 self._seeds[index], self._ages[index] = seed, 0
-                self._journal.restart([index])
+                self._action_log.restart([index])
         return _pack(screens[indices])
 
 

@@ -39,8 +39,8 @@ class Host:
             self._generator = _generator_state(self.env.np_random)
         else:
             self._seed, self._generator = seed, None
-            _seed_in_case_it_forgets(self.env.unwrapped, seed)
-        _forget_earlier_episodes(self.env.unwrapped)
+            _seed_unwrapped(self.env.unwrapped, seed)
+        _renew_box2d_world(self.env.unwrapped)
         try:
             result = self.env.reset(seed=seed)
         except TypeError as error:
@@ -80,7 +80,7 @@ class Host:
         return plain_copy(observation), total
 
 
-def _seed_in_case_it_forgets(env: Any, seed: int) -> None:
+def _seed_unwrapped(env: Any, seed: int) -> None:
     """A `reset` that leaves out `super().reset(seed=seed)` would draw from the system's entropy.
 
     A generator that the environment set for itself has no seed on record, and is left alone.
@@ -89,7 +89,7 @@ def _seed_in_case_it_forgets(env: Any, seed: int) -> None:
         gymnasium.Env.reset(env, seed=seed)
 
 
-def _forget_earlier_episodes(env: Any) -> None:
+def _renew_box2d_world(env: Any) -> None:
     """Give these two a new Box2D world for each episode, as Gymnasium does for LunarLander.
 
     A used world orders its contacts by its history, so a replay in a new one would drift.

@@ -11,9 +11,9 @@ from rollick.capacity import require_memory, resident_memory
 from rollick.envs.foreign import OLD_GYM
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
+from rollick.envs.vector.action_log import ActionLog
 from rollick.envs.vector.group import EnvFailure, EnvGroup, Outcome
 from rollick.envs.vector.host import Host
-from rollick.envs.vector.journal import Journal
 from rollick.errors import InputError, describe
 
 _STEP_CONTRACT = "step must return (observation, reward, terminated, truncated, info)"
@@ -100,8 +100,8 @@ class SeparateEnvs(EnvGroup):
     def __init__(self, hosts: Hosts) -> None:
         self._hosts = hosts
         self.size = len(hosts)
-        self._everyone = list(range(self.size))
-        facts = hosts.call("facts", self._everyone)
+        self._all_indices = list(range(self.size))
+        facts = hosts.call("facts", self._all_indices)
         observation_space, action_space, self.name, self.step_limit, _ = facts[0]
         self.identities = frozenset(each[-1] for each in facts if each[-1] is not None)
         self.observation_layout = ObservationLayout(observation_space)
@@ -110,16 +110,16 @@ class SeparateEnvs(EnvGroup):
             agrees = self.observation_layout.agrees_with(ObservationLayout(observations))
             if not agrees or actions != action_space:
                 raise InputError(f"environment {index} has other spaces than environment 0.")
-        self._journal = Journal(self.size, self.action_layout.components)
+        self._action_log = ActionLog(self.size, self.action_layout.components)
 
     def start(self, seed: int) -> Arrays:
-        return self._reset(self._everyone, range(seed, seed + self.size))
+        return self._reset(self._all_indices, range(seed, seed + self.size))
 
     def reset(self, indices: list[int]) -> Arrays:
         return self._reset(indices, [None] * len(indices))
 
     def step(self, actions: Array) -> Outcome:
-        self._journal.record(actions)
+        self._action_log.record(actions)
         layout = self.observation_layout
         packed, rewards, terminations, truncations, infos = layout.empty(self.size), [], [], [], []
         for index, result in enumerate(self._hosts.step(self.action_layout.split(actions))):
@@ -143,23 +143,23 @@ class SeparateEnvs(EnvGroup):
         return self._hosts.call("call_method", [0], [name], [calls])[0]
 
     def snapshot(self) -> State:
-        origins = self._hosts.call("origin", self._everyone)
-        return {"origins": origins, "actions": self._journal.actions()}
+        origins = self._hosts.call("origin", self._all_indices)
+        return {"origins": origins, "actions": self._action_log.actions()}
 
     def restore(self, snapshot: State) -> tuple[Arrays, Array] | None:
         if snapshot.get("origins") is None or snapshot["actions"] is None:
             return None
-        self._journal.load(snapshot["actions"])
+        self._action_log.load(snapshot["actions"])
         actions = [self.action_layout.split(taken) for taken in snapshot["actions"]]
-        results = self._hosts.call("replay", self._everyone, snapshot["origins"], actions)
+        results = self._hosts.call("replay", self._all_indices, snapshot["origins"], actions)
         observations, returns = zip(*results, strict=True)
-        return self._pack(observations, self._everyone), np.array(returns)
+        return self._pack(observations, self._all_indices), np.array(returns)
 
     def close(self) -> None:
         self._hosts.close()
 
     def _reset(self, indices: list[int], seeds: Sequence[int | None]) -> Arrays:
-        self._journal.restart(indices)
+        self._action_log.restart(indices)
         return self._pack(self._hosts.call("reset", indices, seeds), indices)
 
     def _pack(self, observations: Sequence[Any], indices: list[int]) -> Arrays:

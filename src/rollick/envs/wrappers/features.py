@@ -50,9 +50,9 @@ class _Features(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class TimeFeature(_Features):
-    """Appends the share of the episode that is left: Pardo et al., arXiv 1712.00378.
+    """Appends the fraction of the episode that is left: Pardo et al., arXiv 1712.00378.
 
-    `max_steps` serves where the environment states no limit. In `test_mode` the share stays 1.
+    `max_steps` serves where the environment states no limit. In `test_mode` that stays 1.
     """
 
     def __init__(self, env: _Env, max_steps: int = 1000, test_mode: bool = False) -> None:

@@ -63,19 +63,19 @@ class DelayedReward(_Wrapper):
         if delay < 1:
             raise ValueError("delay must be 1 or more")
         self._delay = delay
-        self._owed: list[float] = []
+        self._pending: list[float] = []
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        self._owed = []
+        self._pending = []
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self._owed.append(float(reward))
-        paid = 0.0
-        if len(self._owed) >= self._delay or terminated or truncated:
-            paid, self._owed = sum(self._owed), []
-        return observation, paid, terminated, truncated, info
+        self._pending.append(float(reward))
+        released = 0.0
+        if len(self._pending) >= self._delay or terminated or truncated:
+            released, self._pending = sum(self._pending), []
+        return observation, released, terminated, truncated, info
 
 
 class EndOnSuccess(_Wrapper):

@@ -67,7 +67,7 @@ class TwoWheel(gymnasium.Env[Array, Any]):
         self._speeds.append(math.hypot(*motion.velocity))
 
         failure = self._failure()
-        outcome = -1 if failure else int(self._has_arrived())
+        outcome = -1 if failure else int(self._has_reached_goal())
         info = {
             "outcome": outcome,
             "is_success": outcome > 0,
@@ -108,9 +108,9 @@ class TwoWheel(gymnasium.Env[Array, Any]):
         (west, east), (south, north) = terrain.ARENA_X, terrain.ARENA_Y
         if not (west <= x <= east and south <= y <= north):
             return "outside"
-        return self.world.mishap() or ("fell" if self._motion.axes[2][2] < _UPRIGHT else None)
+        return self.world.collision() or ("fell" if self._motion.axes[2][2] < _UPRIGHT else None)
 
-    def _has_arrived(self) -> bool:
+    def _has_reached_goal(self) -> bool:
         if self.options.goal_type == "time":
             return len(self._speeds) >= self.options.goal_step
         return self._motion.position[0] > self.options.x_distance_to_goal
@@ -128,6 +128,6 @@ class TwoWheel(gymnasium.Env[Array, Any]):
         if is_timed:
             aim = 0.2 - 0.01 * sum(map(abs, self.targets))
         else:
-            share = (x - terrain.ARENA_X[0]) / (options.x_distance_to_goal - terrain.ARENA_X[0])
-            aim = options.distance_to_goal_penalty * share * (gained > 0)
+            fraction = (x - terrain.ARENA_X[0]) / (options.x_distance_to_goal - terrain.ARENA_X[0])
+            aim = options.distance_to_goal_penalty * fraction * (gained > 0)
         return outcome + options.time_penalty * len(self._speeds) / options.goal_step + aim

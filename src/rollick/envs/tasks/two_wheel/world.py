@@ -135,7 +135,7 @@ class World:
             (left[1], right[1]),
         )
 
-    def mishap(self) -> str | None:
+    def collision(self) -> str | None:
         """`river` or `crashed`, if the robot touches what it must not."""
         for contact in self.bullet.getContactPoints(self.robot, **self.client):
             other, link, x, gap = contact[2], contact[3], contact[6][0], contact[8]

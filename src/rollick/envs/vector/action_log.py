@@ -6,10 +6,10 @@ from rollick.arrays import Array
 
 MAX_STEPS = 200_000
 MAX_NUMBERS = 4_000_000
-"""Past either limit a journal gives up, so that an endless episode cannot fill the memory."""
+"""Past either limit the log gives up, so that an endless episode cannot fill the memory."""
 
 
-class Journal:
+class ActionLog:
     """Each environment's actions since the last point from which it can be started again."""
 
     def __init__(self, size: int, components: int) -> None:
