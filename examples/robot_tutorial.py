@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=["data", "memory", "curiosity"])
     parser.add_argument("--folder", type=Path, default=Path("logs/tutorial"))
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--scale", type=float, default=1, help="a share of every budget")
+    parser.add_argument("--scale", type=float, default=1, help="a fraction of every budget")
     arguments = parser.parse_args()
     for part in arguments.parts:
         getattr(Tutorial(arguments.folder, arguments.seed, arguments.scale), part)()

@@ -340,7 +340,7 @@ def test_short_forms_of_other_sections_and_ones_that_turn_them_off():
     assert (options.strategy, options.n_steps) == ("binary", 10)
 
 
-def test_a_spread_turns_noise_on_over_a_source_that_had_none():
+def test_noise_std_turns_noise_on_over_a_source_that_had_none():
     plain = new_settings("sac", "Pendulum-v1", {}, {})
     assert plain.noise_type is None and changed(plain, {"noise_std": 0.3}).noise_type == "normal"
     for lower, expected in [(None, "normal"), ("ornstein-uhlenbeck",) * 2]:

@@ -57,7 +57,7 @@ def train(
 
 @pinned_cwd()
 def resume(path: PathLike, n_timesteps: int | None = None, **changes: Any) -> Run:
-    """Go on from a run's last checkpoint, exactly as if it had never stopped.
+    """Continue from a run's last checkpoint, exactly as if it had never stopped.
 
     `n_timesteps` is a new total, to which the schedules stretch. Pass again whatever was a Python
     object, such as `env=make_env`. `changes` may also set how it is evaluated, saved and shown.

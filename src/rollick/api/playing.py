@@ -1,4 +1,4 @@
-"""Playing a saved policy to watch it: in a window, or on film."""
+"""Playing a saved policy to watch it: in a window, or as a video."""
 
 import json
 import time

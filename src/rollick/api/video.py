@@ -1,4 +1,4 @@
-"""Filming a policy, to MP4 or GIF."""
+"""Recording a policy's episodes, to MP4 or GIF."""
 
 import math
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ _FORMATS: dict[str, dict[str, Any]] = {
 
 
 class VideoRecorder(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """A new copy of an environment, which is filmed inside `recording`."""
+    """A new copy of an environment, whose frames are kept inside `recording`."""
 
     def __init__(self, env: Any, recipe: Recipe) -> None:
         self._ffmpeg = import_extra("imageio_ffmpeg", "video")
@@ -107,7 +107,7 @@ def video_path(training: Training) -> Path:
 
 
 class VideoCallback(Callback):
-    """Films one episode after each evaluation, in a copy of the environment of its own."""
+    """Records one episode after each evaluation, in a copy of the environment of its own."""
 
     def __init__(self, settings: Settings) -> None:
         source = settings.env if settings.eval_env is None else settings.eval_env

@@ -19,7 +19,7 @@ SETTING_FLAGS = {
     "eval_env": ([], "ID", "evaluate on another id, or on the training environment: train"),
     "eval_freq": ([], "STEPS", "steps between evaluations; negative: never"),
     "eval_episodes": ([], "N", "episodes in each evaluation"),
-    "n_eval_envs": ([], "N", "environments that evaluate side by side"),
+    "n_eval_envs": ([], "N", "parallel evaluation environments"),
     "save_freq": ([], "STEPS", "steps between numbered checkpoints"),
     "tensorboard_log": (["-tb"], "FOLDER", "also write TensorBoard events there"),
     "wandb_project_name": ([], "NAME", "for --track"),

@@ -105,7 +105,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     flags.add_pairs(sweep, "--vary", about="settings and their values, as gamma:0.9,0.99")
     flags.add_workers(sweep)
 
-    resume = commands.add_parser("resume", help="go on with a run, or extend it with -n")
+    resume = commands.add_parser("resume", help="resume a run, or extend it with -n")
     resume.add_argument("run", metavar="RUN", help="a run folder")
     flags.add_settings(resume, flags.ONLY_FOR_NEW_RUNS)
     flags.add_replay_export(resume)
@@ -128,7 +128,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     enjoy.add_argument("--reward-log", metavar="FOLDER", help="write N.monitor.csv for each there")
     flags.add_idle(enjoy, "--norm-reward", "--custom-objects")
 
-    record = commands.add_parser("record", help="film a saved policy, with no display")
+    record = commands.add_parser("record", help="record a video of a saved policy, with no display")
     flags.add_playing(record)
     record.add_argument("-o", "--output", default="video.mp4", metavar="FILE", help=".mp4 or .gif")
     record.add_argument("--every", default=1, metavar="N", help="keep one frame in N")
@@ -160,7 +160,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         "--noise",
         default=0,
         metavar="X",
-        help="a spread, where actions run from -1 to 1; or a random choice's chance",
+        help="a standard deviation, where actions run from -1 to 1; or a random action's "
+        "probability",
     )
     collect.add_argument("--stochastic", action="store_true", help="sample the policy's actions")
     collect.add_argument("--seed", default=0, metavar="S", help="default: 0")

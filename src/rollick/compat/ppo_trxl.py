@@ -47,7 +47,7 @@ _FLAGS: dict[str, dict[str, tuple[Callable[[str], Any], Any, str]]] = {
         "--total-timesteps": (integer, 10_000_000, "steps to train for"),
         "--cuda": (boolean, True, "use a GPU if there is one"),
         "--torch-deterministic": (boolean, True, "on CUDA, use only repeatable algorithms"),
-        "--capture-video": (boolean, False, "film an episode at each evaluation"),
+        "--capture-video": (boolean, False, "record a video at each evaluation"),
         "--save_model --save-model": (boolean, False, "keep numbered checkpoints too"),
         "--save-interval": (count, 100, "updates between them"),
         "--track": (boolean, False, "log to Weights & Biases"),

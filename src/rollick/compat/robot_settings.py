@@ -159,7 +159,7 @@ def _updates(config: Config) -> Translation:
 
 def _exploration(config: Config) -> Translation:
     section = config.epsilon_greedy
-    unused = {"epsilon_greedy.eps_decay": "epsilon follows the share of training that is done"}
+    unused = {"epsilon_greedy.eps_decay": "epsilon follows the fraction of training that is done"}
     if algorithm(config) != "dqn":
         why = f"{config.model.name.upper()} does not explore with an epsilon"
         keys = [*(f"epsilon_greedy.{key}" for key in _EPSILON), "training.epsilon_decay_type"]

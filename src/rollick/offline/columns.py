@@ -15,7 +15,7 @@ from rollick.notices import warn
 from rollick.offline.column_names import ColumnNames
 
 _TOLERANCE = 1e-5
-"""An action may pass a bound by this share, since files round it."""
+"""An action may pass a bound by this fraction, since files round it."""
 
 
 def column_name(prefix: str, leaf: Leaf) -> str:

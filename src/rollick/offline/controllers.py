@@ -59,7 +59,7 @@ class Controlled(gymnasium.Wrapper[Any, Any, Any, Any]):
 def with_noise(
     act: PolicyFn, layout: ActionLayout, noise: float, random: np.random.Generator
 ) -> PolicyFn:
-    """`noise` is a spread, where bounds are -1 and 1; or the chance of a random discrete choice."""
+    """`noise` is a standard deviation in actions from -1 to 1 or, for discrete ones, epsilon."""
     if layout.is_continuous:
         low, high = (np.ravel(each).astype(float) for each in (layout.space.low, layout.space.high))
         std = noise * np.where(high - low < HUGE, (high - low) / 2, 1)

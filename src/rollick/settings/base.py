@@ -98,7 +98,7 @@ class Settings(Section):
     """Seeds everything. A negative one is drawn at random and recorded."""
 
     n_envs: Count = 1
-    """Copies of the environment to step side by side."""
+    """The number of parallel environments."""
     vec_env: Annotated[
         Literal["dummy", "subproc", "compiled"], Trait.CHANGEABLE, Trait.INCIDENTAL
     ] = "dummy"
@@ -117,7 +117,7 @@ class Settings(Section):
     ] = Field(default_factory=list)
     """Modules to import first, because they register environments."""
     atari: Annotated[Atari | None, Trait.ARCHITECTURE, Trait.BEFORE_PRESET] = None
-    """The usual preparation of a game's screens: true, false, or a mapping with frame_skip,
+    """The standard Atari preprocessing: true, false, or a mapping with frame_skip,
     noop_max, screen_size, terminal_on_life_loss, forced_fire and clip_reward. Atari ids turn it
     on."""
     minigrid: Annotated[MiniGrid, Trait.ARCHITECTURE] = Field(default_factory=MiniGrid)
@@ -129,14 +129,14 @@ class Settings(Section):
     """Entries of the observation that are set to zero, as 1,3."""
     normalize: Normalize = Field(default_factory=lambda: Normalize.model_validate(False))
     """true, or a mapping with norm_obs, norm_reward, clip_obs, clip_reward and norm_obs_keys (the
-    parts of a Dict to standardise; None: all)."""
+    parts of a Dict to normalise; None: all)."""
     frame_stack: Annotated[Count, Trait.ARCHITECTURE] = 1
     """How many of the latest observations the policy sees. On Atari without memory: 4."""
     replay_on_resume: Annotated[bool | None, Trait.CHANGEABLE] = None
     """Resume open episodes by replaying their actions. None: yes, unless eval_env is train."""
 
     gamma: Fraction = 0.99
-    """Discount."""
+    """The discount factor."""
     learning_rate: Rate = constant(3e-4)
     """A number, lin_X (from X down to 0) or lin_X_to_Y."""
     critic_learning_rate: Rate | None = None
@@ -150,7 +150,7 @@ class Settings(Section):
     """tanh or relu; or, with torch only, elu, gelu, leakyrelu, silu, mish, selu, sigmoid or
     softplus."""
     dropout: Annotated[list[_Decay], BeforeValidator(as_list)] = Field(default_factory=list)
-    """The share of units that updates drop, for each hidden layer in turn. It runs on torch."""
+    """The dropout probability of each hidden layer in turn. It runs on torch."""
     layer_weight_decay: Annotated[list[NonNegative], BeforeValidator(as_list)] = Field(
         default_factory=list
     )
@@ -164,10 +164,10 @@ class Settings(Section):
     learning_rate, embedding, net_arch, target_scale, target and predictor."""
     trained_agent: Annotated[Folder | None, Trait.INPUT_PATH] = None
     """A run or checkpoint to start from, with its architecture, weights, critics, normaliser and
-    any replay."""
+    any replay buffer."""
     pretrain_buffer: Annotated[Folder | None, Trait.INPUT_PATH] = None
-    """Logged data to learn from first: an .npz or .safetensors file, a Minari id or folder, or a
-    run with a replay."""
+    """An offline dataset to pretrain on: an .npz or .safetensors file, a Minari id or folder, or a
+    run with a replay buffer."""
     pretrain: Pretrain | None = None
     """How: exp, binary, bc, normal, or a mapping with strategy, n_iterations, n_steps, batch_size,
     n_action_samples, reduce, exp_temperature, off_policy_update_freq, n_eval_episodes,
@@ -197,7 +197,7 @@ class Settings(Section):
     device: Annotated[str, Trait.CHANGEABLE, Trait.INCIDENTAL] = "auto"
     """auto, cpu, cuda, cuda:N or mps. auto is the CPU where the kernels apply."""
     torch_deterministic: Annotated[bool, Trait.CHANGEABLE] = True
-    """On CUDA, use only repeatable algorithms. Without, it may be faster, but resumes inexactly."""
+    """On CUDA, use only deterministic algorithms. false may be faster, but resumes inexactly."""
     num_threads: Annotated[Integer, Trait.CHANGEABLE, Trait.INCIDENTAL] = -1
     """Threads for matrix work. Below 1: chosen from the network's size."""
 
@@ -210,7 +210,7 @@ class Settings(Section):
     eval_episodes: Annotated[Count, Trait.CHANGEABLE] = 5
     """Episodes in each evaluation."""
     n_eval_envs: Annotated[Count, Trait.CHANGEABLE] = 1
-    """Environments that evaluate side by side."""
+    """The number of parallel evaluation environments."""
     save_freq: Annotated[Integer, Trait.CHANGEABLE, Trait.INCIDENTAL] = -1
     """Steps between numbered checkpoints. Below 1: only last and best are kept."""
     autosave_seconds: Annotated[NonNegative, Trait.CHANGEABLE, Trait.INCIDENTAL] = 60.0
@@ -225,19 +225,19 @@ class Settings(Section):
     track: Annotated[bool, Trait.CHANGEABLE, Trait.INCIDENTAL] = False
     """Also log to Weights & Biases."""
     wandb_project_name: Annotated[str | None, Trait.CHANGEABLE, Trait.INCIDENTAL] = None
-    """The project there. None: rollick."""
+    """The Weights & Biases project. None: rollick."""
     wandb_entity: Annotated[str | None, Trait.CHANGEABLE, Trait.INCIDENTAL] = None
-    """The team there."""
+    """The Weights & Biases team."""
     wandb_group: Annotated[str | None, Trait.CHANGEABLE, Trait.INCIDENTAL] = None
-    """The group there. None: exp_name."""
+    """The Weights & Biases group. None: exp_name."""
     wandb_tags: Annotated[
         list[str], BeforeValidator(as_list), Trait.CHANGEABLE, Trait.INCIDENTAL
     ] = Field(default_factory=list)
-    """Tags there."""
+    """The Weights & Biases tags."""
     exp_name: Annotated[str | None, Trait.CHANGEABLE] = None
     """The run's label in reports, and its group in Weights & Biases."""
     capture_video: Annotated[bool, Trait.CHANGEABLE, Trait.INCIDENTAL] = False
-    """Film an episode after each evaluation, to videos/ in the run folder."""
+    """Record a video of an episode after each evaluation, to videos/ in the run folder."""
     log_resources: bool = False
     """Add acting latency, update time, parameter counts and memory use to the metrics."""
     log_interval: Annotated[Integer, Trait.CHANGEABLE, Trait.INCIDENTAL] = 1

@@ -54,33 +54,33 @@ class PolicyGradientSettings(Settings):
     n_steps: Count = 5
     """Steps that each environment takes between updates."""
     n_epochs: Count = 1
-    """Passes over each rollout."""
+    """Epochs: passes over each rollout."""
     batch_size: Count | None = None
     """Steps in a minibatch. None: the whole rollout."""
     gae: bool = True
     """Generalised advantage estimation. false: plain discounted returns."""
     gae_lambda: Fraction = 1.0
-    """From 0, which trusts the critic, to 1, which trusts the rewards."""
+    """GAE's lambda: from 0, one-step TD errors, to 1, Monte Carlo returns."""
     baseline: Annotated[bool, Trait.ARCHITECTURE] = True
     """Learn a critic, and subtract its value from the return."""
     normalize_advantage: bool = False
-    """Standardise the advantages in each minibatch."""
+    """Normalise the advantages in each minibatch, to mean 0 and standard deviation 1."""
     clip_range: Rate | None = None
     clip_range_vf: Rate | None = None
-    """How far a value may move in one update; a schedule. None or negative: no limit."""
+    """The clipping range of the value function; a schedule. None or negative: no clipping."""
     target_kl: Positive | None = None
-    """End an update early once the policy has moved 1.5 times this far."""
+    """End an update early once the approximate KL divergence passes 1.5 times this."""
     ent_coef: Scheduled = constant(0.0)
     """Weight of the entropy bonus; a schedule."""
     vf_coef: NonNegative = 0.5
     """Weight of the value loss."""
     max_grad_norm: Positive | None = 0.5
-    """Longer gradients are scaled down to this length. None: no limit."""
+    """Gradient clipping: the largest norm. None: no clipping."""
     net_arch: Annotated[Architecture | None, Trait.ARCHITECTURE] = None
-    """Hidden widths: a list, or lists under pi and vf. None: [64, 64], or none after a CNN."""
+    """Hidden layer sizes: a list, or lists under pi and vf. None: [64, 64], or [] after a CNN."""
     memory: RolloutMemory | None = None
     ortho_init: bool = True
-    """Start from orthogonal weights."""
+    """Orthogonal initialisation of the weights."""
     log_std_init: Annotated[Number, Field(ge=-20, le=20)] = 0.0
     """Starting log standard deviation of continuous actions."""
     squash_output: Annotated[bool, Trait.ARCHITECTURE] = False
@@ -126,7 +126,7 @@ class PPO(PolicyGradientSettings):
     gae_lambda: Fraction = 0.95
     normalize_advantage: bool = True
     clip_range: Rate = constant(0.2)
-    """How far the probability ratio may move from 1; a schedule."""
+    """PPO's clipping epsilon: how far the probability ratio may move from 1; a schedule."""
 
     @model_validator(mode="before")
     @classmethod

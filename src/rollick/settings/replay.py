@@ -96,12 +96,12 @@ class ReplaySettings(Settings):
     """Episodes between rows of metrics. Below 1: no rows."""
 
     buffer_size: Count = 1_000_000
-    """Observations in the replay: one for each step, and one more for each episode."""
+    """Observations in the replay buffer: one for each step, and one more for each episode."""
     learning_starts: Annotated[Integer, Field(ge=0)] = 100
     """Steps before the first update: of random actions or, after a trained_agent without its
     replay, of that policy. After pretraining there are none."""
     batch_size: Count = 256
-    """Steps of experience in a gradient step. For DQN with memory: 128."""
+    """Transitions in a minibatch. For DQN with memory: 128."""
     train_freq: Annotated[list[Any], PlainValidator(_frequency)] = Field(default=[1, "step"])
     """Steps of the environments between updates, or [N, episode]."""
     gradient_steps: Annotated[Integer, Field(ge=-1)] = 1
@@ -109,17 +109,17 @@ class ReplaySettings(Settings):
     n_steps: Annotated[Count, Field(le=1000)] = 1
     """Rewards summed before bootstrapping: the n of n-step returns."""
     tau: _Share = 0.005
-    """How far the target network moves each time; 1 is a hard update."""
+    """The Polyak coefficient of the target network's soft update; 1 is a hard update."""
     max_grad_norm: Positive | None = None
-    """Longer gradients are scaled down to this length. None: no limit."""
+    """Gradient clipping: the largest norm. None: no clipping."""
     save_replay_buffer: Annotated[bool | Folder, Trait.CHANGEABLE] = False
-    """At the end, write the replay as a dataset: true for replay_buffer.safetensors in the run
-    folder, or a file or Minari id."""
+    """At the end, write the replay buffer as a dataset: true for replay_buffer.safetensors in the
+    run folder, or a file or Minari id."""
     memory: ReplayMemory | None = None
     curiosity: ReplayCuriosity | None = None
     her: Hindsight | None = None
-    """Hindsight replay: true, future, final, episode, or a mapping with goal_selection_strategy
-    and n_sampled_goal."""
+    """Hindsight experience replay (HER): true, future, final, episode, or a mapping with
+    goal_selection_strategy and n_sampled_goal."""
 
     @model_validator(mode="after")
     def _check_buffer(self) -> Self:
@@ -155,27 +155,27 @@ class DQN(ReplaySettings):
     tau: _Share = 1.0
     max_grad_norm: Positive | None = 10.0
     target_update_interval: Count = 10_000
-    """Environment steps between moves of the target network."""
+    """Environment steps between updates of the target network."""
     net_arch: Annotated[list[Count] | None, Trait.ARCHITECTURE] = None
-    """Hidden widths. None: [64, 64], or none after a CNN."""
+    """Hidden layer sizes. None: [64, 64], or [] after a CNN."""
     double_q: bool = False
-    """The online network chooses the next action, and the target values it."""
+    """Double DQN: the online network chooses the next action, and the target network values it."""
     dueling: Annotated[bool, Trait.ARCHITECTURE] = False
-    """Separate networks for the state's value and the actions' advantages."""
+    """Dueling DQN: separate networks for the state's value and the actions' advantages."""
     prioritized_replay: bool = False
-    """Sample steps in proportion to their latest error."""
+    """Prioritised experience replay: sample transitions by their latest TD error."""
     prioritized_replay_alpha: Fraction = 0.6
-    """The power to which errors are raised."""
+    """The exponent that turns TD errors into priorities."""
     prioritized_replay_beta: Rate = Schedule(0.4, 1.0)
-    """How much of that bias the loss corrects; a schedule."""
+    """The exponent of the importance-sampling weights; a schedule."""
     exploration_initial_eps: Fraction = 1.0
-    """The chance of a random action at the start. After pretraining: 0.1."""
+    """Epsilon, the probability of a random action, at the start. After pretraining: 0.1."""
     exploration_final_eps: Fraction = 0.05
-    """The chance of a random action in the end."""
+    """Epsilon at the end of its decay."""
     exploration_fraction: Fraction = 0.1
-    """The share of the run over which that chance falls."""
+    """The fraction of the run over which epsilon decays."""
     exploration_schedule: Literal["linear", "exponential", "stretched"] = "linear"
-    """How it falls: linear, exponential or stretched."""
+    """How epsilon decays: linear, exponential or stretched."""
     stretched_a: Fraction = 0.5
     """Where the stretched schedule drops."""
     stretched_b: _Share = 0.1
@@ -185,7 +185,7 @@ class DQN(ReplaySettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _suit_the_options(cls, values: Any) -> Any:
+    def _defaults_for_options(cls, values: Any) -> Any:
         if isinstance(values, Mapping) and values.get("memory"):
             values = {"batch_size": 128, **values}
         if isinstance(values, Mapping) and values.get("pretrain_buffer"):
@@ -195,27 +195,27 @@ class DQN(ReplaySettings):
 
 class ActorCriticSettings(ReplaySettings):
     net_arch: Annotated[Architecture | None, Trait.ARCHITECTURE] = None
-    """Hidden widths: a list, or lists under pi and qf. None: [256, 256]; for TD3 and DDPG on
+    """Hidden layer sizes: a list, or lists under pi and qf. None: [256, 256]; for TD3 and DDPG on
     vectors, [400, 300]."""
     n_critics: Annotated[Count, Field(le=100), Trait.ARCHITECTURE] = 2
-    """Critics whose lowest value is used."""
+    """The number of critics. Targets use their minimum Q-value."""
     noise_type: _NoiseName = None
     """Noise on continuous actions: normal, linear-normal or ornstein-uhlenbeck."""
     noise_std: NonNegative = 0.1
-    """Its spread, where the action space runs from -1 to 1."""
+    """The standard deviation of that noise, where the action space runs from -1 to 1."""
     noise_std_final: NonNegative = 0.0
-    """The spread of linear-normal noise at the end of the run."""
+    """The standard deviation of linear-normal noise at the end of the run."""
 
     @model_validator(mode="before")
     @classmethod
-    def _a_spread_asks_for_noise(cls, values: Any) -> Any:
+    def _std_turns_noise_on(cls, values: Any) -> Any:
         if isinstance(values, Mapping) and "noise_std" in values:
             return {"noise_type": "normal", **values}
         return values
 
     @classmethod
     def overlay(cls, lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
-        """A spread asks for noise even where a lower source, such as a stored run, had none."""
+        """`noise_std` turns noise on even where a lower source, such as a stored run, had none."""
         if "noise_std" in upper and lower.get("noise_type", "") is None:
             lower = {key: value for key, value in lower.items() if key != "noise_type"}
         return super().overlay(lower, upper)
@@ -228,12 +228,12 @@ class SAC(ActorCriticSettings):
     strategies = STRATEGIES
 
     ent_coef: Annotated[float | str, PlainValidator(_temperature)] = "auto"
-    """The temperature: auto learns it, auto_X starts that from X, and a number fixes it."""
+    """The entropy temperature, alpha: auto learns it, auto_X starts from X, a number fixes it."""
     target_entropy: Number | None = None
-    """What a learned temperature aims for. None or auto: minus the number of action components,
-    or half the greatest entropy of a discrete action."""
+    """The entropy that a learned temperature aims for. None or auto: minus the number of action
+    components, or half the maximum entropy of a discrete action."""
     target_update_interval: Count = 1
-    """Gradient steps between moves of the target critics."""
+    """Gradient steps between updates of the target critics."""
     log_std_init: Annotated[Number, Field(ge=-20, le=20), Trait.NEEDS_SDE] = -3.0
     """Starting log standard deviation of gSDE's noise."""
     clip_mean: Annotated[NonNegative, Trait.ARCHITECTURE, Trait.NEEDS_SDE] = 2.0
@@ -244,7 +244,7 @@ class SAC(ActorCriticSettings):
 
     @field_validator("target_entropy", mode="before")
     @classmethod
-    def _auto_is_empty(cls, value: Any) -> Any:
+    def _auto_is_none(cls, value: Any) -> Any:
         return None if value == "auto" else value
 
     def first_log_temperature(self) -> float:
@@ -281,9 +281,9 @@ class TD3(ActorCriticSettings):
     policy_delay: Count = 2
     """Critic steps for each step of the actor and the targets."""
     target_policy_noise: NonNegative = 0.2
-    """The spread of the noise that smooths the target's action."""
+    """The standard deviation of the target policy smoothing noise."""
     target_noise_clip: NonNegative = 0.5
-    """The limit of that noise."""
+    """That noise is clipped to plus or minus this."""
 
 
 class DDPG(TD3):

@@ -16,7 +16,7 @@ class Schedule:
     final: float
 
     def at(self, progress: float) -> float:
-        """The value once the share `progress`, from 0 to 1, of the run is done."""
+        """The value once the fraction `progress`, from 0 to 1, of the run is done."""
         return self.start + (self.final - self.start) * min(progress, 1.0)
 
     @classmethod

@@ -41,7 +41,7 @@ class Training:
 
     @property
     def progress(self) -> float:
-        """The share of the budget that is spent, in steps or in episodes."""
+        """The fraction of the budget that is spent, in steps or in episodes."""
         steps = self.timesteps / self.n_timesteps if self.n_timesteps else 1.0
         episodes = self.policy.settings.n_episodes
         return max(steps, self.episodes / episodes) if episodes else steps
