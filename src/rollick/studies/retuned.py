@@ -9,7 +9,7 @@ from rollick.runs.settings import Request
 from rollick.settings.base import Settings
 from rollick.settings.resolve import changed
 
-_CARTPOLE = {"gamma": 0.98, "gae_lambda": 0.8, "ent_coef": 0.0}
+_CARTPOLE = {"gamma": 0.98, "gae_lambda": 0.8}
 
 
 def as_released(request: Request, algo: Any, file: Path | None, given: dict[str, Any]) -> Settings:
@@ -25,6 +25,7 @@ def as_released(request: Request, algo: Any, file: Path | None, given: dict[str,
     if settings.algo == "ppo" and request.preset.endswith(" CartPole"):
         on = "normalize" in asked
         former |= _CARTPOLE | {"normalize": {"norm_obs": on, "norm_reward": on}}
+        former["ent_coef"] = 0.0 if settings.curiosity is None else 0.001
     if settings.atari is not None:
         former["atari"] = {"forced_fire": False}
     if settings.memory is not None and str(algo or in_file.get("algo")).lower() == "ppo_lstm":
