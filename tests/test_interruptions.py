@@ -12,8 +12,8 @@ import pytest
 
 import rollick
 from rollick import clock
-from rollick.agents.dqn import DQN
-from rollick.agents.policy_gradient import PolicyGradient
+from rollick.agents.off_policy.dqn import DQN
+from rollick.agents.on_policy.base import PolicyGradient
 from rollick.cli.main import main
 from rollick.runs import checkpoint
 from rollick.training import evaluation, saving, signals

@@ -11,8 +11,8 @@ import torch
 from gymnasium import spaces
 from numba.core.runtime import _nrt_python, rtsys
 
-from rollick.agents.policy_gradient import minibatch_bounds
-from rollick.agents.policy_gradient_torch import Torch
+from rollick.agents.on_policy.base import minibatch_bounds
+from rollick.agents.on_policy.policy_gradient_torch import Torch
 from rollick.arrays import VECTOR
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import rollick
-from rollick.agents.policy_gradient import minibatch_bounds
+from rollick.agents.on_policy.base import minibatch_bounds
 from rollick.arrays import VECTOR
 
 from helpers import assembled, gather, table, train, weights

@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import rollick
-from rollick.agents.minibatch import to_minibatch
+from rollick.agents.off_policy.batch import to_minibatch
 from rollick.arrays import VECTOR
 from rollick.settings.flag_values import parse_pairs
 

@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 
 import rollick
-from rollick.agents import crr
+from rollick.agents.off_policy import crr
 from rollick.cli.main import main
 from rollick.kernels.crr import BC, BINARY, EXP, Imitation
 from rollick.runs import checkpoint

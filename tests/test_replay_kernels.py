@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 
 import rollick
-from rollick.agents.sac import squash
+from rollick.agents.off_policy.sac import squash
 from rollick.arrays import VECTOR
 from rollick.data.sampler import Sample
 from rollick.kernels import team as team_kernels
@@ -196,7 +196,7 @@ def test_many_steps_in_one_call_equal_one_step_in_each(algo, is_discrete):
 def test_many_steps_are_cut_into_calls_that_change_nothing(algo, is_discrete, threads, monkeypatch):
     env, results = "CartPole-v1" if is_discrete else "Pendulum-v1", []
     for most in (7, 3):
-        monkeypatch.setattr("rollick.agents.replay_agent.steps_in_a_call", lambda *_, n=most: n)
+        monkeypatch.setattr("rollick.agents.off_policy.base.steps_in_a_call", lambda *_, n=most: n)
         with assembled(algo, env, batch_size=128, num_threads=threads) as loop:
             gather(loop, 30)
             results.append((loop.agent.take_steps(7), leaves(loop.agent.state())))

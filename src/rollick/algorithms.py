@@ -25,15 +25,15 @@ class Algorithm(NamedTuple):
 
 
 ALGORITHMS = {
-    "ppo": Algorithm("policy_gradient:PPO", "policy_gradient:PolicyGradient"),
-    "a2c": Algorithm("policy_gradient:A2C", "policy_gradient:PolicyGradient"),
-    "maa2c": Algorithm("policy_gradient:MultiActorA2C", "policy_gradient:PolicyGradient"),
-    "reinforce": Algorithm("policy_gradient:Reinforce", "policy_gradient:PolicyGradient"),
-    "dqn": Algorithm("replay:DQN", "dqn:DQN"),
-    "sac": Algorithm("replay:SAC", "sac:SAC"),
-    "tqc": Algorithm("replay:TQC", "tqc:TQC"),
-    "td3": Algorithm("replay:TD3", "td3:TD3"),
-    "ddpg": Algorithm("replay:DDPG", "td3:TD3"),
+    "ppo": Algorithm("policy_gradient:PPO", "on_policy.base:PolicyGradient"),
+    "a2c": Algorithm("policy_gradient:A2C", "on_policy.base:PolicyGradient"),
+    "maa2c": Algorithm("policy_gradient:MultiActorA2C", "on_policy.base:PolicyGradient"),
+    "reinforce": Algorithm("policy_gradient:Reinforce", "on_policy.base:PolicyGradient"),
+    "dqn": Algorithm("replay:DQN", "off_policy.dqn:DQN"),
+    "sac": Algorithm("replay:SAC", "off_policy.sac:SAC"),
+    "tqc": Algorithm("replay:TQC", "off_policy.tqc:TQC"),
+    "td3": Algorithm("replay:TD3", "off_policy.td3:TD3"),
+    "ddpg": Algorithm("replay:DDPG", "off_policy.td3:TD3"),
 }
 _NEAREST = {
     "ars": "reinforce, with net_arch:[] for a linear policy",

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from rollick.agents.replay_agent import ReplayAgent
+from rollick.agents.off_policy.base import ReplayAgent
 from rollick.arrays import State
 from rollick.errors import InputError
 from rollick.inference.policy import require_matching_spaces, stored_layouts

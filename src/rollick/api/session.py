@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rollick.agents.base import Diverged
-from rollick.agents.replay_agent import ReplayAgent
+from rollick.agents.off_policy.base import ReplayAgent
 from rollick.api.assembly import require_reset
 from rollick.api.inheritance import inherit
 from rollick.api.video import VideoUploadCallback

@@ -1,4 +1,4 @@
-"""The actor's loss in Critic Regularized Regression. `agents.crr` defines it."""
+"""The actor's loss in Critic Regularized Regression. `agents.off_policy.crr` defines it."""
 
 import math
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""DQN's gradient steps. `agents.dqn` defines them."""
+"""DQN's gradient steps. `agents.off_policy.dqn` defines them."""
 
 import math
 

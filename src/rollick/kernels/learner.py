@@ -1,4 +1,4 @@
-"""What the replay learners' kernels share. `nets.learner` defines it."""
+"""What the replay learners' kernels share. `nets.train_state` defines it."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Acting and the whole policy-gradient update. `agents.policy_gradient_torch` defines them.
+"""Acting and the whole policy-gradient update. `agents.on_policy.policy_gradient_torch` defines them.
 
 `actors` and `critic` are tables as `heads` takes them; without a baseline, the critic's is empty.
 """

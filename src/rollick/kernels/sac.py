@@ -1,4 +1,4 @@
-"""SAC's gradient steps, for continuous and for discrete actions. `agents.sac` defines them."""
+"""SAC's gradient steps, for continuous and for discrete actions. `agents.off_policy.sac` defines them."""
 
 import math
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""TD3's and DDPG's gradient steps. `agents.td3` defines them."""
+"""TD3's and DDPG's gradient steps. `agents.off_policy.td3` defines them."""
 
 import numpy as np
 

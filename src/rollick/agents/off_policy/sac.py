@@ -14,11 +14,11 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rollick.agents import crr
 from rollick.agents.base import Backend, Task
-from rollick.agents.critics import ActorCriticAgent, BoundedActor
 from rollick.agents.exploration import held_noise
-from rollick.agents.minibatch import Minibatch
+from rollick.agents.off_policy import crr
+from rollick.agents.off_policy.actor_critic import ActorCriticAgent, BoundedActor
+from rollick.agents.off_policy.batch import Minibatch
 from rollick.arrays import Array, Arrays, Carry, State
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.spaces.actions import ActionLayout

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from rollick.agents.base import Task
-from rollick.agents.minibatch import to_minibatch
+from rollick.agents.off_policy.batch import to_minibatch
 from rollick.data.replay import Replay
 from rollick.data.rewards import Rewards
 from rollick.data.sampler import Sampler

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rollick.agents.critics import BoundedActor
-from rollick.agents.sac import SAC, SoftActor
+from rollick.agents.off_policy.actor_critic import BoundedActor
+from rollick.agents.off_policy.sac import SAC, SoftActor
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.settings import replay
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from rollick.agents.base import Backend, Task
-from rollick.agents.critics import ActorCriticAgent, BoundedActor
-from rollick.agents.minibatch import Minibatch
+from rollick.agents.off_policy.actor_critic import ActorCriticAgent, BoundedActor
+from rollick.agents.off_policy.batch import Minibatch
 from rollick.arrays import Array, Arrays, Carry, State
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.spaces.actions import ActionLayout

@@ -8,13 +8,13 @@ from gymnasium import spaces
 
 from rollick.agents.base import Task
 from rollick.agents.exploration import action_noise
-from rollick.agents.replay_agent import HeadsActor, ReplayAgent
+from rollick.agents.off_policy.base import HeadsActor, ReplayAgent
 from rollick.arrays import Array, Arrays, Carry, State, restore
 from rollick.envs.spaces.actions import HUGE, ActionLayout
 from rollick.errors import InputError
 from rollick.nets.heads import Heads
-from rollick.nets.learner import Learner
 from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
+from rollick.nets.train_state import Learner
 from rollick.settings.replay import ActorCriticSettings
 
 

@@ -16,8 +16,8 @@ from torch.nn import functional
 
 from rollick.agents.base import Backend, Task
 from rollick.agents.exploration import epsilon
-from rollick.agents.minibatch import Minibatch
-from rollick.agents.replay_agent import HeadsActor, ReplayAgent
+from rollick.agents.off_policy.base import HeadsActor, ReplayAgent
+from rollick.agents.off_policy.batch import Minibatch
 from rollick.arrays import Array, Arrays, Carry
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.transition import Transition
@@ -27,7 +27,7 @@ from rollick.kernels.learner import Samples
 from rollick.kernels.optimizer import Rule
 from rollick.nets.encoders import default_widths
 from rollick.nets.heads import Heads
-from rollick.nets.learner import Learner
+from rollick.nets.train_state import Learner
 from rollick.settings import replay
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rollick.agents.base import Diverged
-from rollick.agents.chunks import Chunks
+from rollick.agents.on_policy.chunks import Chunks
 from rollick.arrays import Array, Arrays, Carry, take
 from rollick.kernels.optimizer import Rule
 from rollick.kernels.policy_gradient import (

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from rollick.agents import cloning
 from rollick.agents.base import Actor, Agent, Backend, Task, finite
-from rollick.agents.chunks import Chunks
 from rollick.agents.exploration import held_noise
 from rollick.agents.kernel_calls import steps_in_a_call
-from rollick.agents.policy_gradient_kernels import Kernels
-from rollick.agents.policy_gradient_torch import Torch, loss
+from rollick.agents.on_policy import cloning
+from rollick.agents.on_policy.chunks import Chunks
+from rollick.agents.on_policy.policy_gradient_kernels import Kernels
+from rollick.agents.on_policy.policy_gradient_torch import Torch, loss
 from rollick.arrays import Array, Arrays, Carry, State
 from rollick.data.dataset import Dataset
 from rollick.data.preprocessor import Preprocessor

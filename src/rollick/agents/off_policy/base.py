@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rollick.agents.base import Actor, Agent, Backend, Diverged, Task, finite
 from rollick.agents.kernel_calls import steps_in_a_call
-from rollick.agents.minibatch import Minibatch, to_minibatch
+from rollick.agents.off_policy.batch import Minibatch, to_minibatch
 from rollick.arrays import VECTOR, Array, Arrays, Carry, State
 from rollick.data.dataset import Dataset
 from rollick.data.replay import Replay
@@ -26,9 +26,9 @@ from rollick.kernels.team import Team
 from rollick.nets.compiling import compiled
 from rollick.nets.encoders import to_tensors
 from rollick.nets.heads import Heads
-from rollick.nets.learner import Learner
 from rollick.nets.optimizer import step_rule
 from rollick.nets.parameters import FlatParameters
+from rollick.nets.train_state import Learner
 from rollick.settings.replay import ReplaySettings
 
 _NUMBERS_AT_ONCE = 1 << 18

@@ -1,0 +1,1 @@
+"""Learners that train on the rollout that they have just collected."""
