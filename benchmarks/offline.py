@@ -21,8 +21,8 @@ def swing_up(observation):
     cosine, sine, speed = observation
     if cosine > 0.85:
         return np.clip([-10 * np.arctan2(sine, cosine) - 2 * speed], -2, 2)
-    lacking = 15 * (1 - cosine) - speed**2 / 2
-    return np.clip([lacking * np.sign(speed or 1)], -2, 2)
+    steps_needed = 15 * (1 - cosine) - speed**2 / 2
+    return np.clip([steps_needed * np.sign(speed or 1)], -2, 2)
 
 
 def never_brake(observation):

@@ -91,7 +91,7 @@ def test_only_the_extrinsic_stream_is_cut():
             terminated=ends,
             ended=ends,
             valid=np.array(valid)[:, None] > 0,
-            edge_rows=[len(valid) - 1],
+            bootstrap_rows=[len(valid) - 1],
         )
         columns = np.float32(rewards)[:, None], np.float32(values), np.float32([8])
         return batch.advantages(*columns, Stream(1, 0.5, is_episodic), 0.5).tolist()

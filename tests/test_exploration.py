@@ -108,7 +108,7 @@ def test_gsdes_log_probability_describes_its_samples(algo):
     with assembled(algo, continuous, use_sde=True, log_std_init=-1) as loop:
         actor, inputs = loop.agent.actor, {VECTOR: np.ones((5000, 1), np.float32)}
         actions, _ = actor.act(inputs, {}, np.ones(5000, bool), np.random.default_rng(0))
-        logs, _ = actor.engine.assess(inputs, actions)
+        logs, _ = actor.engine.evaluate_actions(inputs, actions)
     fitted = torch.distributions.Normal(torch.tensor(actions.mean(0)), torch.tensor(actions.std(0)))
     assert np.abs(logs - fitted.log_prob(torch.tensor(actions)).sum(1).numpy()).mean() < 0.05
 

@@ -13,7 +13,7 @@ import pytest
 import rollick
 from rollick import clock
 from rollick.agents.off_policy.dqn import DQN
-from rollick.agents.on_policy.base import PolicyGradient
+from rollick.agents.on_policy.base import OnPolicy
 from rollick.cli.main import main
 from rollick.runs import checkpoint
 from rollick.training import evaluation, saving, signals
@@ -30,7 +30,7 @@ OPTIONS = {"n_envs": 2, "eval_freq": 100, "eval_episodes": 2, "save_freq": 150}
     ("owner", "function"),
     [
         (Collector, "step"),
-        (PolicyGradient, "update"),
+        (OnPolicy, "update"),
         (checkpoint, "write_tensors"),
         (evaluation, "Collector"),
     ],
@@ -258,7 +258,7 @@ def test_a_signal_ends_a_run_whose_environment_hangs_as_it_closes(hang):
 @pytest.mark.parametrize(
     ("algo", "owner", "options"),
     [
-        ("ppo", PolicyGradient, {"memory": "gru"}),
+        ("ppo", OnPolicy, {"memory": "gru"}),
         ("dqn", DQN, {"prioritized_replay": True, "curiosity": {"warm_up_rollouts": 1}}),
     ],
 )
@@ -281,7 +281,7 @@ def test_a_slow_update_is_undone_and_the_run_resumes_exactly(
 def test_a_signal_while_a_step_compiles_leaves_the_run_exact(hang, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(rollick.Interrupted) as caught:
         patch.setattr(clock, "is_compiling", lambda: True)
-        patch.setattr(PolicyGradient, "store", hang)
+        patch.setattr(OnPolicy, "store", hang)
         train("ppo", "CartPole-v1", 32)
     assert_same_run(train("ppo", "CartPole-v1", 32).path, rollick.resume(caught.value.path).path)
 

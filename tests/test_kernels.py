@@ -72,7 +72,7 @@ def random_problem(seed):
 
     inputs = {VECTOR: noise(rows, size)}
     actions, _ = actor.act(inputs, {}, np.ones(rows, bool), random)
-    logs, values = actor.engine.assess(inputs, actions)
+    logs, values = actor.engine.evaluate_actions(inputs, actions)
     targets = Targets(
         actions, logs + 0.3 * noise(rows), noise(rows), values + noise(rows, 1), noise(rows, 1)
     )
@@ -129,14 +129,18 @@ def test_acting_and_assessing_equal_torch(seed):
     for shifts in (noise, 0 * noise):
         ours, theirs = (each.act(inputs, {}, None, shifts)[0] for each in (actor.engine, reference))
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
-    ours, theirs = (each.assess(inputs, targets.actions) for each in (actor.engine, reference))
+    ours, theirs = (
+        each.evaluate_actions(inputs, targets.actions) for each in (actor.engine, reference)
+    )
     np.testing.assert_allclose(ours[0], theirs[0], atol=2e-5)
     np.testing.assert_allclose(ours[1], theirs[1], atol=2e-5)
 
 
 def test_the_kl_limit_stops_both_backends_before_the_same_step():
     actor, inputs, targets, objective, rule = random_problem(0)
-    targets = targets._replace(log_probabilities=actor.engine.assess(inputs, targets.actions)[0])
+    targets = targets._replace(
+        log_probabilities=actor.engine.evaluate_actions(inputs, targets.actions)[0]
+    )
     objective = objective._replace(clip_range=10.0, kl_limit=0.01)
     rows = np.arange(len(targets.actions))
     orders = np.tile(rows, (500, 1))

@@ -16,7 +16,7 @@ from probes import Constant, Counter, Echo
 
 def value_of(run, observation):
     inputs = {VECTOR: np.array([[observation]], np.float32)}
-    return rollick.load(run.path).actor.engine.assess(inputs, None)[1].item()
+    return rollick.load(run.path).actor.engine.evaluate_actions(inputs, None)[1].item()
 
 
 def fit_values(algo, env, backend, n_steps):

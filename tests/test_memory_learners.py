@@ -59,7 +59,9 @@ def test_ppo_learns_from_what_it_acted_on(kind, mode, monkeypatch):
             gather(loop, 13)
             metrics = agent.update()
             loop.collector.carry = agent.actor.network.refresh(loop.collector.carry)
-            logs, _ = distribution.assess(torch.cat(acted), torch.from_numpy(stored[-1].actions))
+            logs, _ = distribution.evaluate_actions(
+                torch.cat(acted), torch.from_numpy(stored[-1].actions)
+            )
             np.testing.assert_allclose(stored[-1].log_probabilities, logs, atol=1e-5)
             assert abs(metrics["old_approx_kl"]) < 1e-6
             assert metrics["clip_fraction"] == 0

@@ -125,7 +125,7 @@ def test_a_users_encoder_resumes_exactly_and_its_target_follows(algo, env):
         gather(loop, 30)
         loop.agent.update()
         for learner in loop.agent.learners.values():
-            learner.move_target(1.0)
+            learner.polyak_update(1.0)
             torch.testing.assert_close(learner.target.state_dict(), learner.network.state_dict())
 
 

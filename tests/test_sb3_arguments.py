@@ -49,10 +49,10 @@ def test_squashed_actions_have_the_density_of_torchs_transformed_normal():
     peer = distributions.TransformedDistribution(
         distributions.Normal(outputs[0, :2], 0.5), distributions.TanhTransform()
     )
-    log_prob, entropy = squashed.assess(outputs, actions)
+    log_prob, entropy = squashed.evaluate_actions(outputs, actions)
     wanted = peer.log_prob(unit).sum().item()
     assert log_prob.item() == -entropy.item() == pytest.approx(wanted, abs=1e-4)
-    assert squashed.assess(outputs, torch.tensor([[2.0, 1, 7]]))[0].isfinite()
+    assert squashed.evaluate_actions(outputs, torch.tensor([[2.0, 1, 7]]))[0].isfinite()
     with pytest.raises(rollick.InputError, match="finite bounds"):
         Squashed(ActionLayout(spaces.Box(-np.inf, 0, (1,))), 2, 0.0)
 

@@ -25,10 +25,10 @@ class Algorithm(NamedTuple):
 
 
 ALGORITHMS = {
-    "ppo": Algorithm("policy_gradient:PPO", "on_policy.base:PolicyGradient"),
-    "a2c": Algorithm("policy_gradient:A2C", "on_policy.base:PolicyGradient"),
-    "maa2c": Algorithm("policy_gradient:MultiActorA2C", "on_policy.base:PolicyGradient"),
-    "reinforce": Algorithm("policy_gradient:Reinforce", "on_policy.base:PolicyGradient"),
+    "ppo": Algorithm("policy_gradient:PPO", "on_policy.base:OnPolicy"),
+    "a2c": Algorithm("policy_gradient:A2C", "on_policy.base:OnPolicy"),
+    "maa2c": Algorithm("policy_gradient:MultiActorA2C", "on_policy.base:OnPolicy"),
+    "reinforce": Algorithm("policy_gradient:Reinforce", "on_policy.base:OnPolicy"),
     "dqn": Algorithm("replay:DQN", "off_policy.dqn:DQN"),
     "sac": Algorithm("replay:SAC", "off_policy.sac:SAC"),
     "tqc": Algorithm("replay:TQC", "off_policy.tqc:TQC"),

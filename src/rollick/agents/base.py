@@ -29,7 +29,7 @@ class Backend(NamedTuple):
     device: torch.device
 
 
-class Task(NamedTuple):
+class AgentContext(NamedTuple):
     """All that an agent knows of its environments and its machine."""
 
     preprocessor: Preprocessor
@@ -68,7 +68,7 @@ class Actor(ABC):
     ) -> None: ...
 
     @classmethod
-    def obstacle(cls, actions: ActionLayout) -> str | None:
+    def unsupported_reason(cls, actions: ActionLayout) -> str | None:
         """Why it cannot act in this action space, or None if it can."""
         return None
 
@@ -100,7 +100,7 @@ class Agent(ABC):
 
     @abstractmethod
     def __init__(
-        self, settings: Any, actor: Any, task: Task, random: np.random.Generator
+        self, settings: Any, actor: Any, task: AgentContext, random: np.random.Generator
     ) -> None: ...
 
     def adjust(
@@ -138,7 +138,7 @@ class Agent(ABC):
         """Learn, and return metrics by name; none if there was nothing to learn from."""
 
     @abstractmethod
-    def absorb(self, data: Dataset) -> int:
+    def add_dataset(self, data: Dataset) -> int:
         """Keep logged data to pretrain on. Returns how many of its rows there was room for."""
 
     @abstractmethod

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rollick import clock
-from rollick.agents.base import Task
+from rollick.agents.base import AgentContext
 from rollick.algorithms import ALGORITHMS
 from rollick.api.ineffective_settings import notify_ineffective_settings
 from rollick.api.video import VideoCallback
@@ -69,7 +69,9 @@ def assemble(
             with building_networks(settings, policy.backend, "curiosity"):
                 rewards = RND(settings, envs.observation_layout, policy.backend)
         pairs = runtime.may_pair(settings, count)
-        task = Task(policy.preprocessor, envs.action_layout, scaler, goals, count, rewards, pairs)
+        task = AgentContext(
+            policy.preprocessor, envs.action_layout, scaler, goals, count, rewards, pairs
+        )
         random = np.random.default_rng(derive_seed(settings.seed, "agent"))
         with building_networks(settings, policy.backend, "critics"):
             agent = ALGORITHMS[settings.algo].agent_class()(settings, policy.actor, task, random)
@@ -145,13 +147,13 @@ def _warn_of_statistics(envs: EnvGroup) -> None:
 def _suitable_algorithms(envs: EnvGroup) -> str:
     actors = {name: each.agent_class().actor_class for name, each in ALGORITHMS.items()}
     return ", ".join(
-        name for name, actor in actors.items() if not actor.obstacle(envs.action_layout)
+        name for name, actor in actors.items() if not actor.unsupported_reason(envs.action_layout)
     )
 
 
 def _require_suitable(settings: Settings, envs: EnvGroup) -> None:
     actions = envs.action_layout
-    if obstacle := ALGORITHMS[settings.algo].agent_class().actor_class.obstacle(actions):
+    if obstacle := ALGORITHMS[settings.algo].agent_class().actor_class.unsupported_reason(actions):
         raise InputError(
             f"{settings.algo} cannot act in the action space of {envs.name}, {actions.space}: "
             f"{obstacle}. These algorithms work with it as it is: {_suitable_algorithms(envs)}."

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from rollick.agents.off_policy.base import ReplayAgent
+from rollick.agents.off_policy.base import OffPolicy
 from rollick.arrays import State
 from rollick.errors import InputError
 from rollick.inference.policy import require_matching_spaces, stored_layouts
@@ -35,11 +35,11 @@ def inherit(loop: Loop, source: str) -> None:
             collector.reward_scaler.load_state(ours | {"moments": scaler["moments"]})
         has_learned = saved.get("updates") or saved.get("pretraining")
         has_replay = has_learned or saved.get("collector", {}).get("timesteps")
-    if not isinstance(agent, ReplayAgent):
+    if not isinstance(agent, OffPolicy):
         return
     del saved  # Its replay is about to be read again.
     if has_replay:
-        kept = agent.absorb(read_dataset(str(file), collector.envs))
+        kept = agent.add_dataset(read_dataset(str(file), collector.envs))
         notify("The replay starts with %s of the saved run's steps.", f"{kept:,}")
     if not has_learned and loop.pretraining is None and (steps := agent.wait_for_replay()):
         notify("The policy plays %s steps before it learns (learning_starts).", f"{steps:,}")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rollick.agents.base import Diverged
-from rollick.agents.off_policy.base import ReplayAgent
+from rollick.agents.off_policy.base import OffPolicy
 from rollick.api.assembly import require_reset
 from rollick.api.inheritance import inherit
 from rollick.api.video import VideoUploadCallback
@@ -75,7 +75,7 @@ def prepare(loop: Loop, settings: Settings) -> None:
     if loop.pretraining is not None and settings.pretrain_buffer is not None:
         envs, scaler = loop.collector.envs, loop.collector.reward_scaler
         data = read_dataset(settings.pretrain_buffer, envs)
-        with_torch_defaults(loop.pretraining.absorb)(data, scaler)
+        with_torch_defaults(loop.pretraining.add_dataset)(data, scaler)
     require_reset(loop.collector)
 
 
@@ -94,7 +94,7 @@ def replay_export(loop: Loop, earlier: Any = None) -> Callable[[RunFolder], None
     layouts = loop.policy.preprocessor.layout, loop.policy.action_layout
 
     def export(folder: RunFolder) -> None:
-        if target and isinstance(loop.agent, ReplayAgent) and len(loop.agent.replay):
+        if target and isinstance(loop.agent, OffPolicy) and len(loop.agent.replay):
             data = replay_dataset(loop.agent.replay, layouts[1])
             if destination is None:
                 write_file(folder.path / "replay_buffer.safetensors", to_columns(data, *layouts))

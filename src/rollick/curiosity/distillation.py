@@ -13,7 +13,7 @@ from rollick.data.normalizers import new_moments
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.spaces.observations import ObservationLayout
 from rollick.kernels import heads, mlp, product, regression, statistics
-from rollick.kernels.optimizer import Rule
+from rollick.kernels.optimizer import OptimizerConfig
 from rollick.nets.encoders import Tensors, to_tensors
 from rollick.nets.optimizer import Optimizer
 from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
@@ -40,7 +40,7 @@ class Distillation:
         self.target, self.predictor = (each.to(backend.device).eval() for each in pair)
         self._optimizer = Optimizer(FlatParameters(self.predictor))
         rate = options.learning_rate or settings.learning_rate.at(0)
-        self._rule = Rule(rate, math.inf, 0.9, 0.999, 1e-8, 0.0, True, False)
+        self._rule = OptimizerConfig(rate, math.inf, 0.9, 0.999, 1e-8, 0.0, True, False)
         self._kernels: dict[nn.Module, tuple[Array, Array, int]] = {}
         if backend.name == "kernels":
             for network in pair:

@@ -50,7 +50,7 @@ class RND(Rewards):
                     observations, self.distillation.errors(observations)[1], rows, self._epochs
                 )
 
-    def absorb(self, data: Dataset) -> None:
+    def add_dataset(self, data: Dataset) -> None:
         size = self._settings.rollout_length() * self._settings.n_envs
         self.distillation.observe(data.next_observations)
         for _ in range(self._options.warm_up_rollouts):

@@ -16,7 +16,7 @@ class Rewards:
     def warm_up(self, transition: Transition) -> None:
         """See one of those steps, and count it off."""
 
-    def absorb(self, data: Dataset) -> None:
+    def add_dataset(self, data: Dataset) -> None:
         """See logged data, which takes the place of any warm-up."""
 
     def of_rollout(self, batch: Batch) -> Array:

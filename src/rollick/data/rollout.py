@@ -42,19 +42,19 @@ class Batch(NamedTuple):
     """Raw, in parts that `join` makes [rows, ...]."""
     learning_rows: Array
     """The rows that losses may use."""
-    edge_rows: Array
+    bootstrap_rows: Array
     """Rows whose successor counts but is not the next input: truncations, and the last step."""
-    edge_inputs: Arrays
+    bootstrap_inputs: Arrays
     """Those successors."""
 
     def advantages(
-        self, rewards: Array, values: Array, edge_values: Array, stream: Stream, trace: float
+        self, rewards: Array, values: Array, bootstrap_values: Array, stream: Stream, trace: float
     ) -> Array:
         """One stream's [rows], from its `rewards` [time, envs] and the values of both inputs."""
         shape, envs = rewards.shape, rewards.shape[1]
-        next_values = np.concatenate([values[envs:], edge_values[-envs:]])
+        next_values = np.concatenate([values[envs:], bootstrap_values[-envs:]])
         if stream.is_episodic:
-            next_values[self.edge_rows] = edge_values
+            next_values[self.bootstrap_rows] = bootstrap_values
             discounts, traces = ~self.terminated * stream.gamma, ~self.ended * trace
         else:
             if (starts := np.flatnonzero(self.first & self.valid)).size:
@@ -89,18 +89,18 @@ class Rollout:
         self._parts: list[tuple[Any, ...]] = []
         """The `_FIELDS` of each step, or span of steps."""
         self._carried = 0
-        self.lacking = n_steps
+        self.steps_needed = n_steps
         """The fewest steps that it still needs."""
         self._finished = np.zeros(envs, bool)
 
     def add(self, step: Transition) -> None:
         self._parts.append(_keep(step))
-        self.lacking -= len(step.ended) // self._envs
+        self.steps_needed -= len(step.ended) // self._envs
         if self._whole_episodes:
             self._finished |= step.ended.reshape(-1, self._envs).any(0)
 
     def is_full(self) -> bool:
-        if self.lacking > 0:
+        if self.steps_needed > 0:
             return False
         return not self._whole_episodes or bool(self._finished.all())
 
@@ -119,10 +119,10 @@ class Rollout:
         )
         edges = ended & ~terminated
         edges[-1] = True
-        edge_rows, starts = np.flatnonzero(edges), np.cumsum([0, *map(len, actions)])
-        owners = starts.searchsorted(edge_rows, "right") - 1
+        bootstrap_rows, starts = np.flatnonzero(edges), np.cumsum([0, *map(len, actions)])
+        owners = starts.searchsorted(bootstrap_rows, "right") - 1
         successors = [
-            take(next_inputs[part], edge_rows[owners == part] - starts[part])
+            take(next_inputs[part], bootstrap_rows[owners == part] - starts[part])
             for part in dict.fromkeys(owners.tolist())
         ]
 
@@ -132,7 +132,7 @@ class Rollout:
             still_open, usable = valid & ~will_end, valid & will_end
             steps, times = self._steps(), still_open.any(axis=1).nonzero()[0]
             kept = [(*steps[time][:-1], still_open[time]) for time in times]
-        self._parts, self._carried, self.lacking = kept, len(kept), self._n_steps
+        self._parts, self._carried, self.steps_needed = kept, len(kept), self._n_steps
         self._finished[:] = False
         return Batch(
             inputs=join(inputs),
@@ -144,8 +144,8 @@ class Rollout:
             valid=valid,
             next_observations=next_observations,
             learning_rows=np.flatnonzero(usable),
-            edge_rows=edge_rows,
-            edge_inputs=join(successors),
+            bootstrap_rows=bootstrap_rows,
+            bootstrap_inputs=join(successors),
         )
 
     def _steps(self) -> list[tuple[Any, ...]]:
@@ -173,7 +173,7 @@ class Rollout:
         columns = [_unstack(steps[name]) for name in _FIELDS if steps]
         self._parts = list(zip(*columns, strict=True))
         self._carried, self._finished = state["carried"], state["finished"]
-        self.lacking = self._n_steps + self._carried - len(self._parts)
+        self.steps_needed = self._n_steps + self._carried - len(self._parts)
 
 
 def _stack(column: Sequence[Array | Arrays]) -> Array | Arrays:

@@ -48,7 +48,7 @@ def log_softmax(outputs: Array, row: int, start: int, stop: int) -> None:
 
 
 @in_place
-def assess(
+def evaluate_actions(
     outputs: Array, sizes: Array, log_std: Array, actions: Array, log_probabilities: Array
 ) -> None:
     """Write each row's log-probability [batch].

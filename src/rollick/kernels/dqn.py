@@ -39,7 +39,7 @@ def update(
     weights: Array,
     choices: int,
     double: bool,
-    rule: optimizer.Rule,
+    rule: optimizer.OptimizerConfig,
     errors: Array,
 ) -> tuple[float, float, float]:
     """Step on each minibatch, write each row's error, and return the sums of `METRICS`."""

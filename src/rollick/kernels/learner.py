@@ -55,7 +55,7 @@ def predict_target(learner: Learner, inputs: Array) -> Array:
 
 
 @helper
-def descend(learner: Learner, inputs: Array, rule: optimizer.Rule) -> float:
+def descend(learner: Learner, inputs: Array, rule: optimizer.OptimizerConfig) -> float:
     """After `predict`, and a loss that wrote `output_deltas`: step, and return the norm."""
     parameters, _, tables, activation, gradients, moments, steps, buffers, member = learner
     heads.backward(parameters, gradients[member.rank], tables, activation, inputs, buffers)
@@ -63,7 +63,7 @@ def descend(learner: Learner, inputs: Array, rule: optimizer.Rule) -> float:
 
 
 @helper
-def move_target(learner: Learner, tau: float) -> None:
+def polyak_update(learner: Learner, tau: float) -> None:
     member, share = learner.member, np.float32(tau)
     parameters, target = team.part(member, learner.parameters), team.part(member, learner.target)
     for index in range(len(target)):
@@ -96,7 +96,7 @@ def smallest(values: Array, row: int, choice: int, choices: int) -> int:
 
 @helper
 def fit_critics(
-    critics: Learner, batch: Samples, targets: Array, weight: float, rule: optimizer.Rule
+    critics: Learner, batch: Samples, targets: Array, weight: float, rule: optimizer.OptimizerConfig
 ) -> tuple[float, float]:
     """Step on `weight` x the sum of the critics' mean squared errors; return it and the norm.
 

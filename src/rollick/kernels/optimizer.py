@@ -13,7 +13,7 @@ _TINY = np.float32(1e-30)
 _ZERO, _ONE = np.float32(0), np.float32(1)
 
 
-class Rule(NamedTuple):
+class OptimizerConfig(NamedTuple):
     """One formula for Adam, AdamW and RMSprop, which is Adam with no momentum or correction."""
 
     learning_rate: float
@@ -40,7 +40,9 @@ def length(vector: Array) -> float:
 
 
 @in_place
-def step(parameters: Array, gradients: Array, moments: Array, count: Array, rule: Rule) -> float:
+def step(
+    parameters: Array, gradients: Array, moments: Array, count: Array, rule: OptimizerConfig
+) -> float:
     """Clip and step, and return the gradient's length before clipping.
 
     `moments` is [2, size]: the running mean of the gradient and of its square. `count` is [1], the
@@ -61,7 +63,7 @@ def apply(
     squares: Array,
     count: int,
     norm: float,
-    rule: Rule,
+    rule: OptimizerConfig,
 ) -> None:
     """Take step number `count` on any part of the vectors. `norm` is that of the whole gradient."""
     mean_correction = square_correction = 1.0

@@ -89,7 +89,7 @@ def act(
 
 
 @kernel
-def assess(
+def evaluate_actions(
     model: Model, inputs: Array, actions: Array, log_probabilities: Array, values: Array
 ) -> None:
     """Write `values` [rows, streams], and `log_probabilities` unless `actions` has no rows."""
@@ -101,7 +101,9 @@ def assess(
         rows = slice(start, start + chunk)
         if len(actions):
             outputs = heads.forward(parameters, actors, activation, inputs[rows], actor_buffers)
-            distributions.assess(outputs, sizes, log_std, actions[rows], log_probabilities[rows])
+            distributions.evaluate_actions(
+                outputs, sizes, log_std, actions[rows], log_probabilities[rows]
+            )
         predicted = heads.forward(parameters, critic, activation, inputs[rows], critic_buffers)
         for row in range(len(predicted)):
             for stream in range(predicted.shape[1]):
@@ -182,7 +184,7 @@ def update(
     gradients: Array,
     moments: Array,
     count: Array,
-    rule: optimizer.Rule,
+    rule: optimizer.OptimizerConfig,
 ) -> Array:
     """Take a step for each minibatch of `orders` [epochs, rows], which `bounds` cuts into them.
 
@@ -211,7 +213,7 @@ def update(
         if has_actor:
             actions = mlp.gather(targets.actions, rows, action_buffer)
             outputs = heads.forward(parameters, actors, activation, inputs, actor_buffers)
-            distributions.assess(outputs, sizes, log_std, actions, log_probabilities)
+            distributions.evaluate_actions(outputs, sizes, log_std, actions, log_probabilities)
             _policy_loss(log_probabilities, targets, rows, objective, weights, metrics)
             entropy_weight, deltas = -objective.entropy_weight / batch, actor_buffers.output_deltas
             entropy = distributions.backward(

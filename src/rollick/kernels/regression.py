@@ -18,7 +18,7 @@ def fit(
     gradients: Array,
     moments: Array,
     count: Array,
-    rule: optimizer.Rule,
+    rule: optimizer.OptimizerConfig,
     by_blocks: bool,
 ) -> float:
     """Take a step on each of `minibatches` [steps, rows], and return the mean loss."""

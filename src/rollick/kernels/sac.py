@@ -148,8 +148,8 @@ def update(
     noise: Array,
     target_interval: int,
     tau: float,
-    rule: optimizer.Rule,
-    temperature_rule: optimizer.Rule,
+    rule: optimizer.OptimizerConfig,
+    temperature_rule: optimizer.OptimizerConfig,
     imitation: crr.Imitation,
 ) -> Array:
     """Step on each minibatch, and return the sums of `METRICS`.
@@ -198,7 +198,7 @@ def update(
                 gradients[actor.member.rank, 0] = 0
             team.step(actor.member, logarithm, gradients, moments, steps, temperature_rule)
         if critics.steps[0] % target_interval == 0:
-            learner.move_target(critics, tau)
+            learner.polyak_update(critics, tau)
         for index, metric in enumerate(
             (critic_loss, actor_loss, entropy, alpha, mean_target, norm)
         ):

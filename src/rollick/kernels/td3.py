@@ -30,7 +30,7 @@ def update(
     delay: int,
     tau: float,
     imitates: bool,
-    rule: optimizer.Rule,
+    rule: optimizer.OptimizerConfig,
     actor_losses: Array,
 ) -> tuple[float, float, float]:
     """Step on each minibatch and return the sums of `METRICS`.
@@ -72,6 +72,6 @@ def update(
                     )
             actor_losses[actor.member.rank] = -value
             norms += 0 * learner.descend(actor, batch.inputs, rule)  # Only a NaN shows.
-            learner.move_target(critics, tau)
-            learner.move_target(actor, tau)
+            learner.polyak_update(critics, tau)
+            learner.polyak_update(actor, tau)
     return critic_loss, mean_target, norms

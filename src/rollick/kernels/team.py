@@ -143,7 +143,7 @@ def step(
     gradients: Array,
     moments: Array,
     steps: Array,
-    rule: optimizer.Rule,
+    rule: optimizer.OptimizerConfig,
 ) -> float:
     """`optimizer.step` on the mean of `gradients` [members, size], which ends up in row 0."""
     meet(member)

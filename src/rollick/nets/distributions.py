@@ -32,7 +32,7 @@ class Categorical(nn.Module):
             return (outputs + noise).argmax(1, keepdim=True)
         return torch.stack([part.argmax(1) for part in (outputs + noise).split(self.widths, 1)], 1)
 
-    def assess(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    def evaluate_actions(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of `actions` and the entropy, both [batch]."""
         parts = outputs.split(self.widths, 1) if len(self.widths) > 1 else [outputs]
         logs = [part.log_softmax(1) for part in parts]
@@ -63,7 +63,7 @@ class Gaussian(nn.Module):
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
         return torch.addcmul(outputs, self.log_std.exp(), noise)
 
-    def assess(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    def evaluate_actions(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of `actions` and the entropy, both [batch]."""
         scores = (actions - outputs) / self.log_std.exp()
         log_normalizer = self.log_std.sum() + self.width * _HALF_LOG_TWO_PI

@@ -12,17 +12,17 @@ import torch
 from torch import Tensor, nn
 
 from rollick.arrays import Array, State
-from rollick.kernels.optimizer import Rule
+from rollick.kernels.optimizer import OptimizerConfig
 from rollick.nets.mlp import MLP
 from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
 from rollick.settings.base import Settings
 
 
-def step_rule(settings: Settings, progress: float, max_grad_norm: float | None) -> Rule:
+def step_rule(settings: Settings, progress: float, max_grad_norm: float | None) -> OptimizerConfig:
     options, name = settings.optimizer_kwargs, settings.optimizer_class
     momentum, square_decay = (0.0, options.alpha) if name == "rmsprop" else options.betas
     default_decay = 0.01 if name == "adamw" else 0.0
-    return Rule(
+    return OptimizerConfig(
         learning_rate=settings.learning_rate.at(progress),
         max_grad_norm=max_grad_norm or math.inf,
         momentum=momentum,
@@ -76,7 +76,7 @@ class Optimizer:
         for name, view in self.parameters.views(self.gradients).items():
             self.parameters.named[name].grad = view
 
-    def minimize(self, loss: Tensor, rule: Rule) -> float:
+    def minimize(self, loss: Tensor, rule: OptimizerConfig) -> float:
         """Step, unless the gradient is not finite. Returns the gradient's norm."""
         norm = self.differentiate(loss)
         if math.isfinite(norm):
@@ -90,7 +90,7 @@ class Optimizer:
         loss.backward(inputs=self._leaves)
         return torch.linalg.vector_norm(self.gradients).item()
 
-    def step(self, rule: Rule, gradient_norm: float) -> None:
+    def step(self, rule: OptimizerConfig, gradient_norm: float) -> None:
         values, gradients = self.parameters.values, self.gradients
         if (clip := rule.max_grad_norm / (gradient_norm + 1e-6)) < 1:
             gradients.mul_(clip)

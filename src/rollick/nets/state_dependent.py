@@ -61,11 +61,11 @@ class StateDependent(nn.Module):
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
         return outputs[:, : self.width] + (self._scaled_latents(outputs) * noise).sum(2)
 
-    def log_spread(self, outputs: Tensor) -> Tensor:
+    def log_std_of(self, outputs: Tensor) -> Tensor:
         """Each action's log standard deviation over all possible noise, [batch, components]."""
         return 0.5 * (self._scaled_latents(outputs).square().sum(2) + 1e-6).log()
 
-    def assess(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    def evaluate_actions(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of `actions` and the entropy, both [batch].
 
         As in Stable-Baselines3, the spread does not train the hidden layers here.
@@ -76,7 +76,7 @@ class StateDependent(nn.Module):
 
     def _standardized(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """(action - mean) / std, and log(std sqrt(2 pi)), both [batch, components]."""
-        log_std = self.log_spread(outputs.detach())
+        log_std = self.log_std_of(outputs.detach())
         return (actions - outputs[:, : self.width]) / log_std.exp(), log_std + _HALF_LOG_TWO_PI
 
     def _scaled_latents(self, outputs: Tensor) -> Tensor:
@@ -104,7 +104,7 @@ class Squashed(StateDependent):
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
         return self.middle + self.half_range * super().sample(outputs, noise).tanh()
 
-    def assess(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    def evaluate_actions(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The density is that of actions from -1 to 1. The entropy has no closed form, so it is
         estimated as minus the log-probability, as in Stable-Baselines3.
         """

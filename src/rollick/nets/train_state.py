@@ -15,7 +15,7 @@ from rollick.nets.optimizer import Optimizer
 from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
 
 
-class Learner:
+class TrainState:
     def __init__(self, network: Heads, parameters: FlatParameters, *, has_target: bool) -> None:
         self.network = network
         self._has_target = has_target
@@ -28,7 +28,7 @@ class Learner:
         self.optimizer = Optimizer(parameters)
 
     @torch.no_grad()
-    def move_target(self, tau: float) -> None:
+    def polyak_update(self, tau: float) -> None:
         self._target_values.lerp_(self.parameters.values, tau)
         # Buffers, such as batch normalisation's statistics, are running averages already.
         for target, source in zip(self.target.buffers(), self.network.buffers(), strict=True):
@@ -36,7 +36,7 @@ class Learner:
 
     def reset_target(self) -> None:
         if self._has_target:
-            self.move_target(1.0)
+            self.polyak_update(1.0)
 
     def for_kernels(self, team: Team, rows: int, by_blocks: bool) -> list[kernels.Learner]:
         """Views of the same memory for each member of a team, with room for `rows` rows each."""

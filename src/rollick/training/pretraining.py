@@ -30,19 +30,19 @@ class Pretraining:
         self.is_finished = False
         self._sums: dict[str, float] = {}
 
-    def absorb(self, data: Dataset, reward_scaler: RewardScaler | None) -> None:
+    def add_dataset(self, data: Dataset, reward_scaler: RewardScaler | None) -> None:
         """Fit the normalisers to the data, and hand it to the agent."""
         data = self._as_learned(data)
         self._policy.preprocessor.observe(data.observations)
         if reward_scaler is not None:
             reward_scaler.observe(data.rewards, data.starts())
-        self._agent.rewards.absorb(data)
+        self._agent.rewards.add_dataset(data)
         notify(
             "Pretraining on %s transitions in %s episodes.",
             f"{data.size:,}",
             f"{data.ended.sum():,}",
         )
-        if (kept := self._agent.absorb(data)) < data.size:
+        if (kept := self._agent.add_dataset(data)) < data.size:
             enough = int(1.1 * (data.size + data.ended.sum()))
             warn(
                 f"the replay holds only the last {kept:,} of the dataset's {data.size:,} "
@@ -81,7 +81,7 @@ class Pretraining:
                 recorder=recorder,
             )
             if recorder is not None:
-                self._agent.absorb(self._as_learned(recorder.take(envs.size)))
+                self._agent.add_dataset(self._as_learned(recorder.take(envs.size)))
         self.rounds += 1
         sums, self._sums = self._sums, {}
         return {name: total / options.n_steps for name, total in sums.items()}, evaluation

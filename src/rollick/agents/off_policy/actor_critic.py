@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from rollick.agents.base import Task
+from rollick.agents.base import AgentContext
 from rollick.agents.exploration import action_noise
-from rollick.agents.off_policy.base import HeadsActor, ReplayAgent
+from rollick.agents.off_policy.base import HeadsActor, OffPolicy
 from rollick.arrays import Array, Arrays, Carry, State, restore
 from rollick.envs.spaces.actions import HUGE, ActionLayout
 from rollick.errors import InputError
 from rollick.nets.heads import Heads
 from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
-from rollick.nets.train_state import Learner
+from rollick.nets.train_state import TrainState
 from rollick.settings.replay import ActorCriticSettings
 
 
@@ -25,7 +25,7 @@ class BoundedActor(HeadsActor):
         self.actions = actions
 
     @classmethod
-    def obstacle(cls, actions: ActionLayout) -> str | None:
+    def unsupported_reason(cls, actions: ActionLayout) -> str | None:
         space = actions.space
         if not isinstance(space, spaces.Box):
             return "it needs a Box"
@@ -44,14 +44,14 @@ class BoundedActor(HeadsActor):
         return middle + half_range * outputs[:, : self.actions.components].tanh()
 
 
-class ActorCriticAgent(ReplayAgent):
+class ActorCriticAgent(OffPolicy):
     actor: BoundedActor
 
     def __init__(
         self,
         settings: ActorCriticSettings,
         actor: Any,
-        task: Task,
+        task: AgentContext,
         random: np.random.Generator,
         *,
         critic_widths: list[int],
@@ -76,8 +76,8 @@ class ActorCriticAgent(ReplayAgent):
             .to(self.device)
             .eval()
         )
-        self.critics = Learner(network, FlatParameters(network), has_target=True)
-        self.policy = Learner(actor.network, actor.parameters, has_target=actor_has_target)
+        self.critics = TrainState(network, FlatParameters(network), has_target=True)
+        self.policy = TrainState(actor.network, actor.parameters, has_target=actor_has_target)
         self.learners = {"actor": self.policy, "critics": self.critics}
         self.adjust(self.policy.optimizer, actor.network.heads, None, settings)
         self.adjust(self.critics.optimizer, network.heads, network, settings)
@@ -87,8 +87,8 @@ class ActorCriticAgent(ReplayAgent):
             self.learners_for_kernels = list(zip(*views, strict=True))
             """The actor and the critics, for each member of the team."""
 
-    def perturb(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
-        actions, carry = super().perturb(inputs, carry, first)
+    def exploration_action(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
+        actions, carry = super().exploration_action(inputs, carry, first)
         if self.settings.noise_type is None:
             return actions, carry
         self._noise = action_noise(self.settings, self._noise, first, self.progress, self.random)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rollick.agents.base import Actor, Agent, Backend, Diverged, Task, finite
+from rollick.agents.base import Actor, Agent, AgentContext, Backend, Diverged, finite
 from rollick.agents.kernel_calls import steps_in_a_call
 from rollick.agents.off_policy.batch import Minibatch, to_minibatch
 from rollick.arrays import VECTOR, Array, Arrays, Carry, State
@@ -21,14 +21,14 @@ from rollick.kernels import heads, mlp, product, team
 from rollick.kernels import learner as learner_kernels
 from rollick.kernels.crr import STRATEGIES, Imitation
 from rollick.kernels.learner import Samples
-from rollick.kernels.optimizer import Rule
+from rollick.kernels.optimizer import OptimizerConfig
 from rollick.kernels.team import Team
 from rollick.nets.compiling import compiled
 from rollick.nets.encoders import to_tensors
 from rollick.nets.heads import Heads
 from rollick.nets.optimizer import step_rule
 from rollick.nets.parameters import FlatParameters
-from rollick.nets.train_state import Learner
+from rollick.nets.train_state import TrainState
 from rollick.settings.replay import ReplaySettings
 
 _NUMBERS_AT_ONCE = 1 << 18
@@ -83,7 +83,7 @@ class HeadsActor(Actor):
         return self.scale(actions), carry
 
 
-class ReplayAgent(Agent):
+class OffPolicy(Agent):
     """A subclass gives one gradient step in torch, and the kernel that takes many."""
 
     metric_names: ClassVar[Sequence[str]]
@@ -92,10 +92,10 @@ class ReplayAgent(Agent):
     stepwise_arguments: ClassVar[tuple[int, ...]]
     """The positions of the kernel's arguments that have rows for each of those steps in turn."""
     actor: HeadsActor
-    learners: dict[str, Learner]
+    learners: dict[str, TrainState]
 
     def __init__(
-        self, settings: ReplaySettings, actor: Any, task: Task, random: np.random.Generator
+        self, settings: ReplaySettings, actor: Any, task: AgentContext, random: np.random.Generator
     ) -> None:
         self.settings: Any = settings
         self.actor = actor
@@ -143,14 +143,16 @@ class ReplayAgent(Agent):
             self._steps_at_once += _NUMBERS_AT_ONCE // size
 
     @abstractmethod
-    def step_in_torch(self, batch: Minibatch, rule: Rule) -> Sequence[float]:
+    def step_in_torch(self, batch: Minibatch, rule: OptimizerConfig) -> Sequence[float]:
         """One gradient step. Returns the values of `metric_names`."""
 
-    def kernel_arguments(self, shares: list[Samples], rule: Rule) -> list[tuple[Any, ...]]:
+    def kernel_arguments(
+        self, shares: list[Samples], rule: OptimizerConfig
+    ) -> list[tuple[Any, ...]]:
         """Each member's arguments for `kernel`, given its share of the samples."""
         raise NotImplementedError("an agent without kernels sets has_kernels = False on its actor")
 
-    def perturb(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
+    def exploration_action(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         """Exploring actions once the warm-up is over, as the replay holds them."""
         return self.actor.choose(inputs, carry, first, self.random)
 
@@ -161,7 +163,7 @@ class ReplayAgent(Agent):
                 # The episode in which the warm-up ends is remembered from its start.
                 _, carry = self.actor.outputs(inputs, carry, first)
         else:
-            self._chosen, carry = self.perturb(inputs, carry, first)
+            self._chosen, carry = self.exploration_action(inputs, carry, first)
         return self.actor.scale(self._chosen), carry
 
     def store(self, transition: Transition) -> None:
@@ -186,7 +188,7 @@ class ReplayAgent(Agent):
         steps = self._collected if settings.gradient_steps < 0 else settings.gradient_steps
         return self.take_steps(steps) if steps else {}
 
-    def absorb(self, data: Dataset) -> int:
+    def add_dataset(self, data: Dataset) -> int:
         return self.replay.extend(data._replace(actions=self._task.actions.to_unit(data.actions)))
 
     def inherit(self, state: State) -> None:
@@ -221,12 +223,12 @@ class ReplayAgent(Agent):
                 means[name] += total / steps
         return means | self._reconstruction | {"learning_rate": rule.learning_rate}
 
-    def learn(self, steps: int, rule: Rule) -> Sequence[float]:
+    def learn(self, steps: int, rule: OptimizerConfig) -> Sequence[float]:
         """Draw minibatches for that many gradient steps, and take them."""
         slots = self.replay.draw(self.random.random(steps * self.draws))
         return self.fit(self.sampler(slots, self.random), rule)
 
-    def fit(self, sample: Sample, rule: Rule) -> Sequence[float]:
+    def fit(self, sample: Sample, rule: OptimizerConfig) -> Sequence[float]:
         if self.on_kernels:
             steps = sample.actions, sample.returns, sample.discounts
             samples = Samples(sample.inputs[VECTOR], *steps, sample.next_inputs[VECTOR])
@@ -257,7 +259,7 @@ class ReplayAgent(Agent):
         self._reconstruction = {"reconstruction_loss": error.item()}
         return loss + network.decoder.weight * error
 
-    def _fit_in_kernels(self, samples: Samples, rule: Rule) -> Sequence[float]:
+    def _fit_in_kernels(self, samples: Samples, rule: OptimizerConfig) -> Sequence[float]:
         shares = [samples]
         if self.team.size > 1:
             shares = [Samples(*parts) for parts in zip(*map(self.split, samples), strict=True)]
@@ -296,7 +298,7 @@ class ReplayAgent(Agent):
         results = self.team.run(lambda rank: kernel(*arguments[rank]))
         return [sum(values) / size for values in zip(*results, strict=True)]
 
-    def for_kernels(self, learner: Learner) -> list[learner_kernels.Learner]:
+    def for_kernels(self, learner: TrainState) -> list[learner_kernels.Learner]:
         return learner.for_kernels(
             self.team, max(self.settings.batch_sizes()) // self.team.size, self._by_blocks
         )

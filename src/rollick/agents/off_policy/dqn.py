@@ -14,9 +14,9 @@ from gymnasium import spaces
 from torch import Tensor
 from torch.nn import functional
 
-from rollick.agents.base import Backend, Task
+from rollick.agents.base import AgentContext, Backend
 from rollick.agents.exploration import epsilon
-from rollick.agents.off_policy.base import HeadsActor, ReplayAgent
+from rollick.agents.off_policy.base import HeadsActor, OffPolicy
 from rollick.agents.off_policy.batch import Minibatch
 from rollick.arrays import Array, Arrays, Carry
 from rollick.data.preprocessor import Preprocessor
@@ -24,10 +24,10 @@ from rollick.data.transition import Transition
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.kernels import dqn as kernels
 from rollick.kernels.learner import Samples
-from rollick.kernels.optimizer import Rule
+from rollick.kernels.optimizer import OptimizerConfig
 from rollick.nets.encoders import default_widths
 from rollick.nets.heads import Heads
-from rollick.nets.train_state import Learner
+from rollick.nets.train_state import TrainState
 from rollick.settings import replay
 
 
@@ -50,7 +50,7 @@ class GreedyActor(HeadsActor):
         self.adopt(Heads(preprocessor, settings, hidden, widths), backend)
 
     @classmethod
-    def obstacle(cls, actions: ActionLayout) -> str | None:
+    def unsupported_reason(cls, actions: ActionLayout) -> str | None:
         return None if isinstance(actions.space, spaces.Discrete) else "it needs a Discrete one"
 
     def choose(
@@ -77,7 +77,7 @@ class GreedyActor(HeadsActor):
         )
 
 
-class DQN(ReplayAgent):
+class DQN(OffPolicy):
     actor_class = GreedyActor
     metric_names = kernels.METRICS
     kernel = kernels.update
@@ -86,10 +86,14 @@ class DQN(ReplayAgent):
     settings: replay.DQN
 
     def __init__(
-        self, settings: replay.DQN, actor: GreedyActor, task: Task, random: np.random.Generator
+        self,
+        settings: replay.DQN,
+        actor: GreedyActor,
+        task: AgentContext,
+        random: np.random.Generator,
     ) -> None:
         super().__init__(settings, actor, task, random)
-        self.q = Learner(actor.network, actor.parameters, has_target=True)
+        self.q = TrainState(actor.network, actor.parameters, has_target=True)
         self.learners = {"q": self.q}
         self.adjust(self.q.optimizer, actor.network.heads, None, settings)
         self.weights = np.ones(0, np.float32)
@@ -99,7 +103,7 @@ class DQN(ReplayAgent):
         if self.on_kernels:
             self._q_for_kernels = self.for_kernels(self.q)
 
-    def step_in_torch(self, batch: Minibatch, rule: Rule) -> Sequence[float]:
+    def step_in_torch(self, batch: Minibatch, rule: OptimizerConfig) -> Sequence[float]:
         q = self.q
         with torch.no_grad():
             futures = self._values(q.target(batch.next_inputs))
@@ -126,7 +130,9 @@ class DQN(ReplayAgent):
         advantages, value = outputs[:, :-1], outputs[:, -1:]
         return value + advantages - advantages.mean(1, keepdim=True)
 
-    def kernel_arguments(self, shares: list[Samples], rule: Rule) -> list[tuple[Any, ...]]:
+    def kernel_arguments(
+        self, shares: list[Samples], rule: OptimizerConfig
+    ) -> list[tuple[Any, ...]]:
         self.errors = np.empty_like(self.weights)
         choices, double = self.actor.choices, self.settings.double_q
         parts = self._q_for_kernels, shares, self.split(self.weights), self.split(self.errors)
@@ -135,7 +141,7 @@ class DQN(ReplayAgent):
             for q, samples, weights, errors in zip(*parts, strict=True)
         ]
 
-    def learn(self, steps: int, rule: Rule) -> Sequence[float]:
+    def learn(self, steps: int, rule: OptimizerConfig) -> Sequence[float]:
         settings, priorities = self.settings, self.replay.priorities
         uniforms = self.random.random(steps * self.draws)
         if priorities is None:
@@ -152,7 +158,7 @@ class DQN(ReplayAgent):
             priorities.update(slots, errors, settings.prioritized_replay_alpha)
         return metrics
 
-    def perturb(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
+    def exploration_action(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         actions, carry = self.actor.choose(inputs, carry, first, None)
         chance = epsilon(self.settings, self.progress)
         return self.actor.sometimes_random(actions, chance, self.random), carry
@@ -161,7 +167,7 @@ class DQN(ReplayAgent):
         interval, before = self.settings.target_update_interval, self.timesteps
         super().store(transition)
         if self.timesteps // interval > before // interval:
-            self.q.move_target(self.settings.tau)
+            self.q.polyak_update(self.settings.tau)
 
     def pretrain(self, steps: int, imitates: bool) -> dict[str, float]:
         """The target moves after as many gradient steps as it would online."""
@@ -174,7 +180,7 @@ class DQN(ReplayAgent):
             for name, value in super().pretrain(count, imitates).items():
                 means[name] += value * count / steps
             if self.q.optimizer.count[0] % period == 0:
-                self.q.move_target(settings.tau)
+                self.q.polyak_update(settings.tau)
             left -= count
         return means
 

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rollick.agents.base import Backend, Task
+from rollick.agents.base import AgentContext, Backend
 from rollick.agents.exploration import held_noise
 from rollick.agents.off_policy import crr
 from rollick.agents.off_policy.actor_critic import ActorCriticAgent, BoundedActor
@@ -24,7 +24,7 @@ from rollick.data.preprocessor import Preprocessor
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.kernels import sac as kernels
 from rollick.kernels.learner import Samples
-from rollick.kernels.optimizer import Rule
+from rollick.kernels.optimizer import OptimizerConfig
 from rollick.kernels.sac import HIGHEST_LOG_STD, LOWEST_LOG_STD
 from rollick.nets.heads import Heads
 from rollick.nets.network import Inputs
@@ -61,9 +61,9 @@ class SoftActor(BoundedActor):
         self.adopt(network, backend)
 
     @classmethod
-    def obstacle(cls, actions: ActionLayout) -> str | None:
+    def unsupported_reason(cls, actions: ActionLayout) -> str | None:
         if actions.is_continuous:
-            return super().obstacle(actions)
+            return super().unsupported_reason(actions)
         return (
             None
             if isinstance(actions.space, spaces.Discrete)
@@ -112,7 +112,7 @@ class SoftActor(BoundedActor):
             log_std = outputs[:, components:].clamp(LOWEST_LOG_STD, HIGHEST_LOG_STD)
         else:
             means = means.clamp(-self._mean_limit, self._mean_limit)
-            log_std = self.network.exploration.log_spread(outputs)
+            log_std = self.network.exploration.log_std_of(outputs)
         return means, log_std
 
 
@@ -134,7 +134,11 @@ class SAC(ActorCriticAgent):
     settings: replay.SAC
 
     def __init__(
-        self, settings: replay.SAC, actor: SoftActor, task: Task, random: np.random.Generator
+        self,
+        settings: replay.SAC,
+        actor: SoftActor,
+        task: AgentContext,
+        random: np.random.Generator,
     ) -> None:
         actions = task.actions
         self._choices = 0 if actions.is_continuous else int(actions.sizes[0])
@@ -170,13 +174,13 @@ class SAC(ActorCriticAgent):
     def explore(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         if not (self.settings.use_sde and self.settings.use_sde_at_warmup):
             return super().explore(inputs, carry, first)
-        self._chosen, carry = self.perturb(inputs, carry, first)
+        self._chosen, carry = self.exploration_action(inputs, carry, first)
         return self.actor.scale(self._chosen), carry
 
     def critic_outputs(self, settings: Any) -> int:
         return self._choices or 1
 
-    def step_in_torch(self, batch: Minibatch, rule: Rule) -> Sequence[float]:
+    def step_in_torch(self, batch: Minibatch, rule: OptimizerConfig) -> Sequence[float]:
         alpha = math.exp(min(self.log_temperature.item(), 700))
         scores = self.to_device(self._scores(len(batch.actions)))
         with torch.no_grad():
@@ -201,7 +205,7 @@ class SAC(ActorCriticAgent):
             self.temperature.gradients.fill_(max(excess, 0) if self.imitation.strategy else excess)
             self.temperature.step(_unregularized(rule), 0.0)
         if self.critics.optimizer.count[0] % self.settings.target_update_interval == 0:
-            self.critics.move_target(self.settings.tau)
+            self.critics.polyak_update(self.settings.tau)
         return critic_loss.item(), actor_loss.item(), entropy, alpha, targets.mean().item(), norm
 
     def future(self, values: Tensor) -> Tensor:
@@ -257,7 +261,9 @@ class SAC(ActorCriticAgent):
         size, sets = min(self.batch_size, rows), 1 + self.imitation.samples
         return self.random.standard_normal((sets * rows // size, size, components), np.float32)
 
-    def kernel_arguments(self, shares: list[Samples], rule: Rule) -> list[tuple[Any, ...]]:
+    def kernel_arguments(
+        self, shares: list[Samples], rule: OptimizerConfig
+    ) -> list[tuple[Any, ...]]:
         settings, share, temperature = self.settings, self.share, self._temperature_for_kernels
         scores = self._scores(len(shares) * len(shares[0].actions))
         options = (
@@ -294,6 +300,6 @@ class SAC(ActorCriticAgent):
         self.temperature.load_state(state["temperature"])
 
 
-def _unregularized(rule: Rule) -> Rule:
+def _unregularized(rule: OptimizerConfig) -> OptimizerConfig:
     """Clipping and weight decay are meant for the networks, not the temperature."""
     return rule._replace(max_grad_norm=math.inf, weight_decay=0.0)

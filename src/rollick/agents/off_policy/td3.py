@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rollick.agents.base import Backend, Task
+from rollick.agents.base import AgentContext, Backend
 from rollick.agents.off_policy.actor_critic import ActorCriticAgent, BoundedActor
 from rollick.agents.off_policy.batch import Minibatch
 from rollick.arrays import Array, Arrays, Carry, State
@@ -17,7 +17,7 @@ from rollick.data.preprocessor import Preprocessor
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.kernels import td3 as kernels
 from rollick.kernels.learner import Samples
-from rollick.kernels.optimizer import Rule
+from rollick.kernels.optimizer import OptimizerConfig
 from rollick.nets.heads import Heads
 from rollick.settings import replay
 
@@ -56,7 +56,7 @@ class TD3(ActorCriticAgent):
         self,
         settings: replay.TD3,
         actor: DeterministicActor,
-        task: Task,
+        task: AgentContext,
         random: np.random.Generator,
     ) -> None:
         widths = _default_widths(task.preprocessor)
@@ -72,7 +72,7 @@ class TD3(ActorCriticAgent):
         self._actor_loss = np.full(self.team.size, np.nan)
         """Each member's latest: the actor does not step in every update."""
 
-    def step_in_torch(self, batch: Minibatch, rule: Rule) -> Sequence[float]:
+    def step_in_torch(self, batch: Minibatch, rule: OptimizerConfig) -> Sequence[float]:
         policy, critics = self.policy, self.critics
         with torch.no_grad():
             noise = self.to_device(self._smoothing(len(batch.actions)))
@@ -93,11 +93,13 @@ class TD3(ActorCriticAgent):
             self._actor_loss[0] = actor_loss.item()
             total = self.with_reconstruction(actor_loss, batch)
             norm += 0 * policy.optimizer.minimize(total, rule)  # Only a NaN shows.
-            critics.move_target(self.settings.tau)
-            policy.move_target(self.settings.tau)
+            critics.polyak_update(self.settings.tau)
+            policy.polyak_update(self.settings.tau)
         return critic_loss.item(), targets.mean().item(), norm
 
-    def kernel_arguments(self, shares: list[Samples], rule: Rule) -> list[tuple[Any, ...]]:
+    def kernel_arguments(
+        self, shares: list[Samples], rule: OptimizerConfig
+    ) -> list[tuple[Any, ...]]:
         noises = self.split(self._smoothing(len(shares) * len(shares[0].actions)))
         options = self.settings.policy_delay, self.settings.tau, bool(self.imitation.strategy)
         return [

@@ -18,8 +18,8 @@ class ContinuousSoftActor(SoftActor):
     has_kernels = False
 
     @classmethod
-    def obstacle(cls, actions: ActionLayout) -> str | None:
-        return BoundedActor.obstacle(actions)
+    def unsupported_reason(cls, actions: ActionLayout) -> str | None:
+        return BoundedActor.unsupported_reason(actions)
 
 
 class TQC(SAC):

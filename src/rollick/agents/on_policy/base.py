@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from rollick.agents.base import Actor, Agent, Backend, Task, finite
+from rollick.agents.base import Actor, Agent, AgentContext, Backend, finite
 from rollick.agents.exploration import held_noise
 from rollick.agents.kernel_calls import steps_in_a_call
 from rollick.agents.on_policy import cloning
@@ -75,7 +75,7 @@ class StochasticActor(Actor):
         return self._distribution.sample(outputs, outputs.new_zeros(()))
 
 
-class PolicyGradient(Agent):
+class OnPolicy(Agent):
     actor_class = StochasticActor
     actor: StochasticActor
 
@@ -83,7 +83,7 @@ class PolicyGradient(Agent):
         self,
         settings: PolicyGradientSettings,
         actor: StochasticActor,
-        task: Task,
+        task: AgentContext,
         random: np.random.Generator,
     ) -> None:
         self.settings = settings
@@ -113,7 +113,7 @@ class PolicyGradient(Agent):
         if not isinstance(engine, Kernels) or isinstance(distribution, StateDependent):
             return None
         most = min(most, steps_in_a_call(envs, len(engine.actor[0])))
-        steps = min(most, max(self.rollout.lacking, 1))
+        steps = min(most, max(self.rollout.steps_needed, 1))
         noise = distribution.noise(self.random, steps * envs)
         return engine.actor, noise.reshape(steps, envs, -1)
 
@@ -180,15 +180,20 @@ class PolicyGradient(Agent):
         settings, engine = self.settings, self.actor.engine
         actions = None if settings.clip_range is None else batch.actions
         inputs, edges = (
-            (chunks.features, chunks.edge_features) if chunks else (batch.inputs, batch.edge_inputs)
+            (chunks.features, chunks.bootstrap_features)
+            if chunks
+            else (batch.inputs, batch.bootstrap_inputs)
         )
-        log_probabilities, values = engine.assess(inputs, actions)
-        edge_values, rewards = engine.assess(edges, None)[1], self.rewards.of_rollout(batch)
+        log_probabilities, values = engine.evaluate_actions(inputs, actions)
+        bootstrap_values, rewards = (
+            engine.evaluate_actions(edges, None)[1],
+            self.rewards.of_rollout(batch),
+        )
 
         trace, streams = settings.gae_lambda if settings.gae else 1, settings.streams()
         advantages = np.empty_like(values)
         for column, stream in enumerate(streams):
-            own = rewards[..., column], values[:, column], edge_values[:, column]
+            own = rewards[..., column], values[:, column], bootstrap_values[:, column]
             advantages[:, column] = batch.advantages(*own, stream, trace)
         total = advantages @ np.array([stream.weight for stream in streams], np.float32)
         return Targets(batch.actions, log_probabilities, total, values, values + advantages)
@@ -205,7 +210,7 @@ class PolicyGradient(Agent):
             normalizes_advantages=settings.normalize_advantage,
         )
 
-    def absorb(self, data: Dataset) -> int:
+    def add_dataset(self, data: Dataset) -> int:
         size = data.size + int(data.ended.sum()) + self.settings.frame_stack
         self._cloning = cloning.Cloning(self.settings, self._task, size)
         return self._cloning.replay.extend(data)

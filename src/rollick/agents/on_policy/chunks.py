@@ -30,8 +30,8 @@ class Chunks:
         self._network, self._batch, self._device = network, batch, device
         steps, envs = batch.first.shape
         encoded = network.encode(batch.inputs, device)
-        successors = network.encode(batch.edge_inputs, device)
-        edge_times, edge_envs = np.divmod(batch.edge_rows, envs)
+        successors = network.encode(batch.bootstrap_inputs, device)
+        edge_times, edge_envs = np.divmod(batch.bootstrap_rows, envs)
         starts, outputs, edges = [], [], []
         for start in range(0, steps, length):
             period, first = encoded[start * envs :][: length * envs], batch.first[start:][:length]
@@ -44,7 +44,7 @@ class Chunks:
 
         self.features = [torch.cat(parts) for parts in zip(*outputs, strict=True)]
         """Each memory's outputs for the batch's inputs, [rows, size]."""
-        self.edge_features = [torch.cat(parts) for parts in zip(*edges, strict=True)]
+        self.bootstrap_features = [torch.cat(parts) for parts in zip(*edges, strict=True)]
         self.last_carries = carries
         self._carries: list[Carry] = [
             {key: torch.cat([each[key] for each in parts]) for key in parts[0]}

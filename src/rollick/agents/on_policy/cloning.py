@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
-from rollick.agents.base import Task
+from rollick.agents.base import AgentContext
 from rollick.agents.off_policy.batch import to_minibatch
 from rollick.data.replay import Replay
 from rollick.data.rewards import Rewards
 from rollick.data.sampler import Sampler
-from rollick.kernels.optimizer import Rule
+from rollick.kernels.optimizer import OptimizerConfig
 from rollick.nets.actor_critic import ActorCritic
 from rollick.nets.optimizer import Optimizer
 from rollick.settings.policy_gradient import PolicyGradientSettings
@@ -21,7 +21,7 @@ METRICS = ("actor_loss", "critic_loss", "gradient_norm")
 class Cloning:
     """Holds the data in a replay of `size` slots, and samples it as the replay learners do."""
 
-    def __init__(self, settings: PolicyGradientSettings, task: Task, size: int) -> None:
+    def __init__(self, settings: PolicyGradientSettings, task: AgentContext, size: int) -> None:
         assert settings.pretrain is not None
         self._value_weight = settings.vf_coef
         self._sampling = sampling = ReplaySettings(
@@ -39,7 +39,11 @@ class Cloning:
         )
 
     def step(
-        self, network: ActorCritic, optimizer: Optimizer, rule: Rule, random: np.random.Generator
+        self,
+        network: ActorCritic,
+        optimizer: Optimizer,
+        rule: OptimizerConfig,
+        random: np.random.Generator,
     ) -> list[float]:
         """One gradient step. Returns `METRICS`."""
         draws = self._sampling.batch_size // self._sampling.chunk_length()
@@ -48,7 +52,7 @@ class Cloning:
         with torch.no_grad():
             futures = network.values(network.features(batch.next_inputs)[-1])[:, :1]
         features = network.train().features(batch.inputs)
-        logs, _ = network.distribution.assess(network.outputs(features[0]), batch.actions)
+        logs, _ = network.distribution.evaluate_actions(network.outputs(features[0]), batch.actions)
         errors = network.values(features[-1])[:, :1] - batch.returns - batch.discounts * futures
         actor_loss, critic_loss = -logs.mean(), errors.square().mean()
         norm = optimizer.minimize(actor_loss + self._value_weight * critic_loss, rule)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rollick.agents.base import Diverged, Task
+from rollick.agents.base import AgentContext, Diverged
 from rollick.agents.kernel_calls import steps_in_a_call
 from rollick.arrays import VECTOR, Array, Arrays, Carry
 from rollick.kernels import mlp, policy_gradient, product
-from rollick.kernels.optimizer import Rule
+from rollick.kernels.optimizer import OptimizerConfig
 from rollick.kernels.team import Pair
 from rollick.nets.actor_critic import ActorCritic
 from rollick.nets.distributions import Gaussian
@@ -40,7 +40,7 @@ class Kernels:
         """BLAS must then keep to one."""
         self._no_actions = np.empty((0, self._components), np.float32)
 
-    def plan_updates(self, task: Task, activation: str) -> None:
+    def plan_updates(self, task: AgentContext, activation: str) -> None:
         is_paired = task.may_pair and len(self._model.critic) > 0
         self.pair = Pair(may_share=is_paired)
         for_blas = 1 if is_paired else task.threads
@@ -53,14 +53,16 @@ class Kernels:
             raise Diverged("the policy's output")
         return actions, carry
 
-    def assess(self, inputs: Arrays, actions: Array | None) -> tuple[Array, Array]:
+    def evaluate_actions(self, inputs: Arrays, actions: Array | None) -> tuple[Array, Array]:
         rows = len(inputs[VECTOR])
         log_probabilities, values = (
             np.zeros(rows, np.float32),
             np.zeros((rows, self._streams), np.float32),
         )
         actions = self._no_actions if actions is None else actions
-        policy_gradient.assess(self._model, inputs[VECTOR], actions, log_probabilities, values)
+        policy_gradient.evaluate_actions(
+            self._model, inputs[VECTOR], actions, log_probabilities, values
+        )
         return log_probabilities, values
 
     def learn(
@@ -71,7 +73,7 @@ class Kernels:
         bounds: Array,
         objective: policy_gradient.Objective,
         optimizer: Optimizer,
-        rule: Rule,
+        rule: OptimizerConfig,
     ) -> Array:
         buffers = (optimizer.gradients.numpy(), optimizer.moments.numpy(), optimizer.count)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from rollick.agents.base import Diverged
 from rollick.agents.on_policy.chunks import Chunks
 from rollick.arrays import Array, Arrays, Carry, take
-from rollick.kernels.optimizer import Rule
+from rollick.kernels.optimizer import OptimizerConfig
 from rollick.kernels.policy_gradient import (
     CLIP_FRACTION,
     ENTROPY,
@@ -38,7 +38,9 @@ def loss(
     """
     features = network.features(inputs)
     outputs = network.outputs(features[0])
-    log_probabilities, entropies = network.distribution.assess(outputs, targets["actions"])
+    log_probabilities, entropies = network.distribution.evaluate_actions(
+        outputs, targets["actions"]
+    )
     entropy = entropies.mean()
 
     advantages = targets["advantages"]
@@ -97,7 +99,9 @@ class Torch:
         return actions.astype(np.float32), carry
 
     @torch.inference_mode()
-    def assess(self, inputs: Arrays | list[Tensor], actions: Array | None) -> tuple[Array, Array]:
+    def evaluate_actions(
+        self, inputs: Arrays | list[Tensor], actions: Array | None
+    ) -> tuple[Array, Array]:
         """Log-probabilities [rows], or zeros without `actions`, and values [rows, streams].
 
         With memory, `inputs` are its outputs.
@@ -108,7 +112,7 @@ class Torch:
         if actions is None:
             return np.zeros(len(values), np.float32), values
         taken = torch.from_numpy(actions).to(self.device)
-        logs, _ = network.distribution.assess(network.outputs(features[0]), taken)
+        logs, _ = network.distribution.evaluate_actions(network.outputs(features[0]), taken)
         return logs.cpu().numpy(), values
 
     def learn(
@@ -119,7 +123,7 @@ class Torch:
         bounds: Array,
         objective: Objective,
         optimizer: Optimizer,
-        rule: Rule,
+        rule: OptimizerConfig,
     ) -> Array:
         """Step on each minibatch that `bounds` cuts from `orders`; return mean `METRICS`.
 
