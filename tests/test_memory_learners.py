@@ -230,12 +230,23 @@ def test_predict_carries_a_state_that_can_be_used_again(kind):
     np.testing.assert_allclose(both[20:, 1], fresh, atol=1e-6)
 
 
+class StopWhenSure(rollick.Callback):
+    streak = 0
+
+    def on_episode(self, training, episode):
+        self.streak = self.streak + 1 if episode.success else 0
+        if self.streak == 100:
+            training.stop()
+
+
 @pytest.mark.learning
 @pytest.mark.parametrize("kind", ["trxl", slow("gtrxl"), slow("lstm"), "gru"])
 def test_ppo_learns_to_recall(kind):
-    options = {"n_envs": 16, "n_steps": 16, "batch_size": 128, "n_epochs": 4}
-    options |= {"learning_rate": "lin_4e-3_to_1e-3", "ent_coef": 0.01}
-    run = train("ppo", RECALL, 8000, memory={"kind": kind, "dim": 32, "shared": True}, **options)
+    # Always going one way pays half. The entropy bonus keeps a policy from settling for that, and
+    # the budget is for the slowest seeds: most stop after a tenth of it.
+    options = {"n_envs": 16, "n_steps": 16, "batch_size": 128, "n_epochs": 4, "gamma": 0.9}
+    options |= {"learning_rate": 2e-3, "ent_coef": 0.05, "callback": StopWhenSure()}
+    run = train("ppo", RECALL, 50_000, memory={"kind": kind, "dim": 32, "shared": True}, **options)
     assert rollick.evaluate(rollick.load(run.path), episodes=40).success_rate == 1
 
 
