@@ -15,7 +15,7 @@ import rollick
 from rollick.cli.main import main
 from rollick.studies.report import charts, statistics
 from rollick.studies.report.comparison import grouped, score_table
-from rollick.studies.report.runs import Logged, read_runs
+from rollick.studies.report.runs import RunLogs, read_runs
 
 from helpers import At, finish, launch, table, train
 from probes import Counter
@@ -268,12 +268,12 @@ def task(steps, mode, normalize):
 )
 def test_labels_say_no_more_than_tells_methods_apart(settings, labels):
     runs = [
-        Logged(Path(), each.get("algo", "ppo"), "Task", each, "finished", {}, {}, {}, (), [])
+        RunLogs(Path(), each.get("algo", "ppo"), "Task", each, "finished", {}, {}, {}, (), [])
         for each in settings
     ]
     assert [*grouped(runs)["Task"]] == labels
     if "n_timesteps" in settings[0] and len(labels) == 1:
-        assert "count as one method, though they differ in n_timesteps" in runs[0].remarks[0]
+        assert "count as one method, though they differ in n_timesteps" in runs[0].notices[0]
 
 
 def test_a_curves_tail_is_of_every_seed():
@@ -292,8 +292,8 @@ def test_a_monitor_from_a_spreadsheet_keeps_its_start_and_its_order():
     monitor('#{"t_start": 100.0, "env_id": "lab/Maze-v0"}\nr,l,t\n1,5,1\n3,5,12\n')
     head = '"#{""t_start"": 110.5";" ""env_id"": ""lab/Maze-v0""}";\nr;l;t\n'
     run = monitor(f"{head}5,5;5;4,5\n4;5;3\n2;5;0,5\n", "1.monitor.csv")
-    (remark,) = run.remarks
-    assert run.env == "lab/Maze-v0" and "1.monitor.csv: t is in no order" in remark
+    (notice,) = run.notices
+    assert run.env == "lab/Maze-v0" and "1.monitor.csv: t is in no order" in notice
     assert run.episodes["return"].tolist() == [1, 2, 3, 4, 5.5]
     assert run.clock[1].tolist() == [0, 1, 11, 12, 13.5, 15]
 
@@ -301,16 +301,16 @@ def test_a_monitor_from_a_spreadsheet_keeps_its_start_and_its_order():
 def test_a_monitor_with_only_its_comment_hides_no_other():
     monitor("r,l,t\n1,5,1\n")
     run = monitor('#{"t_start": 100.0, "env_id": "Maze-v0"}\n', "1.monitor.csv")
-    assert run.final() == 1 and "1.monitor.csv has no episodes" in run.remarks[0]
+    assert run.final() == 1 and "1.monitor.csv has no episodes" in run.notices[0]
 
 
 def test_a_monitors_total_and_average_are_no_episodes():
     run = monitor("r,l,t\n1,5,1\n2,5,2\n6,8,3\n9,18,6\n3,6,2\n")
-    assert run.episodes["return"].tolist() == [1, 2, 6] and len(run.remarks) == 2
+    assert run.episodes["return"].tolist() == [1, 2, 6] and len(run.notices) == 2
 
 
 @pytest.mark.parametrize(
-    ("name", "row", "remark"),
+    ("name", "row", "notice"),
     [
         ("episodes", "9000,0,9000,9000", "is after the run's last step, 200"),
         ("episodes", "100.5,0,9000,20", "timesteps is 100.5, which is no whole number"),
@@ -319,21 +319,21 @@ def test_a_monitors_total_and_average_are_no_episodes():
         ("evaluations", None, "it repeats line"),
     ],
 )
-def test_rows_that_the_run_did_not_write_are_no_data(name, row, remark):
+def test_rows_that_the_run_did_not_write_are_no_data(name, row, notice):
     file = train("ppo", "CartPole-v1", 200, eval_freq=100, eval_episodes=1).path / f"{name}.csv"
     ((before,), _), last = read_runs([Path("logs")]), file.read_text().split()[-1]
     row = row + "," * (last.count(",") - row.count(",")) if row else last
     file.write_text(f"{file.read_text()}{row}\n")
     ((after,), _) = read_runs([Path("logs")])
     np.testing.assert_equal(getattr(after, name), getattr(before, name))
-    assert not before.remarks and remark in after.remarks[0]
+    assert not before.notices and notice in after.notices[0]
 
 
 def test_a_monitor_that_was_continued_is_read_in_the_files_order():
     run = monitor("r,l,t\n7,5,1\n8,5,2\n9,5,2\n1,5,0.5\n2,5,3\n")
     assert run.episodes["return"].tolist() == [7, 8, 9, 1, 2]
     assert run.clock[1].tolist() == [0, 1, 2, 2, 2.5, 5]
-    assert "0.monitor.csv, line 5: t falls" in run.remarks[0]
+    assert "0.monitor.csv, line 5: t falls" in run.notices[0]
 
 
 def test_what_is_not_read_is_named_and_no_run_hides_another(capfd):

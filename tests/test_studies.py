@@ -36,7 +36,7 @@ from rollick.studies import (
     tuning,
 )
 from rollick.studies.jobs import Job, execute
-from rollick.studies.pool import Lost
+from rollick.studies.pool import WorkerLost
 from rollick.studies.trials import Search, Trials
 
 from helpers import assert_same_run, finish, launch, table, train, weights
@@ -164,11 +164,11 @@ def test_a_worker_has_a_gpu_of_its_own_and_saves_where_sigterm_cannot_be_sent(mo
     options = {"n_timesteps": 10**9, "callback": "spy.Spy", "device": "cpu"}
     with closing(local_workers.LocalWorker(3, ["5", "7"])) as worker:
         worker.start(Job("job", new_settings("ppo", "CartPole-v1", {}, options).written()))
-        kind, run = until(lambda: worker.news(1))
+        kind, run = until(lambda: worker.receive(1))
         worker.interrupt()
         while kind != "ended":
-            worker.answer(True)
-            kind, content = until(lambda: worker.news(1))
+            worker.reply(True)
+            kind, content = until(lambda: worker.receive(1))
     assert content[0] == json.loads((run / "run.json").read_text())["status"] == "interrupted"
     assert (run / "gpu").read_text() == "7"
 
@@ -180,7 +180,7 @@ def test_a_worker_has_a_gpu_of_its_own_and_saves_where_sigterm_cannot_be_sent(mo
 def test_a_ray_job_takes_no_gpu_that_it_did_not_ask_for(monkeypatch, reserved, device, visible):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
-    ray_workers.Station(1, reserved, {device})
+    ray_workers.JobActor(1, reserved, {device})
     assert os.environ["CUDA_VISIBLE_DEVICES"] == visible
 
 
@@ -204,14 +204,14 @@ def test_a_signal_ends_a_sweep_whose_worker_is_frozen():
 
 def test_a_ray_job_that_hangs_is_given_up_after_a_signal(monkeypatch, capsys):
     monkeypatch.setattr(ray_workers, "_SECONDS_TO_ASK", 0)
-    ray, station = Mock(), Mock()
+    ray, actor = Mock(), Mock()
     ray.get.return_value = "started", None
-    worker = ray_workers.RayWorker(ray, station)
+    worker = ray_workers.RayWorker(ray, actor)
     worker.start(Job("stuck", {"pretrain_buffer": None, "trained_agent": None}))
-    worker.news(0)
+    worker.receive(0)
     worker.interrupt()
-    with pytest.raises(Lost):
-        worker.news(0)
+    with pytest.raises(WorkerLost):
+        worker.receive(0)
     assert "stuck does not answer" in capsys.readouterr().err
 
 
@@ -286,7 +286,7 @@ def test_the_automatic_sampler_suits_the_space(entry, sampler):
 def test_a_study_outlives_its_preset_and_not_a_contrary_flag(capsys):
     def resume(asked, **preset):
         given = new_settings("ppo", "CartPole-v1", {}, merge(preset, asked))
-        return tuning.as_it_began(own, given, given.translate(asked), options)
+        return tuning.original_settings(own, given, given.translate(asked), options)
 
     own = optuna.create_study()
     options = Search({"gamma": [0.9]}, "tpe", "none", 1, None, 5, 1, True)
@@ -368,7 +368,7 @@ def test_success_outranks_return():
         job = work.next_job()
         job.status = "finished"
         job.evaluations[2] = {"mean_return": value, "success_rate": rate}
-        assert work.goes_on(job)
+        assert work.should_continue(job)
         work.ended(job)
     scores = [trial.value for trial in own.trials]
     assert scores[:2] == [7, 8] and scores[2:] == sorted(scores[2:], reverse=True)
@@ -417,7 +417,7 @@ def test_samplers_and_pruners_on_a_known_objective(sampler, pruner):
                     "mean_return": -abs(job.values["gamma"] - 0.3),
                     "success_rate": None,
                 }
-                if not work.goes_on(job):
+                if not work.should_continue(job):
                     job.status = "stopped"
                     break
             work.ended(job)

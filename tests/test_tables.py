@@ -9,7 +9,7 @@ import pytest
 
 import rollick
 from rollick.loggers.csv import Table
-from rollick.loggers.csv_reader import read_sheet
+from rollick.loggers.csv_reader import read_csv
 
 from helpers import At, assert_same_run, train
 
@@ -50,7 +50,7 @@ SAVED_AGAIN = {
 
 @pytest.mark.parametrize("kind", SAVED_AGAIN)
 def test_a_table_saved_again_reads_and_goes_on_like_a_clean_one(kind, capsys):
-    numbers = read_sheet(saved(SAVED_AGAIN[kind])).ordered_numbers()
+    numbers = read_csv(saved(SAVED_AGAIN[kind])).ordered_numbers()
     np.testing.assert_array_equal(
         [*numbers.values()], [[8, 8, 1024], [0, 1, 0], [4.5, -1204.25, 1.234], [np.nan, 1, 0]]
     )
@@ -131,7 +131,7 @@ def test_empty_cells_at_a_rows_end_may_be_left_out():
 
 
 def test_text_among_a_metrics_numbers_is_named_and_keeps_its_row():
-    sheet = read_sheet(saved("timesteps,loss,note\n1,2,a\n2,(3),b\n3,4,5\n"))
+    sheet = read_csv(saved("timesteps,loss,note\n1,2,a\n2,(3),b\n3,4,5\n"))
     assert sheet.strays == ["episodes.csv, line 3: loss is '(3)', which is no number."]
     assert len(sheet.rows) == 3 and [*sheet.numbers] == ["timesteps", "loss"]
 

@@ -165,17 +165,17 @@ def test_tracking_leaves_the_users_own_run_open(offline):
 @pytest.mark.parametrize("is_kept", [True, False])
 def test_offline_logs_come_back_from_a_ray_job(offline, is_kept):
     """The actor is called directly, so that no cluster has to start."""
-    station = ray_workers.Station(0, 1, ())
+    job_actor = ray_workers.JobActor(0, 1, ())
     actor = SimpleNamespace(
-        start=SimpleNamespace(remote=station.start), answer=SimpleNamespace(remote=station.answer)
+        start=SimpleNamespace(remote=job_actor.start), reply=SimpleNamespace(remote=job_actor.reply)
     )
-    worker = ray_workers.RayWorker(SimpleNamespace(get=lambda news, timeout: news), actor)
+    worker = ray_workers.RayWorker(SimpleNamespace(get=lambda message, timeout: message), actor)
     settings = new_settings("a2c", "CartPole-v1", {}, {"n_timesteps": 50, "track": True})
     worker.start(job := Job("job", settings.written(), is_kept=is_kept))
-    while (news := worker.news(1))[0] != "ended":
-        worker.answer(True)
+    while (message := worker.receive(1))[0] != "ended":
+        worker.reply(True)
     (log,) = Path("logs").glob("wandb/off*/*.wandb")
-    assert news[1][0] == "finished" and (job.run is not None) == is_kept
+    assert message[1][0] == "finished" and (job.run is not None) == is_kept
     assert b"eval/mean_return" in log.read_bytes()
 
 

@@ -11,7 +11,7 @@ import gymnasium
 from rollick.envs.vector.separate import LocalHosts, SeparateEnvs
 from rollick.inference.policy import Policy, reporting_divergence, require_matching_spaces
 from rollick.loggers.console import ConsoleLogger
-from rollick.loggers.csv import set_aside
+from rollick.loggers.csv import back_up
 from rollick.notices import notify
 from rollick.randomness import own_globals
 from rollick.runs.storage import write_text, writing
@@ -34,7 +34,7 @@ class MonitorFiles:
             # Those of more environments than now would be read as part of this log.
             for old in sorted(folder.glob("*.monitor.csv")):
                 if old.name.partition(".")[0].isdecimal():
-                    notify("The earlier %s is now %s.", old, set_aside(old))
+                    notify("The earlier %s is now %s.", old, back_up(old))
                     old.unlink()
         for path in self._paths:
             write_text(path, f"#{header}\nr,l,t\n")

@@ -60,7 +60,7 @@ def enjoy(arguments: Namespace) -> Result:
             monitor = MonitorFiles(folder, count, str(task[0]))
         steps, episodes = _play(arguments, policy, envs, 1000, None, monitor)
     text = f": {summarize(episodes)}" if episodes else ", and no episode ended"
-    return Result(f"Played {steps:,} steps{text}", _figures(steps, episodes))
+    return Result(f"Played {steps:,} steps{text}", _stats(steps, episodes))
 
 
 def record(arguments: Namespace) -> Result:
@@ -73,8 +73,8 @@ def record(arguments: Namespace) -> Result:
         recorder.recording(path, every, fps),
     ):
         steps, episodes = _play(arguments, policy, [recorder], LONGEST, 1)
-    figures = {"path": str(path), "frames": recorder.frames} | _figures(steps, episodes)
-    return Result(f"Recorded {recorder.frames:,} frames in {path}", figures)
+    stats = {"path": str(path), "frames": recorder.frames} | _stats(steps, episodes)
+    return Result(f"Recorded {recorder.frames:,} frames in {path}", stats)
 
 
 def export(arguments: Namespace) -> Result:
@@ -190,7 +190,7 @@ def _seed(arguments: Namespace) -> int:
     return at_least(0, "--seed", arguments.seed)
 
 
-def _figures(steps: int, episodes: list[Episode]) -> dict[str, Any]:
+def _stats(steps: int, episodes: list[Episode]) -> dict[str, Any]:
     unknown = dict.fromkeys(("mean_return", "std_return", "mean_length", "success_rate"))
     return {"timesteps": steps} | (
         summary(summarize(episodes)) if episodes else unknown | {"episodes": 0}

@@ -19,9 +19,9 @@ def report(arguments: Namespace) -> Result:
     for problem in problems:
         warn("left out: %s", problem)
     folder, rows = write_report(runs, problems, page)
-    remarks = [remark for run in runs for remark in run.remarks]
-    for remark in remarks:
-        warn("%s", remark)
+    notices = [notice for run in runs for notice in run.notices]
+    for notice in notices:
+        warn("%s", notice)
     record = {"report": str(page), "files": str(folder), "runs": len(runs), "left_out": problems}
     text = f"{tables.plain(rows)}\nThe report is {page}, with its figures and tables in {folder}"
-    return Result(text, record | {"warnings": remarks, "scores": rows})
+    return Result(text, record | {"warnings": notices, "scores": rows})

@@ -75,7 +75,7 @@ def tune(arguments: Namespace) -> Result:
         spaces.applied(base, {"verbose": 0} | ({"device": "cpu"} if arguments.ray else {}))
     ) as loop:
         session.prepare(loop, loop.settings)
-    place = tuning.Place.of(base, arguments.storage, arguments.study_name)
+    place = tuning.StudyLocation.of(base, arguments.storage, arguments.study_name)
     counts = (
         at_least(1, "--finalists", arguments.finalists),
         at_least(1, "--finalist-seeds", arguments.finalist_seeds),
@@ -100,7 +100,7 @@ def trial_settings(
     """`given`, over the values of the trial that `--trial-id` names."""
     with verbosity(0):
         base = requested_settings(algo, env, arguments.conf_file, given)
-    place = tuning.Place.of(base, arguments.storage, arguments.study_name)
+    place = tuning.StudyLocation.of(base, arguments.storage, arguments.study_name)
     values = tuning.trial_values(place, at_least(0, "--trial-id", arguments.trial_id))
     return merge(base.translate(spaces.nested(values)), base.translate(given))
 

@@ -15,7 +15,7 @@ from typing import IO, Any, Protocol
 import numpy as np
 
 from rollick.errors import InputError
-from rollick.loggers.csv_reader import Cells, Sheet, column_key, read_sheet
+from rollick.loggers.csv_reader import Cells, CSVFile, column_key, read_csv
 from rollick.notices import notify, warn
 from rollick.runs.storage import write_text, writing
 
@@ -50,7 +50,7 @@ class Table:
         if _is_as_written(content, rows, clock) and not is_link(path):
             self._columns, self.rows = content[: content.index(b"\n")].decode().split(","), rows
         else:
-            self._columns, kept = _salvage(path, content, rows, clock, last_step)
+            self._columns, kept = _recover_rows(path, content, rows, clock, last_step)
             self.rows, text = len(kept), _as_csv([self._columns, *kept]) if kept else ""
             if text.encode() != content or is_link(path):
                 write_text(path, text)
@@ -109,14 +109,14 @@ def _is_as_written(content: bytes, rows: int, clock: int) -> bool:
     return len(times) == rows and times == sorted(times) and times[-1] <= clock
 
 
-def _salvage(
+def _recover_rows(
     path: Path, content: bytes, rows: int, clock: int, last_step: float
 ) -> tuple[list[str], list[Cells]]:
     """The columns, and the rows up to the checkpoint. If that is not all, the file is copied."""
     try:
-        sheet = read_sheet(path)
+        sheet = read_csv(path)
     except InputError as error:
-        warn("%s The table starts anew, and the old one is %s.", error, set_aside(path))
+        warn("%s The table starts anew, and the old one is %s.", error, back_up(path))
         return [], []
     sheet.leave_out_after(max(clock, last_step))
     # Without their `env` column, two environments' episodes can be the same row.
@@ -129,20 +129,20 @@ def _salvage(
     if len(kept) >= rows and sheet.torn_line:
         del sheet.problems[sheet.torn_line]
 
-    remarks = sheet.messages()
+    notices = sheet.messages()
     if rows and rows != (count := len(order)):
-        remarks.append(f"{path} has {count:,} rows up to the checkpoint, which counted {rows:,}.")
-    if remarks:
-        copy = f", and the old one is {set_aside(path)}" if path.is_file() else ""
-        warn("%s The table goes on from %s rows%s.", " ".join(remarks), f"{len(kept):,}", copy)
+        notices.append(f"{path} has {count:,} rows up to the checkpoint, which counted {rows:,}.")
+    if notices:
+        copy = f", and the old one is {back_up(path)}" if path.is_file() else ""
+        warn("%s The table goes on from %s rows%s.", " ".join(notices), f"{len(kept):,}", copy)
     elif sheet.notes:
-        notify("The titles and comments of %s stay in %s.", path, set_aside(path))
+        notify("The titles and comments of %s stay in %s.", path, back_up(path))
     elif len(kept) < len(sheet.rows) and not _is_unedited(content, sheet):
-        notify("The rows of %s after the checkpoint stay in %s.", path, set_aside(path))
+        notify("The rows of %s after the checkpoint stay in %s.", path, back_up(path))
     return sheet.columns if kept else [], kept
 
 
-def _is_unedited(content: bytes, sheet: Sheet) -> bool:
+def _is_unedited(content: bytes, sheet: CSVFile) -> bool:
     rows = (sheet.rows[index] for index in sheet.order().tolist())
     return content.startswith(_as_csv([sheet.columns, *rows]).encode().rstrip())
 
@@ -152,7 +152,7 @@ def is_link(path: Path) -> bool:
     return path.is_symlink() or (path.is_file() and path.stat().st_nlink > 1)
 
 
-def set_aside(path: Path) -> Path:
+def back_up(path: Path) -> Path:
     """Copy a file that is about to be written anew, and return the copy."""
     copies = (path.with_suffix(f".old-{number}{path.suffix}") for number in itertools.count(1))
     copy = next(each for each in copies if not os.path.lexists(each))

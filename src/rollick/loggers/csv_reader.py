@@ -44,7 +44,7 @@ _SPELLINGS = {
 
 
 @dataclass
-class Sheet:
+class CSVFile:
     path: Path
     columns: list[str] = field(default_factory=list)
     rows: list[Cells] = field(default_factory=list)
@@ -113,12 +113,12 @@ def column_key(name: str) -> str:
     return "_".join(name.lower().split())
 
 
-def read_sheet(path: Path, keys: Sequence[str] = CLOCKS, needs: Collection[str] = ()) -> Sheet:
+def read_csv(path: Path, keys: Sequence[str] = CLOCKS, needs: Collection[str] = ()) -> CSVFile:
     """The header is the first line that has one of the `keys`. A missing file has no rows.
 
     Each row must have a finite number for its clock, and in the columns that the caller `needs`.
     """
-    sheet, text = Sheet(path), _text(path)
+    sheet, text = CSVFile(path), _text(path)
     if not re.search(r'(?m)^(?!"?#).*\S', text):
         sheet.notes = [line for line in text.splitlines() if line.strip()]
         return sheet
@@ -156,7 +156,7 @@ def read_sheet(path: Path, keys: Sequence[str] = CLOCKS, needs: Collection[str] 
     return sheet
 
 
-def _summaries(sheet: Sheet, time: str) -> dict[int, str]:
+def _summaries(sheet: CSVFile, time: str) -> dict[int, str]:
     """The last rows, if each of their numbers is the sum or the mean of those above them."""
     for count in range(min(_MOST_SUMMARIES, len(sheet.rows) - _FEWEST_SUMMED), 0, -1):
         table = np.array([*sheet.numbers.values()])
@@ -178,7 +178,7 @@ def _is_shown_as(values: Array, row: Array) -> bool:
     return bool((fits | np.isnan(row)).all() and np.isfinite(row).sum() > 1)
 
 
-def _fractions(sheet: Sheet) -> dict[int, str]:
+def _fractions(sheet: CSVFile) -> dict[int, str]:
     return {
         sheet.lines[index]: f"{name} is {values[index]}, which is no whole number"
         for name, values in sheet.numbers.items()
@@ -225,7 +225,7 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, Cells]]:
         csv.field_size_limit(limit)
 
 
-def _rows(sheet: Sheet, records: dict[int, Cells], header_line: int) -> dict[int, Cells]:
+def _rows(sheet: CSVFile, records: dict[int, Cells], header_line: int) -> dict[int, Cells]:
     """Those records that have the table's shape, each with as many cells as the header."""
     header, rows = records[header_line], {}
     for line, cells in records.items():
@@ -268,7 +268,7 @@ def _readings(cell: str) -> dict[str, str]:
 
 
 def _respelled(
-    sheet: Sheet,
+    sheet: CSVFile,
     lines: list[int],
     names: list[str],
     columns: list[Cells],
@@ -302,7 +302,7 @@ def _respelled(
 
 
 def _numbers(
-    sheet: Sheet, lines: list[int], name: str, cells: Cells, needs: Collection[str]
+    sheet: CSVFile, lines: list[int], name: str, cells: Cells, needs: Collection[str]
 ) -> Array | None:
     """None for a column of text."""
     try:

@@ -138,7 +138,10 @@ def _prepare(
 def _noise(value: Any, is_continuous: bool) -> float:
     try:
         if (noise := number(value)) < 0 or (noise > 1 and not is_continuous):
-            raise ValueError(f"{value} is not a spread from 0 or, for choices, a chance up to 1")
+            raise ValueError(
+                f"{value} is not a standard deviation from 0 or, for discrete actions, "
+                "a probability from 0 to 1"
+            )
     except ValueError as error:
         raise InputError(f"noise: {error}.") from None
     return noise

@@ -118,7 +118,7 @@ def test(
         given = config.environment.model_dump(exclude_unset=True).keys() | {"max_episode_steps"}
         keywords = {name: keywords[name] for name in keywords.keys() & given}
     env, recipe = policy_task(policy, env if has_config else None, keywords, None)
-    films = testing.record_video or config.environment.video_mode
+    records_video = testing.record_video or config.environment.video_mode
     mode = "human" if has_window(config) else None
     recipe = recipe._replace(keywords=(recipe.keywords or {}) | {"render_mode": mode})
 
@@ -134,10 +134,10 @@ def test(
         total = testing.num_test_episodes
         display = stack.enter_context(closing(ConsoleLogger(1, 0, total, "episodes")))
         records = stack.enter_context(closing(Records(folder, 0, **_intervals(config))))
-        watched = _Watched(robot, records, display)
+        watched = _EpisodeLogging(robot, records, display)
         evaluation = api.evaluate(policy, watched, total, seed, env_wrapper=[])
         write_csv(folder / "summary.csv", [summary(evaluation)])
-    if films:
+    if records_video:
         with (
             VideoRecorder(env, recipe) as recorder,
             recorder.recording(folder / "episode_1.mp4"),
@@ -195,7 +195,7 @@ def sweep(config: Config, changes: dict[str, Any]) -> tuple[Path, list[dict[str,
     return folder, rows
 
 
-class _Watched(gymnasium.Wrapper[Any, Any, Any, Any]):
+class _EpisodeLogging(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(
         self, env: gymnasium.Env[Any, Any], records: Records, display: ConsoleLogger
     ) -> None:

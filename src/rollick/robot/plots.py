@@ -11,7 +11,7 @@ from rollick.arrays import Array, Arrays
 from rollick.envs.tasks.two_wheel import terrain
 from rollick.envs.tasks.two_wheel.options import Options
 from rollick.errors import InputError
-from rollick.loggers.csv_reader import column_key, read_sheet
+from rollick.loggers.csv_reader import column_key, read_csv
 from rollick.notices import warn
 from rollick.studies.figures import drawing, rolling_mean
 from rollick.studies.tables import Rows, read_numbers, shown, write_csv
@@ -130,7 +130,7 @@ def _paths(file: Path, first: int, last: int) -> dict[int, list[Array]]:
     """By outcome, each episode's points `[steps, 2]`."""
     paths: dict[int, list[Array]] = {outcome: [] for outcome in _OUTCOMES}
     try:
-        sheet = read_sheet(file)
+        sheet = read_csv(file)
     except InputError as error:
         warn("%s Its paths are not drawn.", error)
         return paths

@@ -23,13 +23,13 @@ from rollick.training.callbacks import Callback, Training
 from rollick.training.collector import Episode
 from rollick.training.evaluation import Evaluation, summary
 
-Tell = Callable[[str, Any], bool]
-"""Sends a kind of news and its content to the coordinator, which answers whether to go on."""
+SendMessage = Callable[[str, Any], bool]
+"""Sends a kind of message and its content to the coordinator, which replies whether to continue."""
 
-Ending = tuple[str, str | None, float | None]
+JobResult = tuple[str, str | None, float | None]
 """A job's status, its error and its seconds."""
 
-_SECONDS_BETWEEN_NEWS = 0.5
+_SECONDS_BETWEEN_REPORTS = 0.5
 
 
 @dataclass
@@ -58,33 +58,33 @@ class Job:
 class Reporter(Callback):
     allows_spans = True
 
-    def __init__(self, tell: Tell) -> None:
-        self._tell = tell
-        self._next_news = 0.0
+    def __init__(self, send_message: SendMessage) -> None:
+        self._send_message = send_message
+        self._next_report = 0.0
         self._return: float | None = None
         self.has_asked_to_stop = False
 
     def on_start(self, training: Training) -> None:
-        self._say(training, "started", training.path)
+        self._report(training, "started", training.path)
 
     def on_episode(self, training: Training, episode: Episode) -> None:
         self._return = episode.total_reward
 
     def on_step(self, training: Training) -> None:
-        if time.monotonic() >= self._next_news:
-            self._say(training, "progress", (training.timesteps, self._return))
-            self._next_news = time.monotonic() + _SECONDS_BETWEEN_NEWS
+        if time.monotonic() >= self._next_report:
+            self._report(training, "progress", (training.timesteps, self._return))
+            self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
 
     def on_evaluation(self, training: Training, evaluation: Evaluation) -> None:
-        self._say(training, "evaluation", (training.timesteps, summary(evaluation)))
+        self._report(training, "evaluation", (training.timesteps, summary(evaluation)))
 
-    def _say(self, training: Training, kind: str, content: Any) -> None:
-        if not self._tell(kind, content):
+    def _report(self, training: Training, kind: str, content: Any) -> None:
+        if not self._send_message(kind, content):
             self.has_asked_to_stop = True
             training.stop()
 
 
-def execute(job: Job, watchers: list[Callback], places: dict[str, str] | None = None) -> Ending:
+def execute(job: Job, callbacks: list[Callback], places: dict[str, str] | None = None) -> JobResult:
     """Start or resume the job's run. It never raises."""
     try:
         settings = job.settings()
@@ -94,18 +94,18 @@ def execute(job: Job, watchers: list[Callback], places: dict[str, str] | None = 
         with verbosity(0):
             if job.run is None:
                 with assemble(settings) as loop:
-                    loop.callbacks += watchers
+                    loop.callbacks += callbacks
                     run = session.start(loop, places)
             else:
                 names = {*settings.names_with(Trait.INCIDENTAL)} - {"log_folder", "uuid"}
                 changes = {name: getattr(settings, name) for name in names} | {"verbose": 0}
-                run = resume_with_callbacks(RunFolder(job.run), changes, watchers)
+                run = resume_with_callbacks(RunFolder(job.run), changes, callbacks)
         folder = RunFolder(run.path)
-        is_ours = any(isinstance(each, Reporter) and each.has_asked_to_stop for each in watchers)
-        if (facts := folder.read_status())["status"] == "stopped" and not is_ours:
+        is_ours = any(isinstance(each, Reporter) and each.has_asked_to_stop for each in callbacks)
+        if (status := folder.read_status())["status"] == "stopped" and not is_ours:
             # The run's own callback has said that it is done.
-            folder.write_status(**facts | {"status": "finished"})
-        return folder.read_status()["status"], None, facts["seconds"]
+            folder.write_status(**status | {"status": "finished"})
+        return folder.read_status()["status"], None, status["seconds"]
     except Interrupted:
         return "interrupted", None, None
     except (Exception, SystemExit) as error:

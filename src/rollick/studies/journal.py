@@ -12,7 +12,7 @@ from typing import Any
 
 import filelock
 
-from rollick.loggers.csv import is_link, set_aside
+from rollick.loggers.csv import back_up, is_link
 from rollick.notices import notify, warn
 from rollick.runs.storage import atomic_write
 
@@ -28,9 +28,9 @@ def open_journal(optuna: Any, path: Path, creates: bool) -> Any:
     path.parent.mkdir(parents=True, exist_ok=True)
     if os.access(path, os.W_OK):
         with _lock(path):
-            _mend(path)
+            _repair(path)
     journal = optuna.storages.journal
-    return journal.JournalStorage(journal.JournalFileBackend(str(path), _MendingLock(path)))
+    return journal.JournalStorage(journal.JournalFileBackend(str(path), _RepairingLock(path)))
 
 
 def detach(path: Path) -> None:
@@ -46,7 +46,7 @@ def _lock(path: Path) -> filelock.BaseFileLock:
     return filelock.FileLock(path.with_name(f".{path.name}.lock"))
 
 
-class _MendingLock:
+class _RepairingLock:
     """Optuna holds it for each append, and another process may have died in the one before."""
 
     def __init__(self, path: Path) -> None:
@@ -59,7 +59,7 @@ class _MendingLock:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
                 is_torn = file.read() not in (b"", b"\n")
             if is_torn:
-                _mend(self._path)
+                _repair(self._path)
         except BaseException:
             self._lock.release()
             raise
@@ -68,11 +68,11 @@ class _MendingLock:
         self._lock.release()
 
 
-def _mend(path: Path) -> None:
+def _repair(path: Path) -> None:
     """Whole records keep their places, since other processes know them by their offsets."""
     content = path.read_bytes()
     lines = content.rstrip().split(b"\n") if content.strip() else []
-    mended, gap, lost, torn = [], 0, [], []
+    repaired, gap, lost, torn = [], 0, [], []
     for number, line in enumerate(lines, 1):
         start = 0 if _is_record(line) else max(line.rfind(_START), 0)
         if not _is_record(line[start:]):
@@ -83,17 +83,17 @@ def _mend(path: Path) -> None:
                 raise _damaged(number, "is no record of a study", lines)
             torn.append(number)
         if start < len(line):
-            mended.append(b" " * (gap + start) + line[start:])
+            repaired.append(b" " * (gap + start) + line[start:])
             gap = 0
         else:
             gap += len(line) + 1
             lost += [number] * bool(stump and number < len(lines))
-    if lost and not _has_every_trial(mended):
+    if lost and not _has_every_trial(repaired):
         raise _damaged(lost[0], "is cut off, and later records need it", lines)
-    copy = f" The journal as it was is {set_aside(path)}." if lost else ""
+    copy = f" The journal as it was is {back_up(path)}." if lost else ""
     for number in torn:
         warn(f"{path}, line {number}: a record was cut off. The study goes on without it.{copy}")
-    if (whole := b"".join(line + b"\n" for line in mended)) != content:
+    if (whole := b"".join(line + b"\n" for line in repaired)) != content:
         with path.open("r+b") as file:
             file.write(whole)
             file.truncate()

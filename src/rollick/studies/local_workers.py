@@ -15,7 +15,7 @@ from typing import Any
 from rollick.inference.runtime import take_gpu
 from rollick.notices import warn
 from rollick.studies.jobs import Job, Reporter, execute
-from rollick.studies.pool import Lost
+from rollick.studies.pool import WorkerLost
 from rollick.training.signals import GRACE_SECONDS
 
 _SECONDS_TO_CLOSE = 10
@@ -40,27 +40,27 @@ class LocalWorker:
 
     def start(self, job: Job) -> None:
         self._job = job
-        self.answer(job)
+        self.reply(job)
 
-    def answer(self, content: Any) -> None:
-        with contextlib.suppress(OSError):  # A dead worker is found when its news is due.
+    def reply(self, content: Any) -> None:
+        with contextlib.suppress(OSError):  # The next `receive` finds a dead worker.
             self._pipe.send(content)
 
-    def news(self, seconds: float) -> tuple[str, Any] | None:
+    def receive(self, seconds: float) -> tuple[str, Any] | None:
         if self._deadline < math.inf and _is_saving(self._job.run):
             self._deadline = max(self._deadline, time.monotonic() + _SECONDS_TO_END)
         if time.monotonic() >= self._deadline:
             warn("%s does not answer, so it ends at its last checkpoint.", self._job.label)
             self._kill()
-            raise Lost("it did not answer")
+            raise WorkerLost("it did not answer")
         try:
             return self._pipe.recv() if self._pipe.poll(seconds) else None
         except (EOFError, OSError):
             self._process.join(1)
-            raise Lost(f"its process ended with status {self._process.exitcode}") from None
+            raise WorkerLost(f"its process ended with status {self._process.exitcode}") from None
 
     def interrupt(self) -> None:
-        """The loop answers SIGTERM by saving, even where it sends no news, as in pretraining."""
+        """The loop answers SIGTERM by saving, even where it is silent, as in pretraining."""
         self._deadline = time.monotonic() + GRACE_SECONDS + _SECONDS_TO_END
         if _CAN_SEND_SIGTERM:
             self._process.terminate()
@@ -99,7 +99,7 @@ def _serve(pipe: Connection, alarm: Connection, slot: int, gpus: Sequence[str]) 
         os.setpgid(0, 0)  # Ctrl-C must reach only the coordinator, which passes it on once.
         signal.signal(signal.SIGTTOU, signal.SIG_IGN)
 
-    def tell(kind: str, content: Any) -> bool:
+    def send_message(kind: str, content: Any) -> bool:
         try:
             pipe.send((kind, content))
             return pipe.recv()
@@ -108,4 +108,4 @@ def _serve(pipe: Connection, alarm: Connection, slot: int, gpus: Sequence[str]) 
 
     with contextlib.suppress(EOFError, OSError):
         while True:
-            pipe.send(("ended", execute(pipe.recv(), [Reporter(tell)])))
+            pipe.send(("ended", execute(pipe.recv(), [Reporter(send_message)])))

@@ -16,24 +16,24 @@ _ATTEMPTS = 3
 _SECONDS_TO_WAIT = 0.2
 
 
-class Lost(Exception):  # noqa: N818
+class WorkerLost(Exception):  # noqa: N818
     """A worker has died."""
 
 
 class Worker(Protocol):
     def start(self, job: Job) -> None: ...
 
-    def news(self, seconds: float) -> tuple[str, Any] | None:
-        """The next, if it comes in time. All but `ended` wait for an `answer`."""
+    def receive(self, seconds: float) -> tuple[str, Any] | None:
+        """The next message, if it comes in time. All but `ended` wait for a `reply`."""
 
-    def answer(self, content: bool) -> None: ...
+    def reply(self, content: bool) -> None: ...
 
     def interrupt(self) -> None: ...
 
     def close(self) -> None: ...
 
 
-class Work:
+class JobSource:
     """A source of jobs. The pool calls it from one thread at a time."""
 
     def __init__(self, jobs: list[Job]) -> None:
@@ -43,18 +43,18 @@ class Work:
     def next_job(self) -> Job | None:
         return next(self._waiting, None)
 
-    def goes_on(self, job: Job) -> bool:
+    def should_continue(self, job: Job) -> bool:
         """Called after each of the job's evaluations."""
         return True
 
     def ended(self, job: Job) -> None: ...
 
-    def beat(self) -> None:
+    def heartbeat(self) -> None:
         """Called a few times a second."""
 
 
 class Pool:
-    """A thread for each worker relays its news. `new_worker` gets the worker's slot, from 0."""
+    """A thread for each worker relays its messages. `new_worker` gets the worker's slot, from 0."""
 
     def __init__(self, new_worker: Callable[[int], Worker], size: int) -> None:
         self._new_worker, self.size = new_worker, size
@@ -62,7 +62,7 @@ class Pool:
         self._signal: int | None = None
         self._errors: list[BaseException] = []
 
-    def run(self, work: Work, folder: Any) -> None:
+    def run(self, work: JobSource, folder: Any) -> None:
         """Until no job is left. After a signal, each run is saved and `Interrupted` is raised."""
         with closing(Status(work.total)) as status, signals.catching(self._interrupt):
             threads = [
@@ -73,7 +73,7 @@ class Pool:
                 thread.start()
             while any(thread.is_alive() for thread in threads):
                 with self._lock:
-                    work.beat()
+                    work.heartbeat()
                     status.show()
                 time.sleep(_SECONDS_TO_WAIT)
         if self._errors:
@@ -89,7 +89,7 @@ class Pool:
     def _interrupt(self, signal_number: int) -> None:
         self._signal = signal_number
 
-    def _serve(self, slot: int, work: Work, status: Status) -> None:
+    def _serve(self, slot: int, work: JobSource, status: Status) -> None:
         worker: Worker | None = None
         try:
             while not self._is_stopping:
@@ -97,7 +97,7 @@ class Pool:
                     if (job := work.next_job()) is None:
                         return
                     status.began(job)
-                worker = self._see_through(job, worker, slot, work)
+                worker = self._run_with_retries(job, worker, slot, work)
                 with self._lock:
                     work.ended(job)
                     status.ended(job)
@@ -107,7 +107,9 @@ class Pool:
             if worker is not None:
                 worker.close()
 
-    def _see_through(self, job: Job, worker: Worker | None, slot: int, work: Work) -> Worker | None:
+    def _run_with_retries(
+        self, job: Job, worker: Worker | None, slot: int, work: JobSource
+    ) -> Worker | None:
         """Returns the worker that is left for the next job."""
         for _ in range(_ATTEMPTS):
             worker = worker or self._new_worker(slot)
@@ -115,8 +117,8 @@ class Pool:
                 job.status, job.error = self._relay(job, worker, work)
                 if job.status != "interrupted" or self._is_stopping:
                     return worker
-                raise Lost("it was told to end")
-            except Lost as loss:
+                raise WorkerLost("it was told to end")
+            except WorkerLost as loss:
                 worker.close()
                 worker, job.status, job.error = None, "failed", f"its worker was lost: {loss}."
                 if self._is_stopping:
@@ -128,26 +130,29 @@ class Pool:
                 raise
         return worker
 
-    def _relay(self, job: Job, worker: Worker, work: Work) -> tuple[str, str | None]:
+    def _relay(self, job: Job, worker: Worker, work: JobSource) -> tuple[str, str | None]:
         job.status, was_interrupted = "running", False
         worker.start(job)
         while True:
             if self._is_stopping and not was_interrupted:
                 was_interrupted = True
                 worker.interrupt()
-            news, goes_on = worker.news(_SECONDS_TO_WAIT), not self._is_stopping
-            match news:
+            message, should_continue = worker.receive(_SECONDS_TO_WAIT), not self._is_stopping
+            match message:
                 case None:
                     continue
                 case "ended", (status, error, seconds):
                     job.seconds = seconds
-                    return "interrupted" if status == "stopped" and not goes_on else status, error
+                    return (
+                        "interrupted" if status == "stopped" and not should_continue else status,
+                        error,
+                    )
                 case "started", path:
                     job.run = path
-                case "progress", figures:
-                    job.timesteps, job.latest_return = figures
-                case "evaluation", (timesteps, figures):
-                    job.evaluations[timesteps] = figures
+                case "progress", stats:
+                    job.timesteps, job.latest_return = stats
+                case "evaluation", (timesteps, stats):
+                    job.evaluations[timesteps] = stats
                     with self._lock:
-                        goes_on &= work.goes_on(job)
-            worker.answer(goes_on)
+                        should_continue &= work.should_continue(job)
+            worker.reply(should_continue)

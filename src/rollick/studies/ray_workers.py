@@ -1,4 +1,4 @@
-"""Workers on a Ray cluster. No disk is shared, so a run's files travel with its news."""
+"""Workers on a Ray cluster. No disk is shared, so a run's files travel with its messages."""
 
 import dataclasses
 import math
@@ -23,15 +23,15 @@ from rollick.runs.folder import RunFolder, env_name
 from rollick.runs.storage import as_path, atomic_write
 from rollick.settings.base import Settings
 from rollick.settings.traits import Trait
-from rollick.studies.jobs import Ending, Job, Reporter, Tell, execute
-from rollick.studies.pool import Lost, Worker
+from rollick.studies.jobs import Job, JobResult, Reporter, SendMessage, execute
+from rollick.studies.pool import Worker, WorkerLost
 from rollick.training.callbacks import Training
 
 Files = dict[str, bytes]
 """By their paths within a folder."""
 
 _SECONDS_TO_ASK = 6
-"""After a signal, how long a job may take to send news, and so to be told to stop."""
+"""After a signal, how long a job may take to send a message, and so to be told to stop."""
 
 
 @contextmanager
@@ -57,15 +57,15 @@ def cluster(
             warn("these jobs use GPUs that Ray may give to others too. Give --gpus-per-job.")
         elif not gpus and "auto" in devices and ray.cluster_resources().get("GPU"):
             notify("Jobs run on the CPU. To use the cluster's GPUs, give --gpus-per-job.")
-        actors = ray.remote(num_cpus=cpus, num_gpus=gpus)(Station)
+        actors = ray.remote(num_cpus=cpus, num_gpus=gpus)(JobActor)
         yield lambda slot: RayWorker(ray, actors.remote(slot, gpus, devices)), max(room, 1)
     finally:
         ray.shutdown()
 
 
 class RayWorker:
-    def __init__(self, ray: Any, station: Any) -> None:
-        self._ray, self._station = ray, station
+    def __init__(self, ray: Any, actor: Any) -> None:
+        self._ray, self._actor = ray, actor
         self._awaited: Any = None
         self._has_begun, self._deadline = False, math.inf
 
@@ -78,22 +78,22 @@ class RayWorker:
         else:
             paths = {"run": job.run}
         sent = {name: (path.name, _pack(path)) for name, path in paths.items() if path.exists()}
-        self._awaited = self._station.start.remote(job, sent)
+        self._awaited = self._actor.start.remote(job, sent)
 
-    def answer(self, content: bool) -> None:
-        self._awaited = self._station.answer.remote(content)
+    def reply(self, content: bool) -> None:
+        self._awaited = self._actor.reply.remote(content)
 
-    def news(self, seconds: float) -> tuple[str, Any] | None:
+    def receive(self, seconds: float) -> tuple[str, Any] | None:
         if time.monotonic() >= self._deadline:
             if self._has_begun:
                 warn("%s does not answer, so it ends at its last checkpoint.", self._job.label)
-            raise Lost("it did not answer")
+            raise WorkerLost("it did not answer")
         try:
             kind, content = self._ray.get(self._awaited, timeout=seconds)
         except self._ray.exceptions.GetTimeoutError:
             return None
         except self._ray.exceptions.RayError as error:
-            raise Lost(" ".join(str(error).split())[-300:].rstrip(".")) from None
+            raise WorkerLost(" ".join(str(error).split())[-300:].rstrip(".")) from None
         self._has_begun = True
         if kind not in ("files", "tracked"):
             self._deadline = math.inf  # It is told to stop, and its save is worth any wait.
@@ -105,11 +105,11 @@ class RayWorker:
         return ("files", None) if kind in ("files", "tracked", "started") else (kind, content)
 
     def interrupt(self) -> None:
-        """The next answer stops a job. One that hangs, or that waits for a node, never asks."""
+        """The next reply stops a job. One that hangs, or that waits for a node, never asks."""
         self._deadline = time.monotonic() + _SECONDS_TO_ASK * self._has_begun
 
     def close(self) -> None:
-        self._ray.kill(self._station)
+        self._ray.kill(self._actor)
 
     def _store(self, name: str, files: Files) -> None:
         job = self._job
@@ -121,8 +121,8 @@ class RayWorker:
             job.run = RunFolder.create(parent, name, lambda new: _unpack(files, new.path)).path
 
 
-class Station:
-    """The Ray actor. Its job runs in a thread, and each call returns that job's next news."""
+class JobActor:
+    """The Ray actor. Its job runs in a thread, and each call returns that job's next message."""
 
     def __init__(self, slot: int, gpus: float, devices: Collection[str]) -> None:
         # Ray hides no GPU from an actor that reserved none, and each would take the first.
@@ -130,23 +130,23 @@ class Station:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
         elif not gpus and not any(each.startswith("cuda:") for each in devices):
             take_gpu(visible_gpus(), slot)
-        self._news = queue.SimpleQueue[tuple[str, Any]]()
-        self._answers = queue.SimpleQueue[bool]()
+        self._messages = queue.SimpleQueue[tuple[str, Any]]()
+        self._replies = queue.SimpleQueue[bool]()
 
     def start(self, job: Job, sent: dict[str, tuple[str, Files]]) -> tuple[str, Any]:
         threading.Thread(target=self._work, args=(job, sent), daemon=True).start()
-        return self._news.get()
+        return self._messages.get()
 
-    def answer(self, content: bool) -> tuple[str, Any]:
-        self._answers.put(content)
-        return self._news.get()
+    def reply(self, content: bool) -> tuple[str, Any]:
+        self._replies.put(content)
+        return self._messages.get()
 
-    def _tell(self, kind: str, content: Any) -> bool:
-        self._news.put((kind, content))
-        return self._answers.get()
+    def _send_message(self, kind: str, content: Any) -> bool:
+        self._messages.put((kind, content))
+        return self._replies.get()
 
     def _work(self, job: Job, sent: dict[str, tuple[str, Files]]) -> None:
-        ending: Ending
+        result: JobResult
         try:
             with tempfile.TemporaryDirectory(prefix="rollick-") as scratch:
                 places = {"log_folder": scratch}
@@ -154,23 +154,23 @@ class Station:
                     places[setting] = str(Path(scratch, "sent", setting, name))
                     _unpack(files, Path(places[setting]))
                 run = places.pop("run", None)
-                courier = _Courier(self._tell, is_wanted=job.is_kept)
+                reporter = _FileSyncReporter(self._send_message, is_wanted=job.is_kept)
                 here = dataclasses.replace(job, run=Path(run) if run else None)
-                ending = execute(here, [courier], places)
-                courier.send()
+                result = execute(here, [reporter], places)
+                reporter.send()
         except Exception as error:
-            ending = "failed", describe(error), None
-        self._news.put(("ended", ending))
+            result = "failed", describe(error), None
+        self._messages.put(("ended", result))
 
 
-class _Courier(Reporter):
+class _FileSyncReporter(Reporter):
     """Also sends what has changed in the run's folder, whenever it could be resumed from.
 
     Offline logs for Weights & Biases lie beside the run, and come back even if the run does not.
     """
 
-    def __init__(self, tell: Tell, *, is_wanted: bool) -> None:
-        super().__init__(tell)
+    def __init__(self, send_message: SendMessage, *, is_wanted: bool) -> None:
+        super().__init__(send_message)
         self._is_wanted = is_wanted
         self._folder: Path | None = None
         self._sent: dict[Path, tuple[int, int]] = {}
@@ -187,9 +187,9 @@ class _Courier(Reporter):
         if self._folder is None:
             return
         if self._is_wanted:
-            self._tell("files", (env_name(self._folder), _pack(self._folder, self._sent)))
+            self._send_message("files", (env_name(self._folder), _pack(self._folder, self._sent)))
         if logs := _pack(self._folder.parents[1], self._sent, f"{OFFLINE_LOGS}/**/[!.]*"):
-            self._tell("tracked", logs)
+            self._send_message("tracked", logs)
 
 
 def _pack(
@@ -199,8 +199,8 @@ def _pack(
     files, sent = {}, {} if sent is None else sent
     for path in [root] if root.is_file() else root.glob(pattern):
         with suppress(FileNotFoundError):  # A broken link, or a file that was just renamed.
-            facts = path.stat()
-            if path.is_file() and sent.get(path) != (stamp := (facts.st_mtime_ns, facts.st_size)):
+            stat = path.stat()
+            if path.is_file() and sent.get(path) != (stamp := (stat.st_mtime_ns, stat.st_size)):
                 sent[path], files[path.relative_to(root).as_posix()] = stamp, path.read_bytes()
     return files
 
@@ -209,7 +209,7 @@ def _unpack(files: Files, root: Path) -> None:
     """The logs go before the checkpoint that counts their rows, and the status last of all."""
     for name in sorted(files, key=lambda name: (name == "run.json", "checkpoints" in name)):
         if Path(name).is_absolute() or ".." in Path(name).parts:
-            raise Lost(f"it sent {name}, which is outside the run")
+            raise WorkerLost(f"it sent {name}, which is outside the run")
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(root / name) as temporary:
             temporary.write_bytes(files[name])

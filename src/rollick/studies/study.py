@@ -17,9 +17,9 @@ from rollick.extras import import_extra
 from rollick.runs.storage import FORMAT_VERSION, check_version
 from rollick.studies.journal import open_journal
 
-SECONDS_BETWEEN_BEATS = 30
-_SECONDS_OF_SILENCE = 600
-"""After this long without a beat, a trial on another machine counts as lost."""
+HEARTBEAT_SECONDS = 30
+_HEARTBEAT_TIMEOUT = 600
+"""After this long without a heartbeat, a trial on another machine counts as lost."""
 _TRIES_TO_OPEN = 4
 
 
@@ -53,7 +53,7 @@ def open_study(storage: str, name: str, *, creates: bool = True) -> Any:
     raise AssertionError("the last try returns or raises")
 
 
-def first_task(study: Any, task: dict[str, Any]) -> dict[str, Any]:
+def original_task(study: Any, task: dict[str, Any]) -> dict[str, Any]:
     """The settings and search space that the study began with: `task`, if it is new."""
     if "rollick" not in study.user_attrs:
         if any(trial.state.is_finished() for trial in study.trials):
@@ -83,7 +83,7 @@ def claim(study: Any, budget: int | None) -> Any:
     return trial
 
 
-def give_back(study: Any, number: int) -> None:
+def requeue(study: Any, number: int) -> None:
     """Close a trial that cannot finish, and queue its values for whoever asks next."""
     optuna, frozen = load_optuna(), study.get_trials(deepcopy=False)[number]
     # If two processes try at once, the storage lets only one of them close it.
@@ -113,9 +113,9 @@ def _recover(study: Any) -> None:
             is_lost = not _is_alive(process, created)
         else:
             started = trial.datetime_start.timestamp() if trial.datetime_start else time.time()
-            is_lost = time.time() - trial.user_attrs.get("beat", started) > _SECONDS_OF_SILENCE
+            is_lost = time.time() - trial.user_attrs.get("beat", started) > _HEARTBEAT_TIMEOUT
         if is_lost:
-            give_back(study, trial.number)
+            requeue(study, trial.number)
 
 
 def _is_alive(number: int, created: float) -> bool:

@@ -18,8 +18,8 @@ from rollick.settings.merging import with_value
 from rollick.settings.resolve import validate
 from rollick.settings.traits import Trait
 from rollick.studies.jobs import Job
-from rollick.studies.pool import Pool, Work
-from rollick.studies.retuned import as_released
+from rollick.studies.pool import JobSource, Pool
+from rollick.studies.released_presets import as_released
 from rollick.studies.sweep_table import record
 from rollick.studies.tables import read_numbers, shown
 
@@ -122,7 +122,7 @@ def complete(matched: list[Job], folder: Path, pool: Pool) -> None:
     waiting = [job for job in unique if job.status != "finished"]
     counts = len(unique) - len(waiting), sum(job.run is not None for job in waiting)
     notify("%d runs in %s: %d finished already, %d to resume.", len(unique), folder, *counts)
-    pool.run(Work(waiting), folder)
+    pool.run(JobSource(waiting), folder)
 
 
 def outcome(job: Job) -> dict[str, Any]:
@@ -134,5 +134,5 @@ def outcome(job: Job) -> dict[str, Any]:
         except InputError as error:
             warn("%s", error)
     last = {name: float(column[-1]) for name, column in table.items() if column[-1] == column[-1]}
-    figures = {name: last.get(name) for name in ("mean_return", "success_rate")}
-    return {"status": job.status, **figures, "run": job.run and str(job.run), "error": job.error}
+    stats = {name: last.get(name) for name in ("mean_return", "success_rate")}
+    return {"status": job.status, **stats, "run": job.run and str(job.run), "error": job.error}

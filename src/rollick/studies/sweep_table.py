@@ -7,8 +7,8 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from rollick.errors import InputError
-from rollick.loggers.csv import set_aside
-from rollick.loggers.csv_reader import column_key, read_sheet
+from rollick.loggers.csv import back_up
+from rollick.loggers.csv_reader import column_key, read_csv
 from rollick.notices import warn
 from rollick.runs.folder import read_settings
 from rollick.studies.tables import write_csv
@@ -47,13 +47,13 @@ def record(folder: Path, latest: list[Row], settings: list[dict[str, Any]]) -> N
 
 def _earlier(path: Path, spellings: dict[str, str]) -> list[Row]:
     try:
-        sheet = read_sheet(path, ["status"])
+        sheet = read_csv(path, ["status"])
     except InputError as error:
-        warn("%s The table starts anew, and the old one is %s.", error, set_aside(path))
+        warn("%s The table starts anew, and the old one is %s.", error, back_up(path))
         return []
     if sheet.problems or sheet.notes:
-        remarks = sheet.messages() or [f"{path} has titles or comments, which are left out."]
-        warn("%s The old table is %s.", " ".join(remarks), set_aside(path))
+        notices = sheet.messages() or [f"{path} has titles or comments, which are left out."]
+        warn("%s The old table is %s.", " ".join(notices), back_up(path))
     names = [spellings.get(column_key(name), name) for name in sheet.columns]
     return [dict(zip(names, row, strict=True)) for row in sheet.rows]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rollick.arrays import Arrays
-from rollick.loggers.csv_reader import read_sheet
+from rollick.loggers.csv_reader import read_csv
 from rollick.notices import printable, warn
 from rollick.runs.storage import write_text
 
@@ -29,11 +29,11 @@ def shown(value: Any) -> str:
 
 def write_csv(path: Path, rows: Rows) -> None:
     text, lines = io.StringIO(), grid(rows)
-    csv.writer(text, lineterminator="\n").writerows(map(_inert, line) for line in lines)
+    csv.writer(text, lineterminator="\n").writerows(map(_escape_formula, line) for line in lines)
     write_text(path, text.getvalue())
 
 
-def _inert(value: Any) -> Any:
+def _escape_formula(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula, unless that is just a number."""
     if not isinstance(value, str):
         return None if value != value else value
@@ -58,7 +58,7 @@ def plain(rows: Rows) -> str:
 
 def read_numbers(path: Path, *needs: str) -> Arrays:
     """A run's log as numeric columns in the order of logging, with a warning for what is not."""
-    sheet = read_sheet(path, needs=needs)
+    sheet = read_csv(path, needs=needs)
     for message in sheet.messages():
         warn("%s", message)
     return sheet.ordered_numbers()

@@ -14,8 +14,8 @@ from rollick.runs.storage import as_path, writing
 from rollick.settings.base import Settings
 from rollick.studies import spaces
 from rollick.studies.jobs import Job
-from rollick.studies.pool import Work
-from rollick.studies.study import SECONDS_BETWEEN_BEATS, claim, give_back, load_optuna
+from rollick.studies.pool import JobSource
+from rollick.studies.study import HEARTBEAT_SECONDS, claim, load_optuna, requeue
 
 _MOST_FOR_A_GAUSSIAN_PROCESS = 250
 """Trials, as in OptunaHub's AutoSampler. Its cost grows with their cube."""
@@ -32,14 +32,14 @@ class Search(NamedTuple):
     keeps_runs: bool
 
 
-class Trials(Work):
+class Trials(JobSource):
     def __init__(self, study: Any, base: Settings, search: Search, folder: Path) -> None:
         self.total = min(search.n_trials, search.max_total_trials or search.n_trials)
         self._study, self._base, self._search, self._folder = study, base, search, folder
         self._optuna = load_optuna()
         self._left = search.n_trials
         self._open: dict[str, Any] = {}
-        self._next_beat = 0.0
+        self._next_heartbeat = 0.0
         pruners = self._optuna.pruners
         study.pruner = {
             "median": pruners.MedianPruner(search.n_startup_trials, search.n_evaluations // 3),
@@ -70,7 +70,7 @@ class Trials(Work):
                 return Job(label, settings.written(), is_kept=self._search.keeps_runs)
         return None
 
-    def goes_on(self, job: Job) -> bool:
+    def should_continue(self, job: Job) -> bool:
         trial, timesteps = self._open[job.label], max(job.evaluations)
         step = timesteps // job.values["eval_freq"]
         if step not in self._study.get_trials(deepcopy=False)[trial.number].intermediate_values:
@@ -86,7 +86,7 @@ class Trials(Work):
         with suppress(self._optuna.exceptions.UpdateFinishedTrialError):
             trial.set_user_attr("seconds", job.seconds)
             if job.status == "interrupted":
-                give_back(self._study, trial.number)
+                requeue(self._study, trial.number)
             elif job.error or not job.evaluations:
                 self._fail(trial, job.error or "it was never evaluated")
             else:
@@ -100,9 +100,9 @@ class Trials(Work):
         if not job.is_kept:
             self._discard(Path(job.values["log_folder"]))
 
-    def beat(self) -> None:
-        if time.monotonic() >= self._next_beat:
-            self._next_beat = time.monotonic() + SECONDS_BETWEEN_BEATS
+    def heartbeat(self) -> None:
+        if time.monotonic() >= self._next_heartbeat:
+            self._next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
             for trial in self._open.values():
                 with suppress(self._optuna.exceptions.UpdateFinishedTrialError):
                     trial.set_user_attr("beat", time.time())
@@ -116,12 +116,12 @@ class Trials(Work):
                 shutil.move(logs, kept)
         shutil.rmtree(folder, ignore_errors=True)
 
-    def _score(self, figures: dict[str, Any]) -> float:
+    def _score(self, stats: dict[str, Any]) -> float:
         """The mean return or, once a trial has had a success rate, that and then the return.
 
         Some environments set the flag only when it is true, so a trial without it has failed.
         """
-        value, success = figures["mean_return"], figures["success_rate"]
+        value, success = stats["mean_return"], stats["success_rate"]
         if success is not None and "has_successes" not in self._study.user_attrs:
             self._study.set_user_attr("has_successes", True)
         if success is None and "has_successes" not in self._study.user_attrs:

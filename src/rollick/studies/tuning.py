@@ -24,7 +24,7 @@ from rollick.studies.figures import drawing
 from rollick.studies.jobs import Job
 from rollick.studies.journal import detach
 from rollick.studies.pool import Pool
-from rollick.studies.study import first_task, is_running, load_optuna, open_study
+from rollick.studies.study import is_running, load_optuna, open_study, original_task
 from rollick.studies.tables import write_csv
 from rollick.studies.trials import Search, Trials
 from rollick.training.evaluation import rank
@@ -33,20 +33,20 @@ _FEWEST_FINAL_EPISODES = 20
 _JOURNAL = "journal.log"
 
 
-class Tuned(NamedTuple):
+class TuningResult(NamedTuple):
     folder: Path
     trials: int
     finalists: list[dict[str, Any]]
     """The winner is first. Empty while other processes still run trials."""
 
 
-class Place(NamedTuple):
+class StudyLocation(NamedTuple):
     folder: Path
     storage: str
     name: str
 
     @classmethod
-    def of(cls, settings: Settings, storage: str | None, name: str | None) -> "Place":
+    def of(cls, settings: Settings, storage: str | None, name: str | None) -> "StudyLocation":
         name = name or f"{settings.algo}-{settings.env}"
         folder = as_path(settings.log_folder, "log_folder") / "studies" / safe_name(name, room=0)
         return cls(folder, storage or str(folder / _JOURNAL), name)
@@ -57,17 +57,17 @@ def tune(
     asked: dict[str, Any],
     for_workers: dict[str, Any],
     search: Search,
-    place: Place,
+    place: StudyLocation,
     pool: Pool,
     finalists: int,
     seeds: int,
     runs: Any,
-) -> Tuned:
+) -> TuningResult:
     """`asked` is what flags and files gave. `runs` is a folder for the trials' runs, or None."""
     if place.storage == str(journal := place.folder / _JOURNAL):
         detach(journal)
     study = open_study(place.storage, place.name)
-    given = as_it_began(study, given, asked, search)
+    given = original_settings(study, given, asked, search)
     base = spaces.applied(given, for_workers)
     notify("Tuning %s on %s, seed %d, in %s", base.algo, base.env, base.seed, place.folder)
     with tempfile.TemporaryDirectory(prefix="rollick-") as scratch:
@@ -79,7 +79,7 @@ def tune(
         write_csv(place.folder / "trials.csv", [_row(trial) for trial in trials])
         if any(map(is_running, trials)):
             notify("Other processes still run trials. The last to end names the winner.")
-            return Tuned(place.folder, len(trials), [])
+            return TuningResult(place.folder, len(trials), [])
         complete = [each for each in trials if each.state.name == "COMPLETE"]
         if not complete:
             errors = [each.user_attrs["error"] for each in trials if "error" in each.user_attrs]
@@ -90,15 +90,17 @@ def tune(
         for each in complete:
             if len(candidates) < finalists and each.user_attrs["values"] not in candidates.values():
                 candidates[f"trial {each.number}"] = each.user_attrs["values"]
-        rows = _final(base, candidates | {"untuned": {}}, seeds, place, pool)
+        rows = _run_finalists(base, candidates | {"untuned": {}}, seeds, place, pool)
         write_csv(place.folder / "finalists.csv", rows)
         best = spaces.applied(given, candidates.get(rows[0]["candidate"], {}) | {"seed": -1})
         header = {"format_version": FORMAT_VERSION, "preset": "none"}
         write_text(place.folder / "best.yaml", dump_yaml(header | best.written()))
-    return Tuned(place.folder, len(trials), rows)
+    return TuningResult(place.folder, len(trials), rows)
 
 
-def as_it_began(study: Any, given: Settings, asked: dict[str, Any], search: Search) -> Settings:
+def original_settings(
+    study: Any, given: Settings, asked: dict[str, Any], search: Search
+) -> Settings:
     """Scores compare only among trials of one task, so a study keeps to the one it began with.
 
     A later release may have other presets and more settings, which must not end the study. So
@@ -106,7 +108,7 @@ def as_it_began(study: Any, given: Settings, asked: dict[str, Any], search: Sear
     """
     now, free = given.written(), {*given.names_with(Trait.INCIDENTAL), "seed", "eval_freq"}
     method = {"space": spaces.written(search.space), "n_evaluations": search.n_evaluations}
-    first = first_task(study, {key: now[key] for key in now.keys() - free} | method)
+    first = original_task(study, {key: now[key] for key in now.keys() - free} | method)
     conflicts = [key for key, value in method.items() if first.pop(key) != value]
     conflicts += [key for key in ("algo", "env") if first[key] != now[key]]
     if not conflicts:
@@ -139,15 +141,19 @@ def _differs(asked: Any, now: Any, then: Any, section: Any) -> bool:
     return True
 
 
-def trial_values(place: Place, number: int) -> dict[str, Any]:
+def trial_values(place: StudyLocation, number: int) -> dict[str, Any]:
     trials = open_study(place.storage, place.name, creates=False).trials
     if not (number < len(trials) and "values" in trials[number].user_attrs):
         raise InputError(f"the study {place.name} has no trial {number} with Rollick's values.")
     return trials[number].user_attrs["values"]
 
 
-def _final(
-    base: Settings, candidates: dict[str, dict[str, Any]], seeds: int, place: Place, pool: Pool
+def _run_finalists(
+    base: Settings,
+    candidates: dict[str, dict[str, Any]],
+    seeds: int,
+    place: StudyLocation,
+    pool: Pool,
 ) -> list[dict[str, Any]]:
     """The best trial is partly the luckiest, so only these fresh runs decide."""
     folder, jobs = place.folder / "finalists", []
@@ -185,14 +191,14 @@ def _final(
 
 
 def _row(trial: Any) -> dict[str, Any]:
-    notes, figures = trial.user_attrs, trial.user_attrs.get("evaluation", {})
+    notes, stats = trial.user_attrs, trial.user_attrs.get("evaluation", {})
     state = "lost" if trial.state.name == "FAIL" and "error" not in notes else trial.state.name
     seconds = notes.get("seconds", trial.duration and trial.duration.total_seconds())
     return {
         "trial": trial.number,
         "state": state.lower(),
         "score": trial.value,
-        **{name: figures.get(name) for name in ("mean_return", "success_rate")},
+        **{name: stats.get(name) for name in ("mean_return", "success_rate")},
         "seconds": seconds and round(seconds, 1),
         "seed": notes.get("seed"),
         **notes["values"],
@@ -210,13 +216,15 @@ def _draw(study: Any, trials: list[Any], folder: Path) -> None:
         axes.step(numbers, np.maximum.accumulate(scores), "C1", where="post", label="best so far")
         figure.legend(loc="outside upper center", ncols=3)
 
-    importance, shares = load_optuna().importance, {}
+    importance, importances = load_optuna().importance, {}
     with suppress(ValueError, RuntimeError, ZeroDivisionError), catch_warnings(action="ignore"):
-        shares = importance.get_param_importances(
+        importances = importance.get_param_importances(
             study, evaluator=importance.PedAnovaImportanceEvaluator()
         )
     with drawing(folder / "importance.png") as figure:
         axes = figure.add_subplot(xlabel="Importance (PED-ANOVA)")
-        axes.barh([name.removeprefix("1 - ") for name in shares][::-1], [*shares.values()][::-1])
-        if not shares:
+        axes.barh(
+            [name.removeprefix("1 - ") for name in importances][::-1], [*importances.values()][::-1]
+        )
+        if not importances:
             axes.set_title("There are too few complete trials to tell.")

@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter
 
 from rollick.arrays import Array
 from rollick.studies.figures import drawing, rolling_mean
-from rollick.studies.report.runs import Logged
+from rollick.studies.report.runs import RunLogs
 
 _POINTS = 150
 _KINDS = {
@@ -19,7 +19,7 @@ _KINDS = {
 }
 
 
-def curve(run: Logged, kind: str) -> tuple[Array, Array] | None:
+def curve(run: RunLogs, kind: str) -> tuple[Array, Array] | None:
     """Steps and values. Training's are averaged over a tenth of the episodes, up to 100."""
     table, column = getattr(run, _KINDS[kind][0]), _KINDS[kind][1]
     if column not in table or np.isnan(table[column]).all():
@@ -38,7 +38,7 @@ def band(curves: list[tuple[Array, Array]]) -> tuple[Array, Array, Array, Array]
     return grid, values.min(0), values.mean(0), values.max(0)
 
 
-def draw_curves(path: Path, methods: dict[str, list[Logged]], colors: dict[str, Any]) -> None:
+def draw_curves(path: Path, methods: dict[str, list[RunLogs]], colors: dict[str, Any]) -> None:
     runs = [run for own in methods.values() for run in own]
     kinds = [
         kind

@@ -8,14 +8,14 @@ import numpy as np
 
 from rollick.arrays import Array
 from rollick.studies.report.labels import by_label, differing, flattened
-from rollick.studies.report.runs import Logged
+from rollick.studies.report.runs import RunLogs
 from rollick.studies.report.statistics import (
     Estimate,
     interquartile_mean,
     probability_of_improvement,
 )
 
-Groups = dict[str, dict[str, list[Logged]]]
+Groups = dict[str, dict[str, list[RunLogs]]]
 """By environment, and then by method: runs that differ only in their seeds."""
 
 MOST_COMPARED = 8
@@ -23,13 +23,13 @@ ENOUGH_RUNS = 5
 """With fewer, a bootstrap's interval is too narrow."""
 
 
-def grouped(runs: list[Logged]) -> Groups:
+def grouped(runs: list[RunLogs]) -> Groups:
     _count_failures(runs)
     runs = sorted(runs, key=lambda run: (run.env, run.algo))
     return {env: by_label(own) for env, own in itertools.groupby(runs, lambda run: run.env)}
 
 
-def _count_failures(runs: list[Logged]) -> None:
+def _count_failures(runs: list[RunLogs]) -> None:
     """Some environments set `is_success` only when it is true. There, an empty cell is a 0."""
     columns = [
         (run.env, table[name])
@@ -43,7 +43,7 @@ def _count_failures(runs: list[Logged]) -> None:
             column[np.isnan(column)] = 0
 
 
-def differing_settings(methods: dict[str, list[Logged]]) -> list[dict[str, Any]]:
+def differing_settings(methods: dict[str, list[RunLogs]]) -> list[dict[str, Any]]:
     flats = {name: flattened(runs[0].settings) for name, runs in methods.items()}
     return [
         {"setting": key} | {name: flat.get(key) for name, flat in flats.items()}
@@ -51,13 +51,13 @@ def differing_settings(methods: dict[str, list[Logged]]) -> list[dict[str, Any]]
     ]
 
 
-def has_successes(methods: dict[str, list[Logged]]) -> bool:
+def has_successes(methods: dict[str, list[RunLogs]]) -> bool:
     """Whether every run with a score has a success rate, which then counts before its return."""
     runs = [run for own in methods.values() for run in own]
     return len(scores(runs, by_success=True)) == len(scores(runs)) > 0
 
 
-def scores(runs: list[Logged], *, by_success: bool = False) -> Array:
+def scores(runs: list[RunLogs], *, by_success: bool = False) -> Array:
     names = ("success_rate", "success") if by_success else ()
     finals = np.array([run.final(*names) for run in runs])
     return finals[np.isfinite(finals)]

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from rollick.settings.base import Settings
 from rollick.settings.plain import Unsaved
 from rollick.settings.traits import Trait
-from rollick.studies.report.runs import Logged
+from rollick.studies.report.runs import RunLogs
 from rollick.studies.tables import shown
 
 Flat = dict[str, str]
@@ -29,14 +29,14 @@ _NUMBER = r"(?<!-v)\d+(_[-\da-f]{36})?"
 _LONGEST_VALUE = 24
 
 
-def by_label(runs: Iterable[Logged]) -> dict[str, list[Logged]]:
+def by_label(runs: Iterable[RunLogs]) -> dict[str, list[RunLogs]]:
     """One environment's runs, as methods: those that differ only in their seeds.
 
     A label is the `exp_name`, or else the algorithm. Only where methods share that does it go on,
     with the fewest settings that tell them apart. So `ppo` is one method across environments,
     though its preset differs in each.
     """
-    methods: dict[str, list[Logged]] = {}
+    methods: dict[str, list[RunLogs]] = {}
     for stem, named in _grouped(runs, lambda run: _exp_name(run) or shown(run.algo)).items():
         variants = [*_variants(named)]
         keys = _fewest_keys([flat for flat, _ in variants])
@@ -46,14 +46,14 @@ def by_label(runs: Iterable[Logged]) -> dict[str, list[Logged]]:
             names = (label, *(f"{label} ({number + 2})" for number in range(len(methods))))
             methods[name := next(name for name in names if name not in methods)] = own
             if mixed := differing(map(_flat, own)):
-                own[0].remarks.append(
+                own[0].notices.append(
                     f"The runs of {name} on {shown(own[0].env)} count as one method, though they "
                     f"differ in {', '.join(mixed)}. To part them, give each its own exp_name."
                 )
     return methods
 
 
-def _variants(runs: list[Logged]) -> Iterator[tuple[Flat, list[Logged]]]:
+def _variants(runs: list[RunLogs]) -> Iterator[tuple[Flat, list[RunLogs]]]:
     """Each method's settings and runs. A seed that was run in two ways shows two methods."""
     for kin in _grouped(runs, lambda run: run.algo).values():
         if all(_exp_name(run) not in _UNNAMED for run in kin) and not _repeats_a_seed(kin):
@@ -67,7 +67,7 @@ def _variants(runs: list[Logged]) -> Iterator[tuple[Flat, list[Logged]]]:
                 yield _flat(own[0]) | dict(flat), own
 
 
-def _repeats_a_seed(runs: list[Logged]) -> bool:
+def _repeats_a_seed(runs: list[RunLogs]) -> bool:
     seeds = _grouped(runs, _seed).values()
     return any(differing(map(_flat, own)) for own in seeds)
 
@@ -77,22 +77,22 @@ def _unnumbered(flat: Flat) -> Flat:
     return flat | {key: re.sub(_NUMBER, "*", flat[key]) for key in _SOURCES if key in flat}
 
 
-def _grouped(runs: Iterable[Logged], key: Callable[[Logged], Key]) -> dict[Key, list[Logged]]:
-    groups: dict[Key, list[Logged]] = {}
+def _grouped(runs: Iterable[RunLogs], key: Callable[[RunLogs], Key]) -> dict[Key, list[RunLogs]]:
+    groups: dict[Key, list[RunLogs]] = {}
     for run in runs:
         groups.setdefault(key(run), []).append(run)
     return groups
 
 
-def _exp_name(run: Logged) -> str:
+def _exp_name(run: RunLogs) -> str:
     return shown(run.settings.get("exp_name"))
 
 
-def _seed(run: Logged) -> str:
+def _seed(run: RunLogs) -> str:
     return str(run.settings.get("seed"))
 
 
-def _flat(run: Logged) -> Flat:
+def _flat(run: RunLogs) -> Flat:
     return {"algo": run.algo} | flattened(run.settings)
 
 

@@ -15,7 +15,7 @@ from rollick.runs.storage import write_text
 from rollick.settings.file_names import safe_name
 from rollick.studies import tables
 from rollick.studies.report import charts, comparison
-from rollick.studies.report.runs import Logged
+from rollick.studies.report.runs import RunLogs
 
 _MOST_CURVES = 12
 _COUNTERS = ("timesteps", "updates", "episodes", "seconds", "mean_return", "mean_length", "env")
@@ -48,7 +48,7 @@ polyline { fill: none; stroke: #1f77b4; stroke-width: 1.5 }
 
 
 def write_report(
-    runs: list[Logged], problems: list[str], page: Path
+    runs: list[RunLogs], problems: list[str], page: Path
 ) -> tuple[Path, list[dict[str, Any]]]:
     """Returns the folder with the figures and tables, and the table of scores."""
     folder = page.with_name(f"{page.stem}_files")
@@ -82,7 +82,7 @@ def write_report(
             f"{_counted(runs, 'run')} in {_counted(groups, 'environment')}",
         ),
         *(_text("p", f"Left out: {problem}") for problem in problems),
-        *(_text("p", f"Warning: {remark}") for run in runs for remark in run.remarks),
+        *(_text("p", f"Warning: {notice}") for run in runs for notice in run.notices),
         _text("h2", "Final scores"),
         _text(
             "p",
@@ -172,7 +172,7 @@ def _throughput(rows: list[dict[str, Any]], folder: Path, colors: dict[str, Any]
     return [_text("h2", "Throughput"), _image(folder / "throughput.png", "Steps a second")]
 
 
-def _diagnostics(method: str, run: Logged) -> str:
+def _diagnostics(method: str, run: RunLogs) -> str:
     figures = []
     for name, column in (run.episodes | run.metrics).items():
         if name not in _COUNTERS and len(values := column[np.isfinite(column)]):

@@ -13,7 +13,7 @@ import numpy as np
 from rollick.algorithms import ALGORITHMS
 from rollick.arrays import Array, Arrays
 from rollick.errors import InputError
-from rollick.loggers.csv_reader import read_sheet
+from rollick.loggers.csv_reader import read_csv
 from rollick.runs.folder import RunFolder, env_name, read_settings
 from rollick.settings.plain import from_plain
 from rollick.settings.resolve import validate
@@ -26,7 +26,7 @@ _NEEDED_COLUMNS = {"episodes": "return", "evaluations": "mean_return", "metrics"
 
 
 @dataclass
-class Logged:
+class RunLogs:
     path: Path
     algo: str
     env: str
@@ -39,7 +39,7 @@ class Logged:
     metrics: Arrays
     clock: tuple[Array, Array]
     """Steps, and the seconds at which they were reached, from 0."""
-    remarks: list[str]
+    notices: list[str]
     """The lines of its tables that were not read, or that can be read in two ways."""
 
     def final(self, evaluated: str = "mean_return", trained: str = "return") -> float:
@@ -54,7 +54,7 @@ class Logged:
         return float(steps[-1] / seconds[-1]) if seconds[-1] else np.nan
 
 
-def read_runs(folders: Sequence[Path]) -> tuple[list[Logged], list[str]]:
+def read_runs(folders: Sequence[Path]) -> tuple[list[RunLogs], list[str]]:
     """Those in or under `folders`, and what is wrong with each that cannot be read."""
     for folder in folders:
         if not folder.is_dir():
@@ -62,7 +62,7 @@ def read_runs(folders: Sequence[Path]) -> tuple[list[Logged], list[str]]:
     runs, problems = [], []
     for path in {path.resolve(): path for folder in folders for path in _find(folder)}.values():
         try:
-            runs.append(_own(path) if _is_own(path) else _zoos(path))
+            runs.append(_read_rollick_run(path) if _is_rollick_run(path) else _read_zoo_run(path))
         except InputError as error:
             problems.append(str(error))
         except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
@@ -81,17 +81,21 @@ def _find(folder: Path) -> Iterator[Path]:
             inner.clear()
             continue
         seen.add(real)
-        if _is_own(Path(parent)) or "evaluations.npz" in files or any(map(is_monitor, files)):
+        if (
+            _is_rollick_run(Path(parent))
+            or "evaluations.npz" in files
+            or any(map(is_monitor, files))
+        ):
             yield Path(parent)
         inner[:] = sorted(name for name in inner if not name.startswith("."))
 
 
-def _is_own(path: Path) -> bool:
+def _is_rollick_run(path: Path) -> bool:
     """Logs are often copied without their checkpoints."""
     return sum((path / name).exists() for name in ("settings.yaml", "run.json", "checkpoints")) > 1
 
 
-def _own(path: Path) -> Logged:
+def _read_rollick_run(path: Path) -> RunLogs:
     settings, status = read_settings(path / "settings.yaml"), RunFolder(path).read_status()
     with suppress(InputError, KeyError):
         # A setting that an earlier release lacked must not part its runs from later ones.
@@ -99,7 +103,7 @@ def _own(path: Path) -> Logged:
         kind = ALGORITHMS[settings["algo"]].settings_class()
         settings = from_plain(validate(kind, values).written())
     sheets = [
-        read_sheet(path / f"{name}.csv", needs=("timesteps", column))
+        read_csv(path / f"{name}.csv", needs=("timesteps", column))
         for name, column in _NEEDED_COLUMNS.items()
     ]
     for sheet in sheets:
@@ -107,16 +111,16 @@ def _own(path: Path) -> Logged:
         # Without their `env` column, two environments' episodes can be the same row.
         if sheet is not sheets[0] or "env" in sheet.numbers or settings.get("n_envs") == 1:
             sheet.leave_out_repeats()
-    remarks = [message for sheet in sheets for message in sheet.messages() + sheet.strays]
+    notices = [message for sheet in sheets for message in sheet.messages() + sheet.strays]
     episodes, evaluations, metrics = (sheet.ordered_numbers() for sheet in sheets)
     state, found = status.get("status", "running"), len(sheets[0].rows) + len(sheets[0].problems)
     # While a run goes on, either table may be ahead of the other.
     if state != "running" and found < (counted := np.nanmax([0, *metrics.get("episodes", ())])):
-        remarks.append(f"{sheets[0].path} has {found:,} episodes, of at least {counted:,.0f}.")
+        notices.append(f"{sheets[0].path} has {found:,} episodes, of at least {counted:,.0f}.")
     if "episodes" in metrics and episodes:
         until, counted = metrics["timesteps"][-1], metrics["episodes"][-1]
         if (found := int(np.sum(episodes["timesteps"] < until))) > counted:
-            remarks.append(
+            notices.append(
                 f"{sheets[0].path} has {found:,} episodes before step {until:,.0f}, "
                 f"where the run counted {counted:,.0f}."
             )
@@ -127,10 +131,10 @@ def _own(path: Path) -> Logged:
     env = settings["env"]
     name = env if isinstance(env, str) else env_name(path)
     tables, clock = (episodes, evaluations, metrics), (steps, seconds)
-    return Logged(path, str(settings["algo"]), name, settings, state, *tables, clock, remarks)
+    return RunLogs(path, str(settings["algo"]), name, settings, state, *tables, clock, notices)
 
 
-def _zoos(path: Path) -> Logged:
+def _read_zoo_run(path: Path) -> RunLogs:
     """`ALGO/ENV_N`, with a monitor for each environment. Only a finished run has `ENV.zip`."""
     name, monitored = env_name(path), read_monitors(path)
     episodes = monitored.episodes
@@ -149,7 +153,7 @@ def _zoos(path: Path) -> Logged:
     status = "finished" if (path / f"{name}.zip").exists() else "unknown"
     settings = config | {"seed": arguments.get("seed")}
     env, tables = str(arguments.get("env", monitored.env or name)), (episodes, evaluations)
-    return Logged(path, algo, env, settings, status, *tables, {}, clock, monitored.remarks)
+    return RunLogs(path, algo, env, settings, status, *tables, {}, clock, monitored.notices)
 
 
 def _optional(file: Path) -> dict[str, Any]:

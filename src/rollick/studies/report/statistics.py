@@ -31,11 +31,17 @@ def interquartile_mean(scores: Sequence[Array]) -> Estimate:
 
 def probability_of_improvement(scores: Sequence[Array], others: Sequence[Array]) -> Estimate:
     """That a run beats one of the `others` on a random task. A tie counts half."""
-    random, chances = np.random.default_rng(0), []
+    random, probabilities = np.random.default_rng(0), []
     for ours, theirs in zip(scores, others, strict=True):
         wins = (1 + np.sign(ours[:, None] - theirs)) / 2
-        chances.append((_shares(len(ours), random) @ wins * _shares(len(theirs), random)).sum(1))
-    return _estimate(np.mean(chances, axis=0))
+        probabilities.append(
+            (
+                _bootstrap_weights(len(ours), random)
+                @ wins
+                * _bootstrap_weights(len(theirs), random)
+            ).sum(1)
+        )
+    return _estimate(np.mean(probabilities, axis=0))
 
 
 def _resampled(values: Array, random: np.random.Generator) -> Array:
@@ -43,10 +49,10 @@ def _resampled(values: Array, random: np.random.Generator) -> Array:
     return np.vstack([values, random.choice(values, (RESAMPLES, len(values)))])
 
 
-def _shares(size: int, random: np.random.Generator) -> Array:
-    """Like `_resampled`, as each run's share of the draws."""
-    even = np.full(size, 1 / size)
-    return np.vstack([even, random.multinomial(size, even, RESAMPLES) / size])
+def _bootstrap_weights(size: int, random: np.random.Generator) -> Array:
+    """Like `_resampled`, as each run's fraction of the draws."""
+    uniform = np.full(size, 1 / size)
+    return np.vstack([uniform, random.multinomial(size, uniform, RESAMPLES) / size])
 
 
 def _estimate(values: Array) -> Estimate:
