@@ -110,7 +110,8 @@ class At(rollick.Callback):
 
 def launch(*words, **options):
     """Start a new Python process that can import `probes`."""
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent)} | options.pop("env", {})
+    paths = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")]))
+    environment = {**os.environ, "PYTHONPATH": paths} | options.pop("env", {})
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(
         [sys.executable, *map(str, words)], env=environment, **streams | options

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import subprocess
-import time
 from pathlib import Path
 
 import imageio_ffmpeg
@@ -304,17 +303,36 @@ def test_bad_configs_are_refused_before_anything_is_written(
     assert not Path("results").exists()
 
 
+PRINT_HELD_KEYS = """
+import sys
+from rollick.cli.main import main
+from rollick.robot.driving import Driver
+
+def action(self, keys, observation, act=Driver.action):
+    print("held", *keys, file=sys.stderr, flush=True)
+    return act(self, keys, observation)
+
+Driver.action = action
+sys.exit(main())
+"""
+
+
 def test_keys_in_a_real_window_drive_it_and_are_recorded(screen):
     def press(*words):
         subprocess.run(["xdotool", *words], env=os.environ | screen, check=True)
 
+    def wait_for(text):
+        assert any(text in line for line in process.stderr)
+
     flags = "--assist", "--set", "model.name:MAA2C", "-o", "driven.npz", "--json"
-    process = launch("-m", "rollick", "robot", "drive", *flags, env=screen)
-    assert any("q quits" in line for line in process.stderr)
+    process = launch("-c", PRINT_HELD_KEYS, "robot", "drive", *flags, env=screen)
+    wait_for("q quits")
     press("mousemove", "500", "400")
     for key in ("t", "Left"):
         press("keydown", key)
-        time.sleep(2)
+        # Steps, since a busy machine draws few of them in a second.
+        for _ in range(30):
+            wait_for(f"held {key.lower()}")
         press("keyup", key)
     press("key", "q")
     status, output, _ = finish(process)
