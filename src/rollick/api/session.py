@@ -19,7 +19,7 @@ from rollick.loggers.console import ConsoleLogger
 from rollick.loggers.csv import CSVLogger, Logger
 from rollick.loggers.tensorboard import TensorBoardLogger, unused_name
 from rollick.loggers.wandb import WandbLogger, id_from_path
-from rollick.nets.defaults import with_torch_defaults
+from rollick.recording.defaults import with_torch_defaults
 from rollick.notices import headline, notify, warn
 from rollick.offline.columns import to_columns
 from rollick.offline.datasets import Destination, read_dataset, replay_dataset, write_file

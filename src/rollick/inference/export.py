@@ -17,7 +17,7 @@ from rollick.envs.spaces.observations import Leaf
 from rollick.errors import InputError, describe
 from rollick.extras import import_extra
 from rollick.inference.policy import Policy
-from rollick.nets.defaults import with_torch_defaults
+from rollick.recording.defaults import with_torch_defaults
 from rollick.nets.encoders import Tensors
 from rollick.runs.storage import atomic_write
 from rollick.settings.resolve import changed

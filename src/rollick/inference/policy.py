@@ -23,7 +23,7 @@ from rollick.envs.wrappers.atari import from_screens
 from rollick.envs.wrappers.minigrid import sees_categories_as_pixels
 from rollick.errors import InputError, TrainingError
 from rollick.inference import runtime, sizes
-from rollick.nets.defaults import torch_defaults, with_torch_defaults
+from rollick.recording.defaults import torch_defaults, with_torch_defaults
 from rollick.nets.parameters import load_arrays, to_arrays
 from rollick.randomness import derive_seed, own_globals
 from rollick.settings.base import Settings

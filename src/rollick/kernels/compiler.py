@@ -45,6 +45,14 @@ def kernel(function: Function) -> Function:
     return cached(numba.njit(nogil=True, **_OPTIONS)(function))
 
 
+def c_function(function: Callable[..., Any], signature: Any) -> tuple[Any, int]:
+    """A `kernel` that makes no arrays, compiled now; and its address, for C and other kernels."""
+    options = _OPTIONS | {"no_cfunc_wrapper": False, "_nrt": False}
+    compiled = cached(numba.njit(nogil=True, **options)(function))
+    entry = compiled.compile(signature)
+    return entry, numba.types.CompileResultWAP(compiled.overloads[signature.args]).address
+
+
 def cached(compiled: Any) -> Any:
     users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, CACHE_FOLDER
     try:
@@ -56,23 +64,13 @@ def cached(compiled: Any) -> Any:
     return compiled
 
 
-def helper(function: Function) -> Function:
-    """Compile a function that only kernels call. It is cached as part of each of them."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
-
-
 def in_place(function: Function) -> Function:
-    """A `helper` that does not count references to arrays, which costs more than a short loop.
+    """Compile a function that only kernels call. It is cached as part of each of them.
 
-    So it must not make or return an array, and may get one only from a `view`.
+    It does not count references to arrays, which costs more than a short loop, so must make none.
     """
     options = _OPTIONS | {"_nrt": False}
     return cast(Function, numba.njit(no_cpython_wrapper=True, **options)(function))
-
-
-def view(function: Function) -> Function:
-    """A `helper` that gives a part of an array. It becomes part of its caller, so suits any."""
-    return cast(Function, numba.njit(inline="always")(function))
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

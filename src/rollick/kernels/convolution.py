@@ -1,109 +1,77 @@
 """Convolutions over channels-last images, as the matrix products of `product`.
 
-Patches are copied out a few at a time, so they never leave the cache. A patch is a row of the
-outputs [images x pixels, channels]. `nets.convolution` defines the passes.
+Patches are copied out a few at a time, so they never leave the cache. A patch belongs to one row of
+the outputs [images x pixels, filters].
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
-from rollick.arrays import Array
-from rollick.kernels.compiler import in_place, kernel
-from rollick.kernels.product import multiply_by_blocks
-from rollick.kernels.vectors import SQUARE, copy_side
+from rollick.kernels.compiler import in_place
+from rollick.kernels.pointers import Pointer, floats, octets, shift
+from rollick.kernels.product import multiply
+from rollick.kernels.tiles import SQUARE, copy_side
 
-_PATCHES_AT_ONCE = 128
-
-
-class Offsets(NamedTuple):
-    """Into one flat image. Line `k` of pixel `p`'s patch starts at `corners[p] + lines[k]`."""
-
-    corners: Array
-    lines: Array
+FORWARD, WEIGHT_GRADIENT, IMAGE_GRADIENT = range(3)
+PATCHES_AT_ONCE = 96
+# An instruction's arguments. A patch is `LINES` runs of `LINE` numbers. Strides are in numbers.
+PASS, HAS_BYTES, FILTERS, HEIGHT, WIDTH, LINES, LINE, LINE_STRIDE = range(8)
+IMAGE_STRIDE, DOWN_STRIDE, ACROSS_STRIDE = range(8, 11)
 
 
 @in_place
-def _unfold(images: Array, offsets: Offsets, first: int, patches: Array) -> None:
-    """Fill `patches` [count, size], from patch number `first`."""
-    (corners, lines), length = offsets, patches.shape[1] // len(offsets.lines)
-    for row in range(len(patches)):
-        image, pixel = divmod(first + row, len(corners))
-        for line in range(len(lines)):
-            source, target, whole = corners[pixel] + lines[line], line * length, length // SQUARE
-            for index in range(whole):
-                copy_side(
-                    images, image, source + index * SQUARE, patches, row, target + index * SQUARE
-                )
-            for index in range(whole * SQUARE, length):
-                patches[row, target + index] = images[image, source + index]
+def convolve(count: int, at: Pointer, given: Pointer, room: int) -> None:
+    """One pass over `count` images. `at` has the addresses of its operands, which are:
 
+        FORWARD          outputs, patches, images, weights [size, filters], bias
+        WEIGHT_GRADIENT  weights [filters, size], patches, images, outputs, zeros
+        IMAGE_GRADIENT   images, patches, outputs, weights [filters, size], zeros
 
-@in_place
-def _fold(images: Array, offsets: Offsets, first: int, patches: Array) -> None:
-    """Add each of `patches` to its place in `images`."""
-    (corners, lines), length = offsets, patches.shape[1] // len(offsets.lines)
-    for row in range(len(patches)):
-        image, pixel = divmod(first + row, len(corners))
-        for line in range(len(lines)):
-            # An unsigned index needs no check for counting from the end.
-            target, source = np.uint64(corners[pixel] + lines[line]), np.uint64(line * length)
-            for index in range(np.uint64(length)):
-                images[image, target + index] += patches[row, source + index]
-
-
-@kernel
-def forward(
-    images: Array, offsets: Offsets, weights: Array, bias: Array, slope: float, outputs: Array
-) -> None:
-    """`images` [batch, size] through `weights` [channels, patch size] and a leaky ReLU."""
-    room, leak = np.empty((_PATCHES_AT_ONCE, weights.shape[1]), np.float32), np.float32(slope)
-    for first in range(0, len(outputs), _PATCHES_AT_ONCE):
-        part = outputs[first : first + _PATCHES_AT_ONCE]
-        patches = room[: len(part)]
-        _unfold(images, offsets, first, patches)
-        multiply_by_blocks(patches, weights.T, part)
-        for row in range(len(part)):
-            for channel in range(len(bias)):
-                total = part[row, channel] + bias[channel]
-                part[row, channel] = total if total > 0 else leak * total
-
-
-@kernel
-def backward(
-    images: Array,
-    offsets: Offsets,
-    weights: Array,
-    slope: float,
-    outputs: Array,
-    deltas: Array,
-    image_gradients: Array,
-) -> tuple[Array, Array]:
-    """From the outputs' gradient `deltas`, the gradients of the weights and of the bias.
-
-    This writes `image_gradients` too, unless it is empty.
+    `patches` is room to work in. The images' gradient is added to what is there.
     """
-    (channels, size), leak = weights.shape, np.float32(slope)
-    room = np.empty((_PATCHES_AT_ONCE, size), np.float32)
-    inner_room = np.empty((_PATCHES_AT_ONCE, channels), np.float32)
-    share, gradients = np.empty_like(weights), np.zeros_like(weights)
-    bias_gradients = np.zeros(channels, np.float32)
-    image_gradients[:] = 0
-    for first in range(0, len(outputs), _PATCHES_AT_ONCE):
-        rows = slice(first, first + _PATCHES_AT_ONCE)
-        output, delta = outputs[rows], deltas[rows]
-        patches, inner = room[: len(output)], inner_room[: len(output)]
-        for row in range(len(output)):
-            for channel in range(channels):
-                value = delta[row, channel] * (np.float32(1) if output[row, channel] > 0 else leak)
-                inner[row, channel] = value
-                bias_gradients[channel] += value
-        _unfold(images, offsets, first, patches)
-        multiply_by_blocks(inner.T, patches, share)
-        for channel in range(channels):
-            for index in range(size):
-                gradients[channel, index] += share[channel, index]
-        if image_gradients.size:
-            multiply_by_blocks(inner, weights, patches)
-            _fold(image_gradients, offsets, first, patches)
-    return gradients, bias_gradients
+    kind, filters, size = given[PASS], given[FILTERS], given[LINES] * given[LINE]
+    result, patches, other, one = floats(at[0]), floats(at[1]), floats(at[3]), np.int64(1)
+    total = count * given[HEIGHT] * given[WIDTH]
+    for first in range(0, total, PATCHES_AT_ONCE):
+        rows, d = min(PATCHES_AT_ONCE, total - first), (floats(at[4]), np.int64(0))
+        if kind == FORWARD:
+            c, shape = (shift(result, first * filters), filters), (rows, filters, size)
+            a, b = (patches, size, one), (other, filters, one)
+        elif kind == WEIGHT_GRADIENT:
+            c, shape = (result, size), (filters, size, rows)
+            a, b = (shift(other, first * filters), one, filters), (patches, size, one)
+            d = c if first else d
+        else:
+            c, shape = (patches, size), (rows, size, filters)
+            a, b = (shift(floats(at[2]), first * filters), filters, one), (other, size, one)
+        if kind != IMAGE_GRADIENT:
+            _exchange(patches, at[2], first, rows, given)
+        multiply(c, d, a, b, shape, room)
+        if kind == IMAGE_GRADIENT:
+            _exchange(patches, at[0], first, rows, given)
+
+
+@in_place
+def _exchange(patches: Pointer, images: int, first: int, count: int, given: Pointer) -> None:
+    """Copy patches out of the images or, for their gradient, add them back in."""
+    lines, length, line_stride = given[LINES], given[LINE], given[LINE_STRIDE]
+    adds, has_bytes, whole = given[PASS] == IMAGE_GRADIENT, given[HAS_BYTES], length & -SQUARE
+    for patch in range(count):
+        row = (first + patch) // given[WIDTH]
+        corner = (first + patch - row * given[WIDTH]) * given[ACROSS_STRIDE]
+        corner += row // given[HEIGHT] * given[IMAGE_STRIDE]
+        corner += row % given[HEIGHT] * given[DOWN_STRIDE]
+        for line in range(lines):
+            part, start = shift(patches, (patch * lines + line) * length), corner + line * line_stride
+            numbers, pixels = floats(images + 4 * start), octets(images + start)
+            if adds:
+                for index in range(length):
+                    numbers[index] += part[index]
+                continue
+            for index in range(0, whole, SQUARE):
+                if has_bytes:
+                    copy_side(shift(part, index), shift(pixels, index))
+                else:
+                    copy_side(shift(part, index), shift(numbers, index))
+            for index in range(length & (SQUARE - 1)):
+                place = whole + index
+                part[place] = np.float32(pixels[place]) if has_bytes else numbers[place]

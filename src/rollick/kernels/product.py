@@ -5,160 +5,141 @@ zero, and so are their gradients: there each row of the left adds up just the bl
 has a factor for. Otherwise a few rows go through the whole block together. BLAS would multiply the
 zeros too, and spends a third of a small product on rearranging its factors.
 
-Every sum runs in order, so both ways round alike. A skipped zero also hides a NaN in the right
-factor, which the callers' checks of gradients and weights still find.
+Every sum runs in order, so all ways round alike, however a product is cut into pieces. A skipped
+zero also hides a NaN in the right factor, which the checks of gradients and weights still find.
+
+A matrix is a pointer, the stride between its rows and, unless that is 1, between its columns.
 """
+
+from typing import Any
 
 import numpy as np
 
-from rollick.arrays import Array
-from rollick.kernels import vectors
-from rollick.kernels.compiler import helper, in_place, kernel
-from rollick.kernels.vectors import BLOCK, SQUARE, TILE
+from rollick.kernels import tiles
+from rollick.kernels.compiler import in_place
+from rollick.kernels.pointers import Pointer, floats, shift, words
+from rollick.kernels.tiles import BLOCK, SQUARE, STRIP
+from rollick.kernels.vectors import LANES
 
-SUITS_THIS_PROCESSOR = {"+avx2", "+fma"} <= vectors.processor_features()
-"""It needs AVX2 or wider, where vectors load as fast as they multiply."""
-_CACHE_LINE = 64
+Matrix = tuple[Any, ...]
+
+_PANEL = 288
+"""The rows of the left factor that stay in the second cache together."""
 _NARROWEST = 16
 """With fewer rows or terms, finding the zeros costs more than skipping them saves."""
-_DENSEST = 2 / 3
+_DENSEST = 0.6
 """With a greater share of numbers that are not zero, it does too."""
-_SAMPLES = 16
-
-
-def pays_off(activation: str, threads: int) -> bool:
-    """Whether one thread on blocks trains an MLP faster than BLAS would on `threads`."""
-    return SUITS_THIS_PROCESSOR and threads <= (2 if activation == "relu" else 1)
+_FAR = 128
+"""Rows this far apart compete for places in the cache, and so are copied to be read again."""
 
 
 @in_place
-def multiply(left: Array, right: Array, result: Array, by_blocks: bool) -> None:
-    """`result[:] = left @ right`. A small result goes to BLAS in any case."""
-    if by_blocks and max(result.shape) >= BLOCK and len(right):
-        _multiply_either_way(left[::1, ::1], right[::1, ::1], result)
-    else:
-        _multiply_on_blas(left, right, result)
-
-
-@helper
-def _multiply_on_blas(left: Array, right: Array, result: Array) -> None:
-    np.dot(left, right, result)
-
-
-@kernel
-def multiply_by_blocks(left: Array, right: Array, result: Array) -> None:
-    """`multiply`, but never on BLAS, whose threads must not start from torch's."""
-    rows, columns = result.shape
-    if left.shape != (rows, len(right)) or right.shape[1] != columns or not len(right):
-        raise ValueError("the shapes of a product do not fit")
-    _multiply_either_way(left[::1, ::1], right[::1, ::1], result)
-
-
-@helper
-def _multiply_either_way(left: Array, right: Array, result: Array) -> None:
-    """The factors are in C or Fortran order, and slicing has given both orders one type.
-
-    For a narrow result they change places.
-    """
-    rows, columns = result.shape
-    if columns >= BLOCK:
-        _multiply_wide(left, right, result)
-    else:
-        transposed = np.empty((columns, max(rows, BLOCK)), np.float32)
-        _multiply_wide(right.T, left.T, transposed)
-        _copy(transposed[:, :rows].T, result[::1, ::1])
-
-
-@helper
-def _multiply_wide(left: Array, right: Array, result: Array) -> None:
-    """`result` is at least a block wide."""
-    room = np.empty(BLOCK * BLOCK + _CACHE_LINE, np.float32)
-    if right.shape[1] < BLOCK:
-        room[:] = 0
-    aligned = -np.int64(room.ctypes.data) % _CACHE_LINE // room.itemsize
-    block = room[aligned : aligned + BLOCK * BLOCK].reshape((BLOCK, BLOCK))
-    if min(left.shape) >= _NARROWEST and _density(left) <= _DENSEST:
-        by_rows = _by_rows(left)
-        _multiply_sparse(by_rows, _masks(by_rows), right, result, block)
-    else:
-        _multiply_dense(left, right, result, block[::1, ::1])
-
-
-@in_place
-def _density(matrix: Array) -> float:
-    """The share of numbers that are not zero, in a slanted grid of them."""
-    (rows, columns), count = matrix.shape, 0
-    for across in range(_SAMPLES):
-        for down in range(_SAMPLES // 2):
-            row = (2 * down + across % 2) * rows // _SAMPLES
-            count += matrix[row, (across * _SAMPLES + 2 * down) * columns // _SAMPLES**2] != 0
-    return 2 * count / _SAMPLES**2
-
-
-@in_place
-def _multiply_sparse(left: Array, masks: Array, right: Array, result: Array, block: Array) -> None:
-    (rows, inner), columns = left.shape, result.shape[1]
-    for wanted in range(0, columns, BLOCK):
-        # The last block overlaps the one before it, and writes the same numbers again.
-        column = min(wanted, columns - BLOCK)
-        for start in range(0, inner, BLOCK):
-            _copy(right[start : start + BLOCK, column : column + BLOCK], block[::1, ::1])
-            for row in range(rows):
-                vectors.add_row(left, block, result, row, start, column, masks[row, start // BLOCK])
-
-
-@in_place
-def _multiply_dense(left: Array, right: Array, result: Array, block: Array) -> None:
-    (rows, inner), columns = left.shape, result.shape[1]
-    # Rows that are far apart would compete for places in the cache, if they were read again.
-    is_ready = right.strides[1] == right.itemsize and right.shape[1] >= BLOCK
-    is_ready &= columns == BLOCK or rows <= TILE
-    for wanted in range(0, columns, BLOCK):
-        column = min(wanted, columns - BLOCK)
-        for start in range(0, inner, BLOCK):
-            part = right[start : start + BLOCK, column : column + BLOCK]
-            if not is_ready:
-                _copy(part, block)
-            terms = part if is_ready else block
-            for row in range(0, rows, TILE):
-                vectors.add_tile(left, terms, result, row, start, column, len(part))
-
-
-@helper
-def _masks(left: Array) -> Array:
-    """[rows, blocks], with a bit for each number that is not zero."""
-    rows, inner = left.shape
-    whole, rest = divmod(inner, BLOCK)
-    masks = np.empty((rows, whole + 1), np.int64)
-    for row in range(rows):
-        for index in range(whole):
-            masks[row, index] = vectors.nonzero(left, row, index * BLOCK)
-        bits = 0
-        for bit in range(rest):
-            bits |= int(left[row, whole * BLOCK + bit] != 0) << bit
-        masks[row, whole] = bits
-    return masks
-
-
-@helper
-def _by_rows(matrix: Array) -> Array:
-    if matrix.strides[1] == matrix.itemsize:
-        return np.ascontiguousarray(matrix)
-    copy = np.empty(matrix.shape, np.float32)
-    _copy(matrix[::1, ::1], copy[::1, ::1])
-    return copy
-
-
-@in_place
-def _copy(source: Array, target: Array) -> None:
-    """Into the corner of `target`."""
-    rows, columns = source.shape
-    if min(rows, columns) < SQUARE:
+def move(target: Matrix, source: Matrix, rows: int, columns: int) -> None:
+    (to, to_row, to_step), (at, row_stride, step) = target, source
+    if to_step != 1 or (step != 1 and (row_stride != 1 or rows < SQUARE)) or columns < SQUARE:
         for row in range(rows):
             for column in range(columns):
-                target[row, column] = source[row, column]
+                to[row * to_row + column * to_step] = at[row * row_stride + column * step]
+    elif step == 1:
+        for row in range(rows):
+            for wanted in range(0, columns, SQUARE):
+                # The last side or square overlaps the one before it.
+                column = min(wanted, columns - SQUARE)
+                tiles.copy_side(
+                    shift(to, row * to_row + column), shift(at, row * row_stride + column)
+                )
+    else:
+        for wanted in range(0, columns, SQUARE):
+            column = min(wanted, columns - SQUARE)
+            for top in range(0, rows, SQUARE):
+                row = min(top, rows - SQUARE)
+                corner = shift(to, row * to_row + column)
+                tiles.transpose_square(corner, to_row, shift(at, row + column * step), step)
+
+
+@in_place
+def multiply(
+    c: Matrix, d: Matrix, a: Matrix, b: Matrix, shape: tuple[int, int, int], room: int
+) -> None:
+    """`c = d + a @ b`. `shape` is the rows, the columns and the terms of each sum."""
+    (rows, columns, depth), (_, a_row, a_step), (_, b_row, b_step) = shape, a, b
+    block, panel = floats(room), floats(room + 4 * BLOCK * BLOCK)
+    masks, one, width = words(room + 4 * BLOCK * (BLOCK + _PANEL)), np.int64(1), np.int64(BLOCK)
+    for top in range(0, rows, _PANEL):
+        height = min(_PANEL, rows - top)
+        for start in range(0, depth, BLOCK):
+            count = min(BLOCK, depth - start)
+            left = shift(a[0], top * a_row + start * a_step), a_row, a_step
+            is_sparse = columns >= BLOCK and min(height, count) >= _NARROWEST
+            is_sparse = is_sparse and _density(left, height, count) <= _DENSEST
+            is_far = a_step >= _FAR and columns > STRIP and height >= SQUARE
+            if is_far or (is_sparse and (a_step != 1 or count < BLOCK)):
+                move((panel, width, one), left, height, count)
+                left = panel, width, one
+            if is_sparse:
+                for row in range(height):
+                    bits = tiles.nonzero(shift(left[0], row * left[1]))
+                    masks[row] = bits if count == BLOCK else bits & ((1 << count) - 1)
+
+            earlier = c if start else d
+            for column in range(0, columns, BLOCK):
+                across = min(BLOCK, columns - column)
+                right = shift(b[0], start * b_row + column * b_step), b_row
+                if is_sparse or b_step != 1 or (b_row >= _FAR and height > _NARROWEST):
+                    move((block, width, one), (right[0], b_row, b_step), count, across)
+                    right = block, width
+                sums = shift(c[0], top * c[1] + column), c[1]
+                firsts = shift(earlier[0], top * earlier[1] + column), earlier[1]
+                if is_sparse and across == BLOCK:
+                    for row in range(height):
+                        ends = shift(sums[0], row * sums[1]), shift(firsts[0], row * firsts[1])
+                        factors = shift(left[0], row * left[1])
+                        tiles.sparse_row(ends[0], ends[1], block, factors, masks[row])
+                else:
+                    _multiply_block(sums, firsts, right, left, height, across, count)
+
+
+@in_place
+def _multiply_block(
+    c: Matrix, d: Matrix, b: Matrix, a: Matrix, rows: int, columns: int, depth: int
+) -> None:
+    if rows == 1 and columns == BLOCK:
+        tiles.row_tile(c, d, b, a, (depth, rows, columns))
         return
-    for row in range(0, rows, SQUARE):
-        for column in range(0, columns, SQUARE):
-            corner = min(row, rows - SQUARE), min(column, columns - SQUARE)
-            vectors.copy_square(source, target, *corner)
+    column = 0
+    while column < columns:
+        is_wide, row, right = columns - column >= STRIP, 0, (shift(b[0], column), b[1])
+        while row < rows:
+            sums = shift(c[0], row * c[1] + column), c[1]
+            firsts = shift(d[0], row * d[1] + column), d[1]
+            left = shift(a[0], row * a[1]), a[1], a[2]
+            sizes = depth, rows - row, columns - column
+            if not is_wide:
+                tiles.narrow_tile(sums, firsts, right, left, sizes)
+                row += 8
+            elif rows - row > 8 or 4 < rows - row <= 6:
+                tiles.tall_tile(sums, firsts, right, left, sizes)
+                row += 6
+            else:
+                tiles.wide_tile(sums, firsts, right, left, sizes)
+                row += 4
+        column += STRIP if is_wide else LANES
+
+
+@in_place
+def _density(matrix: Matrix, rows: int, columns: int) -> float:
+    """The share of numbers that are not zero, among 64 that lie in different rows and columns."""
+    count = 0
+    for sample in range(BLOCK):
+        row, column = sample * rows >> 6, (sample * 27 & 63) * columns >> 6
+        count += matrix[0][row * matrix[1] + column * matrix[2]] != 0
+    return count / BLOCK
+
+
+@in_place
+def dot(a: Pointer, b: Pointer, depth: int) -> Any:
+    """For a product with few rows or columns, whose tiles would be mostly empty."""
+    total = np.float32(0)
+    for index in range(depth):
+        total += a[index] * b[index]
+    return total

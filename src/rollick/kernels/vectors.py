@@ -1,198 +1,121 @@
-"""The steps of `product` and `convolution` that need vector instructions.
+"""LLVM's portable vectors, with Python's operators: `x * y + 1` emits the code for that.
 
-Numba cannot be asked for those, so these are written in LLVM's portable vectors. None checks its
-bounds.
+Numba cannot be asked to keep a tile in registers or to mask a loop's tail, so those loops are
+written with these. They also compile in a fraction of the time.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
 from llvmlite import ir
-from numba import types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic
 
-BLOCK = 64
-"""The bits in a mask, and as many sums as hide a multiply-add's delay and fit in AVX2 registers."""
-SQUARE = 8
-TILE = 4
-"""The rows whose sums stay in registers together, so that they share each load of their terms."""
+_FEATURES = numba.config.CPU_FEATURES
+LANES = 16 if "+avx512f" in (get_host_cpu_features() if _FEATURES is None else _FEATURES) else 8
+"""The floats in a register, or in a pair of them on ARM."""
 
-_INTEGER = ir.IntType(64)
-_ROW = ir.VectorType(ir.FloatType(), BLOCK)
-_SIDE = ir.VectorType(ir.FloatType(), SQUARE)
-_BYTES = ir.VectorType(ir.IntType(8), SQUARE)
+FLOAT, INTEGER, WORD = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+_FUSABLE = ["contract"]
 
 
-def processor_features() -> frozenset[str]:
-    """Those that Numba compiles for, such as `+avx2`."""
-    chosen = numba.config.CPU_FEATURES
-    return frozenset((get_host_cpu_features() if chosen is None else chosen).split(","))
+def integers(values: list[int]) -> Any:
+    return ir.VectorType(INTEGER, len(values))(values)
 
 
-class _Call:
-    """An intrinsic's call, whose matrices go by their place in it."""
-
-    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        self._context, self._builder = context, builder
-        self._kinds, self._arguments = signature.args, arguments
-
-    def address(self, matrix: int, row: Any, column: Any, kind: Any) -> Any:
-        context, builder, numbas_kind = self._context, self._builder, self._kinds[matrix]
-        array = context.make_array(numbas_kind)(context, builder, self._arguments[matrix])
-        address = cgutils.get_item_pointer(context, builder, numbas_kind, array, [row, column])
-        return builder.bitcast(address, kind.as_pointer())
-
-    def load(self, matrix: int, row: Any, column: Any, kind: Any) -> Any:
-        return self._builder.load(self.address(matrix, row, column, kind), align=1)
-
-    def broadcast(self, matrix: int, row: Any, column: Any, lanes: int) -> Any:
-        number = self.load(matrix, row, column, ir.VectorType(ir.FloatType(), 1))
-        return self._builder.shuffle_vector(number, number, _lanes([0] * lanes))
-
-    def add_product(self, sums: Any, factor: Any, terms: Any) -> None:
-        """`sums` is the address of a vector."""
-        builder = self._builder
-        product = builder.fmul(factor, terms, flags=["contract"])
-        builder.store(builder.fadd(builder.load(sums), product, flags=["contract"]), sums)
-
-    def store(self, value: Any, matrix: int, row: Any, column: Any) -> None:
-        self._builder.store(value, self.address(matrix, row, column, value.type), align=4)
+def splat(builder: Any, scalar: Any, lanes: int) -> Any:
+    one = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, INTEGER(0))
+    return builder.shuffle_vector(one, one, integers([0] * lanes))
 
 
-def _lanes(order: list[int]) -> Any:
-    return ir.VectorType(ir.IntType(32), len(order))(order)
+def first_lanes(builder: Any, count: Any) -> Any:
+    """A mask for the lanes below `count`."""
+    limit = splat(builder, builder.trunc(count, INTEGER), LANES)
+    return builder.icmp_signed("<", integers([*range(LANES)]), limit)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def nonzero(_: Any, matrix: Any, row: Any, start: Any) -> Any:
-    """A bit for each of `matrix[row, start : start + 64]`, set unless that is zero."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values = _Call(context, builder, signature, arguments).load(
-            0, arguments[1], arguments[2], _ROW
-        )
-        return builder.bitcast(builder.fcmp_unordered("!=", values, _ROW(None)), _INTEGER)
-
-    return types.int64(matrix, types.intp, types.intp), generate
+def _intrinsic(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
+    kind = ir.FunctionType(result, [each.type for each in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def add_row(
-    _: Any, left: Any, block: Any, result: Any, row: Any, start: Any, column: Any, mask: Any
-) -> Any:
-    """`result[row, column : column + 64] += left[row, start + k] * block[k]`, for each bit k of
-    `mask` in turn. Where `start` is 0, the sums begin at zero.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        call, zero = _Call(context, builder, signature, arguments), _INTEGER(0)
-        row, start, column, mask = arguments[3:]
-        sums = cgutils.alloca_once_value(builder, _ROW(None))
-        waiting = cgutils.alloca_once_value(builder, mask)
-        with builder.if_then(builder.icmp_signed("!=", start, zero)):
-            builder.store(call.load(2, row, column, _ROW), sums)
-
-        test, body, end = (builder.append_basic_block() for _ in range(3))
-        builder.branch(test)
-        with builder.goto_block(test):
-            bits = builder.load(waiting)
-            builder.cbranch(builder.icmp_signed("!=", bits, zero), body, end)
-        with builder.goto_block(body):
-            bit = builder.cttz(bits, cgutils.true_bit)
-            factor = call.broadcast(0, row, builder.add(start, bit), BLOCK)
-            place = builder.gep(call.address(1, zero, zero, _ROW), [bit])
-            call.add_product(sums, factor, builder.load(place, align=4))
-            builder.store(builder.and_(bits, builder.sub(bits, _INTEGER(1))), waiting)
-            builder.branch(test)
-        builder.position_at_end(end)
-        call.store(builder.load(sums), 2, row, column)
-
-    return types.void(left, block, result, *[types.intp] * 3, types.int64), generate
+def load(builder: Any, pointer: Any, lanes: int = LANES, mask: Any = None) -> "Vector":
+    """Lanes outside the `mask` are zero, and their memory is not touched."""
+    kind = ir.VectorType(FLOAT, lanes)
+    pointer = builder.bitcast(pointer, kind.as_pointer())
+    if mask is None:
+        return Vector(builder, builder.load(pointer, align=4))
+    name, arguments = f"llvm.masked.load.v{lanes}f32.p0", [pointer, INTEGER(4), mask, kind(None)]
+    return Vector(builder, _intrinsic(builder, name, kind, arguments))
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def add_tile(
-    _: Any, left: Any, block: Any, result: Any, row: Any, start: Any, column: Any, count: Any
-) -> Any:
-    """`add_row` for `TILE` rows from `row` on, or those that exist, and each k below `count`."""
-    # The sums take half of the registers.
-    lanes = BLOCK if "+avx512f" in processor_features() else BLOCK // 4
-    strip = ir.VectorType(ir.FloatType(), lanes)
+def _arithmetic(name: str, *, is_reflected: bool = False) -> Callable[[Any, Any], "Vector"]:
+    def operate(self: "Vector", other: Any) -> "Vector":
+        pair = [self.value, self.like(other).value][:: -1 if is_reflected else 1]
+        return self.like(getattr(self.builder, name)(*pair, flags=_FUSABLE))
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        call = _Call(context, builder, signature, arguments)
-        row, start, column, count = arguments[3:]
-        shape = context.make_array(signature.args[0])(context, builder, arguments[0]).shape
-        last = builder.sub(builder.extract_value(shape, 0), _INTEGER(1))
-        rows = [builder.add(row, _INTEGER(offset)) for offset in range(TILE)]
-        rows = [builder.select(builder.icmp_signed("<", each, last), each, last) for each in rows]
-        for offset in map(_INTEGER, range(0, BLOCK, lanes)):
-            sums = [(row, cgutils.alloca_once_value(builder, strip(None))) for row in rows]
-            place = builder.add(column, offset)
-            with builder.if_then(builder.icmp_signed("!=", start, _INTEGER(0))):
-                for row, each in sums:
-                    builder.store(call.load(2, row, place, strip), each)
-            with cgutils.for_range(builder, count) as loop:
-                terms, inner = (
-                    call.load(1, loop.index, offset, strip),
-                    builder.add(start, loop.index),
-                )
-                for row, each in sums:
-                    call.add_product(each, call.broadcast(0, row, inner, lanes), terms)
-            for row, each in sums:
-                call.store(builder.load(each), 2, row, place)
-
-    return types.void(left, block, result, *[types.intp] * 4), generate
+    return operate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def copy_side(
-    _: Any, source: Any, row: Any, start: Any, target: Any, target_row: Any, target_start: Any
-) -> Any:
-    """Copy 8 numbers along a row, from bytes or floats to floats."""
-    has_bytes = {types.uint8: True, types.float32: False}[source.dtype]
+def _comparison(symbol: str) -> Callable[[Any, Any], Any]:
+    def compare(self: "Vector", other: Any) -> "Vector":
+        how = self.builder.fcmp_unordered if symbol == "!=" else self.builder.fcmp_ordered
+        truth = how(symbol, self.value, self.like(other).value)
+        return self.like(self.builder.select(truth, self.like(1).value, self.like(0).value))
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        call = _Call(context, builder, signature, arguments)
-        values = call.load(0, arguments[1], arguments[2], _BYTES if has_bytes else _SIDE)
-        call.store(builder.uitofp(values, _SIDE) if has_bytes else values, 3, *arguments[4:])
-
-    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
+    return compare
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def copy_square(_: Any, source: Any, target: Any, row: Any, column: Any) -> Any:
-    """Copy the 8 x 8 numbers at `row, column`. Those of `target` lie side by side along its rows,
-    and those of `source` along its rows or its columns.
-    """
+class Vector:
+    """float32 lanes. A comparison gives 1 or 0 in each."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        call, half = _Call(context, builder, signature, arguments), SQUARE // 2
-        rows, columns = (
-            [builder.add(start, _INTEGER(offset)) for offset in range(SQUARE)]
-            for start in arguments[2:]
-        )
-        source = context.make_array(signature.args[0])(context, builder, arguments[0])
-        is_by_rows = builder.icmp_signed(
-            "==", builder.extract_value(source.strides, 1), _INTEGER(4)
-        )
-        with builder.if_else(is_by_rows) as (by_rows, by_columns):
-            with by_rows:
-                for row in rows:
-                    call.store(call.load(0, row, columns[0], _SIDE), 1, row, columns[0])
-            with by_columns:
-                lines = [call.load(0, rows[0], column, _SIDE) for column in columns]
-                zipped = [lane // 2 + lane % 2 * SQUARE for lane in range(SQUARE)]
-                orders = _lanes(zipped), _lanes([lane + half for lane in zipped])
-                # Three perfect shuffles transpose it.
-                for _ in range(3):
-                    pairs = zip(lines[:half], lines[half:], strict=True)
-                    lines = [
-                        builder.shuffle_vector(*pair, each) for pair in pairs for each in orders
-                    ]
-                for row, line in zip(rows, lines, strict=True):
-                    call.store(line, 1, row, columns[0])
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value = builder, value
 
-    return types.void(source, target, types.intp, types.intp), generate
+    def like(self, other: Any) -> "Vector":
+        """A vector of this width, from a number or from LLVM's value."""
+        if isinstance(other, int | float):
+            other = self.value.type([float(other)] * self.value.type.count)
+        return other if isinstance(other, Vector) else Vector(self.builder, other)
+
+    __add__, __sub__, __mul__, __truediv__ = map(_arithmetic, ("fadd", "fsub", "fmul", "fdiv"))
+    __radd__, __rmul__ = __add__, __mul__
+    __rsub__ = _arithmetic("fsub", is_reflected=True)
+    __rtruediv__ = _arithmetic("fdiv", is_reflected=True)
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
+    __eq__, __ne__ = map(_comparison, ("==", "!="))
+
+    def __neg__(self) -> "Vector":
+        return self.like(self.builder.fneg(self.value))
+
+    def __abs__(self) -> "Vector":
+        return self.call("fabs")
+
+    def call(self, name: str, *others: Any) -> "Vector":
+        """One of LLVM's functions, such as `sqrt`."""
+        kind, arguments = self.value.type, [self.like(each).value for each in (self, *others)]
+        return self.like(_intrinsic(self.builder, f"llvm.{name}.v{kind.count}f32", kind, arguments))
+
+    def choose(self, chosen: Any, otherwise: Any) -> "Vector":
+        """`chosen` in the lanes where this is not zero."""
+        truth = self.builder.fcmp_unordered("!=", self.value, self.like(0).value)
+        options = self.like(chosen).value, self.like(otherwise).value
+        return self.like(self.builder.select(truth, *options))
+
+    def on_bits(self, *steps: tuple[str, int]) -> "Vector":
+        """After integer operations on its bits, such as `("shl", 23)`."""
+        lanes = self.value.type.count
+        bits = self.builder.bitcast(self.value, ir.VectorType(INTEGER, lanes))
+        for name, operand in steps:
+            bits = getattr(self.builder, name)(bits, integers([operand] * lanes))
+        return self.like(self.builder.bitcast(bits, self.value.type))
+
+    def store(self, pointer: Any, mask: Any = None) -> None:
+        builder, kind = self.builder, self.value.type
+        pointer = builder.bitcast(pointer, kind.as_pointer())
+        if mask is None:
+            builder.store(self.value, pointer, align=4)
+        else:
+            arguments = [self.value, pointer, INTEGER(4), mask]
+            _intrinsic(builder, f"llvm.masked.store.v{kind.count}f32.p0", ir.VoidType(), arguments)

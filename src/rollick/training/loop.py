@@ -13,7 +13,7 @@ from rollick.inference.policy import Policy
 from rollick.loggers.console import ConsoleLogger
 from rollick.loggers.csv import CSVLogger
 from rollick.loggers.resources import Stopwatch, resource_metrics
-from rollick.nets.defaults import with_torch_defaults
+from rollick.recording.defaults import with_torch_defaults
 from rollick.notices import notify, warn
 from rollick.randomness import derive_seed, global_state, restore_globals
 from rollick.runs import checkpoint

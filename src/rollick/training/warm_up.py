@@ -5,7 +5,7 @@ import copy
 import numpy as np
 
 from rollick.data.rewards import Rewards
-from rollick.nets.defaults import with_torch_defaults
+from rollick.recording.defaults import with_torch_defaults
 from rollick.notices import notify
 from rollick.randomness import derive_seed, own_globals
 from rollick.training.callbacks import Training

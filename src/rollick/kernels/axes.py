@@ -1,0 +1,98 @@
+"""The operations along an operand's own axis: reductions, ranks and indexing."""
+
+import numpy as np
+
+from rollick.kernels import product
+from rollick.kernels.compiler import in_place
+from rollick.kernels.encoding import (
+    COLUMN_STRIDE,
+    COLUMNS,
+    DOT,
+    GATHER,
+    HEADER,
+    LENGTH,
+    MAX,
+    OPCODE,
+    OPERAND,
+    RANK,
+    ROW_STRIDE,
+    ROWS,
+    SCATTER_ADD,
+    STEP,
+    SUM,
+)
+from rollick.kernels.pointers import Pointer, floats, shift
+
+_ZERO = np.float32(0)
+
+
+@in_place
+def reduce(code: Pointer, at: Pointer) -> None:
+    """The operands are the result and the source; for `DOT`, then a second and what is added."""
+    opcode, out, x = code[OPCODE], shift(code, HEADER), shift(code, HEADER + OPERAND)
+    length, step = x[LENGTH], x[STEP]
+    y, z = shift(x, OPERAND), shift(x, 2 * OPERAND)
+    for row in range(code[ROWS]):
+        for column in range(code[COLUMNS]):
+            source = floats(at[1] + 4 * (row * x[ROW_STRIDE] + column * x[COLUMN_STRIDE]))
+            result = floats(at[0] + 4 * (row * out[ROW_STRIDE] + column * out[COLUMN_STRIDE]))
+            total = _ZERO
+            if opcode == DOT:
+                other = floats(at[2] + 4 * (row * y[ROW_STRIDE] + column * y[COLUMN_STRIDE]))
+                total = floats(at[3])[row * z[ROW_STRIDE] + column * z[COLUMN_STRIDE]]
+                total += product.dot(source, other, length)
+            elif opcode == SUM:
+                for index in range(length):
+                    total += source[index * step]
+            elif opcode == RANK:
+                _rank(result, source, length)
+                continue
+            else:
+                # The first of the greatest or, where there is one, of the NaNs.
+                total, best = source[0], 0
+                for index in range(1, length):
+                    value = source[index * step]
+                    is_better = (not value <= total) & (total == total)
+                    total, best = (value, index) if is_better else (total, best)
+                total = total if opcode == MAX else np.float32(best)
+            result[0] = total
+
+
+@in_place
+def _rank(ranks: Pointer, values: Pointer, length: int) -> None:
+    """Each value's place in a stable sort, with NaN last. Counting vectorises; sorting does not."""
+    for index in range(length):
+        value, count = values[index], np.int32(0)
+        is_number = value == value
+        for other in range(length):
+            rival = values[other]
+            is_tie = (rival == value) | ((rival != rival) & (not is_number))
+            is_less = (rival < value) | ((rival == rival) & (not is_number))
+            count = np.int32(count + (is_less | (is_tie & (np.int32(other) < np.int32(index)))))
+        ranks[index] = count
+
+
+@in_place
+def exchange(code: Pointer, at: Pointer) -> bool:
+    """Gather or scatter: the operands are the target, the source and the indices.
+
+    Returns whether every index was in range. A negative one counts from the end.
+    """
+    opcode, to, source = code[OPCODE], shift(code, HEADER), shift(code, HEADER + OPERAND)
+    chooser, indexed = shift(source, OPERAND), source if opcode == GATHER else to
+    # Where one index serves a whole contiguous row, that is moved at once.
+    is_whole = chooser[COLUMN_STRIDE] == 0 and to[COLUMN_STRIDE] == source[COLUMN_STRIDE] == 1
+    run = code[COLUMNS] if is_whole else 1
+    for row in range(code[ROWS]):
+        for column in range(1 if is_whole else code[COLUMNS]):
+            index = floats(at[2])[row * chooser[ROW_STRIDE] + column * chooser[COLUMN_STRIDE]]
+            if not -indexed[LENGTH] <= index < indexed[LENGTH]:
+                return False
+            place = np.int64(index) + (indexed[LENGTH] if index < 0 else 0)
+            target = row * to[ROW_STRIDE] + column * to[COLUMN_STRIDE] + place * to[STEP]
+            origin = row * source[ROW_STRIDE] + column * source[COLUMN_STRIDE]
+            targets = floats(at[0] + 4 * target)
+            values = floats(at[1] + 4 * (origin + place * source[STEP]))
+            for each in range(run):
+                targets[each] = values[each] + (targets[each] if opcode == SCATTER_ADD else _ZERO)
+    return True

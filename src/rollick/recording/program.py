@@ -1,0 +1,135 @@
+"""A recording that is ready to replay."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from rollick.arrays import Array, Arrays
+from rollick.kernels import encoding as e
+from rollick.kernels.interpreter import interpreter
+from rollick.recording import linking, scheduling
+from rollick.recording.recorder import Recording, Tensors
+from rollick.recording.simplifying import simplify
+from rollick.recording.threads import Race, helper_addresses, openmp
+from rollick.recording.views import View
+
+_LONGEST_CALL = 3e8
+"""In the nanoseconds of `scheduling`. Python answers a signal only between calls."""
+_SHORTEST_TO_SHARE = 40_000
+
+
+def _aligned(size: int) -> Array:
+    memory = np.empty(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size]
+
+
+class Workspace:
+    """The memory that a run's programs take turns in. Hold the `lock` while using any of them."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads if openmp() else 1
+        self.lock = threading.RLock()
+        self.rooms = _aligned(self.threads * e.ROOM_SIZE).view(np.int64).reshape(self.threads, -1)
+        self._scratch = _aligned(0)
+        self.scratch_address = self._scratch.ctypes.data
+
+    def __reduce__(self) -> Any:
+        return Workspace, (self.threads,)
+
+    def reserve(self, size: int) -> None:
+        if size > len(self._scratch):
+            self._scratch = _aligned(size)
+            self.scratch_address = self._scratch.ctypes.data
+
+
+class Program:
+    """Fill `inputs`, call `run`, and read `outputs` or `scalars`. Each has a row for each step."""
+
+    inputs: Arrays
+    outputs: Arrays
+    scalars: Array
+
+    def __init__(self, recording: Recording, workspace: Workspace) -> None:
+        self._recording, self._workspace = recording._replace(code=None), workspace  # type: ignore[arg-type]
+        instructions = simplify(recording.code.instructions)
+        duration = sum(map(scheduling.duration, instructions))
+        self.most_steps = max(1, int(_LONGEST_CALL / (duration + 1)))
+        if workspace.threads > 1 and duration > _SHORTEST_TO_SHARE:
+            instructions = scheduling.schedule(instructions, workspace.threads)
+        self.threads = 1 + max((each.thread for each in instructions), default=0)
+        workspace.reserve(linking.allocate(instructions))
+        self._words = linking.encode(instructions, self.threads)
+        self._constants = np.concatenate([np.zeros(0, np.float32), *recording.code.constants])
+        recording.code.instructions = []
+        self.names = [name for name, view in recording.outputs.items() if not view.shape]
+        """Of the `scalars`."""
+
+        self._race = Race(self.threads) if self.threads > 1 else None
+        self._entry, self.interpreter_address = interpreter()
+        bases = [0, 0, self._constants.ctypes.data, *(x.data_ptr() for x in recording.storages)]
+        self._frame = frame = np.array([0] * e.BASES + bases, np.int64)
+        self.frame_address = frame.ctypes.data
+        frame[e.CODE], frame[e.CODE_SIZE] = self._words.ctypes.data, len(self._words)
+        frame[e.RECORD_SIZE] = recording.record_size + -recording.record_size % 64
+        frame[e.STOP] = recording.outputs["stop"].buffer.start if "stop" in self.names else -1
+        frame[e.ROOM], frame[e.THREADS] = workspace.rooms.ctypes.data, 1
+        if self._race:
+            frame[e.THREAD_NUMBER : e.YIELD + 1] = helper_addresses()
+        self._cells = memoryview(frame)  # It is read and written faster than the array.
+        self._capacity = 0
+        self.make_room(1)
+
+    def make_room(self, steps: int) -> None:
+        if steps <= self._capacity:
+            return
+        stride, recording = self._cells[e.RECORD_SIZE], self._recording
+        self._capacity, self._record = steps, _aligned(steps * stride)
+        self._cells[e.BASES + e.RECORD] = self._record.ctypes.data
+        rows = self._record.reshape(steps, stride)
+
+        def part(view: View, shape: tuple[int, ...]) -> Array:
+            kind = np.dtype(np.float32 if view.buffer.itemsize == 4 else np.uint8)
+            size = int(np.prod(shape)) * kind.itemsize
+            return rows[:, view.buffer.start :][:, :size].view(kind).reshape(steps, *shape)
+
+        self.inputs = {name: part(view, view.shape) for name, view in recording.inputs.items()}
+        self.outputs = {name: part(x, x.shape) for name, x in recording.outputs.items() if x.shape}
+        self._draws = [(part(view, view.shape), draw) for view, draw in recording.draws]
+        self.scalars = np.empty((steps, 0), np.float32)
+        if self.names:
+            self.scalars = part(recording.outputs[self.names[0]], (len(self.names),))
+
+    def prepare(self, steps: int, state: Tensors) -> None:
+        """Everything but the replay itself, which a compiled rollout does by its addresses."""
+        cells = self._cells
+        cells[e.STEPS], cells[e.BASES + e.SCRATCH] = steps, self._workspace.scratch_address
+        for slot, tensor in enumerate(state.values(), e.BASES + e.CONSTANTS + 1):
+            cells[slot] = tensor.data_ptr()
+        for step in range(steps if self._draws else 0):
+            for rows, draw in self._draws:
+                rows[step] = draw().numpy()
+
+    @property
+    def draws_noise(self) -> bool:
+        return bool(self._draws)
+
+    def run(self, steps: int, state: Tensors) -> int:
+        """Returns how many steps it took: an output named `stop` that is not zero ends the call."""
+        self.prepare(steps, state)
+        taken = self._race.run(self._run_on) if self._race else self._run_on(1)
+        if self._cells[e.BAD_INDEX]:
+            self._cells[e.BAD_INDEX] = 0
+            raise IndexError("an index of a tensor is out of range")
+        return taken
+
+    def _run_on(self, threads: int) -> int:
+        if threads == 1:
+            self._entry(self.frame_address)
+            return self._cells[e.STEPS]
+        self._workspace.rooms[:, 0], self._cells[e.THREADS] = 0, threads
+        try:
+            openmp().GOMP_parallel(self.interpreter_address, self.frame_address, threads, 0)
+        finally:
+            self._cells[e.THREADS] = 1
+        return self._cells[e.STEPS]

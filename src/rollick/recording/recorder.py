@@ -1,0 +1,254 @@
+"""Running a function once, and noting what torch does, backward pass included."""
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+from rollick.arrays import Arrays
+from rollick.kernels.encoding import CONSTANTS, RECORD, SCRATCH
+from rollick.recording.instructions import Code
+from rollick.recording.lowering import LOWERINGS
+from rollick.recording.views import Buffer, NotRecordable, View, dense_strides
+
+Tensors = dict[str, Tensor]
+
+_UNMARKED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk"}
+_UNMARKED_VIEWS |= {"squeeze_", "unsqueeze_", "t_", "transpose_", "as_strided_", "detach_"}
+_UNFILLED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_FILLED = {"zeros", "ones", "full"}
+_FILLED |= {form.format(name) for name in _FILLED for form in ("{}_like", "new_{}")}
+_CONSTANT = {"lift_fresh", "lift_fresh_copy", "arange", "linspace", "eye", "scalar_tensor"}
+_RANDOM = {"bernoulli_", "normal_", "uniform_", "exponential_", "randperm"}
+_RANDOM |= {name + form for name in ("rand", "randn", "randint") for form in ("", "_like")}
+_ONLY_FOR_THE_RESULT = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+_TYPES = (torch.float32, torch.int64, torch.int32, torch.bool)
+_MOVES_BYTES = {"clone", "index", "index_select", "gather", "cat", "stack"}
+_READS_A_NUMBER = "it reads a tensor's value in Python, as .item() or an if on a tensor does"
+
+_active = threading.local()
+
+
+class Recording(NamedTuple):
+    code: Code
+    inputs: dict[str, View]
+    outputs: dict[str, View]
+    draws: list[tuple[View, Callable[[], Tensor]]]
+    """Inputs that come from torch's generator, in the order in which eager torch draws them."""
+    record_size: int
+    storages: list[torch.UntypedStorage]
+    """What the slots after `CONSTANTS` stand for: the state's tensors, then weights and the like."""
+
+
+def is_recording() -> bool:
+    return getattr(_active, "recorder", None) is not None
+
+
+def record(
+    function: Callable[..., Tensors], inputs: Arrays, state: Tensors, *, is_users: bool
+) -> Recording:
+    """Record `function(inputs)` or, if there is a `state`, `function(inputs, state)`.
+
+    It leaves no trace: writes to tensors that outlive the call are noted and not made.
+    """
+    recorder, generator = _Recorder(), torch.get_rng_state()
+    for tensor in state.values():
+        recorder.view(tensor)
+    tensors = {name: torch.from_numpy(array.copy()) for name, array in inputs.items()}
+    views = {name: recorder.add_input(tensor) for name, tensor in tensors.items()}
+    _active.recorder = recorder
+    try:
+        with _Escapes() if is_users else nullcontext(), recorder:
+            results = function(tensors, state) if state else function(tensors)
+    finally:
+        _active.recorder = None
+        torch.set_rng_state(generator)
+    # Scalars come first and side by side, to be read as one row.
+    outputs = {}
+    for name in sorted(results, key=lambda name: results[name].ndim > 0):
+        outputs[name] = recorder.reserve(tuple(results[name].shape))
+        recorder.code.copy(outputs[name], recorder.view(results[name]))
+    return Recording(
+        recorder.code, views, outputs, recorder.draws, recorder.record_size, recorder.storages
+    )
+
+
+def fused(lowering: Callable[..., Any], *arguments: Any) -> Any:
+    """While recording, emit `lowering` of the arguments. Its results come back as tensors of zeros."""
+    recorder: _Recorder = _active.recorder
+    with _disable_current_modes():
+        recorder.code.fresh.clear()
+        values = lowering(*recorder.views(arguments))
+        results = [torch.zeros(value.shape) for value in values]
+        for result, value in zip(results, values, strict=True):
+            recorder.bind(result, value)
+    return results
+
+
+class _Escapes(TorchFunctionMode):
+    """These read a tensor's memory without an operation, so the recorder would not see them."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (name := getattr(func, "__name__", "")) in ("numpy", "tolist", "__array__", "__repr__"):
+            raise NotRecordable(f"it reads a tensor's value in Python, with {name}")
+        return func(*args, **(kwargs or {}))
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.code, self.record_size = Code(), 0
+        self.draws: list[tuple[View, Callable[[], Tensor]]] = []
+        self.storages: list[torch.UntypedStorage] = []
+        # Weak, so that recording needs no more memory than eager torch does.
+        self._buffers: Any = weakref.WeakKeyDictionary()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Or torch would import its compiler, which takes seconds."""
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, (name, lowering, is_in_place) = kwargs or {}, _describe(func)
+        if name is None:
+            return func(*args, **kwargs)
+        if name in ("index", "index_put") and any(_is_mask(each) for each in args[1]):
+            raise NotRecordable("it indexes with a mask, so a shape depends on the data")
+        self.code.fresh.clear()
+        target = self.view(args[0]) if is_in_place else None
+        if target and target.buffer.slot != SCRATCH and args[0].dtype != torch.float32:
+            raise NotRecordable(f"it changes a tensor of {args[0].dtype} that outlives it")
+        result = args[0] if target and target.buffer.slot != SCRATCH else func(*args, **kwargs)
+        results = result if isinstance(result, tuple | list) else [result]
+        if lowering is None:
+            values = self._made(name, func, args, kwargs, result)
+        else:
+            options = {key: each for key, each in kwargs.items() if key not in _ONLY_FOR_THE_RESULT}
+            try:
+                values = lowering(*self.views(args), **dict(self.views([*options.items()])))
+            except TypeError as error:
+                raise NotRecordable(f"it uses torch's {func} with other arguments") from error
+            values = _converted(name, values, args, results[0])
+        if target is None:
+            values = values if isinstance(values, tuple | list) else [values]
+            for tensor, value in zip(results, values, strict=True):
+                if tensor is not None:
+                    _require_type(tensor, name)
+                    self.bind(tensor, value)
+        elif values is not target and not (name == "copy" and self._is_same(*args[:2])):
+            self.code.assign(target, values)
+        return result
+
+    def _made(self, name: str, func: Any, args: Any, kwargs: Any, result: Tensor) -> Any:
+        """The value of a tensor that depends on no other."""
+        if name in _CONSTANT:
+            return self.code.constant(result.detach().numpy())
+        if name in _FILLED:
+            return result.flatten()[0].item() if result.numel() else 0
+        if name in _UNFILLED:
+            return None
+        if kwargs.get("generator") or any(isinstance(each, Tensor) for each in args[1:]):
+            raise NotRecordable(f"it draws with {func} from a tensor or from its own generator")
+        given = [torch.empty_like(each) if isinstance(each, Tensor) else each for each in args]
+        view = self.reserve(tuple(result.shape))
+        self.draws.append((view, functools.partial(func, *given, **kwargs)))
+        return view
+
+    def _is_same(self, first: Tensor, second: Any) -> bool:
+        return isinstance(second, Tensor) and first.is_set_to(second)
+
+    def views(self, arguments: Sequence[Any]) -> list[Any]:
+        return [
+            self.view(each)
+            if isinstance(each, Tensor)
+            else self.views(each)
+            if isinstance(each, list | tuple)
+            else each
+            for each in arguments
+        ]
+
+    def view(self, tensor: Tensor) -> View:
+        storage = tensor.untyped_storage()
+        if (buffer := self._buffers.get(storage)) is None:
+            if not tensor.is_cpu:
+                raise NotRecordable(f"a tensor is on {tensor.device}")
+            if tensor.dtype != torch.float32:
+                # Python's own numbers arrive like this, and so do fixed masks and indices.
+                return self.code.constant(tensor.detach().numpy())
+            self.storages.append(storage)
+            slot = CONSTANTS + len(self.storages)
+            buffer = self._buffers[storage] = Buffer(self.code, storage.nbytes() // 4, slot)
+        return View(buffer, tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
+
+    def bind(self, tensor: Tensor, value: Any) -> None:
+        """Make `value` the contents of a new `tensor`, in the layout that torch chose for it."""
+        code, shape, strides = self.code, tuple(tensor.shape), tensor.stride()
+        if isinstance(value, View) and code.is_whole(value) and value.has_layout(shape, strides):
+            view = value
+        else:
+            view = code.empty(shape, strides)
+            if value is not None and tensor.numel():
+                code.copy(view, value)
+        code.fresh.discard(view.buffer)
+        self._buffers[tensor.untyped_storage()] = view.buffer
+
+    def add_input(self, tensor: Tensor) -> View:
+        view = self.reserve(tuple(tensor.shape), 1 if tensor.dtype == torch.uint8 else 4)
+        self._buffers[tensor.untyped_storage()] = view.buffer
+        return view
+
+    def reserve(self, shape: tuple[int, ...], itemsize: int = 4) -> View:
+        """Room in the record, which holds one step's inputs and outputs."""
+        size = int(np.prod(shape))
+        start = self.record_size + -self.record_size % (64 if shape else 4)
+        self.record_size = start + size * itemsize
+        return View(Buffer(self.code, size, RECORD, start, itemsize), 0, shape, dense_strides(shape))
+
+
+@functools.cache
+def _describe(func: Any) -> tuple[str | None, Callable[..., Any] | None, bool]:
+    """An operation's name or, for a view, None; any lowering; and whether it works in place."""
+    name = func.overloadpacket.__name__
+    if name in _CONSTANT | _FILLED | _UNFILLED | _RANDOM and not func._overloadname.endswith("out"):
+        return name, None, name.endswith("_")
+    if (func.is_view and func._overloadname != "dtype") or name in _UNMARKED_VIEWS:
+        return None, None, False
+    if name in ("_local_scalar_dense", "equal", "is_nonzero"):
+        raise NotRecordable(_READS_A_NUMBER)
+    stem = name.removesuffix("_")
+    lowering = LOWERINGS.get(name) or LOWERINGS.get(stem)
+    has_out = any(argument.is_out for argument in func._schema.arguments)
+    if lowering is None or has_out or func.namespace != "aten":
+        raise NotRecordable(f"it uses torch's {func}, which the kernels do not have")
+    return stem, lowering, stem != name
+
+
+def _is_mask(index: Tensor | None) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+def _converted(name: str, value: Any, args: Any, result: Tensor) -> Any:
+    """Everything is a float, so a change of type is a change of value."""
+    if name.startswith("bitwise") and result.dtype != torch.bool:
+        raise NotRecordable(f"it uses torch's {name} on whole numbers")
+    if result.is_floating_point() or not isinstance(value, View):
+        return value
+    if result.dtype == torch.bool:
+        return value.apply("ne", 0) if name in ("_to_copy", "copy", "add") else value
+    is_cast = name in ("_to_copy", "copy") and args[name == "copy"].is_floating_point()
+    return value.apply("trunc") if is_cast else value
+
+
+def _require_type(tensor: Tensor, name: str) -> None:
+    is_allowed = tensor.dtype in _TYPES or (tensor.dtype == torch.uint8 and name in _MOVES_BYTES)
+    # Python's numbers become float64 tensors with no axes, which do not widen others.
+    if not (is_allowed or (tensor.dtype == torch.float64 and name == "scalar_tensor")):
+        raise NotRecordable(f"it computes in {tensor.dtype}")

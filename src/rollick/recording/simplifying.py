@@ -1,0 +1,83 @@
+"""Passes that leave a recording with less to do, and with fewer buffers."""
+
+import math
+
+from rollick.kernels.encoding import SCRATCH
+from rollick.kernels.formulas import FORMULAS
+from rollick.recording.instructions import Instruction, Operand
+from rollick.recording.views import Buffer
+
+
+def simplify(instructions: list[Instruction]) -> list[Instruction]:
+    return _work_in_place(_without_copies(_without_unread(instructions)))
+
+
+def _without_unread(instructions: list[Instruction]) -> list[Instruction]:
+    needed: set[Buffer] = set()
+    kept = []
+    for each in reversed(instructions):
+        written = (operand.buffer for operand in each.operands[: each.outputs])
+        if any(buffer.slot != SCRATCH or buffer in needed for buffer in written):
+            needed.update(operand.buffer for operand in each.operands)
+            kept.append(each)
+    return kept[::-1]
+
+
+def _without_copies(instructions: list[Instruction]) -> list[Instruction]:
+    """Read the original in place of a plain copy, where neither changes afterwards."""
+    last_write = {
+        operand.buffer: number
+        for number, each in enumerate(instructions)
+        for operand in each.operands[: each.outputs]
+    }
+    originals: dict[Buffer, Operand] = {}
+    kept = []
+    for number, each in enumerate(instructions):
+        _rename(each, originals)
+        target, source = each.operands[:2]
+        if (
+            each.operation == "copy"
+            and target.buffer.slot == SCRATCH
+            and each.shape == (1, 1, 1, target.buffer.size)
+            and source.strides[3] == 1
+            and last_write[target.buffer] == number > last_write.get(source.buffer, -1)
+        ):
+            originals[target.buffer] = source
+        else:
+            kept.append(each)
+    return kept
+
+
+def _work_in_place(instructions: list[Instruction]) -> list[Instruction]:
+    """Let a formula write over an input that it is the last to read, which is still in the cache."""
+    first_use: dict[Buffer, Instruction] = {}
+    last_use: dict[Buffer, Instruction] = {}
+    for each in instructions:
+        for operand in each.operands:
+            first_use.setdefault(operand.buffer, each)
+            last_use[operand.buffer] = each
+    originals: dict[Buffer, Operand] = {}
+    for each in instructions:
+        _rename(each, originals)
+        target, *sources = each.operands
+        is_new = target.buffer.slot == SCRATCH and first_use[target.buffer] is each
+        if not (is_new and each.operation in FORMULAS and each.outputs == 1):
+            continue
+        for source in sources:
+            buffer = source.buffer
+            if (
+                buffer.slot == SCRATCH
+                and last_use[buffer] is each
+                and buffer.size == target.buffer.size == math.prod(each.shape)
+                and all(other[1:] == target[1:] for other in sources if other.buffer is buffer)
+            ):
+                originals[target.buffer], last_use[buffer] = source, last_use[target.buffer]
+                _rename(each, originals)
+                break
+    return instructions
+
+
+def _rename(instruction: Instruction, originals: dict[Buffer, Operand]) -> None:
+    for number, (buffer, offset, *rest) in enumerate(instruction.operands):
+        if original := originals.get(buffer):
+            instruction.operands[number] = Operand(original.buffer, original.offset + offset, *rest)  # type: ignore[arg-type]
