@@ -61,7 +61,10 @@ def _exchange(patches: Pointer, images: int, first: int, count: int, given: Poin
         corner += row // given[HEIGHT] * given[IMAGE_STRIDE]
         corner += row % given[HEIGHT] * given[DOWN_STRIDE]
         for line in range(lines):
-            part, start = shift(patches, (patch * lines + line) * length), corner + line * line_stride
+            part, start = (
+                shift(patches, (patch * lines + line) * length),
+                corner + line * line_stride,
+            )
             numbers, pixels = floats(images + 4 * start), octets(images + start)
             if adds:
                 for index in range(length):

@@ -1,8 +1,8 @@
 """How instructions, and the frame that a call reads them from, are laid out in int64 words.
 
-An instruction is a nest of four loops over strided operands, outputs first. The interpreter runs the
-outer two, and the operation the inner two, its rows and columns. An operand may have one more axis
-of its own, such as the one that a product sums over.
+An instruction is a nest of four loops over strided operands, outputs first. The interpreter runs
+the outer two, and the operation the inner two, its rows and columns. An operand may have one more
+axis of its own, such as the one that a product sums over.
 """
 
 from rollick.kernels.formulas import FORMULAS

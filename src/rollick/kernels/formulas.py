@@ -34,7 +34,9 @@ def exp(x: Vector) -> Vector:
     x = clamp(x, -87.5, 89)
     rounded = x * (1 / math.log(2)) + _ROUNDER
     n = rounded - _ROUNDER
-    twice = _polynomial(x - n * _LN2_HIGH - n * _LN2_LOW, *(2 / math.factorial(k) for k in range(8)))
+    twice = _polynomial(
+        x - n * _LN2_HIGH - n * _LN2_LOW, *(2 / math.factorial(k) for k in range(8))
+    )
     return twice * rounded.on_bits(("add", 126), ("shl", 23))
 
 

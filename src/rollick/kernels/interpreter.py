@@ -12,7 +12,16 @@ from rollick.kernels.compiler import c_function
 from rollick.kernels.convolution import convolve
 from rollick.kernels.elementwise import apply_formula
 from rollick.kernels.encoding import COLUMN_STRIDE, HEADER, OPERAND, ROW_STRIDE, STEP
-from rollick.kernels.pointers import call, floats, octets, peek, publish, shift, swap_float_mode, words
+from rollick.kernels.pointers import (
+    call,
+    floats,
+    octets,
+    peek,
+    publish,
+    shift,
+    swap_float_mode,
+    words,
+)
 
 _FLUSH_DENORMALS = 0x9FC0
 """MXCSR's default, but with tiny numbers taken as zero: many processors are slow on them."""

@@ -31,7 +31,7 @@ def _add_product(builder: Any, sums: Any, factor: Any, terms: Vector) -> None:
 
 
 def _tile(height: int, width: int, *, is_masked: bool = False) -> Any:
-    """`c = d + a @ b` for `height` x `width` numbers, or the `rows` and `columns` that there are."""
+    """`c = d + a @ b` for `height` x `width` numbers, or the `rows` and `columns` there are."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         c, c_row, d, d_row, b, b_row, a, a_row, a_step, depth, rows, columns = arguments

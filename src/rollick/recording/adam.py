@@ -50,8 +50,8 @@ def adam(
     """Step unless `skip` is true, and return the gradient's length before clipping.
 
     `flat` is the values, m and v. The `gradients` are flat, and lie side by side as the values do.
-    `count` is on the host, and stops growing at 2^24, where the corrections are long over. On a CPU,
-    nothing changes if the length is not finite.
+    `count` is on the host, and stops growing at 2^24, where the corrections are long over. On a
+    CPU, nothing changes if the length is not finite.
     """
     if is_recording():
         return fused(_lowered, flat, count, gradients, groups, config, skip)[0]

@@ -1,4 +1,4 @@
-"""Running functions of tensors on NumPy arrays: recorded where that can be, and otherwise eagerly."""
+"""Running functions of tensors on NumPy arrays: recorded where that can be, or else eagerly."""
 
 import hashlib
 from collections.abc import Callable, Hashable
@@ -59,7 +59,12 @@ class Recorded:
     """
 
     def __init__(
-        self, function: Callable[..., Tensors], backend: Backend, what: str, *, is_users: bool = False
+        self,
+        function: Callable[..., Tensors],
+        backend: Backend,
+        what: str,
+        *,
+        is_users: bool = False,
     ) -> None:
         """`what` names it in notices. A user's function is checked for Python state."""
         self.function, self._backend, self._what, self._is_users = function, backend, what, is_users
@@ -162,7 +167,9 @@ class Recorded:
             if results.get("stop"):
                 break
         names = [name for name, each in history[0].items() if not each.ndim]
-        scalars = torch.stack([each[name] for each in history for name in names]).view(-1, len(names))
+        scalars = torch.stack([each[name] for each in history for name in names]).view(
+            -1, len(names)
+        )
         arrays = {
             name: torch.stack([each[name] for each in history]).cpu().numpy()
             for name in history[0].keys() - names
@@ -177,14 +184,18 @@ def has_stopped(steps: Steps) -> bool:
 def joined(parts: list[Steps]) -> Steps:
     if len(parts) == 1:
         return parts[0]
-    arrays = {name: np.concatenate([each.arrays[name] for each in parts]) for name in parts[0].arrays}
+    arrays = {
+        name: np.concatenate([each.arrays[name] for each in parts]) for name in parts[0].arrays
+    }
     return Steps(parts[0].names, np.concatenate([each.scalars for each in parts]), arrays)
 
 
 def _digest(recording: Recording, state: Tensors) -> bytes:
     """Equal for two recordings that do the same to the same tensors."""
     code, addresses = recording.code, [x.data_ptr() for x in recording.storages[len(state) :]]
-    draws = [[x for x in draw.args if not isinstance(x, torch.Tensor)] for _, draw in recording.draws]  # type: ignore[attr-defined]
+    draws = [
+        [x for x in draw.args if not isinstance(x, torch.Tensor)] for _, draw in recording.draws
+    ]  # type: ignore[attr-defined]
     digest = hashlib.sha256(repr((addresses, draws)).encode())
     for array in (linking.encode(code.instructions, 1), *code.constants):
         digest.update(array.tobytes())

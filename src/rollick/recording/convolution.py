@@ -1,5 +1,6 @@
 """Lowering torch's convolutions, plain and transposed, to the three passes of the kernel."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -66,7 +67,10 @@ def backward(d: View, x: View, weight: View, _: Any, *options: Any) -> tuple[Vie
 
 def _outputs(geometry: _Geometry, images: View, weight: View, bias: View | None) -> View:
     code, (batch, filters, height, width) = images.buffer.code, geometry.outputs
-    result, weights = code.empty((batch, height, width, filters)), weight.permute(2, 3, 1, 0).copied()
+    result, weights = (
+        code.empty((batch, height, width, filters)),
+        weight.permute(2, 3, 1, 0).copied(),
+    )
     biases = bias.reshape(filters) if bias else code.zeros(filters)
     _emit(FORWARD, geometry, [result, _padded(geometry, images)], [weights, biases])
     return result.permute(0, 3, 1, 2)
@@ -111,7 +115,7 @@ def _shares(geometry: _Geometry) -> list[tuple[int, int]]:
     batch, _, height, width = geometry.outputs
     count = max(1, min(_MOST_SHARES, batch, batch * height * width // _FEWEST_PATCHES))
     bounds = [batch * share // count for share in range(count + 1)]
-    return [(start, stop - start) for start, stop in zip(bounds, bounds[1:], strict=False)]
+    return [(start, stop - start) for start, stop in itertools.pairwise(bounds)]
 
 
 def _emit(

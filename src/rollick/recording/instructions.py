@@ -101,7 +101,9 @@ class Code:
             return target
         # The rows are the source's contiguous axis, for a transposition, or else the longest.
         if len(loops) > 1:
-            rows = max(loops[:-1], key=lambda loop: (loop[1][1] == 1 and loop[0] >= _SHORT, loop[0]))
+            rows = max(
+                loops[:-1], key=lambda loop: (loop[1][1] == 1 and loop[0] >= _SHORT, loop[0])
+            )
             last = [rows, loops[-1]] if length >= min(_SHORT, rows[0]) else [loops[-1], rows]
             loops = [loop for loop in loops[:-1] if loop is not rows] + last
         self.emit("move", loops, [target, source])
@@ -152,7 +154,9 @@ class Code:
         length, strides = loops[-1]
         is_short = length < _SHORT and len(loops) > 1 and first.extent == first.size
         for index, (each, stride) in enumerate(zip(inputs, strides[len(outputs) :], strict=True)):
-            is_odd = is_short and each.extent > 1 and not each.has_layout(first.shape, first.strides)
+            is_odd = (
+                is_short and each.extent > 1 and not each.has_layout(first.shape, first.strides)
+            )
             if is_odd or stride > 1:
                 layout = dense_strides(first.shape, first.strides)
                 inputs[index] = self.copy(self.empty(first.shape, layout), each)
@@ -180,7 +184,9 @@ class Code:
             b.unsqueeze(-3).expand((*shape, depth)),
             first,
         ]
-        last = [(shape[d], tuple(x.strides[d] for x in views)) for d in (len(batch), len(batch) + 1)]
+        last = [
+            (shape[d], tuple(x.strides[d] for x in views)) for d in (len(batch), len(batch) + 1)
+        ]
         loops = _loops(tuple(batch), views) + last
         self.emit("dot" if is_dot else "multiply", loops, views, own=(1, 2))
         return views[0]
@@ -251,7 +257,9 @@ class Code:
             Operand(view.buffer, view.offset, each, view.shape[-1], view.strides[-1])
             if number in own
             else Operand(view.buffer, view.offset, each)
-            for number, (view, each) in enumerate(zip(views, zip(*strides, strict=True), strict=True))
+            for number, (view, each) in enumerate(
+                zip(views, zip(*strides, strict=True), strict=True)
+            )
         ]
         for place in itertools.product(*(range(length) for length, _ in loops[:-4])):
             moved = list(operands)

@@ -57,7 +57,9 @@ def encode(instructions: list[Instruction], threads: int) -> Array:
     awaited: list[dict[int, int]] = [{} for _ in instructions]
     if threads > 1:
         known = [[-1] * threads for _ in range(threads)]
-        for each, needs, waits in zip(instructions, dependencies(instructions), awaited, strict=True):
+        for each, needs, waits in zip(
+            instructions, dependencies(instructions), awaited, strict=True
+        ):
             for earlier in sorted(needs, reverse=True):
                 other = instructions[earlier].thread
                 if other != each.thread and known[each.thread][other] < earlier:

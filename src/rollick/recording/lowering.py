@@ -1,8 +1,8 @@
 """Each of torch's operations that can be recorded, in terms of the interpreter's instructions.
 
-A lowering takes the arguments of the ATen operation of its name, with views in place of tensors, and
-gives a view or a number for each result. The operation's in-place form uses it too. Operations that
-only make views need none, and torch itself takes apart those that are composite.
+A lowering takes the arguments of the ATen operation of its name, with views in place of tensors,
+and gives a view or a number for each result. The operation's in-place form uses it too. Operations
+that only make views need none, and torch itself takes apart those that are composite.
 """
 
 import functools
@@ -152,7 +152,13 @@ def layer_norm_backward(
 
 
 def _reduced(losses: View, reduction: int) -> View:
-    return mean(losses) if reduction == _MEAN else losses.reduce("sum", None, False) if reduction == _SUM else losses
+    return (
+        mean(losses)
+        if reduction == _MEAN
+        else losses.reduce("sum", None, False)
+        if reduction == _SUM
+        else losses
+    )
 
 
 def _share(d: View, x: View, reduction: int) -> View:
@@ -312,8 +318,8 @@ def add_product(added: View, a: View, b: View, beta: float = 1, alpha: float = 1
     return a.buffer.code.multiply(a * alpha, b, added * beta if beta else 0)
 
 
-_SAME_NAME = """abs floor round trunc sqrt sin cos sign relu exp expm1 log log1p tanh sigmoid erf lerp
-minimum maximum lt le eq ne where logical_and logical_or tanh_backward sigmoid_backward
+_SAME_NAME = """abs floor round trunc sqrt sin cos sign relu exp expm1 log log1p tanh sigmoid erf
+lerp minimum maximum lt le eq ne where logical_and logical_or tanh_backward sigmoid_backward
 threshold_backward"""
 
 LOWERINGS: dict[str, Callable[..., Any]] = {

@@ -45,7 +45,7 @@ class Recording(NamedTuple):
     """Inputs that come from torch's generator, in the order in which eager torch draws them."""
     record_size: int
     storages: list[torch.UntypedStorage]
-    """What the slots after `CONSTANTS` stand for: the state's tensors, then weights and the like."""
+    """What the slots after `CONSTANTS` stand for: the state's tensors, then any weights."""
 
 
 def is_recording() -> bool:
@@ -82,7 +82,7 @@ def record(
 
 
 def fused(lowering: Callable[..., Any], *arguments: Any) -> Any:
-    """While recording, emit `lowering` of the arguments. Its results come back as tensors of zeros."""
+    """While recording, emit `lowering` of the arguments. Its results come back as zeros."""
     recorder: _Recorder = _active.recorder
     with _disable_current_modes():
         recorder.code.fresh.clear()
@@ -210,7 +210,9 @@ class _Recorder(TorchDispatchMode):
         size = int(np.prod(shape))
         start = self.record_size + -self.record_size % (64 if shape else 4)
         self.record_size = start + size * itemsize
-        return View(Buffer(self.code, size, RECORD, start, itemsize), 0, shape, dense_strides(shape))
+        return View(
+            Buffer(self.code, size, RECORD, start, itemsize), 0, shape, dense_strides(shape)
+        )
 
 
 @functools.cache

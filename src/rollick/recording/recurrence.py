@@ -24,7 +24,9 @@ def recur(projected: Tensor, weight: Tensor, state: Tensor, keep: Tensor) -> tup
 
 class _Recur(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, projected: Tensor, weight: Tensor, state: Tensor, keep: Tensor) -> Any:
+    def forward(
+        context: Any, projected: Tensor, weight: Tensor, state: Tensor, keep: Tensor
+    ) -> Any:
         outputs, last, *saved = fused(_forward, projected, weight, state, keep)
         context.save_for_backward(weight, keep, *saved)
         context.mark_non_differentiable(last)

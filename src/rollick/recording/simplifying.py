@@ -49,7 +49,7 @@ def _without_copies(instructions: list[Instruction]) -> list[Instruction]:
 
 
 def _work_in_place(instructions: list[Instruction]) -> list[Instruction]:
-    """Let a formula write over an input that it is the last to read, which is still in the cache."""
+    """Let a formula write over an input that it is the last to read, and so is in the cache."""
     first_use: dict[Buffer, Instruction] = {}
     last_use: dict[Buffer, Instruction] = {}
     for each in instructions:

@@ -47,7 +47,10 @@ class Race:
         costs = self._costs
         # The slower gets a turn now and then, in case that has changed.
         is_trial = self._turn % _TURNS_BETWEEN_TRIALS == 0 or self._turn == 4
-        threads, start = (max if is_trial else min)(costs, key=costs.__getitem__), time.perf_counter()
+        threads, start = (
+            (max if is_trial else min)(costs, key=costs.__getitem__),
+            time.perf_counter(),
+        )
         steps = work(threads)
         cost = (time.perf_counter() - start) / steps
         # A cost may rise only slowly, so that one interruption does not change the choice.

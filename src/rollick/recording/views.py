@@ -27,12 +27,20 @@ class Buffer:
     def __init__(
         self, code: "Code", size: int, slot: int = SCRATCH, start: int = 0, itemsize: int = 4
     ) -> None:
-        self.code, self.size, self.slot, self.start, self.itemsize = code, size, slot, start, itemsize
+        self.code, self.size, self.slot, self.start, self.itemsize = (
+            code,
+            size,
+            slot,
+            start,
+            itemsize,
+        )
         self.origin: tuple[Buffer, int] | None = None
         """The bytes, and the offset into them, of which it is still just a copy."""
 
 
-def _operator(name: str, identity: float | None = None, *, swaps: bool = False) -> Callable[..., "View"]:
+def _operator(
+    name: str, identity: float | None = None, *, swaps: bool = False
+) -> Callable[..., "View"]:
     def operate(self: "View", other: Any) -> "View":
         if not isinstance(other, View) and other == identity:
             return self
@@ -60,7 +68,9 @@ class View:
     def apply(self, formula: str, *others: Any) -> "View":
         return self.buffer.code.apply(formula, self, *others)
 
-    def reduce(self, how: str, dims: int | Sequence[int] | None = None, keep: bool = True) -> "View":
+    def reduce(
+        self, how: str, dims: int | Sequence[int] | None = None, keep: bool = True
+    ) -> "View":
         """`how` is `sum`, `max` or `argmax`. No `dims` means all of them."""
         rank = len(self.shape)
         dims = [dims] if isinstance(dims, int) else dims or range(rank)
