@@ -76,7 +76,7 @@ def _rank(ranks: Pointer, values: Pointer, length: int) -> None:
 def exchange(code: Pointer, at: Pointer) -> bool:
     """Gather or scatter: the operands are the target, the source and the indices.
 
-    Returns whether every index was in range. A negative one counts from the end.
+    Returns whether every index was in range.
     """
     opcode, to, source = code[OPCODE], shift(code, HEADER), shift(code, HEADER + OPERAND)
     chooser, indexed = shift(source, OPERAND), source if opcode == GATHER else to
@@ -86,9 +86,9 @@ def exchange(code: Pointer, at: Pointer) -> bool:
     for row in range(code[ROWS]):
         for column in range(1 if is_whole else code[COLUMNS]):
             index = floats(at[2])[row * chooser[ROW_STRIDE] + column * chooser[COLUMN_STRIDE]]
-            if not -indexed[LENGTH] <= index < indexed[LENGTH]:
+            if not 0 <= index < indexed[LENGTH]:
                 return False
-            place = np.int64(index) + (indexed[LENGTH] if index < 0 else 0)
+            place = np.int64(index)
             target = row * to[ROW_STRIDE] + column * to[COLUMN_STRIDE] + place * to[STEP]
             origin = row * source[ROW_STRIDE] + column * source[COLUMN_STRIDE]
             targets = floats(at[0] + 4 * target)

@@ -60,12 +60,12 @@ def log1p(x: Vector) -> Vector:
 def tanh(x: Vector) -> Vector:
     """A minimax fit of tanh(x) / x on [0, 8.5] by a ratio of two quartics in x squared.
 
-    Its relative error, 1.2e-8, is below float32's rounding; past 8.5, tanh is within 1e-7 of 1.
+    Its relative error, 1.2e-8, is below float32's rounding. By 10 the fit has risen past 1.
     """
-    x = clamp(x, -8.5, 8.5)
+    x = clamp(x, -10, 10)
     above = _polynomial(x * x, 1, 0.134158598, 3.53707898e-3, 2.12993915e-5, 1.43330343e-8)
     below = _polynomial(x * x, 1, 0.467491861, 2.60344927e-2, 3.35377309e-4, 8.1718923e-7)
-    return x * above / below
+    return clamp(x * above / below, -1, 1)
 
 
 def expm1(x: Vector) -> Vector:

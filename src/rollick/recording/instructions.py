@@ -111,7 +111,11 @@ class Code:
 
     def assign(self, target: View, value: Any) -> None:
         """`copy`, for a `value` that nothing else will read, and so may be made in its place."""
-        if isinstance(value, View) and value.buffer in self.fresh and self.instructions:
+        if isinstance(value, View) and value.buffer is target.buffer:
+            if value.offset == target.offset and value.has_layout(target.shape, target.strides):
+                return
+            value = value.copied()
+        elif isinstance(value, View) and value.buffer in self.fresh and self.instructions:
             last = self.instructions[-1]
             result, *sources = last.operands
             is_whole = result.buffer is value.buffer and math.prod(last.shape) == value.buffer.size
@@ -127,7 +131,7 @@ class Code:
             )
             if (
                 is_whole
-                and result.length == 1
+                and not last.operation.startswith(("scatter", "rank"))
                 and value.has_layout(target.shape, target.strides)
                 and not any(overlaps)
             ):
@@ -151,6 +155,10 @@ class Code:
         first = outputs[0]
         inputs = [self.floats(each).expand(first.shape) for each in given]
         loops = _loops(first.shape, outputs + inputs)
+        if any(stride != 1 for stride in loops[-1][1][: len(outputs)]):
+            views = outputs + inputs  # Their contiguous axis has a length of 1.
+            self.emit(formula, [*loops, (1, (1,) * len(views))], views, len(outputs))
+            return
         length, strides = loops[-1]
         is_short = length < _SHORT and len(loops) > 1 and first.extent == first.size
         for index, (each, stride) in enumerate(zip(inputs, strides[len(outputs) :], strict=True)):
@@ -276,6 +284,7 @@ class Code:
 
 def _indexed(view: View, dim: int, shape: Shape) -> View:
     """`view` in the indices' `shape`, with `dim` as an axis of its own."""
+    view = view if view.shape else view.unsqueeze(0)
     if view.shape[dim] > LARGEST_INDEX:
         raise NotRecordable(f"it indexes an axis of over {LARGEST_INDEX:,} entries")
     strides = list(view.strides)

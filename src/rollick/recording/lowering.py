@@ -46,11 +46,32 @@ def power(x: Any, y: Any) -> Any:
 
 
 def clamp(x: View, low: Any = None, high: Any = None) -> View:
-    return x.apply("clamp", -math.inf if low is None else low, math.inf if high is None else high)
+    low, high = -math.inf if low is None else low, math.inf if high is None else high
+    if isinstance(low, View) or isinstance(high, View):
+        return minimum(maximum(x, low), high)  # These pass on a bound that is NaN.
+    return x.apply("clamp", low, high)
+
+
+def nan_to_num(x: View, nan: Any = None, posinf: Any = None, neginf: Any = None) -> View:
+    x, largest = where(equal(x, x), x, nan or 0), float(np.finfo(np.float32).max)
+    above = where(x > largest, largest if posinf is None else posinf, x)
+    return where(x < -largest, -largest if neginf is None else neginf, above)
+
+
+def logaddexp(x: View, y: View) -> View:
+    return maximum(x, y) + log1p(exp(-where(equal(x, y), 0, absolute(x - y))))
+
+
+def xlogy(x: View, y: View) -> View:
+    return where(equal(x, 0) * equal(y, y), 0, x * log(y))
 
 
 def softplus(x: View, beta: float = 1, threshold: float = 20) -> View:
     return where((scaled := x * beta) > threshold, x, log1p(exp(scaled)) / beta)
+
+
+def softplus_backward(d: View, x: View, beta: float, threshold: float) -> View:
+    return where((scaled := x * beta) > threshold, d, d * sigmoid(scaled))
 
 
 def elu(x: View, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> View:
@@ -152,13 +173,9 @@ def layer_norm_backward(
 
 
 def _reduced(losses: View, reduction: int) -> View:
-    return (
-        mean(losses)
-        if reduction == _MEAN
-        else losses.reduce("sum", None, False)
-        if reduction == _SUM
-        else losses
-    )
+    if reduction == _MEAN:
+        return mean(losses)
+    return losses.reduce("sum", None, False) if reduction == _SUM else losses
 
 
 def _share(d: View, x: View, reduction: int) -> View:
@@ -172,8 +189,32 @@ def smooth_l1(x: View, y: View, reduction: int = _MEAN, beta: float = 1) -> View
 def cross_entropy_with_logits(
     x: View, y: View, weight: Any = None, pos_weight: Any = None, reduction: int = _MEAN
 ) -> View:
-    surprise = softplus(-x) * (1 if pos_weight is None else (pos_weight - 1) * y + 1)
-    return _reduced(((1 - y) * x + surprise) * (weight or 1), reduction)
+    nll = softplus(-x) * (1 if pos_weight is None else (pos_weight - 1) * y + 1)
+    return _reduced(((1 - y) * x + nll) * (weight or 1), reduction)
+
+
+def _classes(x: View, target: View, weight: View | None, ignored: int) -> tuple[View, View]:
+    """Each row's class and its weight, as columns."""
+    counts = (target := target.unsqueeze(-1)).apply("ne", ignored)
+    index = target * counts
+    return index, counts * (
+        x.buffer.code.gather(weight.expand(x.shape), -1, index) if weight else 1
+    )
+
+
+def nll_loss(x: View, target: View, weight: Any, reduction: int, ignored: int) -> tuple[View, View]:
+    index, weights = _classes(x, target, weight, ignored)
+    losses = where(weights, -x.buffer.code.gather(x, -1, index) * weights, 0).select(-1, 0)
+    result, total = _reduced(losses, reduction and _SUM), _reduced(weights, _SUM)
+    return result / total if reduction == _MEAN else result, total
+
+
+def nll_loss_backward(
+    d: View, x: View, target: View, weight: Any, reduction: int, ignored: int, total: View
+) -> View:
+    index, weights = _classes(x, target, weight, ignored)
+    d = (-d / total if reduction == _MEAN else -d).unsqueeze(-1)
+    return scatter(x.buffer.code.full(x.shape, 0), -1, index, where(weights, d * weights, 0))
 
 
 def concatenate(parts: list[View], dim: int = 0) -> View:
@@ -239,7 +280,7 @@ def scatter(x: View, dim: int, index: View, source: Any, *, adds: bool = False) 
     return x.buffer.code.scatter(x, dim, index, source, adds=adds)
 
 
-def _flat_index(x: View, indices: Sequence[View | None]) -> tuple[Shape, View, Shape]:
+def _flat_index(x: View, indices: Sequence[Any]) -> tuple[Shape, View, Shape]:
     """For indices on neighbouring axes: `x`'s shape with those as one, and the index into that.
 
     The last is the shape of the result.
@@ -248,11 +289,10 @@ def _flat_index(x: View, indices: Sequence[View | None]) -> tuple[Shape, View, S
     first, stop = dims[0], dims[-1] + 1
     if len(dims) != stop - first:
         raise NotRecordable("it indexes axes that are not neighbours")
-    flat: Any = indices[first]
-    for dim in dims[1:]:
-        index: Any = indices[dim]
-        is_outside = absolute(index + 0.5) > x.shape[dim]
-        flat = where(is_outside, math.nan, flat * x.shape[dim] + index + (index < 0) * x.shape[dim])
+    flat: Any = None
+    for index, length in zip(indices[first:stop], x.shape[first:stop], strict=True):
+        own = (index < 0).apply("fma", length, index)  # A negative one counts from the end.
+        flat = where(absolute(index + 0.5) > length, -1, flat * length + own) if flat else own
     before, indexed, after = x.shape[:first], x.shape[first:stop], x.shape[stop:]
     merged = tuple(map(math.prod, (before, indexed, after)))
     return merged, flat.reshape(flat.size), before + flat.shape + after
@@ -271,6 +311,12 @@ def index_put(x: View, indices: Sequence[Any], values: View, accumulate: bool = 
     return result
 
 
+def embedding(table: View, indices: View, *_: Any) -> View:
+    return index_select(table, 0, indices.reshape(indices.size)).reshape(
+        *indices.shape, table.shape[1]
+    )
+
+
 def embedding_backward(d: View, indices: View, rows: int, padding: int, scales: bool) -> View:
     if padding >= 0 or scales:
         raise NotRecordable("an embedding has padding_idx or scale_grad_by_freq")
@@ -278,9 +324,11 @@ def embedding_backward(d: View, indices: View, rows: int, padding: int, scales: 
     return index_add(d.buffer.code.full((rows, width), 0), 0, flat, d.reshape(flat.size, width))
 
 
-def sort(x: View, dim: int = -1, descending: bool = False, stable: Any = None) -> tuple[View, View]:
+def sort(x: View, dim: int = -1, descending: bool = False, stable: Any = None) -> tuple[Any, Any]:
+    if not x.shape:
+        return x, 0
     code, last = x.buffer.code, x.to_last(dim)
-    ranks = code.rank(-last if descending else last)
+    ranks = code.rank(where(equal(last, last), -last, -math.inf) if descending else last)
     values, indices = code.empty(x.shape), code.empty(x.shape)
     scatter(values.to_last(dim), -1, ranks, last)
     scatter(indices.to_last(dim), -1, ranks, code.constant(range(x.shape[dim])).expand(last.shape))
@@ -288,18 +336,18 @@ def sort(x: View, dim: int = -1, descending: bool = False, stable: Any = None) -
 
 
 def topk(x: View, k: int, dim: int = -1, largest: bool = True, _: bool = True) -> list[View]:
-    return [each.narrow(dim, 0, k) for each in sort(x, dim, largest)]
+    return [each.narrow(dim, 0, k) if x.shape else each for each in sort(x, dim, largest)]
 
 
 def flip(x: View, dims: Sequence[int]) -> View:
-    for dim in dims:
+    for dim in dims if x.shape else ():
         x = index_select(x, dim, x.buffer.code.constant(range(x.shape[dim])[::-1]))
     return x
 
 
 def cumsum(x: View, dim: int) -> View:
     result = x.copied()
-    for step in range(1, x.shape[dim]):
+    for step in range(1, x.shape[dim] if x.shape else 0):
         earlier, part = result.narrow(dim, step - 1, 1), result.narrow(dim, step, 1)
         x.buffer.code.assign(part, earlier + part)
     return result
@@ -345,12 +393,16 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: 1 / sqrt(x),
     "pow": power,
     "atanh": lambda x: (log1p(x) - log1p(-x)) * 0.5,
+    "logaddexp": logaddexp,
+    "xlogy": xlogy,
+    "nan_to_num": nan_to_num,
     "clamp": clamp,
     "clamp_min": maximum,
     "clamp_max": minimum,
     # Truth values
     "gt": lambda x, y: x > y,
     "ge": lambda x, y: x >= y,
+    "isinf": lambda x: equal(absolute(x), math.inf),
     "isnan": lambda x: x.apply("ne", x),
     **dict.fromkeys(["logical_not", "bitwise_not"], lambda x: equal(x, 0)),
     "bitwise_and": _formula("logical_and"),
@@ -364,7 +416,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "hardtanh": lambda x, low=-1, high=1: clamp(x, low, high),
     "hardtanh_backward": lambda d, x, low, high: where((x > low) * (x < high), d, 0),
     "softplus": softplus,
-    "softplus_backward": lambda d, x, beta, threshold: d * sigmoid(x * beta),
+    "softplus_backward": softplus_backward,
     "elu": elu,
     "elu_backward": elu_backward,
     "gelu": lambda x, approximate="none": x * _normal_cdf(x, approximate),
@@ -408,6 +460,8 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "smooth_l1_loss_backward": lambda d, x, y, reduction, beta: (
         _share(d, x, reduction) / beta
     ).apply("huber_backward", x, y, beta),
+    "nll_loss_forward": nll_loss,
+    "nll_loss_backward": nll_loss_backward,
     "binary_cross_entropy_with_logits": cross_entropy_with_logits,
     # Joining and indexing
     "cat": concatenate,
@@ -427,8 +481,8 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "index_select": index_select,
     "index_add": index_add,
     "index": index,
-    **dict.fromkeys(["index_put", "_index_put_impl"], lambda *given: index_put(*given[:4])),
-    "embedding": lambda table, indices, *_: index(table, [indices]),
+    "index_put": index_put,
+    "embedding": embedding,
     "embedding_dense_backward": embedding_backward,
     # Products
     "mm": product,

@@ -60,9 +60,11 @@ def record(
     It leaves no trace: writes to tensors that outlive the call are noted and not made.
     """
     recorder, generator = _Recorder(), torch.get_rng_state()
+    # Each is a slot of its own, wherever in a storage the caller's tensors lie.
+    state = {name: torch.from_numpy(each.numpy().copy()) for name, each in state.items()}
     for tensor in state.values():
         recorder.view(tensor)
-    tensors = {name: torch.from_numpy(array.copy()) for name, array in inputs.items()}
+    tensors = {name: torch.from_numpy(np.array(x, order="C")) for name, x in inputs.items()}
     views = {name: recorder.add_input(tensor) for name, tensor in tensors.items()}
     _active.recorder = recorder
     try:
@@ -99,7 +101,37 @@ class _Escapes(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if (name := getattr(func, "__name__", "")) in ("numpy", "tolist", "__array__", "__repr__"):
             raise NotRecordable(f"it reads a tensor's value in Python, with {name}")
-        return func(*args, **(kwargs or {}))
+        return (_one_hot if name == "one_hot" else func)(*args, **(kwargs or {}))
+
+
+def _one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
+    """torch's own reads the indices in Python, to check them."""
+    if num_classes < 0:
+        raise NotRecordable("one_hot has no num_classes, so a shape depends on the data")
+    return input.new_zeros(*input.shape, num_classes).scatter_(-1, input[..., None], 1)
+
+
+def _normal(mean: Any, std: Any = 1.0, size: Any = None, generator: Any = None, **_: Any) -> Tensor:
+    shape = size or np.broadcast_shapes(np.shape(mean), np.shape(std))
+    return torch.empty(shape).normal_(generator=generator).mul_(std).add_(mean)
+
+
+def _multinomial(probs: Tensor, count: int, _: bool = False, generator: Any = None) -> Tensor:
+    if count != 1:
+        raise NotRecordable("it draws several samples with multinomial")
+    return (probs / torch.empty_like(probs).exponential_(generator=generator)).argmax(-1, True)
+
+
+def _fill_masked(func: Any, x: Tensor, masks: Any, value: Any = None, adds: bool = False) -> Tensor:
+    """`x[mask] = number` is the one use of a mask as an index that has fixed shapes."""
+    if value is None or value.ndim or adds or len(masks) > 1:
+        raise NotRecordable("it indexes with a mask, so a shape depends on the data")
+    mask = masks[0][(..., *[None] * (x.ndim - masks[0].ndim))]
+    return x.masked_fill_(mask, value) if _describe(func)[2] else x.masked_fill(mask, value)
+
+
+_SAMPLERS: dict[str, Callable[..., Tensor]] = {"normal": _normal, "multinomial": _multinomial}
+"""Draws that depend on tensors, made as torch makes them: from noise that does not."""
 
 
 class _Recorder(TorchDispatchMode):
@@ -120,13 +152,20 @@ class _Recorder(TorchDispatchMode):
         kwargs, (name, lowering, is_in_place) = kwargs or {}, _describe(func)
         if name is None:
             return func(*args, **kwargs)
+        if name in _SAMPLERS:
+            with self:
+                return _SAMPLERS[name](*args, **kwargs)
         if name in ("index", "index_put") and any(_is_mask(each) for each in args[1]):
-            raise NotRecordable("it indexes with a mask, so a shape depends on the data")
+            with self:
+                return _fill_masked(func, *args, **kwargs)
         self.code.fresh.clear()
         target = self.view(args[0]) if is_in_place else None
-        if target and target.buffer.slot != SCRATCH and args[0].dtype != torch.float32:
-            raise NotRecordable(f"it changes a tensor of {args[0].dtype} that outlives it")
-        result = args[0] if target and target.buffer.slot != SCRATCH else func(*args, **kwargs)
+        if target and target.buffer.slot != SCRATCH:
+            if (result := args[0]).dtype != torch.float32:
+                raise NotRecordable(f"it changes a tensor of {result.dtype} that outlives it")
+            func(torch.empty_like(result), *args[1:], **kwargs)  # For torch's checks of shapes.
+        else:
+            result = func(*args, **kwargs)
         results = result if isinstance(result, tuple | list) else [result]
         if lowering is None:
             values = self._made(name, func, args, kwargs, result)
@@ -136,14 +175,16 @@ class _Recorder(TorchDispatchMode):
                 values = lowering(*self.views(args), **dict(self.views([*options.items()])))
             except TypeError as error:
                 raise NotRecordable(f"it uses torch's {func} with other arguments") from error
-            values = _converted(name, values, args, results[0])
+            if results[0] is not None and not results[0].is_floating_point():
+                values = _converted(name, values, args, results[0])
         if target is None:
             values = values if isinstance(values, tuple | list) else [values]
             for tensor, value in zip(results, values, strict=True):
                 if tensor is not None:
                     _require_type(tensor, name)
                     self.bind(tensor, value)
-        elif values is not target and not (name == "copy" and self._is_same(*args[:2])):
+        else:
+            _require_type(result, name)
             self.code.assign(target, values)
         return result
 
@@ -157,13 +198,14 @@ class _Recorder(TorchDispatchMode):
             return None
         if kwargs.get("generator") or any(isinstance(each, Tensor) for each in args[1:]):
             raise NotRecordable(f"it draws with {func} from a tensor or from its own generator")
-        given = [torch.empty_like(each) if isinstance(each, Tensor) else each for each in args]
+        given = [
+            x.new_empty_strided(x.shape, x.stride()) if torch.is_tensor(x) else x for x in args
+        ]
+        if not name.endswith("_"):
+            kwargs = kwargs | {"dtype": result.dtype}  # The default may differ when it is replayed.
         view = self.reserve(tuple(result.shape))
         self.draws.append((view, functools.partial(func, *given, **kwargs)))
         return view
-
-    def _is_same(self, first: Tensor, second: Any) -> bool:
-        return isinstance(second, Tensor) and first.is_set_to(second)
 
     def views(self, arguments: Sequence[Any]) -> list[Any]:
         return [
@@ -221,6 +263,8 @@ def _describe(func: Any) -> tuple[str | None, Callable[..., Any] | None, bool]:
     name = func.overloadpacket.__name__
     if name in _CONSTANT | _FILLED | _UNFILLED | _RANDOM and not func._overloadname.endswith("out"):
         return name, None, name.endswith("_")
+    if name in _SAMPLERS and not func._overloadname.endswith("out"):
+        return name, None, False
     if (func.is_view and func._overloadname != "dtype") or name in _UNMARKED_VIEWS:
         return None, None, False
     if name in ("_local_scalar_dense", "equal", "is_nonzero"):
@@ -241,16 +285,16 @@ def _converted(name: str, value: Any, args: Any, result: Tensor) -> Any:
     """Everything is a float, so a change of type is a change of value."""
     if name.startswith("bitwise") and result.dtype != torch.bool:
         raise NotRecordable(f"it uses torch's {name} on whole numbers")
-    if result.is_floating_point() or not isinstance(value, View):
-        return value
+    if not isinstance(value, View):
+        return result.flatten()[0].item() if name == "fill" and result.numel() else value
     if result.dtype == torch.bool:
-        return value.apply("ne", 0) if name in ("_to_copy", "copy", "add") else value
-    is_cast = name in ("_to_copy", "copy") and args[name == "copy"].is_floating_point()
+        return value.apply("ne", 0) if name in ("_to_copy", "copy", "fill", "add") else value
+    is_cast = name in ("_to_copy", "copy", "fill") and args[name != "_to_copy"].is_floating_point()
     return value.apply("trunc") if is_cast else value
 
 
 def _require_type(tensor: Tensor, name: str) -> None:
     is_allowed = tensor.dtype in _TYPES or (tensor.dtype == torch.uint8 and name in _MOVES_BYTES)
-    # Python's numbers become float64 tensors with no axes, which do not widen others.
-    if not (is_allowed or (tensor.dtype == torch.float64 and name == "scalar_tensor")):
+    # A constant of another type does no harm until it widens a result.
+    if not (is_allowed or (tensor.dtype == torch.float64 and name in _CONSTANT)):
         raise NotRecordable(f"it computes in {tensor.dtype}")
