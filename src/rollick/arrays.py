@@ -1,12 +1,13 @@
 """Names for the array types that cross layers."""
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+Value = TypeVar("Value")
 
 Arrays: TypeAlias = dict[str, Array]
 """A batch of observations or network inputs.
@@ -32,6 +33,21 @@ def take(arrays: Arrays, rows: Any) -> Arrays:
 def join(parts: Sequence[Arrays]) -> Arrays:
     """All their rows, in order."""
     return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+
+def prefixed(prefix: str, named: Mapping[str, Value]) -> dict[str, Value]:
+    """Several groups of arrays or tensors can then share one flat mapping."""
+    return {f"{prefix}/{key}": each for key, each in named.items()}
+
+
+def unprefixed(prefix: str, named: Mapping[str, Value]) -> dict[str, Value]:
+    start = f"{prefix}/"
+    return {key[len(start) :]: each for key, each in named.items() if key.startswith(start)}
+
+
+def round_up(count: int, unit: int) -> int:
+    """A multiple of `unit`, a power of two, and one of at most two sizes in each octave."""
+    return count + -count % max(unit, 1 << max((count - 1).bit_length() - 2, 0))
 
 
 def replace_rows(arrays: Arrays, rows: Any, values: Arrays) -> Arrays:

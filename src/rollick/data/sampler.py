@@ -1,4 +1,4 @@
-"""From a replay to what a learner trains on. Hindsight, n-step returns and memory combine here."""
+"""From a replay to what a learner trains on. Priorities, HER, n steps and memory combine here."""
 
 from typing import NamedTuple
 
@@ -30,6 +30,10 @@ class Sample(NamedTuple):
     """With memory, both inputs are these whole, and the steps are their `rows`."""
     next_rows: Array | None = None
     """With memory, the rows of the windows to bootstrap from."""
+    weights: Array | None = None
+    """With priorities, the importance-sampling weights."""
+    drawn: Array | None = None
+    """With priorities, the slots that were drawn: with memory, one for each window."""
 
 
 class Sampler:
@@ -50,14 +54,34 @@ class Sampler:
         self._reward_scaler = reward_scaler
         self._goals = goals
         self._rewards = rewards
+        self._chunk_length = settings.chunk_length()
         self._has_checked_rewards = False
+
+    def draw(self, rows: int, random: np.random.Generator, progress: float = 0.0) -> Sample:
+        """So many steps or, with memory, as many chunks as hold at most so many."""
+        settings, priorities = self._settings, self._replay.priorities
+        uniforms = random.random(rows // self._chunk_length)
+        if priorities is None:
+            return self(self._replay.draw(uniforms), random)
+        slots, weights = priorities.draw(uniforms, settings.prioritized_replay_beta.at(progress))
+        sample = self(slots, random)
+        if (windows := sample.windows) is not None:
+            weights = weights[windows.rows % windows.width]
+        return sample._replace(weights=weights, drawn=slots)
+
+    def reprioritize(self, sample: Sample, td_errors: Array) -> None:
+        """Set the priorities of what was drawn, from an error for each row."""
+        assert self._replay.priorities is not None and sample.drawn is not None
+        errors = td_errors if sample.windows is None else sample.windows.summarize(td_errors)
+        alpha = self._settings.prioritized_replay_alpha
+        self._replay.priorities.update(sample.drawn, errors, alpha)
 
     def __call__(self, slots: Array, random: np.random.Generator) -> Sample:
         """The steps at `slots` or, with memory, the chunks of steps that begin there."""
         replay, settings, goals = self._replay, self._settings, self._goals
         windows = None
         if settings.memory is not None:
-            lengths = settings.memory.burn_in_steps(), settings.chunk_length(), settings.n_steps
+            lengths = settings.memory.burn_in_steps(), self._chunk_length, settings.n_steps
             windows = Windows.around(slots, replay, *lengths)
             slots = windows.slots[windows.rows]
 

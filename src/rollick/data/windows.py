@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollick.arrays import Array, episode_columns
+from rollick.arrays import Array, episode_columns, round_up
 from rollick.data.replay import Replay
 
 
@@ -31,7 +31,8 @@ class Windows(NamedTuple):
     ) -> "Windows":
         """Windows whose chunks begin at the slots `starts`."""
         older, newer = replay.neighbours(starts)
-        burn_in = min(burn_in, int(replay.ages[starts].max()))
+        # No window needs more than its episode so far, and each length is a recording of its own.
+        burn_in = min(burn_in, round_up(int(replay.ages[starts].max()), 4))
         offsets = np.arange(-burn_in, chunk + successors)[:, None]
         slots = replay.shift(starts, offsets.clip(-older, newer))
         is_stored = (offsets >= -older) & (offsets <= newer)

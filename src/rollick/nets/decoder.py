@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rollick.nets.convolution import convolutions, pixels
-from rollick.nets.encoders import Tensors
+from rollick.recording.recorder import Tensors
 
 
 class Decoder(nn.Module):
@@ -22,12 +22,14 @@ class Decoder(nn.Module):
         )
 
     def forward(self, features: Tensor, inputs: Tensors) -> Tensor:
-        """The mean binary cross-entropy of the predicted images against pixels from 0 to 1."""
+        """[rows]: the binary cross-entropy of the predicted images against pixels from 0 to 1."""
         losses = [
-            functional.binary_cross_entropy_with_logits(mirror(features), pixels(inputs[key]))
+            functional.binary_cross_entropy_with_logits(
+                mirror(features), pixels(inputs[key]), reduction="none"
+            ).mean((1, 2, 3))
             for key, mirror in self.images.items()
         ]
-        return torch.stack(losses).mean()
+        return torch.stack(losses).mean(0)
 
 
 def _mirror(features: int, height: int, width: int, channels: int) -> nn.Module:

@@ -22,6 +22,7 @@ class Categorical(nn.Module):
         super().__init__()
         self.widths = sizes
         self.width = sum(sizes)
+        self.noise_shape = (self.width,)
 
     def noise(self, random: np.random.Generator, batch: int) -> Array:
         return random.gumbel(size=(batch, self.width))
@@ -35,12 +36,10 @@ class Categorical(nn.Module):
     def evaluate_actions(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of `actions` and the entropy, both [batch]."""
         parts = outputs.split(self.widths, 1) if len(self.widths) > 1 else [outputs]
-        logs = [part.log_softmax(1) for part in parts]
-        chosen = [
-            log.gather(1, choice)
-            for log, choice in zip(logs, actions.long().split(1, 1), strict=True)
-        ]
-        everything = _side_by_side(logs)
+        log_probs = [part.log_softmax(1) for part in parts]
+        choices = zip(log_probs, actions.long().split(1, 1), strict=True)
+        chosen = [each.gather(1, choice) for each, choice in choices]
+        everything = _side_by_side(log_probs)
         return _side_by_side(chosen).sum(1), -(everything.exp() * everything).sum(1)
 
 
@@ -49,12 +48,13 @@ def _side_by_side(parts: list[Tensor]) -> Tensor:
 
 
 class Gaussian(nn.Module):
-    """Independent normals. The outputs are the means; the spread is learned, but not by state."""
+    """Independent normals. The outputs are the means; the std is learned, but not by state."""
 
     def __init__(self, components: int, log_std: float) -> None:
         super().__init__()
         self.widths = [1] * components
         self.width = components
+        self.noise_shape = (components,)
         self.log_std = nn.Parameter(torch.full((components,), log_std))
 
     def noise(self, random: np.random.Generator, batch: int) -> Array:
@@ -65,7 +65,7 @@ class Gaussian(nn.Module):
 
     def evaluate_actions(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of `actions` and the entropy, both [batch]."""
-        scores = (actions - outputs) / self.log_std.exp()
+        noise = (actions - outputs) / self.log_std.exp()
         log_normalizer = self.log_std.sum() + self.width * _HALF_LOG_TWO_PI
         entropy = (log_normalizer + 0.5 * self.width).expand(len(outputs))
-        return -0.5 * scores.square().sum(1) - log_normalizer, entropy
+        return -0.5 * noise.square().sum(1) - log_normalizer, entropy

@@ -8,20 +8,13 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rollick.arrays import VECTOR, Arrays
+from rollick.arrays import VECTOR
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.spaces.observations import Leaf
 from rollick.errors import InputError, describe
 from rollick.nets.convolution import CNN, pixels
+from rollick.recording.recorder import Tensors
 from rollick.settings.base import Settings
-
-Tensors = dict[str, Tensor]
-
-
-def to_tensors(arrays: Arrays, device: torch.device) -> Tensors:
-    if device.type == "cpu":
-        return {key: torch.from_numpy(array) for key, array in arrays.items()}
-    return {key: torch.from_numpy(array).to(device) for key, array in arrays.items()}
 
 
 def default_widths(preprocessor: Preprocessor, settings: Settings) -> list[int]:
@@ -35,10 +28,9 @@ def build_encoder(
     preprocessor: Preprocessor, settings: Settings
 ) -> "StandardEncoder | UserEncoder":
     if settings.features_extractor_class is None:
-        on_kernels = settings.backend != "torch" and not settings.compile
         options = settings.cnn_options()
         width = options.features_dim or options.cnn_output_dim
-        return StandardEncoder(preprocessor, width, on_kernels=on_kernels)
+        return StandardEncoder(preprocessor, width)
     reference = settings.features_extractor_class
     factory = reference.resolve("features_extractor_class", nn.Module)
     keywords = reference.keywords | settings.features_extractor_kwargs
@@ -60,15 +52,13 @@ def _unscaled(inputs: Tensors) -> Tensors:
 class StandardEncoder(nn.Module):
     """Each image through a CNN of its own, side by side with the vector as it is."""
 
-    def __init__(self, preprocessor: Preprocessor, width: int | None, *, on_kernels: bool) -> None:
+    def __init__(self, preprocessor: Preprocessor, width: int | None) -> None:
         """`width` is that of each CNN's output."""
         super().__init__()
         self._scales_pixels = preprocessor.scales_pixels
         shapes = preprocessor.image_shapes
         width = width or (512 if len(shapes) == 1 and not preprocessor.vector_size else 256)
-        self.images = nn.ModuleDict(
-            {key: CNN(shape, width, on_kernels=on_kernels) for key, shape in shapes.items()}
-        )
+        self.images = nn.ModuleDict({key: CNN(shape, width) for key, shape in shapes.items()})
         self.size = preprocessor.vector_size + width * len(shapes)
 
     def forward(self, inputs: Tensors) -> Tensor:

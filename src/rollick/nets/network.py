@@ -1,21 +1,20 @@
 """What every network has before its heads: an encoder and, if wanted, a memory."""
 
 import copy
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from rollick.arrays import Array, Arrays, Carry, take
 from rollick.data.preprocessor import Preprocessor
 from rollick.errors import InputError
 from rollick.nets.decoder import Decoder
-from rollick.nets.encoders import Tensors, build_encoder, to_tensors
+from rollick.nets.encoders import build_encoder
 from rollick.nets.memory import build_memory
+from rollick.recording.recorder import Tensors
 from rollick.settings.base import Settings
-
-_ROWS_AT_ONCE = 512
-"""In a pass over a whole rollout. It bounds the room that a CNN's activations take."""
 
 
 class Sequences(NamedTuple):
@@ -23,12 +22,12 @@ class Sequences(NamedTuple):
 
     inputs: Tensors
     """[time x batch, ...], time first."""
-    first: Array
+    first: Tensor
     """[time, batch]"""
-    carries: list[Carry]
+    carries: list[Tensors]
     """Each memory's, from before the first step."""
-    rows: Array
-    """The rows of `inputs` whose outputs are wanted."""
+    rows: Tensor | None = None
+    """The rows of `inputs` whose outputs are wanted. None: all."""
     burn_in: int = 0
     """The first steps only fill the memory, and pass no gradient."""
 
@@ -74,26 +73,17 @@ class Network(nn.Module):
         if not isinstance(given, Sequences):
             return [self.encoder(given)]
         inputs, first, carries, rows, burn_in = given
-        if burn_in:
-            skipped = first[:burn_in].size
+        if skipped := burn_in * first.shape[1]:
             early = {key: each[:skipped] for key, each in inputs.items()}
             with torch.no_grad():
                 _, carries = self.remember(self.encoder(early), carries, first[:burn_in])
             inputs = {key: each[skipped:] for key, each in inputs.items()}
-            first, rows = first[burn_in:], rows - skipped
-        outputs, _ = self.remember(self.encoder(inputs), carries, first)
-        wanted = torch.from_numpy(rows).to(outputs[0].device)
-        return [each.index_select(0, wanted) for each in outputs]
-
-    def encode(self, inputs: Arrays, device: torch.device) -> Tensor:
-        """The encoder's features for any number of rows."""
-        starts = range(0, len(next(iter(inputs.values()))), _ROWS_AT_ONCE)
-        parts = (take(inputs, slice(start, start + _ROWS_AT_ONCE)) for start in starts)
-        return torch.cat([self.encoder(to_tensors(part, device)) for part in parts])
+        outputs, _ = self.remember(self.encoder(inputs), carries, first[burn_in:])
+        return outputs if rows is None else [x.index_select(0, rows - skipped) for x in outputs]
 
     def remember(
-        self, encoded: Tensor, carries: list[Carry], first: Array
-    ) -> tuple[list[Tensor], list[Carry]]:
+        self, encoded: Tensor, carries: list[Tensors], first: Tensor
+    ) -> tuple[list[Tensor], list[Tensors]]:
         """Each memory's outputs for `encoded` [time x batch, features], and its next carry."""
         sequences = encoded.unflatten(0, first.shape)
         results = [
@@ -102,18 +92,25 @@ class Network(nn.Module):
         ]
         return [outputs.flatten(0, 1) for outputs, _ in results], [carry for _, carry in results]
 
-    def step(self, inputs: Tensors, carry: Carry, first: Array) -> tuple[Tensor, Carry]:
-        """The features to act on, [batch, size], and the next carry."""
-        features = self.encoder(inputs)
-        return self.memories[0].step(features, carry, first) if self.memories else (features, carry)
-
-    def refresh(self, carry: Carry) -> Carry:
-        return self.memories[0].refresh(carry) if self.memories else carry
-
-    def blank_carries(self, ages: Array) -> list[Carry]:
-        return [memory.blank(ages) for memory in self.memories]
+    def outputs(self, features: Tensor) -> Tensor:
+        """What an actor chooses from."""
+        raise NotImplementedError
 
     def reconstruction_loss(self, features: Tensor, given: Inputs) -> Tensor:
-        """How badly the acting memory's `features` of `given` predict its images."""
+        """[rows]: how badly the acting memory's `features` of `given` predict its images."""
         assert self.decoder is not None and isinstance(given, Sequences)
-        return self.decoder(features, {key: each[given.rows] for key, each in given.inputs.items()})
+        inputs, rows = given.inputs, given.rows
+        if rows is not None:
+            inputs = {key: inputs[key].index_select(0, rows) for key in self.decoder.images}
+        return self.decoder(features, inputs)
+
+
+@contextmanager
+def training_mode(networks: Iterable[nn.Module]) -> Iterator[None]:
+    """Dropout and batch normalisation are on only inside a gradient step."""
+    trained = [network.train() for network in networks]
+    try:
+        yield
+    finally:
+        for network in trained:
+            network.eval()

@@ -1,18 +1,16 @@
 """One flat vector behind all of a network's weights."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rollick.arrays import Array, Arrays
-from rollick.nets.mlp import MLP
+from rollick.arrays import Arrays
 
 
 class FlatParameters:
     """Moves a module's trainable parameters into `values`, and leaves them as views of it.
 
-    An optimiser step is then a few operations on one tensor, and kernels change the same memory
-    that torch reads. The module must already be on its device.
+    An optimiser step is then a few operations on one tensor. The module must already be on its
+    device.
     """
 
     def __init__(self, module: nn.Module) -> None:
@@ -32,30 +30,11 @@ class FlatParameters:
         """Each parameter's part of a vector laid out like `values`, in that parameter's shape."""
         return {
             # `empty_like` keeps an order such as channels-last, and closes any gaps.
-            name: flat[self.start(each) :].as_strided(
+            name: flat[self._starts[id(each)] :].as_strided(
                 each.shape, torch.empty_like(each, device="meta").stride()
             )
             for name, each in self.named.items()
         }
-
-    def start(self, parameter: Tensor) -> int:
-        return self._starts[id(parameter)]
-
-    def tables(self, networks: list[MLP]) -> Array:
-        """[networks, depth, 4], by which `kernels.heads` finds equally deep networks."""
-        rows = [
-            (
-                layer.in_features,
-                layer.out_features,
-                self.start(layer.weight),
-                self.start(layer.bias),
-            )
-            for network in networks
-            for layer in network.linears
-        ]
-        return np.array(rows, np.int64).reshape(
-            len(networks), len(rows) // max(len(networks), 1), 4
-        )
 
 
 def to_arrays(tensors: dict[str, Tensor]) -> Arrays:

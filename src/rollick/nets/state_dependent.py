@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rollick.arrays import Array
 from rollick.envs.spaces.actions import HUGE, ActionLayout
 from rollick.errors import InputError
 from rollick.nets.mlp import MLP
@@ -58,8 +59,15 @@ class StateDependent(nn.Module):
         std = x.clamp(max=0).exp() + x.relu().log1p() if self._uses_expln else x.exp()
         return std.expand(self.noise_shape)
 
+    def noise(self, random: np.random.Generator, batch: int) -> Array:
+        return random.standard_normal((batch, *self.noise_shape), np.float32)
+
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        return outputs[:, : self.width] + (self._scaled_latents(outputs) * noise).sum(2)
+        return outputs[:, : self.width] + self.offsets(outputs, noise)
+
+    def offsets(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        """What the noise adds to the means, [batch, components]."""
+        return (self._scaled_latents(outputs) * noise).sum(2)
 
     def log_std_of(self, outputs: Tensor) -> Tensor:
         """Each action's log standard deviation over all possible noise, [batch, components]."""
@@ -68,7 +76,7 @@ class StateDependent(nn.Module):
     def evaluate_actions(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of `actions` and the entropy, both [batch].
 
-        As in Stable-Baselines3, the spread does not train the hidden layers here.
+        As in Stable-Baselines3, the std does not train the hidden layers here.
         """
         noise, log_normalizers = self._standardized(outputs, actions)
         log_normalizer = log_normalizers.sum(1)

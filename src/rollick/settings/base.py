@@ -140,21 +140,19 @@ class Settings(Section):
     learning_rate: Rate = constant(3e-4)
     """A number, lin_X (from X down to 0) or lin_X_to_Y."""
     critic_learning_rate: Rate | None = None
-    """The critics' own, with any encoder or memory that serves only them; like learning_rate. It
-    runs on torch."""
+    """The critics' own, with any encoder or memory that serves only them; like learning_rate."""
     optimizer_class: OptimizerName = "adam"
     """adam, adamw or rmsprop."""
     optimizer_kwargs: OptimizerOptions = Field(default_factory=OptimizerOptions)
     """A mapping with eps, weight_decay, betas (Adam and AdamW) and alpha (RMSprop)."""
     activation_fn: Annotated[ActivationName, Trait.ARCHITECTURE] = "tanh"
-    """tanh or relu; or, with torch only, elu, gelu, leakyrelu, silu, mish, selu, sigmoid or
-    softplus."""
+    """tanh, relu, elu, gelu, leakyrelu, silu, mish, selu, sigmoid or softplus."""
     dropout: Annotated[list[_Decay], BeforeValidator(as_list)] = Field(default_factory=list)
-    """The dropout probability of each hidden layer in turn. It runs on torch."""
+    """The dropout probability of each hidden layer in turn."""
     layer_weight_decay: Annotated[list[NonNegative], BeforeValidator(as_list)] = Field(
         default_factory=list
     )
-    """Weight decay for each hidden layer in turn, in place of the optimiser's. It runs on torch."""
+    """Weight decay for each hidden layer in turn, in place of the optimiser's."""
     memory: Annotated[MemorySettings | None, Trait.ARCHITECTURE] = None
     """trxl, gtrxl, lstm, gru, or a mapping with kind, dim, layers, chunk_length and
     reconstruction_coef; for transformers also heads, length, positions and learned_positions; for
@@ -173,7 +171,7 @@ class Settings(Section):
     n_action_samples, reduce, exp_temperature, off_policy_update_freq, n_eval_episodes,
     deterministic and add_to_buffer."""
     use_sde: Annotated[bool, Trait.ARCHITECTURE] = False
-    """State-dependent exploration (gSDE), for continuous actions. It runs on torch."""
+    """State-dependent exploration (gSDE), for continuous actions."""
     sde_sample_freq: Annotated[Integer, Trait.NEEDS_SDE] = -1
     """Steps for which gSDE keeps its noise. Below 1: from one update to the next."""
     full_std: Annotated[bool, Trait.ARCHITECTURE, Trait.NEEDS_SDE] = True
@@ -191,15 +189,17 @@ class Settings(Section):
     of each CNN's output: 512 for a lone image, and otherwise 256."""
 
     backend: Annotated[Literal["auto", "torch", "kernels"], Trait.CHANGEABLE] = "auto"
-    """auto picks the Numba kernels where they apply, and otherwise torch."""
+    """kernels records the torch code once and replays it, on a CPU; torch runs it eagerly. auto
+    picks kernels, unless the device is a GPU or the encoder is your own."""
     compile: Annotated[bool, Trait.CHANGEABLE] = False
     """Pass the torch backend's updates through torch.compile. On a CPU it needs a C++ compiler."""
     device: Annotated[str, Trait.CHANGEABLE, Trait.INCIDENTAL] = "auto"
-    """auto, cpu, cuda, cuda:N or mps. auto is the CPU where the kernels apply."""
+    """auto, cpu, cuda, cuda:N or mps. auto is a CUDA GPU, if there is one, for images, memory and
+    your own encoder, and otherwise the CPU."""
     torch_deterministic: Annotated[bool, Trait.CHANGEABLE] = True
     """On CUDA, use only deterministic algorithms. false may be faster, but resumes inexactly."""
     num_threads: Annotated[Integer, Trait.CHANGEABLE, Trait.INCIDENTAL] = -1
-    """Threads for matrix work. Below 1: chosen from the network's size."""
+    """Threads for matrix work. Below 1: as many as an update keeps busy."""
 
     eval_env: Annotated[Any, Trait.CHANGEABLE, Trait.TASK] = None
     """Where to evaluate: an id, a function, or train. None: new copies of env."""

@@ -1,4 +1,4 @@
-"""PPO, A2C, multi-actor A2C and REINFORCE, as settings of one policy-gradient agent."""
+"""The settings of PPO, A2C, multi-actor A2C and REINFORCE."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -22,7 +22,7 @@ from rollick.settings.memory import RolloutMemory
 from rollick.settings.schedules import Rate, Scheduled, constant
 from rollick.settings.traits import Trait
 
-_CLIPPING = frozenset({"n_epochs", "batch_size", "clip_range", "clip_range_vf", "target_kl"})
+_MINIBATCHES = frozenset({"n_epochs", "batch_size"})
 _WITH_CURIOSITY = {
     "n_steps": 128,
     "n_epochs": 4,
@@ -65,11 +65,6 @@ class PolicyGradientSettings(Settings):
     """Learn a critic, and subtract its value from the return."""
     normalize_advantage: bool = False
     """Normalise the advantages in each minibatch, to mean 0 and standard deviation 1."""
-    clip_range: Rate | None = None
-    clip_range_vf: Rate | None = None
-    """The clipping range of the value function; a schedule. None or negative: no clipping."""
-    target_kl: Positive | None = None
-    """End an update early once the approximate KL divergence passes 1.5 times this."""
     ent_coef: Scheduled = constant(0.0)
     """Weight of the entropy bonus; a schedule."""
     vf_coef: NonNegative = 0.5
@@ -108,11 +103,6 @@ class PolicyGradientSettings(Settings):
     def sde_period(self) -> int | None:
         return None if self.whole_episodes else self.n_steps
 
-    @field_validator("clip_range_vf", mode="before")
-    @classmethod
-    def _negative_is_off(cls, value: Any) -> Any:
-        return None if isinstance(value, int | float) and value < 0 else value
-
 
 class PPO(PolicyGradientSettings):
     """Schulman et al., arXiv 1707.06347."""
@@ -127,6 +117,15 @@ class PPO(PolicyGradientSettings):
     normalize_advantage: bool = True
     clip_range: Rate = constant(0.2)
     """PPO's clipping epsilon: how far the probability ratio may move from 1; a schedule."""
+    clip_range_vf: Rate | None = None
+    """The clipping range of the value function; a schedule. None or negative: no clipping."""
+    target_kl: Positive | None = None
+    """End an update early once the approximate KL divergence passes 1.5 times this."""
+
+    @field_validator("clip_range_vf", mode="before")
+    @classmethod
+    def _negative_is_off(cls, value: Any) -> Any:
+        return None if isinstance(value, int | float) and value < 0 else value
 
     @model_validator(mode="before")
     @classmethod
@@ -144,7 +143,7 @@ class A2C(PolicyGradientSettings):
     """The synchronous form of Mnih et al., arXiv 1602.01783."""
 
     presets = "a2c.yaml"
-    fixed = _CLIPPING | {"baseline"}
+    fixed = _MINIBATCHES | {"baseline"}
 
     learning_rate: Rate = constant(7e-4)
     optimizer_class: OptimizerName = "rmsprop"
@@ -173,7 +172,7 @@ class Reinforce(PolicyGradientSettings):
     """Williams, "Simple statistical gradient-following algorithms...", Machine Learning 8, 1992."""
 
     presets = "reinforce.yaml"
-    fixed = _CLIPPING | {"gae", "gae_lambda"}
+    fixed = _MINIBATCHES | {"gae", "gae_lambda"}
     whole_episodes = True
 
     n_steps: Count = 1

@@ -120,6 +120,12 @@ class ReplaySettings(Settings):
     her: Hindsight | None = None
     """Hindsight experience replay (HER): true, future, final, episode, or a mapping with
     goal_selection_strategy and n_sampled_goal."""
+    prioritized_replay: bool = False
+    """Prioritised experience replay: sample transitions by their latest TD error."""
+    prioritized_replay_alpha: Fraction = 0.6
+    """The exponent that turns TD errors into priorities."""
+    prioritized_replay_beta: Rate = Schedule(0.4, 1.0)
+    """The exponent of the importance-sampling weights; a schedule."""
 
     @model_validator(mode="after")
     def _check_buffer(self) -> Self:
@@ -162,12 +168,6 @@ class DQN(ReplaySettings):
     """Double DQN: the online network chooses the next action, and the target network values it."""
     dueling: Annotated[bool, Trait.ARCHITECTURE] = False
     """Dueling DQN: separate networks for the state's value and the actions' advantages."""
-    prioritized_replay: bool = False
-    """Prioritised experience replay: sample transitions by their latest TD error."""
-    prioritized_replay_alpha: Fraction = 0.6
-    """The exponent that turns TD errors into priorities."""
-    prioritized_replay_beta: Rate = Schedule(0.4, 1.0)
-    """The exponent of the importance-sampling weights; a schedule."""
     exploration_initial_eps: Fraction = 1.0
     """Epsilon, the probability of a random action, at the start. After pretraining: 0.1."""
     exploration_final_eps: Fraction = 0.05

@@ -5,34 +5,45 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from rollick.arrays import Array, Carry
+from rollick.arrays import Carry
+from rollick.errors import InputError
+from rollick.recording.recorder import Tensors
 
 
 class Memory(nn.Module, ABC):
     """Every entry of a carry has a row for each sequence. Only the memory looks further inside.
 
-    `first` marks the steps that begin an episode, where everything earlier is forgotten. It is a
-    NumPy array, so that the bookkeeping never waits for a GPU.
+    `first` marks the steps that begin an episode, where everything earlier is forgotten. It is on
+    the host, so that a memory can plan with it and never wait for a GPU.
     """
 
+    acting_keys: tuple[str, ...]
+    """Of the state that `step` takes."""
     size: int
     """The width of the output."""
     state_shape: tuple[int, ...]
     """Of one row of the state that `advance` takes."""
 
     @abstractmethod
-    def blank(self, ages: Array) -> Carry:
-        """A carry that recalls nothing, for sequences that are `ages` [batch] steps old."""
+    def blank(self, ages: Tensor, *, is_full: bool = False) -> Tensors:
+        """A carry that recalls nothing, for sequences that are `ages` [batch] steps old.
+
+        One that `is_full` has the shapes of every later one. Others may be smaller, and cheaper.
+        """
 
     @abstractmethod
-    def forward(self, features: Tensor, carry: Carry, first: Array) -> tuple[Tensor, Carry]:
+    def forward(self, features: Tensor, carry: Tensors, first: Tensor) -> tuple[Tensor, Tensors]:
         """[time, batch, features] -> [time, batch, size], and the detached carry after them."""
 
     @abstractmethod
-    def step(self, features: Tensor, carry: Carry, first: Array) -> tuple[Tensor, Carry]:
+    def start(self, carry: Carry, batch: int) -> Tensors:
+        """The state for `step`, from as much of it as an actor's `carry` has."""
+
+    @abstractmethod
+    def step(self, features: Tensor, state: Tensors, first: Tensor) -> Tensor:
         """`forward` for one time step, [batch, features], in the form that acts fastest.
 
-        Its carry is its own: empty at first, changed in place, and perhaps holding others' keys.
+        It changes its `state` in place.
         """
 
     @abstractmethod
@@ -40,8 +51,16 @@ class Memory(nn.Module, ABC):
         """`step` as a pure function of tensors, for export. An episode starts from zeros."""
 
     def refresh(self, carry: Carry) -> Carry:
-        """The carry of `step`, without whatever a change of the weights has made stale."""
+        """An actor's carry, without whatever a change of the weights has made stale."""
         return carry
+
+    def _restored(self, carry: Carry, key: str, *shape: int) -> Tensor:
+        """An entry of the state: zeros at first, and an array after a checkpoint."""
+        if key not in carry:
+            return torch.zeros(shape, device=self.device)
+        if carry[key].shape != shape:  # The kernels check no bounds.
+            raise InputError("state is from another policy. Pass None to start anew.")
+        return torch.as_tensor(carry[key], dtype=torch.float32, device=self.device).contiguous()
 
     @property
     def device(self) -> torch.device:

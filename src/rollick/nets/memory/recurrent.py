@@ -10,16 +10,18 @@ from torch.nn import functional
 
 from rollick.arrays import Array, Carry, episode_columns
 from rollick.nets.memory.base import Memory
+from rollick.recording.recorder import Tensors, is_recording
+from rollick.recording.recurrence import recur
 from rollick.settings.memory import MemorySettings
 
 
 class Recurrent(Memory):
     """The output is the last layer's state, with the features beside it.
 
-    torch's fused call cannot reset a state midway, so each episode gets a column of its own, with
-    zeros before its start. The biases are the weights of a constant input, which is zero there too.
-    That keeps the state at exactly zero until the episode begins.
+    The biases are the weights of a constant input.
     """
+
+    acting_keys = ("state",)
 
     def __init__(self, features: int, settings: MemorySettings) -> None:
         super().__init__()
@@ -39,33 +41,43 @@ class Recurrent(Memory):
                 for gate in recurrent.split(settings.dim):
                     nn.init.orthogonal_(gate)
 
-    def blank(self, ages: Array) -> Carry:
+    def blank(self, ages: Tensor, *, is_full: bool = False) -> Tensors:
         """`state` is [batch, layers, parts, dim]; an LSTM's second part is its cell."""
         return {"state": torch.zeros(len(ages), *self.state_shape, device=self.device)}
 
-    def forward(self, features: Tensor, carry: Carry, first: Array) -> tuple[Tensor, Carry]:
-        (steps, batch), device = first.shape, features.device
-        columns = episode_columns(first)
-        count = int(columns[-1, -1]) + 1
-        cells = torch.from_numpy((np.arange(steps)[:, None] * count + columns).ravel()).to(device)
-        begun = carry["state"].new_zeros(count, *carry["state"].shape[1:])
-        begun[columns[0, ~first[0]]] = carry["state"][~first[0]]
-
-        hidden, ends = features.flatten(0, 1), []
-        states = begun.permute(1, 2, 0, 3).contiguous()
-        for weights, state in zip(self._weights, states, strict=True):
+    def forward(self, features: Tensor, carry: Tensors, first: Tensor) -> tuple[Tensor, Tensors]:
+        hidden, ends = features, []
+        for weights, state in zip(self._weights, carry["state"].permute(1, 2, 0, 3), strict=True):
             hidden = functional.pad(hidden, (0, 1), value=1.0)
-            if count > batch:
-                hidden = hidden.new_zeros(steps * count, hidden.shape[1]).index_copy(
-                    0, cells, hidden
-                )
-            hidden, *end = self._fused(hidden.view(steps, count, -1), state, weights)
-            hidden = hidden.flatten(0, 1)
-            if count > batch:
-                hidden = hidden.index_select(0, cells)
-            ends.append(torch.cat(end))
-        state = torch.stack(ends).detach().permute(2, 0, 1, 3)[columns[-1]]
-        return torch.cat([hidden.view(steps, batch, -1), features], 2), {"state": state}
+            if is_recording():
+                projected = functional.linear(hidden, weights[0])
+                hidden, end = recur(projected, weights[1], state, (~first).float())
+            else:
+                hidden, end = self._by_episode(hidden, weights, state, first.numpy())
+            ends.append(end.detach())
+        return torch.cat([hidden, features], 2), {"state": torch.stack(ends).permute(2, 0, 1, 3)}
+
+    def _by_episode(
+        self, inputs: Tensor, weights: Any, state: Tensor, first: Array
+    ) -> tuple[Tensor, Tensor]:
+        """`recur` in eager torch, whose fused call cannot reset a state midway.
+
+        So each episode gets a column of its own, with zeros before its start. The constant input is
+        zero there too, which keeps the state at exactly zero until the episode begins.
+        """
+        (steps, batch), columns = first.shape, episode_columns(first)
+        count = int(columns[-1, -1]) + 1
+        begun = state.new_zeros(len(state), count, state.shape[2])
+        begun[:, columns[0, ~first[0]]] = state[:, ~first[0]]
+        if count == batch:
+            outputs, *end = self._fused(inputs, begun, weights)
+            return outputs, torch.cat(end)
+        cells = torch.from_numpy((np.arange(steps)[:, None] * count + columns).ravel())
+        cells, spread = cells.to(inputs.device), inputs.new_zeros(steps * count, inputs.shape[2])
+        spread = spread.index_copy(0, cells, inputs.flatten(0, 1)).view(steps, count, -1)
+        outputs, *end = self._fused(spread, begun, weights)
+        outputs = outputs.flatten(0, 1).index_select(0, cells).view(steps, batch, -1)
+        return outputs, torch.cat(end)[:, columns[-1]]
 
     def _fused(self, inputs: Tensor, state: Tensor, weights: Any) -> tuple[Tensor, ...]:
         """One layer's outputs, and then each part of its last state."""
@@ -80,14 +92,14 @@ class Recurrent(Memory):
             warnings.filterwarnings("ignore", "RNN module weights are not part of single")
             return run(inputs, start, [each.clone() for each in weights], *options)
 
-    def step(self, features: Tensor, carry: Carry, first: Array) -> tuple[Tensor, Carry]:
-        if "state" not in carry:
-            carry = carry | self.blank(first)
-        states = torch.as_tensor(carry["state"], device=features.device)
-        if first.any():
-            states[first] = 0
-        outputs, states = self.advance(features, states)
-        return outputs, carry | {"state": states}
+    def start(self, carry: Carry, batch: int) -> Tensors:
+        return {"state": self._restored(carry, "state", batch, *self.state_shape)}
+
+    def step(self, features: Tensor, state: Tensors, first: Tensor) -> Tensor:
+        is_first = first.to(features.device).view(-1, 1, 1, 1)
+        outputs, after = self.advance(features, state["state"].masked_fill(is_first, 0))
+        state["state"].copy_(after)
+        return outputs
 
     def advance(self, features: Tensor, state: Tensor, ages: Any = None) -> tuple[Tensor, Tensor]:
         hidden = features

@@ -3,18 +3,22 @@
 A step attends to itself and to at most `length - 1` earlier steps of its own episode.
 """
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from rollick.arrays import Array, Carry
+from rollick.arrays import Carry
 from rollick.nets.memory.base import Memory
 from rollick.nets.memory.blocks import Layer, PositionTable, Sinusoids
+from rollick.recording.recorder import Tensors
 from rollick.settings.memory import MemorySettings
+
+_OLDEST = 2**23
+"""While acting, ages are floats, whose remainders are exact up to here."""
 
 
 class TransformerXL(Memory):
+    acting_keys = ("ring", "cache", "ages")
+
     def __init__(self, features: int, settings: MemorySettings) -> None:
         super().__init__()
         self.size, self.length = settings.dim, settings.length
@@ -29,79 +33,74 @@ class TransformerXL(Memory):
         self._layers = [Layer(settings) for _ in range(settings.layers)]
         self.layers = nn.ModuleList(self._layers)
 
-    def embed(self, features: Tensor, ages: Array | Tensor) -> Tensor:
+    def embed(self, features: Tensor, ages: Tensor) -> Tensor:
         """The first layer's input, for steps that are `ages` into their episodes."""
         tokens = self.embedding(features)
-        if self.positions is None:
-            return tokens
-        return tokens + self.positions(torch.as_tensor(ages, device=tokens.device))
+        return tokens if self.positions is None else tokens + self.positions(ages.long())
 
-    def blank(self, ages: Array) -> Carry:
+    def blank(self, ages: Tensor, *, is_full: bool = False) -> Tensors:
         """`inputs` has each layer's latest, oldest first. The last `known` of them count."""
-        shape = (len(ages), len(self.layers), self.length - 1, self.size)
-        return {
-            "inputs": torch.zeros(shape, device=self.device),
-            "ages": torch.tensor(ages, dtype=torch.int64),
-            "known": torch.zeros(len(ages), dtype=torch.int64),
-        }
+        shape = (len(ages), len(self.layers), (self.length - 1) * is_full, self.size)
+        zeros = torch.zeros(shape, device=self.device)
+        return {"inputs": zeros, "ages": ages.float(), "known": zeros.new_zeros(len(ages))}
 
-    def forward(self, features: Tensor, carry: Carry, first: Array) -> tuple[Tensor, Carry]:
+    def forward(self, features: Tensor, carry: Tensors, first: Tensor) -> tuple[Tensor, Tensors]:
         """One banded mask serves the whole chunk, so each token is projected only once."""
-        steps, window = len(first), self.length - 1
-        ages = _steps_since_start(first, carry["ages"].numpy())
-        reach = np.minimum(_steps_since_start(first, carry["known"].numpy()), window)
-        past = int(reach[:, 0].max())
-        distances = np.arange(steps)[None, :, None] - np.arange(-past, steps)
-        is_visible = (distances >= 0) & (distances <= reach[..., None])
-        band = _band(distances.clip(0, window), is_visible, features.device)
+        steps, past, window = len(first), carry["inputs"].shape[2], self.length - 1
+        first = first.to(features.device)
+        ages = _steps_since_start(first, carry["ages"])
+        reach = _steps_since_start(first, carry["known"]).clamp(max=window)
+        times = torch.arange(-past, steps, device=features.device)
+        distances = times[None, past:, None] - times
+        mask = _mask((distances >= 0) & (distances <= reach[..., None]))
+        distances = distances.clamp(0, window)
 
         tokens, kept = self.embed(features.transpose(0, 1), ages), []
         for layer, earlier in zip(self._layers, carry["inputs"].unbind(1), strict=True):
-            sources = torch.cat([earlier[:, window - past :], tokens], 1)
-            # Padding that is negative cuts, so this leaves exactly the last `window` of them.
-            kept.append(functional.pad(sources.detach(), (0, 0, window - past - steps, 0)))
-            normalized = layer.attention_norm(sources)
-            tokens = layer(tokens, normalized[:, past:], layer.project(normalized), *band)
-        return tokens.transpose(0, 1), {
-            "inputs": torch.stack(kept, 1),
-            "ages": torch.from_numpy(ages[:, -1] + 1),
-            "known": torch.from_numpy(reach[:, -1] + 1),
-        }
+            kept.append(torch.cat([earlier, tokens.detach()], 1)[:, max(past + steps - window, 0) :])
+            # Apart, so that no gradient is worked out for the earlier tokens themselves.
+            normalized = layer.attention_norm(tokens)
+            projected = layer.project(normalized)
+            if past:
+                projected = torch.cat([layer.project(layer.attention_norm(earlier)), projected], 3)
+            tokens = layer(tokens, normalized, projected, distances, mask)
+        after = {"inputs": torch.stack(kept, 1), "ages": ages[:, -1] + 1, "known": reach[:, -1] + 1}
+        return tokens.transpose(0, 1), after
 
-    def step(self, features: Tensor, carry: Carry, first: Array) -> tuple[Tensor, Carry]:
+    @torch.no_grad()
+    def start(self, carry: Carry, batch: int) -> Tensors:
         """Step `age` of an episode has place `age % length` in two rings.
 
         `ring` holds each layer's inputs, and `cache` their keys and values.
         """
-        device, batch = features.device, len(first)
-        if "ring" in carry:
-            ring, ages = torch.as_tensor(carry["ring"], device=device), carry["ages"] * ~first
-        else:
-            ring = features.new_zeros(batch, len(self._layers), self.length, self.size)
-            ages = np.zeros(batch, np.int64)
+        ring = self._restored(carry, "ring", batch, len(self._layers), self.length, self.size)
         if "cache" in carry:
-            cache = torch.as_tensor(carry["cache"], device=device)
+            cache = self._restored(carry, "cache", batch, *self.state_shape)
         else:
             pairs = zip(self._layers, ring.unbind(1), strict=True)
             cache = torch.stack([each.project(each.attention_norm(old)) for each, old in pairs], 1)
+        ages = self._restored(carry, "ages", batch)
+        return {"ring": ring, "cache": cache.contiguous(), "ages": ages}
 
-        distances = (ages[:, None, None] - np.arange(self.length)) % self.length
-        band = _band(distances, distances <= ages[:, None, None], device)
-        rows, places = torch.from_numpy(np.array([range(batch), ages % self.length])).to(device)
-        tokens = self.embed(features[:, None], ages[:, None])
-        for layer, inputs, cached in zip(
-            self._layers, ring.unbind(1), cache.unbind(1), strict=True
-        ):
+    def step(self, features: Tensor, state: Tensors, first: Tensor) -> Tensor:
+        ages = state["ages"].masked_fill(first.to(features.device), 0).long()[:, None]
+        distances = (ages[..., None] - torch.arange(self.length, device=ages.device)) % self.length
+        mask, places = _mask(distances <= ages[..., None]), ages % self.length
+        tokens = self.embed(features[:, None], ages)
+        rings = state["ring"].unbind(1), state["cache"].unbind(1)
+        for layer, inputs, cached in zip(self._layers, *rings, strict=True):
             normalized = layer.attention_norm(tokens)
-            inputs[rows, places] = tokens[:, 0]
-            cached[rows, :, :, places] = layer.project(normalized)[:, :, :, 0]
-            tokens = layer(tokens, normalized, cached, *band)
-        return tokens[:, 0], carry | {"ring": ring, "cache": cache, "ages": ages + 1}
+            projected = layer.project(normalized)
+            inputs.scatter_(1, places[..., None].expand_as(tokens), tokens)
+            cached.scatter_(3, places.view(-1, 1, 1, 1, 1).expand_as(projected), projected)
+            tokens = layer(tokens, normalized, cached, distances, mask)
+        state["ages"].copy_((ages + 1 - self.length * (ages >= _OLDEST))[:, 0])
+        return tokens[:, 0]
 
     def advance(self, features: Tensor, state: Tensor, ages: Tensor) -> tuple[Tensor, Tensor]:
         """`state` has each layer's keys and values, oldest first."""
         distances = torch.arange(self.length - 1, -1, -1)[None, None]
-        mask = torch.where(distances <= ages[:, None, None], 0.0, -torch.inf)[:, None]
+        mask = _mask(distances <= ages[:, None, None])
         tokens, kept = self.embed(features[:, None], ages[:, None]), []
         for layer, cached in zip(self._layers, state.unbind(1), strict=True):
             normalized = layer.attention_norm(tokens)
@@ -113,12 +112,13 @@ class TransformerXL(Memory):
         return {key: value for key, value in carry.items() if key != "cache"}
 
 
-def _steps_since_start(first: Array, before: Array) -> Array:
+def _steps_since_start(first: Tensor, before: Tensor) -> Tensor:
     """[batch, time]. The count begins at `before` [batch], and again at 0 wherever `first` is."""
-    times = np.arange(len(first))
-    return times - np.maximum.accumulate(np.where(first.T, times, -before[:, None]), axis=1)
+    times = torch.arange(len(first), dtype=before.dtype, device=before.device)
+    has_started = first.T[:, None] & (times <= times[:, None])
+    return times - torch.where(has_started, times, -before[:, None, None]).amax(2)
 
 
-def _band(distances: Array, is_visible: Array, device: torch.device) -> tuple[Tensor, Tensor]:
-    mask = np.where(is_visible[:, None], np.float32(0), np.float32(-np.inf))
-    return torch.from_numpy(distances).to(device), torch.from_numpy(mask).to(device)
+def _mask(is_visible: Tensor) -> Tensor:
+    """What is added to every head's scores: [batch, time, sources] -> [batch, 1, time, sources]."""
+    return torch.where(is_visible, 0.0, -torch.inf)[:, None]
