@@ -8,6 +8,7 @@ from rollick.errors import InputError, suggestion
 
 if TYPE_CHECKING:
     from rollick.agents.base import Agent
+    from rollick.envs.spaces.actions import ActionLayout
     from rollick.settings.base import Settings
 
 
@@ -16,21 +17,23 @@ class Algorithm(NamedTuple):
 
     settings: str
     agent: str
+    discrete_agent: str | None = None
 
     def settings_class(self) -> "type[Settings]":
         return pkgutil.resolve_name(f"rollick.settings.{self.settings}")
 
-    def agent_class(self) -> "type[Agent]":
-        return pkgutil.resolve_name(f"rollick.agents.{self.agent}")
+    def agent_class(self, actions: "ActionLayout") -> "type[Agent]":
+        name = self.agent if actions.is_continuous else self.discrete_agent or self.agent
+        return pkgutil.resolve_name(f"rollick.agents.{name}")
 
 
 ALGORITHMS = {
-    "ppo": Algorithm("policy_gradient:PPO", "on_policy.base:OnPolicy"),
-    "a2c": Algorithm("policy_gradient:A2C", "on_policy.base:OnPolicy"),
-    "maa2c": Algorithm("policy_gradient:MultiActorA2C", "on_policy.base:OnPolicy"),
-    "reinforce": Algorithm("policy_gradient:Reinforce", "on_policy.base:OnPolicy"),
+    "ppo": Algorithm("policy_gradient:PPO", "on_policy.ppo:PPO"),
+    "a2c": Algorithm("policy_gradient:A2C", "on_policy.a2c:A2C"),
+    "maa2c": Algorithm("policy_gradient:MultiActorA2C", "on_policy.a2c:A2C"),
+    "reinforce": Algorithm("policy_gradient:Reinforce", "on_policy.a2c:A2C"),
     "dqn": Algorithm("replay:DQN", "off_policy.dqn:DQN"),
-    "sac": Algorithm("replay:SAC", "off_policy.sac:SAC"),
+    "sac": Algorithm("replay:SAC", "off_policy.sac:SAC", "off_policy.discrete_sac:DiscreteSAC"),
     "tqc": Algorithm("replay:TQC", "off_policy.tqc:TQC"),
     "td3": Algorithm("replay:TD3", "off_policy.td3:TD3"),
     "ddpg": Algorithm("replay:DDPG", "off_policy.td3:TD3"),

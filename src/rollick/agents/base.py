@@ -1,124 +1,85 @@
-"""What the loop needs from an algorithm."""
+"""What the loop needs from an algorithm, and what both kinds of algorithm have for their updates."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import torch
-from torch import nn
+from torch import Tensor
 
+from rollick.agents import actor
+from rollick.agents.actor import Diverged, runs_users_code
+from rollick.agents.attributes import OwnAttributes
+from rollick.agents.scheduled import Scheduled
 from rollick.arrays import Array, Arrays, Carry, State
 from rollick.data.dataset import Dataset
 from rollick.data.normalizers import RewardScaler
-from rollick.data.preprocessor import Preprocessor
 from rollick.data.rewards import Rewards
 from rollick.data.transition import Transition
 from rollick.envs.goals import Goals
-from rollick.envs.spaces.actions import ActionLayout
-from rollick.nets.mlp import MLP
-from rollick.nets.network import Network
-from rollick.nets.optimizer import Optimizer
-from rollick.settings.base import Settings
+from rollick.errors import InputError
+from rollick.kernels import rollout
+from rollick.nets.optimizer import Optimizer, optimizer_config
+from rollick.nets.parameters import FlatParameters
+from rollick.recording.backend import Recorded, Steps
+from rollick.recording.recorder import Tensors, is_recording
+from rollick.recording.views import NotRecordable
 
-
-class Backend(NamedTuple):
-    name: str
-    """`kernels` or `torch`."""
-    device: torch.device
+SpanPlan = tuple[rollout.Actor, Carry]
 
 
 class AgentContext(NamedTuple):
-    """All that an agent knows of its environments and its machine."""
+    """What shapes the rewards and goals that an agent learns from."""
 
-    preprocessor: Preprocessor
-    actions: ActionLayout
     reward_scaler: RewardScaler | None
     goals: Goals | None
     """Present where hindsight replay is on."""
-    threads: int
     rewards: Rewards
-    may_pair: bool = False
-    """Two threads may take a network each, in place of `threads` for BLAS."""
-
-
-class Diverged(ArithmeticError):  # noqa: N818
-    """A loss, a gradient or an action is no longer finite. The loop words the remedy."""
-
-
-def finite(names: Sequence[str], values: Iterable[float]) -> dict[str, float]:
-    """The metrics by name, unless one of them shows that training has diverged."""
-    metrics = dict(zip(names, map(float, values), strict=True))
-    for name, value in metrics.items():
-        if not math.isfinite(value):
-            raise Diverged(name)
-    return metrics
-
-
-class Actor(ABC):
-    """The part of an agent that chooses actions, which is all that a saved policy needs."""
-
-    has_kernels: ClassVar[bool] = True
-    network: Network
-
-    @abstractmethod
-    def __init__(
-        self, settings: Any, preprocessor: Preprocessor, actions: ActionLayout, backend: Backend
-    ) -> None: ...
-
-    @classmethod
-    def unsupported_reason(cls, actions: ActionLayout) -> str | None:
-        """Why it cannot act in this action space, or None if it can."""
-        return None
-
-    @abstractmethod
-    def act(
-        self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
-    ) -> tuple[Array, Carry]:
-        """Return actions, float32 [batch, components], and the next carry.
-
-        `carry` is what the actor remembers between steps: empty at first, and opaque to callers.
-        Its tensors change in place. `first` [batch] marks the rows that start an episode. Without
-        `random`, it takes the most likely actions.
-        """
-
-    @abstractmethod
-    def most_likely(self, outputs: torch.Tensor) -> torch.Tensor:
-        """What `act` makes of the network's outputs without `random`, in torch, for export."""
 
 
 class Agent(ABC):
     """An actor, the experience it has stored, and the rule by which it learns."""
 
-    actor_class: ClassVar[type[Actor]]
-    actor: Actor
-    random: np.random.Generator
-    rewards: Rewards
-    progress = 0.0
-    """The share of the run that is done, which the loop keeps up to date."""
+    Settings: ClassVar[Any]
+    Actor: ClassVar[type[actor.Actor]]
+
+    def __init__(
+        self, settings: Any, actor: Any, context: AgentContext, random: np.random.Generator
+    ) -> None:
+        given = set(vars(self))
+        self.settings, self.actor, self.context, self.random = settings, actor, context, random
+        self.device = actor.backend.device
+        self.scheduled = Scheduled(settings, self.device)
+        self._progress, is_users = 0.0, runs_users_code(self, settings)
+        step = self._checked_step if is_users else self._step
+        self._recorded = Recorded(step, actor.backend, "the update", is_users=is_users)
+        self._set_up()
+        self._own = OwnAttributes(self, {*vars(self), "_own"} - given) if is_users else None
+        self.build()
+
+    def build(self) -> None:  # noqa: B027
+        """Make any networks and tensors besides the actor's."""
+
+    @property
+    def progress(self) -> float:
+        """The fraction of the run that is done, which the loop keeps up to date."""
+        if is_recording():
+            raise NotRecordable("it reads self.progress, in place of self.scheduled.progress")
+        return self._progress
+
+    @progress.setter
+    def progress(self, value: float) -> None:
+        self._progress = value
 
     @abstractmethod
-    def __init__(
-        self, settings: Any, actor: Any, task: AgentContext, random: np.random.Generator
-    ) -> None: ...
-
-    def adjust(
-        self, optimizer: Optimizer, heads: list[MLP], critic: nn.Module | None, settings: Settings
-    ) -> None:
-        """Apply `layer_weight_decay` to the `heads`, and `critic_learning_rate` to any `critic`."""
-        optimizer.set_decays(heads, settings.layer_weight_decay)
-        if critic is not None and (rate := settings.critic_learning_rate):
-            optimizer.set_rate(critic, lambda: rate.at(self.progress))
-
     def explore(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         """Choose the actions to train on."""
-        return self.actor.act(inputs, carry, first, self.random)
 
-    def plan_span(self, most: int) -> tuple[Any, Array] | None:
+    def plan_span(self, inputs: Arrays, carry: Carry, first: Array, most: int) -> SpanPlan | None:
         """What `rollout.run` needs to explore in its place, until an update or for `most` steps.
 
-        That is the actor and the noise. None where only `explore` will do.
+        None where only `explore` will do.
         """
         return None
 
@@ -138,6 +99,10 @@ class Agent(ABC):
         """Learn, and return metrics by name; none if there was nothing to learn from."""
 
     @abstractmethod
+    def first_update(self) -> str:
+        """What the first update needs, in words, for when a budget falls short of it."""
+
+    @abstractmethod
     def add_dataset(self, data: Dataset) -> int:
         """Keep logged data to pretrain on. Returns how many of its rows there was room for."""
 
@@ -155,20 +120,66 @@ class Agent(ABC):
     def inherit(self, state: State) -> None:  # noqa: B027
         """Take over another run's `warm_start` or `state`, after its policy's weights."""
 
-    def compile(self) -> None:  # noqa: B027
-        """On the torch backend, pass what it can of an update through torch.compile."""
-
-    def pool_threads(self, threads: int) -> int:
-        """How many of the run's threads go to torch or BLAS, and are not the agent's own."""
-        return threads
-
-    @abstractmethod
-    def first_update(self) -> str:
-        """What the first update needs, in words, for when a budget falls short of it."""
-
-    @abstractmethod
     def state(self) -> State:
         """Everything that an exact resume needs, but for the actor's weights and `random`."""
+        if self._own is None:
+            return {}
+        return {"attributes": self._own.state(), "eager_reason": self._recorded.eager_reason}
+
+    def load_state(self, state: State) -> None:
+        if self._own is not None:
+            self._own.load_state(state.get("attributes", {}))
+        if state.get("eager_reason") and not self.actor.backend.is_required:
+            self._recorded.run_eagerly(state["eager_reason"])
 
     @abstractmethod
-    def load_state(self, state: State) -> None: ...
+    def _set_up(self) -> None:
+        """Make the storage, before `build`."""
+
+    @abstractmethod
+    def _step(self, tensors: Tensors) -> Tensors:
+        """One gradient step: the function that is recorded."""
+
+    def _optimizer(self, parameters: FlatParameters) -> Optimizer:
+        config = optimizer_config(self.settings, self.settings.max_grad_norm)
+        return Optimizer(parameters, config, self.scheduled.on_host["learning_rate"])
+
+    def _take_steps(self, inputs: Arrays, count: int, variant: Hashable = None) -> Steps:
+        self.scheduled.set(self._progress)
+        if self._own is not None and not self._recorded.is_eager and (name := self._own.changed()):
+            self._recorded.run_eagerly(f"self.{name} changes, and is not a tensor changed in place")
+        return self._recorded.steps(inputs, count, variant)
+
+    def _checked_step(self, tensors: Tensors) -> Tensors:
+        assert self._own is not None
+        if not is_recording():
+            return self._step(tensors)
+        with self._own.left_unchanged():
+            return self._step(tensors)
+
+
+def mean_metrics(steps: Steps) -> dict[str, float]:
+    """The mean of each scalar, unless one of them shows that training has diverged."""
+    rows = steps.scalars
+    means = rows[0] if len(rows) == 1 else rows.sum(0, np.float64) / len(rows)
+    return finite(steps.names, means.tolist())
+
+
+def finite(names: Sequence[str], values: Sequence[float]) -> dict[str, float]:
+    if not math.isfinite(sum(values)):
+        raise Diverged(next(k for k, x in zip(names, values, strict=True) if not math.isfinite(x)))
+    return dict(zip(names, values, strict=True))
+
+
+def require_metrics(results: Any, method: Callable[..., Any], needed: Sequence[str]) -> None:
+    """Refuse what a user's `method` returned, unless it is scalar tensors with those `needed`."""
+    if not isinstance(results, dict):
+        raise InputError(f"{method.__qualname__} must return a dict of tensors by name.")
+    for name in (name for name in needed if name not in results):
+        raise InputError(f"{method.__qualname__} must return {name!r} with these settings.")
+    for name, each in results.items():
+        if not isinstance(each, Tensor) or (each.ndim and name != "td_errors"):
+            raise InputError(
+                f"{method.__qualname__} returned {name!r}, which is not a tensor without axes. "
+                "Take its batch.mean, and leave out .item()."
+            )

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from rollick.arrays import Array, Carry
-from rollick.settings.base import Settings
+from rollick.arrays import Array
 from rollick.settings.replay import DQN, ActorCriticSettings
 
 # Ornstein-Uhlenbeck noise's pull towards zero and its time step, as in Stable-Baselines3.
@@ -13,7 +12,7 @@ _PULL, _TIME_STEP = 0.15, 0.01
 
 
 def epsilon(settings: DQN, progress: float) -> float:
-    """The chance of a random action once the share `progress` of the run is done.
+    """The probability of a random action once the share `progress` of the run is done.
 
     The exponential and stretched forms are those of ngzhili/Two-Wheel-Robot-DeepRL.
     """
@@ -41,33 +40,10 @@ def action_noise(
     random: np.random.Generator,
 ) -> Array:
     """The noise after `previous` [envs, components]. It starts anew with each episode."""
-    spread, scores = settings.noise_std, random.standard_normal(previous.shape)
+    std, normal = settings.noise_std, random.standard_normal(previous.shape)
     if settings.noise_type == "ornstein-uhlenbeck":
         kept = previous * (1 - _PULL * _TIME_STEP) * ~first[:, None]
-        return kept + spread * math.sqrt(_TIME_STEP) * scores
+        return kept + std * math.sqrt(_TIME_STEP) * normal
     if settings.noise_type == "linear-normal":
-        spread += (settings.noise_std_final - spread) * min(progress, 1.0)
-    return spread * scores
-
-
-def held_noise(
-    settings: Settings,
-    shape: tuple[int, ...],
-    carry: Carry,
-    first: Array,
-    random: np.random.Generator | None,
-) -> tuple[Array, Carry]:
-    """gSDE's noise [envs, *shape] for this step, and the carry that holds it for the next ones."""
-    if random is None:
-        return np.zeros((len(first), *shape), np.float32), carry
-    period = settings.sde_sample_freq if settings.sde_sample_freq > 0 else settings.sde_period()
-    if "noise" in carry:
-        noise, ages = carry["noise"], carry["noise_age"] + 1
-        is_due = first if period is None else ages % period == 0
-    else:
-        noise, ages = np.empty((len(first), *shape), np.float32), np.zeros(len(first), np.int64)
-        is_due = np.ones(len(first), bool)
-    if is_due.any():
-        noise = noise.copy()
-        noise[is_due] = random.standard_normal((is_due.sum(), *shape), np.float32)
-    return noise, {**carry, "noise": noise, "noise_age": ages}
+        std += (settings.noise_std_final - std) * min(progress, 1.0)
+    return std * normal

@@ -61,30 +61,22 @@ def assemble(
         scaler = None
         if settings.normalize.norm_reward:
             scaler = RewardScaler(envs.size, settings.gamma, settings.normalize.clip_reward)
-        count = runtime.choose_threads(settings, network)
+        count = runtime.choose_threads(settings, network, policy.backend)
         if goals := _goals(settings, envs):
             policy.preprocessor.pool(goals.achieved, goals.desired)
         rewards = Rewards()
         if settings.curiosity is not None:
             with building_networks(settings, policy.backend, "curiosity"):
                 rewards = RND(settings, envs.observation_layout, policy.backend)
-        pairs = runtime.may_pair(settings, count)
-        task = AgentContext(
-            policy.preprocessor, envs.action_layout, scaler, goals, count, rewards, pairs
-        )
+        context = AgentContext(scaler, goals, rewards)
         random = np.random.default_rng(derive_seed(settings.seed, "agent"))
+        kind = ALGORITHMS[settings.algo].agent_class(envs.action_layout)
         with building_networks(settings, policy.backend, "critics"):
-            agent = ALGORITHMS[settings.algo].agent_class()(settings, policy.actor, task, random)
+            agent = kind(settings, policy.actor, context, random)
         if settings.compile and policy.backend.name == "torch":
-            agent.compile()
             clock.follow_torch_compile()
-        stack.enter_context(
-            runtime.threads(
-                policy.backend,
-                agent.pool_threads(count),
-                deterministic=settings.torch_deterministic,
-            )
-        )
+        deterministic = settings.torch_deterministic
+        stack.enter_context(runtime.threads(policy.backend, count, deterministic=deterministic))
 
         with _making_copies_for_evaluation():
             eval_envs = _evaluation_envs(settings, envs)
@@ -145,7 +137,7 @@ def _warn_of_statistics(envs: EnvGroup) -> None:
 
 
 def _suitable_algorithms(envs: EnvGroup) -> str:
-    actors = {name: each.agent_class().actor_class for name, each in ALGORITHMS.items()}
+    actors = {name: each.agent_class(envs.action_layout).Actor for name, each in ALGORITHMS.items()}
     return ", ".join(
         name for name, actor in actors.items() if not actor.unsupported_reason(envs.action_layout)
     )
@@ -153,7 +145,7 @@ def _suitable_algorithms(envs: EnvGroup) -> str:
 
 def _require_suitable(settings: Settings, envs: EnvGroup) -> None:
     actions = envs.action_layout
-    if obstacle := ALGORITHMS[settings.algo].agent_class().actor_class.unsupported_reason(actions):
+    if obstacle := ALGORITHMS[settings.algo].agent_class(actions).Actor.unsupported_reason(actions):
         raise InputError(
             f"{settings.algo} cannot act in the action space of {envs.name}, {actions.space}: "
             f"{obstacle}. These algorithms work with it as it is: {_suitable_algorithms(envs)}."

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rollick.agents.base import Diverged
+from rollick.agents.actor import Diverged
 from rollick.agents.off_policy.base import OffPolicy
 from rollick.api.assembly import require_reset
 from rollick.api.inheritance import inherit
@@ -19,10 +19,10 @@ from rollick.loggers.console import ConsoleLogger
 from rollick.loggers.csv import CSVLogger, Logger
 from rollick.loggers.tensorboard import TensorBoardLogger, unused_name
 from rollick.loggers.wandb import WandbLogger, id_from_path
-from rollick.recording.defaults import with_torch_defaults
 from rollick.notices import headline, notify, warn
 from rollick.offline.columns import to_columns
 from rollick.offline.datasets import Destination, read_dataset, replay_dataset, write_file
+from rollick.recording.defaults import with_torch_defaults
 from rollick.runs.folder import RunFolder
 from rollick.runs.storage import as_path
 from rollick.settings.base import Settings
@@ -194,7 +194,7 @@ def _announce(loop: Loop, folder: RunFolder, preset: str | None) -> None:
     settings, backend, done = loop.settings, loop.policy.backend, loop.training.timesteps
     action = f"Resuming at {done:,} steps:" if done else "Training"
     task = f"{settings.algo} on {loop.collector.envs.name}" + (f" with {preset}" if preset else "")
-    unsupported = runtime.kernels_unsupported_reason(settings, loop.policy.preprocessor.layout)
+    unsupported = runtime.reason_for_torch(settings, backend.device)
     reason = f", because {unsupported}" if unsupported and settings.backend == "auto" else ""
     headline(
         f"{action} {task}, seed {settings.seed}, in {folder.name}",

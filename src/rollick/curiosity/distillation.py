@@ -4,24 +4,26 @@ import math
 
 import numpy as np
 import torch
-from torch import nn
 
-from rollick.agents.base import Backend
-from rollick.arrays import VECTOR, Array, Arrays, State, restore, take
-from rollick.curiosity.networks import Embedder, build_pair
+from rollick.arrays import VECTOR, Array, Arrays, State, join, restore, take
+from rollick.curiosity.networks import build_pair
 from rollick.data.normalizers import new_moments
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.spaces.observations import ObservationLayout
-from rollick.kernels import heads, mlp, product, regression, statistics
-from rollick.kernels.optimizer import OptimizerConfig
-from rollick.nets.encoders import Tensors, to_tensors
+from rollick.kernels import statistics
+from rollick.nets.network import training_mode
 from rollick.nets.optimizer import Optimizer
 from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
+from rollick.recording.adam import OptimizerConfig
+from rollick.recording.backend import Backend, Recorded, joined
+from rollick.recording.padding import masked_mean, padding
+from rollick.recording.recorder import Tensors
 from rollick.settings.base import Settings
 
 _VARIANCE_FLOOR = 1e-8
 _CLIP = 5.0
-_ROWS_AT_ONCE = 512
+_NUMBERS_AT_ONCE = 1 << 20
+"""Of standardised inputs, which are floats even for images."""
 
 
 class Distillation:
@@ -30,22 +32,20 @@ class Distillation:
     def __init__(self, settings: Settings, layout: ObservationLayout, backend: Backend) -> None:
         options = settings.curiosity
         assert options is not None
-        self._device = backend.device
         self._view = view = Preprocessor(layout, 1, None, settings.masked_indices)
         sizes = {key: math.prod(shape) for key, shape in view.image_shapes.items()}
         self._moments = {
             key: new_moments(size) for key, size in (sizes | {VECTOR: view.vector_size}).items()
         }
-        pair = build_pair(view, options, on_kernels=settings.backend != "torch")
+        pair = build_pair(view, options)
         self.target, self.predictor = (each.to(backend.device).eval() for each in pair)
-        self._optimizer = Optimizer(FlatParameters(self.predictor))
-        rate = options.learning_rate or settings.learning_rate.at(0)
-        self._rule = OptimizerConfig(rate, math.inf, 0.9, 0.999, 1e-8, 0.0, True, False)
-        self._kernels: dict[nn.Module, tuple[Array, Array, int]] = {}
-        if backend.name == "kernels":
-            for network in pair:
-                if isinstance(network, Embedder) and network.mlp is not None:
-                    self._kernels[network] = self._for_kernels(network)
+        rate = torch.tensor(min(options.learning_rate or settings.learning_rate.at(0), 3e38))
+        self._optimizer = Optimizer(FlatParameters(self.predictor), OptimizerConfig(), rate.cpu())
+        self._rows_at_once = 256 * max(1, _NUMBERS_AT_ONCE // (256 * view.size))
+        self._compare = Recorded(self._compared, backend, "curiosity")
+        self._learn = Recorded(self._step, backend, "curiosity")
+        if options.target or options.predictor:  # A user's networks may have Python state.
+            self._compare.is_eager = self._learn.is_eager = backend.has_eager_parts = True
 
     def observe(self, observations: Arrays) -> None:
         """Include them in the statistics."""
@@ -65,30 +65,30 @@ class Distillation:
 
     def errors(self, observations: Arrays) -> tuple[Array, Array]:
         """The mean squared difference of the two embeddings [rows], and the target's."""
-        errors, targets = [], []
-        for start in range(0, len(observations[VECTOR]), _ROWS_AT_ONCE):
-            inputs = self.standardize(take(observations, slice(start, start + _ROWS_AT_ONCE)))
-            targets.append(self._embed(self.target, inputs))
-            misses = self._embed(self.predictor, inputs) - targets[-1]
-            errors.append(np.einsum("ij,ij->i", misses, misses) / misses.shape[1])
-        return np.concatenate(errors), np.concatenate(targets)
+        size, count = self._rows_at_once, len(observations[VECTOR])
+        parts = (take(observations, slice(start, start + size)) for start in range(0, count, size))
+        results = join([self._compare.on_rows(self.standardize(part)) for part in parts])
+        return results["errors"], results["targets"]
 
-    def fit(self, observations: Arrays, targets: Array, minibatches: Array) -> float:
-        """Take a step on each of `minibatches` [steps, rows], and return the mean loss."""
-        optimizer, losses = self._optimizer, []
-        if network := self._kernels.get(self.predictor):
-            buffers = optimizer.gradients.numpy(), optimizer.moments.numpy(), optimizer.count
-            inputs = self.standardize(observations)[VECTOR]
-            options = self._rule, product.SUITS_THIS_PROCESSOR
-            return regression.fit(*network, inputs, targets, minibatches, *buffers, *options)
-        self.predictor.train()
-        for rows in minibatches:
-            outputs = self.predictor(self._tensors(self.standardize(take(observations, rows))))
-            loss = (outputs - torch.from_numpy(targets[rows]).to(self._device)).square().mean()
-            optimizer.minimize(loss, self._rule)
-            losses.append(loss.item())
-        self.predictor.eval()
-        return sum(losses) / len(losses)
+    def fit(self, observations: Arrays, targets: Array, minibatches: Array, pads: bool) -> float:
+        """Take a step on each of `minibatches` [steps, rows], and return the mean loss.
+
+        It `pads` those whose size may not come again.
+        """
+        (steps, count), masks, parts = minibatches.shape, {}, []
+        if pads and (size := self._learn.padded(count)) > count:
+            places, masks["mask"] = padding(np.full(steps, count), size)
+            minibatches = minibatches[:, places[0]]
+        most = max(1, self._rows_at_once // count)
+        for start in range(0, steps, most):
+            rows = minibatches[start : start + most]
+            inputs = self.standardize(take(observations, rows.ravel()))
+            inputs = {
+                key: each.reshape(*rows.shape, *each.shape[1:]) for key, each in inputs.items()
+            }
+            inputs |= {"targets": targets[rows]} | take(masks, slice(len(rows)))
+            parts.append(self._learn.steps(inputs, len(rows)))
+        return float(joined(parts).scalars.mean())
 
     def state(self) -> State:
         return {
@@ -105,17 +105,14 @@ class Distillation:
         load_arrays(self.predictor.state_dict(), state["predictor"])
         self._optimizer.load_state(state["optimizer"])
 
-    def _embed(self, network: nn.Module, inputs: Arrays) -> Array:
-        if arguments := self._kernels.get(network):
-            return heads.evaluate(*arguments, inputs[VECTOR])
-        with torch.inference_mode():
-            return network(self._tensors(inputs)).cpu().numpy()
+    @torch.no_grad()
+    def _compared(self, inputs: Tensors) -> Tensors:
+        targets = self.target(inputs)
+        return {"errors": (self.predictor(inputs) - targets).square().mean(1), "targets": targets}
 
-    def _tensors(self, inputs: Arrays) -> Tensors:
-        return to_tensors(inputs, self._device)
-
-    def _for_kernels(self, network: Embedder) -> tuple[Array, Array, int]:
-        assert network.mlp is not None
-        flat = self._optimizer.parameters if network is self.predictor else FlatParameters(network)
-        activation = mlp.ACTIVATIONS[network.mlp.activation]
-        return flat.values.numpy(), flat.tables([network.mlp]), activation
+    def _step(self, inputs: Tensors) -> Tensors:
+        targets, mask = inputs.pop("targets"), inputs.pop("mask", None)
+        with training_mode([self.predictor]):
+            loss = masked_mean((self.predictor(inputs) - targets).square(), mask)
+        self._optimizer.minimize(loss)
+        return {"loss": loss}

@@ -10,8 +10,9 @@ from rollick.arrays import VECTOR
 from rollick.data.preprocessor import Preprocessor
 from rollick.errors import InputError, describe
 from rollick.nets.convolution import CNN
-from rollick.nets.encoders import Tensors, UserEncoder
+from rollick.nets.encoders import UserEncoder
 from rollick.nets.mlp import MLP, initialize_orthogonally
+from rollick.recording.recorder import Tensors
 from rollick.settings.curiosity import Curiosity
 from rollick.settings.references import Reference
 
@@ -23,13 +24,7 @@ class Embedder(nn.Module):
     """A CNN for each image, and then an MLP over their features and the vector."""
 
     def __init__(
-        self,
-        view: Preprocessor,
-        settings: Curiosity,
-        size: int,
-        *,
-        is_target: bool,
-        on_kernels: bool,
+        self, view: Preprocessor, settings: Curiosity, size: int, *, is_target: bool
     ) -> None:
         super().__init__()
         self.size, self._is_target = size, is_target
@@ -37,10 +32,7 @@ class Embedder(nn.Module):
         # On a lone image, the target ends with one linear layer and the predictor with three.
         width = size if is_one_image and is_target else _IMAGE_EMBEDDING
         self.images = nn.ModuleDict(
-            {
-                key: CNN(shape, width, on_kernels=on_kernels, slope=_LEAK)
-                for key, shape in view.image_shapes.items()
-            }
+            {key: CNN(shape, width, slope=_LEAK) for key, shape in view.image_shapes.items()}
         )
         self.mlp: MLP | None = None
         if not (is_one_image and is_target):
@@ -72,7 +64,7 @@ def _make_rough(network: MLP, scale: float) -> None:
 
 
 def build_pair(
-    view: Preprocessor, settings: Curiosity, *, on_kernels: bool
+    view: Preprocessor, settings: Curiosity
 ) -> tuple[Embedder | UserEncoder, Embedder | UserEncoder]:
     """The target and the predictor: the user's where there are any, and ours to match."""
     target: Embedder | UserEncoder | None = _users("target", settings.target, view)
@@ -85,8 +77,8 @@ def build_pair(
         )
     size = sizes.pop() if sizes else None
     size = size or (_IMAGE_EMBEDDING if view.image_shapes else _VECTOR_EMBEDDING)
-    target = target or Embedder(view, settings, size, is_target=True, on_kernels=on_kernels)
-    predictor = predictor or Embedder(view, settings, size, is_target=False, on_kernels=on_kernels)
+    target = target or Embedder(view, settings, size, is_target=True)
+    predictor = predictor or Embedder(view, settings, size, is_target=False)
     learned = [each for each in predictor.parameters() if each.requires_grad]
     if not learned:
         raise InputError("curiosity.predictor has no weights to train. Give it some.")

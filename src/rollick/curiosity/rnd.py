@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from rollick.agents.base import Backend, Diverged
+from rollick.agents.actor import Diverged
 from rollick.arrays import Array, Arrays, State, join, take
 from rollick.curiosity.distillation import Distillation
 from rollick.data.dataset import Dataset
@@ -18,6 +18,7 @@ from rollick.data.rollout import Batch
 from rollick.data.transition import Transition
 from rollick.envs.spaces.observations import ObservationLayout
 from rollick.randomness import derive_seed
+from rollick.recording.backend import Backend
 from rollick.settings.base import Settings
 
 _STEPS_BETWEEN_STATISTICS = 32
@@ -139,6 +140,9 @@ class RND(Rewards):
         share = min(size, max(2, round(size * self._options.update_proportion)))
         orders = self._random.permuted(np.tile(rows, (epochs, 1)), axis=1)
         minibatches = orders[:, : len(rows) // size * share].copy().reshape(-1, share)
-        if not math.isfinite(loss := self.distillation.fit(observations, targets, minibatches)):
+        pads = size != self._settings.minibatch_size()
+        if not math.isfinite(
+            loss := self.distillation.fit(observations, targets, minibatches, pads)
+        ):
             raise Diverged("predictor_loss")
         return loss

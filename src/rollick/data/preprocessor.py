@@ -1,5 +1,7 @@
 """From observations to network inputs: stacking, one-hot categories, normalising and masking."""
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -129,6 +131,11 @@ class Preprocessor:
     def for_kernels(self) -> tuple[Array, Array, float, Array]:
         """The first fields of `rollout.Scaling`."""
         return self._categories, self._moments, float(self._clip), self._masked
+
+    @functools.cached_property
+    def size(self) -> int:
+        """The numbers in one row of the inputs."""
+        return self.vector_size + sum(map(math.prod, self.image_shapes.values()))
 
     def plan(self) -> Plan | None:
         """What `inputs` does as the statistics now stand, for other runtimes. None if nothing."""

@@ -18,7 +18,7 @@ from rollick.errors import InputError, describe
 from rollick.extras import import_extra
 from rollick.inference.policy import Policy
 from rollick.recording.defaults import with_torch_defaults
-from rollick.nets.encoders import Tensors
+from rollick.recording.recorder import Tensors
 from rollick.runs.storage import atomic_write
 from rollick.settings.resolve import changed
 
@@ -142,7 +142,6 @@ def export(policy: Policy, path: Path) -> dict[str, dict[str, Any]]:
     import_extra("onnxscript", "onnx")
     if path.suffix.lower() != ".onnx":
         raise InputError(f"{path} must end in .onnx.")
-    # The kernels cannot be traced.
     settings = changed(policy.settings, {"backend": "torch", "device": "cpu"})
     module = Exported(Policy.from_state(policy.state(), settings)).eval()
     examples, batch = module.examples(), torch.export.Dim("batch")

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from rollick.agents.base import Backend, Diverged
+from rollick.agents.actor import Diverged
 from rollick.algorithms import ALGORITHMS
 from rollick.arrays import VECTOR, Array, Arrays, Carry, State
 from rollick.data.preprocessor import Preprocessor
@@ -23,9 +23,10 @@ from rollick.envs.wrappers.atari import from_screens
 from rollick.envs.wrappers.minigrid import sees_categories_as_pixels
 from rollick.errors import InputError, TrainingError
 from rollick.inference import runtime, sizes
-from rollick.recording.defaults import torch_defaults, with_torch_defaults
 from rollick.nets.parameters import load_arrays, to_arrays
 from rollick.randomness import derive_seed, own_globals
+from rollick.recording.backend import Backend
+from rollick.recording.defaults import torch_defaults
 from rollick.settings.base import Settings
 from rollick.settings.yaml_files import dump_yaml
 
@@ -61,13 +62,12 @@ class Policy:
             scales_pixels=settings.normalize_images,
         )
         self.backend = runtime.choose_backend(settings, observations)
-        actor_class = ALGORITHMS[settings.algo].agent_class().actor_class
+        actor_class = ALGORITHMS[settings.algo].agent_class(actions).Actor
         with building_networks(settings, self.backend, "weights"):
             self.actor = actor_class(settings, self.preprocessor, actions, self.backend)
         self.random: np.random.Generator | None = None
         """For `predict` to sample from, in place of torch's generator."""
 
-    @with_torch_defaults
     def act(
         self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
     ) -> tuple[Array, Carry]:
@@ -112,8 +112,9 @@ class Policy:
                 raise InputError("state is from another policy. Pass None to start anew.")
             frames = self.preprocessor.push(state.frames, observations, first)
             # Acting changes a carry's tensors in place, and the caller may use its state again.
+            # As arrays, they are also checked again.
             carry = {
-                key: each.clone() if isinstance(each, torch.Tensor) else each
+                key: each.cpu().numpy().copy() if isinstance(each, torch.Tensor) else each
                 for key, each in state.carry.items()
             }
         random = None if deterministic else self.random or _from_torch()

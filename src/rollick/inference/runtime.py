@@ -6,53 +6,42 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-import scipy.linalg.cython_blas  # noqa: F401  (the kernels' BLAS must be loaded to be limited)
 import torch
 from threadpoolctl import ThreadpoolController
 
-from rollick.agents.base import Backend
-from rollick.algorithms import ALGORITHMS
 from rollick.envs.spaces.observations import ObservationLayout
 from rollick.errors import InputError
-from rollick.kernels.mlp import ACTIVATIONS
+from rollick.recording.backend import Backend
 from rollick.settings.base import Settings
 
-# With fewer multiply-adds than this in the largest layer, a thread costs more than it saves.
+# With fewer multiply-adds than this in the largest layer, a thread costs torch more than it saves.
 _WORK_FOR_EACH_THREAD = 2_000_000
 _MOST_THREADS_FOR_MLPS = 4
 
 
-def kernels_unsupported_reason(settings: Settings, layout: ObservationLayout) -> str | None:
-    """Why the kernels cannot run this network, or None if they can."""
-    if settings.device not in ("auto", "cpu"):
-        return f"the device is {settings.device}"
-    if not ALGORITHMS[settings.algo].agent_class().actor_class.has_kernels:
-        return f"{settings.algo} has no kernels"
-    if settings.memory:
-        return "memory has no kernels"
-    if settings.use_sde:
-        return "gSDE has no kernels"
-    if any(settings.dropout) or settings.layer_weight_decay or settings.critic_learning_rate:
-        return "dropout, layer_weight_decay and critic_learning_rate have no kernels"
+def reason_for_torch(settings: Settings, device: torch.device) -> str | None:
+    """Why `backend=auto` does not pick the kernels, or None if it does."""
+    if device.type != "cpu":
+        return f"the device is {device}"
     if settings.features_extractor_class is not None:
-        return "the encoder is your own"
-    if layout.image_shapes:
-        return "images need a CNN"
-    if settings.activation_fn not in ACTIVATIONS:
-        return f"the activation is {settings.activation_fn}"
+        return "the encoder is your own"  # It may have Python state that no check would find.
     return None
 
 
 def choose_backend(settings: Settings, layout: ObservationLayout) -> Backend:
-    reason = kernels_unsupported_reason(settings, layout)
-    if reason and settings.backend == "kernels":
-        raise InputError(
-            f"backend=kernels runs tanh or ReLU MLPs on a CPU, but {reason}. "
-            "Use backend=auto or backend=torch."
-        )
-    if reason or settings.backend == "torch":
-        return Backend("torch", _device(settings.device))
-    return Backend("kernels", torch.device("cpu"))
+    if settings.backend == "kernels":
+        if settings.device not in ("auto", "cpu"):
+            raise InputError(
+                f"backend=kernels runs on a CPU, but the device is {settings.device}. "
+                "Use backend=auto or backend=torch."
+            )
+        return Backend("kernels", torch.device("cpu"), is_required=True)
+    is_large = layout.image_shapes or settings.memory or settings.features_extractor_class
+    is_torch = settings.backend == "torch"
+    device = _device(
+        "cpu" if settings.device == "auto" and not (is_large or is_torch) else settings.device
+    )
+    return Backend("torch" if is_torch or reason_for_torch(settings, device) else "kernels", device)
 
 
 def _device(name: str) -> torch.device:
@@ -75,21 +64,17 @@ def _device(name: str) -> torch.device:
     return device
 
 
-def choose_threads(settings: Settings, network: torch.nn.Module) -> int:
-    """As many threads as an update keeps busy, up to torch's own limit."""
+def choose_threads(settings: Settings, network: torch.nn.Module, backend: Backend) -> int:
+    """As many threads as an update may keep busy, up to torch's own limit."""
     if settings.num_threads > 0:
         return settings.num_threads
     if any(isinstance(module, torch.nn.Conv2d) for module in network.modules()):
         return torch.get_num_threads()
     work = settings.minibatch_size() * max(parameter.numel() for parameter in network.parameters())
-    return max(
-        1, min(work // _WORK_FOR_EACH_THREAD, _MOST_THREADS_FOR_MLPS, torch.get_num_threads())
-    )
-
-
-def may_pair(settings: Settings, count: int) -> bool:
-    """Networks too small to share a product can still have a thread each, if one is to spare."""
-    return count == 2 or (count == 1 and settings.num_threads < 1 and torch.get_num_threads() > 1)
+    # The kernels can give small networks a thread each, and use only those that pay.
+    least = 2 if backend.name == "kernels" else 1
+    wanted = min(max(least, work // _WORK_FOR_EACH_THREAD), _MOST_THREADS_FOR_MLPS)
+    return min(wanted, torch.get_num_threads())
 
 
 @functools.cache
@@ -128,12 +113,13 @@ def _repeatable() -> Iterator[None]:
 
 @contextmanager
 def threads(backend: Backend, count: int, *, deterministic: bool = True) -> Iterator[None]:
-    """Give the backend `count` threads and the other pool one, so that the two never compete."""
+    """Give the backend `count` threads and every other pool one, so that they never compete."""
     on_kernels = backend.name == "kernels"
+    backend.use_threads(count if on_kernels else 1)
     before = torch.get_num_threads(), torch.backends.cudnn.deterministic
     repeatable = _repeatable if deterministic and backend.device.type == "cuda" else nullcontext
     try:
-        with _blas().limit(limits=count if on_kernels else 1), repeatable():
+        with _blas().limit(limits=1), repeatable():
             torch.set_num_threads(1 if on_kernels else count)
             torch.backends.cudnn.deterministic = deterministic
             yield

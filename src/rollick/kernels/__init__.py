@@ -1,5 +1,4 @@
-"""Numba kernels, which do the arithmetic of small networks without the interpreter.
+"""Numba kernels: the interpreter that replays recordings, and the loops that NumPy would do slowly.
 
-Unless one says otherwise, they take C-contiguous float32 NumPy arrays, so one compilation serves
-every shape. They check no bounds.
+None belongs to an algorithm. One compilation of each serves every shape. They check no bounds.
 """

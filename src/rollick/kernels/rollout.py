@@ -1,6 +1,6 @@
 """Stepping compiled environments: once, or for a span of steps with the policy inside.
 
-A span is to `Collector.step` what the other kernels are to torch, and tests hold it to that.
+A span has the same result as so many calls of `Collector.step`, and tests hold it to that.
 An environment's methods arrive as function pointers, so one cached kernel serves them all.
 """
 
@@ -12,8 +12,9 @@ from numba import types
 from numba.experimental import structref
 
 from rollick.arrays import Array
-from rollick.kernels import policy_gradient, statistics
+from rollick.kernels import statistics
 from rollick.kernels.compiler import in_place, kernel
+from rollick.kernels.pointers import call
 
 _NUMBERS, _SINGLES = types.float64[::1], types.float32[::1]
 _GENERATOR = numba.typeof(np.random.default_rng(0))
@@ -56,6 +57,21 @@ class Scaling(NamedTuple):
     reward_clip: float
     sums: Array
     reward_moments: Array
+
+
+class Actor(NamedTuple):
+    """A recorded policy: the addresses to replay it by, and where its inputs and actions lie."""
+
+    interpreter: int
+    frame: int
+    inputs: Array
+    first: Array
+    noise: Array
+    actions: Array
+    draws: Array
+    """Each row is the noise for all environments."""
+    schedule: Array
+    """[time]: the row of `draws` that each step takes."""
 
 
 class Span(NamedTuple):
@@ -152,34 +168,36 @@ def _admit(scaling: Scaling, observations: Array) -> bool:
     return is_valid
 
 
+@in_place
+def _act(actor: Actor, time: int, inputs: Array, first: Array, actions: Array) -> bool:
+    """Returns whether the actions are finite."""
+    _copy(inputs, actor.inputs)
+    noise, draw = actor.noise, actor.draws[actor.schedule[time]]
+    for index in range(len(noise)):
+        noise[index] = draw[index]
+    for env in range(len(first)):
+        actor.first[env] = first[env]
+    call(actor.interpreter, actor.frame)
+    _copy(actor.actions, actions)
+    is_finite = True
+    for action in actions.flat:
+        is_finite &= abs(action) <= _LARGEST
+    return is_finite
+
+
 @kernel
-def run(
-    envs: Any,
-    actor: Any,
-    noise: Array,
-    scaling: Scaling,
-    returns: Array,
-    span: Span,
-) -> tuple[int, int]:
+def run(envs: Any, actor: Actor, scaling: Scaling, returns: Array, span: Span) -> tuple[int, int]:
     """Fill `span`, whose `observations` and `first` are given for its first step.
 
-    `actor` is the first arguments of `policy_gradient.act`, and `noise` is [time, envs, width].
     `returns` [envs] are those of the open episodes. Gives the steps taken, and why it ended.
     """
     valid = np.ones(len(returns), np.bool_)
-    return _run(envs, actor, noise, scaling, returns, span, envs.world.ages, valid)
+    return _run(envs, actor, scaling, returns, span, envs.world.ages, valid)
 
 
 @in_place
 def _run(
-    envs: Any,
-    actor: Any,
-    noise: Array,
-    scaling: Scaling,
-    returns: Array,
-    span: Span,
-    ages: Array,
-    valid: Array,
+    envs: Any, actor: Actor, scaling: Scaling, returns: Array, span: Span, ages: Array, valid: Array
 ) -> tuple[int, int]:
     steps, size = span.first.shape
     for time in range(steps):
@@ -194,8 +212,7 @@ def _run(
                         return time, BAD_RESET
         _to_inputs(scaling, observations, span.inputs[time])
         actions, seen = span.actions[time], span.next_observations[time]
-        given = (*actor, span.inputs[time], noise[time], actions)
-        if not policy_gradient.act(*given):
+        if not _act(actor, time, span.inputs[time], first, actions):
             return time, DIVERGED
 
         terminated, ended = span.terminated[time], span.ended[time]

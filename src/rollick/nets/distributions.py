@@ -9,10 +9,11 @@ import math
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from rollick.arrays import Array
 
-_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 class Categorical(nn.Module):
@@ -66,6 +67,23 @@ class Gaussian(nn.Module):
     def evaluate_actions(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of `actions` and the entropy, both [batch]."""
         noise = (actions - outputs) / self.log_std.exp()
-        log_normalizer = self.log_std.sum() + self.width * _HALF_LOG_TWO_PI
+        log_normalizer = self.log_std.sum() + self.width * HALF_LOG_TWO_PI
         entropy = (log_normalizer + 0.5 * self.width).expand(len(outputs))
         return -0.5 * noise.square().sum(1) - log_normalizer, entropy
+
+
+def squashed_normal(means: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """Differentiable actions tanh(mean + std noise), and their log-probabilities [..., batch, 1]."""
+    unsquashed = means + log_std.exp() * noise
+    return unsquashed.tanh(), squashed_log_prob(unsquashed, noise, log_std)
+
+
+def squashed_log_prob(unsquashed: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
+    """Of tanh(u), [..., batch, 1], where u = mean + std noise."""
+    log_density = -0.5 * noise.square() - log_std - HALF_LOG_TWO_PI
+    return (log_density - log_tanh_slope(unsquashed)).sum(-1, keepdim=True)
+
+
+def log_tanh_slope(u: Tensor) -> Tensor:
+    """log(1 - tanh(u)^2), in a form that stays exact where tanh rounds to 1."""
+    return 2 * (math.log(2) - u - functional.softplus(-2 * u))

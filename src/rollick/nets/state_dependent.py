@@ -4,21 +4,18 @@ The noise on an action is a random linear function of the actor's last hidden la
 is held for several steps, so the noise changes as smoothly as the state does.
 """
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from rollick.arrays import Array
 from rollick.envs.spaces.actions import HUGE, ActionLayout
 from rollick.errors import InputError
+from rollick.nets.distributions import HALF_LOG_TWO_PI, log_tanh_slope
 from rollick.nets.mlp import MLP
 from rollick.settings.policy_gradient import PolicyGradientSettings
 from rollick.settings.replay import SAC
 
-_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _ALMOST_ONE = 1 - torch.finfo(torch.float32).eps
 
 
@@ -85,7 +82,7 @@ class StateDependent(nn.Module):
     def _standardized(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """(action - mean) / std, and log(std sqrt(2 pi)), both [batch, components]."""
         log_std = self.log_std_of(outputs.detach())
-        return (actions - outputs[:, : self.width]) / log_std.exp(), log_std + _HALF_LOG_TWO_PI
+        return (actions - outputs[:, : self.width]) / log_std.exp(), log_std + HALF_LOG_TWO_PI
 
     def _scaled_latents(self, outputs: Tensor) -> Tensor:
         latents = outputs[:, self.width :].unflatten(1, (-1, self.log_std.shape[1]))
@@ -120,7 +117,7 @@ class Squashed(StateDependent):
         unit = (actions - self.middle) / self.half_range.where(is_free, 1)
         unsquashed = unit.clamp(-_ALMOST_ONE, _ALMOST_ONE).atanh()
         noise, log_normalizers = self._standardized(outputs, unsquashed)
-        log_slope = 2 * (math.log(2) - unsquashed - functional.softplus(-2 * unsquashed))
+        log_slope = log_tanh_slope(unsquashed)
         # A component with equal bounds hides what was drawn, so it has no part in the density.
         log_probs = ((-0.5 * noise.square() - log_normalizers - log_slope) * is_free).sum(1)
         return log_probs, -log_probs

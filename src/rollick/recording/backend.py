@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from rollick.arrays import Array, Arrays
+from rollick.arrays import Array, Arrays, join, round_up, take
 from rollick.errors import InputError
 from rollick.notices import warn
 from rollick.recording import linking
-from rollick.recording.defaults import torch_defaults, with_torch_defaults
+from rollick.recording.defaults import with_torch_defaults
 from rollick.recording.program import Program, Workspace
 from rollick.recording.recorder import Recording, Tensors, record
 from rollick.recording.views import NotRecordable
@@ -19,6 +19,8 @@ from rollick.recording.views import NotRecordable
 _MOST_PROGRAMS = 48
 _BETWEEN_CHECKS = 1.5
 """A user's function is recorded again whenever its calls have grown by this factor."""
+_ROWS_AT_ONCE = 256
+"""It bounds the room that a CNN's activations take."""
 _NO_STATE: Tensors = {}
 
 
@@ -32,14 +34,13 @@ class Backend:
         self.name, self.device, self.is_required = name, device, is_required
         """`kernels` or `torch`."""
         self.workspace = Workspace(threads)
-        self.has_eager_parts = False
+        self.has_eager_parts = name == "torch"
+        """Only then does rounding depend on the number of threads."""
 
-    def padded(self, rows: int) -> int:
-        """One of few sizes that holds so many rows, since each size is a recording of its own."""
-        if self.name == "torch":
-            return rows
-        unit = max(16, 1 << max((rows - 1).bit_length() - 2, 0))
-        return rows + -rows % unit
+    def use_threads(self, count: int) -> None:
+        """For what is recorded from now on."""
+        if count != self.workspace.threads:
+            self.workspace = Workspace(count)
 
 
 class Steps(NamedTuple):
@@ -68,7 +69,7 @@ class Recorded:
     ) -> None:
         """`what` names it in notices. A user's function is checked for Python state."""
         self.function, self._backend, self._what, self._is_users = function, backend, what, is_users
-        self.is_eager = backend.name == "torch"
+        self.is_eager, self.eager_reason = backend.name == "torch", ""
         self._programs: dict[Hashable, Program] = {}
         self._checks: dict[Hashable, tuple[int, float, bytes]] = {}
 
@@ -109,9 +110,31 @@ class Recorded:
                     break
             return joined(parts)
 
+    def on_rows(self, inputs: Arrays) -> Arrays:
+        """For a function that treats each row alone: its results for any number of them."""
+        count = len(next(iter(inputs.values())))
+        if count > _ROWS_AT_ONCE:
+            blocks, rest = divmod(count, _ROWS_AT_ONCE)
+            whole = take(inputs, slice(count - rest))
+            whole = {k: x.reshape(blocks, _ROWS_AT_ONCE, *x.shape[1:]) for k, x in whole.items()}
+            results = self.steps(whole, blocks).arrays
+            results = {k: x.reshape(count - rest, *x.shape[2:]) for k, x in results.items()}
+            return (
+                join([results, self.on_rows(take(inputs, slice(-rest, None)))]) if rest else results
+            )
+        if (size := self.padded(count, 8)) == count:
+            return self(inputs)
+        rows = np.arange(size)
+        results = self({name: each.take(rows, 0, mode="wrap") for name, each in inputs.items()})
+        return take(results, slice(count))
+
+    def padded(self, count: int, unit: int = 16) -> int:
+        """One of few sizes that holds so many, since each size is a recording of its own."""
+        return count if self.is_eager else round_up(count, unit)
+
     def program(self, inputs: Arrays, state: Tensors) -> Program | None:
         """The recording for these shapes, or None where it runs eagerly."""
-        key = tuple([each.shape for each in inputs.values()])
+        key = None, *[each.shape for each in inputs.values()]
         program = None if self._is_users or self.is_eager else self._programs.get(key)
         return program or self._find(key, inputs, state)
 
@@ -124,6 +147,7 @@ class Recorded:
             raise InputError(f"backend=kernels: {problem}. Change that, or use backend=auto.")
         warn(f"{problem}. It runs on eager torch, which is slower.")
         self.is_eager = self._backend.has_eager_parts = True
+        self.eager_reason = reason
 
     def _find(self, key: Hashable, inputs: Arrays, state: Tensors) -> Program | None:
         calls, due, known = self._checks.get(key, (0, 0.0, b""))
@@ -133,11 +157,11 @@ class Recorded:
             self._checks[key] = calls + 1, due, known
             return self._programs[key]
         try:
-            with torch_defaults():
-                recording = record(self.function, inputs, state, is_users=self._is_users)
+            recording = self._record(inputs, state)
             if self._is_users:
-                self._checks[key] = calls + 1, calls * _BETWEEN_CHECKS, _digest(recording, state)
-                if known and known != self._checks[key][2]:
+                known = known or _digest(self._record(inputs, state), state)
+                self._checks[key] = calls + 1, calls * _BETWEEN_CHECKS, known
+                if known != _digest(recording, state):
                     raise NotRecordable("what it does depends on Python values that change")
         except NotRecordable as reason:
             self.run_eagerly(str(reason))
@@ -147,6 +171,10 @@ class Recorded:
                 del self._programs[next(iter(self._programs))]
             self._programs[key] = Program(recording, self._backend.workspace)
         return self._programs[key]
+
+    @with_torch_defaults
+    def _record(self, inputs: Arrays, state: Tensors) -> Recording:
+        return record(self.function, inputs, state, is_users=self._is_users)
 
     def _tensors(self, inputs: Arrays) -> Tensors:
         # Flags stay on the host, where a memory can plan with them without waiting for a GPU.
@@ -160,16 +188,20 @@ class Recorded:
 
     @with_torch_defaults
     def _eager_steps(self, inputs: Arrays, count: int) -> Steps:
-        tensors, history = self._tensors(inputs), []
-        for step in range(count):
-            results = self.function({name: rows[step] for name, rows in tensors.items()})
-            history.append({name: each.detach().float() for name, each in results.items()})
-            if results.get("stop"):
-                break
+        tensors, history, threads = self._tensors(inputs), [], torch.get_num_threads()
+        # Beside the kernels, torch otherwise has one thread.
+        torch.set_num_threads(max(threads, self._backend.workspace.threads))
+        try:
+            for step in range(count):
+                results = self.function({name: rows[step] for name, rows in tensors.items()})
+                history.append({name: x.detach().float().clone() for name, x in results.items()})
+                if results.get("stop"):
+                    break
+        finally:
+            torch.set_num_threads(threads)
         names = [name for name, each in history[0].items() if not each.ndim]
-        scalars = torch.stack([each[name] for each in history for name in names]).view(
-            -1, len(names)
-        )
+        numbers = [each[name] for each in history for name in names]
+        scalars = (torch.stack(numbers) if names else torch.empty(0)).view(len(history), len(names))
         arrays = {
             name: torch.stack([each[name] for each in history]).cpu().numpy()
             for name in history[0].keys() - names

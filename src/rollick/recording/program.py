@@ -16,6 +16,7 @@ from rollick.recording.views import View
 
 _LONGEST_CALL = 3e8
 """In the nanoseconds of `scheduling`. Python answers a signal only between calls."""
+_LARGEST_RECORD = 1 << 20
 _SHORTEST_TO_SHARE = 40_000
 
 
@@ -54,7 +55,9 @@ class Program:
         self._recording, self._workspace = recording._replace(code=None), workspace  # type: ignore[arg-type]
         instructions = simplify(recording.code.instructions)
         duration = sum(map(scheduling.duration, instructions))
-        self.most_steps = max(1, int(_LONGEST_CALL / (duration + 1)))
+        self.longest_call = max(1, int(_LONGEST_CALL / (duration + 1)))
+        """In steps."""
+        self.most_steps = min(self.longest_call, 1 + _LARGEST_RECORD // (recording.record_size + 1))
         if workspace.threads > 1 and duration > _SHORTEST_TO_SHARE:
             instructions = scheduling.schedule(instructions, workspace.threads)
         self.threads = 1 + max((each.thread for each in instructions), default=0)

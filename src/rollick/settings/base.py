@@ -389,6 +389,10 @@ class Settings(Section):
         """Each environment's steps between two updates, or None where episodes decide that."""
         return None
 
+    def sde_hold(self) -> int | None:
+        """The steps for which gSDE keeps its noise, or None for a whole episode."""
+        return self.sde_sample_freq if self.sde_sample_freq > 0 else self.sde_period()
+
     def evaluation_keywords(self, env: Any) -> dict[str, Any]:
         """The arguments for `env`, if it is the run's own training or evaluation environment."""
         is_training_env = _is_same(env, self.env)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollick.agents.base import Diverged
+from rollick.agents.actor import Diverged
 from rollick.arrays import VECTOR, Array, Arrays, Carry, State, replace_rows
 from rollick.data.normalizers import RewardScaler
 from rollick.data.preprocessor import Preprocessor
@@ -22,6 +22,8 @@ from rollick.settings.families import Atari
 
 PolicyFn = Callable[[Arrays, Carry, Array], tuple[Array, Carry]]
 """(inputs, carry, first) -> (actions, carry)"""
+PlanFn = Callable[[Arrays, Carry, Array], tuple[rollout.Actor, Carry] | None]
+"""The same for a span. See `Agent.plan_span`."""
 
 
 class Episode(NamedTuple):
@@ -178,19 +180,22 @@ class Collector:
             self._finish_episode(index, outcome.infos[index]) for index in self._finished
         ]
 
-    def span(self, actor: Any, noise: Array) -> tuple[Transition, list[tuple[int, Episode]]]:
-        """Many steps in one kernel, with the same result as `step`. See `rollout.run`.
+    def span(self, plan: PlanFn) -> tuple[Transition, list[tuple[int, Episode]]] | None:
+        """Many steps in one kernel, with the same result as `step`. None if there is no `plan`.
 
         Each episode comes with the `timesteps` at its end.
         """
         self.prepare()
+        if (planned := plan(self._inputs, self.carry, self._first)) is None:
+            return None
+        actor, self.carry = planned
         envs, scaler = self.envs, self.reward_scaler or RewardScaler(1, 0, 0)
         assert isinstance(envs, CompiledEnvs)
         scaling = rollout.Scaling(*self._preprocessor.for_kernels(), *scaler.for_kernels())
         before, status = self._steps, None
         try:
             start = self._observations[VECTOR], self._first, self._returns
-            span, steps, status = envs.run(actor, noise, scaling, *start)
+            span, steps, status = envs.run(actor, scaling, *start)
             self._steps += steps + (status == rollout.BAD_STEP)
             # The kernel only stops. These checks say why.
             if status == rollout.BAD_RESET:
@@ -205,7 +210,7 @@ class Collector:
                 f"{'at' if status == rollout.BAD_STEP else 'at the reset after'} step {self._steps}"
             )
             if status is None:
-                when = f"in steps {before + 1} to {before + len(noise)}"
+                when = f"in steps {before + 1} to {before + len(actor.schedule)}"
             raise self._error(failure, when) from failure
 
         flat = rollout.Span(*(each.reshape(-1, *each.shape[2:]) for each in span))

@@ -1,11 +1,13 @@
 """The one loop: collect, store, update, then log, evaluate and save."""
 
+import functools
 import math
 import time
 from contextlib import suppress
 from typing import Any
 
-from rollick.agents.base import Agent, Diverged
+from rollick.agents.actor import Diverged
+from rollick.agents.base import Agent
 from rollick.arrays import State
 from rollick.envs.vector.group import EnvGroup
 from rollick.errors import TrainingError
@@ -13,9 +15,9 @@ from rollick.inference.policy import Policy
 from rollick.loggers.console import ConsoleLogger
 from rollick.loggers.csv import CSVLogger
 from rollick.loggers.resources import Stopwatch, resource_metrics
-from rollick.recording.defaults import with_torch_defaults
 from rollick.notices import notify, warn
 from rollick.randomness import derive_seed, global_state, restore_globals
+from rollick.recording.defaults import with_torch_defaults
 from rollick.runs import checkpoint
 from rollick.runs.folder import RunFolder
 from rollick.training.callbacks import Callback, Hooks, Training, asks_to_stop
@@ -71,9 +73,7 @@ class Loop:
         self._interference = Interference(
             self.history.recent, is_possible=has_copies and bool(collector.envs.identities)
         )
-        explore = agent.explore
-        self._explore = with_torch_defaults(explore) if policy.backend.name == "torch" else explore
-        self._acting, self._updating = Stopwatch(self._explore), Stopwatch(self._learn)
+        self._acting, self._updating = Stopwatch(agent.explore), Stopwatch(self._learn)
 
     @property
     def is_finished(self) -> bool:
@@ -125,7 +125,7 @@ class Loop:
         training = self.training
         if self.pretraining is not None and not self.pretraining.is_finished:
             self._pretrain(self.pretraining)
-        warm_up(self.agent.rewards, self.collector, training)
+        warm_up(self.agent.context.rewards, self.collector, training)
         if self.pretraining is None or self.pretraining.is_finished:
             self._steps()
         if training.progress >= 1 and training.timesteps > self._evaluated_at:
@@ -167,7 +167,7 @@ class Loop:
         step_hooks = [each.on_step for each in watchers]
         agent.progress = training.progress
         self.history.begin_steps()
-        explore = self._acting if self.settings.log_resources else self._explore
+        explore = self._acting if self.settings.log_resources else agent.explore
         if self._is_update_due:  # It was cut short before the run was saved.
             self._update()
         next_due, next_refresh = self._evaluate_and_save(), 0.0
@@ -212,10 +212,12 @@ class Loop:
         """Collect and store as far as an update or that step in one kernel, if the agent can."""
         training, collector = self.training, self.collector
         most = math.ceil(min(until - training.timesteps, _LONGEST_SPAN) / collector.envs.size)
-        if (plan := self.agent.plan_span(max(most, 1))) is None:
-            return False
         try:
-            transition, episodes = collector.span(*plan)
+            with self.policy.backend.workspace.lock:
+                span = collector.span(functools.partial(self.agent.plan_span, most=max(most, 1)))
+            if span is None:
+                return False
+            transition, episodes = span
             self.agent.store(transition)
         except BaseException as error:
             self._abandon_step(error)
@@ -235,8 +237,8 @@ class Loop:
     @with_torch_defaults
     def _learn(self) -> dict[str, float]:
         if metrics := self.agent.update() if self.agent.is_ready() else {}:
-            metrics |= self.agent.rewards.take_metrics()
-            self.collector.carry = self.policy.actor.network.refresh(self.collector.carry)
+            metrics |= self.agent.context.rewards.take_metrics()
+            self.collector.carry = self.policy.actor.refresh(self.collector.carry)
         return metrics
 
     def _update(self) -> None:
@@ -349,7 +351,7 @@ class Loop:
             "threads": self.threads,
             **self.history.state(),
             "agent": self.agent.state(),
-            "rewards": self.agent.rewards.state(),
+            "rewards": self.agent.context.rewards.state(),
             "pretraining": self.pretraining and self.pretraining.state(),
             "agent_random": self.agent.random.bit_generator.state,
             "collector": self.collector.state(),
@@ -367,7 +369,7 @@ class Loop:
         with_torch_defaults(self.agent.load_state)(state["agent"])
         if self.pretraining is not None:
             self.pretraining.load_state(state["pretraining"])
-        self.agent.rewards.load_state(state.get("rewards", {}))
+        self.agent.context.rewards.load_state(state.get("rewards", {}))
         self.agent.random.bit_generator.state = state["agent_random"]
         self.collector.load_state(state["collector"])
         training.timesteps = self.saved_at = self.collector.timesteps
@@ -375,7 +377,7 @@ class Loop:
         self._no_evaluation_before = state.get("no_evaluation_before", 0)
         self._is_update_due = state.get("is_update_due", False)
 
-        if state["threads"] != self.threads:
+        if state["threads"] != self.threads and self.policy.backend.has_eager_parts:
             warn(
                 f"the run had {state['threads']} threads and now has {self.threads}, which changes "
                 f"rounding. To go on bit for bit, set num_threads to {state['threads']}."

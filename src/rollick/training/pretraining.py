@@ -36,7 +36,7 @@ class Pretraining:
         self._policy.preprocessor.observe(data.observations)
         if reward_scaler is not None:
             reward_scaler.observe(data.rewards, data.starts())
-        self._agent.rewards.add_dataset(data)
+        self._agent.context.rewards.add_dataset(data)
         notify(
             "Pretraining on %s transitions in %s episodes.",
             f"{data.size:,}",

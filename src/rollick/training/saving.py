@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from rollick.agents.base import Diverged
+from rollick.agents.actor import Diverged
 from rollick.arrays import State
 from rollick.inference.policy import Policy
 from rollick.runs import checkpoint

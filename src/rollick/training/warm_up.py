@@ -5,9 +5,9 @@ import copy
 import numpy as np
 
 from rollick.data.rewards import Rewards
-from rollick.recording.defaults import with_torch_defaults
 from rollick.notices import notify
 from rollick.randomness import derive_seed, own_globals
+from rollick.recording.defaults import with_torch_defaults
 from rollick.training.callbacks import Training
 from rollick.training.collector import Collector
 

@@ -1,179 +1,119 @@
-"""What DQN, SAC, TQC and TD3 share: storing steps, deciding when to learn, and sampling."""
+"""What every off-policy algorithm shares: storing steps, deciding when to learn, and sampling."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from rollick.agents.base import Actor, Agent, AgentContext, Backend, Diverged, finite
-from rollick.agents.kernel_calls import steps_in_a_call
-from rollick.agents.off_policy.batch import Minibatch, to_minibatch
-from rollick.arrays import VECTOR, Array, Arrays, Carry, State
+from rollick.agents.base import Agent, finite, require_metrics
+from rollick.agents.off_policy.actor import ReplayActor
+from rollick.agents.off_policy.batch import ReplayBatch, to_batch, to_inputs
+from rollick.arrays import Array, Arrays, Carry, State, take
 from rollick.data.dataset import Dataset
 from rollick.data.replay import Replay
-from rollick.data.sampler import Sample, Sampler
+from rollick.data.sampler import Sampler
 from rollick.data.transition import Transition
-from rollick.kernels import heads, mlp, product, team
-from rollick.kernels import learner as learner_kernels
-from rollick.kernels.crr import STRATEGIES, Imitation
-from rollick.kernels.learner import Samples
-from rollick.kernels.optimizer import OptimizerConfig
-from rollick.kernels.team import Team
 from rollick.nets.compiling import compiled
-from rollick.nets.encoders import to_tensors
 from rollick.nets.heads import Heads
-from rollick.nets.optimizer import step_rule
-from rollick.nets.parameters import FlatParameters
+from rollick.nets.network import training_mode
+from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
 from rollick.nets.train_state import TrainState
+from rollick.recording.backend import Steps
+from rollick.recording.recorder import Tensors
 from rollick.settings.replay import ReplaySettings
 
 _NUMBERS_AT_ONCE = 1 << 18
-"""The kernels take the minibatches of many gradient steps in one call, up to this many inputs."""
-_SMALLEST_SHARE = 64
-"""With fewer rows for each, exchanging gradients costs a team more than BLAS's threads do."""
-
-
-class HeadsActor(Actor):
-    """An actor that chooses in NumPy, from the outputs of one `Heads` network."""
-
-    network: Heads
-
-    def adopt(self, network: Heads, backend: Backend) -> None:
-        self.backend = backend
-        self.network = network.to(backend.device).eval()
-        self.parameters = FlatParameters(network)
-        if backend.name == "kernels":
-            tables, activation = self.parameters.tables(network.heads), network.heads[0].activation
-            self._for_kernels = self.parameters.values.numpy(), tables, mlp.ACTIVATIONS[activation]
-
-    def outputs(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
-        if self.backend.name == "kernels":
-            outputs = heads.evaluate(*self._for_kernels, inputs[VECTOR])
-        else:
-            with torch.inference_mode():
-                tensors = to_tensors(inputs, self.backend.device)
-                features, carry = self.network.step(tensors, carry, first)
-                outputs = self.network.outputs(features).cpu().numpy()
-        if not np.isfinite(outputs).all():
-            raise Diverged("the policy's output")
-        return outputs, carry
-
-    @abstractmethod
-    def choose(
-        self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
-    ) -> tuple[Array, Carry]:
-        """Like `act`, but with actions as the replay holds them."""
-
-    @abstractmethod
-    def uniform(self, size: int, random: np.random.Generator) -> Array:
-        """Random actions, in that same form."""
-
-    def scale(self, actions: Array) -> Array:
-        """From that form to the one that `act` returns."""
-        return actions
-
-    def act(
-        self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
-    ) -> tuple[Array, Carry]:
-        actions, carry = self.choose(inputs, carry, first, random)
-        return self.scale(actions), carry
+"""Minibatches are drawn for many gradient steps at a time, up to this many inputs."""
 
 
 class OffPolicy(Agent):
-    """A subclass gives one gradient step in torch, and the kernel that takes many."""
+    """The base of algorithms that learn from a replay. A subclass gives `Actor`, `build` and
+    `gradient_step`.
 
-    metric_names: ClassVar[Sequence[str]]
-    kernel: ClassVar[Any]
-    """Takes a gradient step for each minibatch, and returns the sums of `metric_names`."""
-    stepwise_arguments: ClassVar[tuple[int, ...]]
-    """The positions of the kernel's arguments that have rows for each of those steps in turn."""
-    actor: HeadsActor
-    learners: dict[str, TrainState]
+    Public: those, `Settings`, `train_actor`, `train_critics`, `minimize`, `every`, `noise_sets`,
+    `actor`, `settings`, `scheduled` and `device`.
+    """
 
-    def __init__(
-        self, settings: ReplaySettings, actor: Any, task: AgentContext, random: np.random.Generator
-    ) -> None:
-        self.settings: Any = settings
-        self.actor = actor
-        self.random = random
-        self.device = actor.backend.device
-        self.on_kernels = actor.backend.name == "kernels"
-        preprocessor = task.preprocessor
-        self.replay = Replay(
-            preprocessor.layout,
-            task.actions.components,
-            settings.n_envs,
-            settings.buffer_size,
-            settings.frame_stack,
-            getattr(settings, "prioritized_replay", False),
-        )
-        self.sampler = Sampler(
-            self.replay, settings, preprocessor, task.reward_scaler, task.goals, task.rewards
-        )
-        self.rewards = task.rewards
-        self.timesteps = 0
-        self._ticks = self._collected = 0
-        """Steps or episodes towards `train_freq`, and steps of experience, since the last turn."""
-        self._task = task
-        self._warm_up = (
-            0 if settings.pretrain or settings.trained_agent else settings.learning_starts
-        )
-        """Steps of random actions."""
-        self._learning_starts = self._warm_up
-        sizes = settings.batch_sizes()
-        self.team = Team(_team_size(task.threads, sizes) if self.on_kernels else 1)
-        for_blas = task.threads if self.team.size == 1 else 1
-        self._by_blocks = self.on_kernels and product.pays_off(settings.activation_fn, for_blas)
-        self._reconstruction = {"reconstruction_loss": math.nan} if actor.network.decoder else {}
-        self._plan_steps(settings.batch_size, Imitation())
-
-    def _plan_steps(self, batch_size: int, imitation: Imitation) -> None:
-        self.batch_size, self.imitation = batch_size, imitation
-        self.share = batch_size // self.team.size
-        """Each member's rows of a minibatch."""
-        self.draws = batch_size // self.settings.chunk_length()
-        """Steps drawn for a minibatch. With memory, a chunk begins at each."""
-        self._steps_at_once = 1
-        if self.on_kernels and self.replay.priorities is None:
-            size = batch_size * self._task.preprocessor.vector_size
-            self._steps_at_once += _NUMBERS_AT_ONCE // size
+    Settings = ReplaySettings
+    Actor = ReplayActor  # type: ignore[type-abstract]
+    actor: ReplayActor
 
     @abstractmethod
-    def step_in_torch(self, batch: Minibatch, rule: OptimizerConfig) -> Sequence[float]:
-        """One gradient step. Returns the values of `metric_names`."""
+    def gradient_step(self, batch: ReplayBatch) -> Tensors:
+        """Learn from a minibatch, and return scalars to log by name.
 
-    def kernel_arguments(
-        self, shares: list[Samples], rule: OptimizerConfig
-    ) -> list[tuple[Any, ...]]:
-        """Each member's arguments for `kernel`, given its share of the samples."""
-        raise NotImplementedError("an agent without kernels sets has_kernels = False on its actor")
+        For prioritised replay, also return `td_errors` [rows, ...], and use `batch.weights`.
+        """
+
+    def imitation_step(self, batch: ReplayBatch) -> Tensors:
+        """The same, for the ways to pretrain that the settings list besides `normal`."""
+        raise NotImplementedError
+
+    def noise_sets(self, imitates: bool) -> int:
+        """How many sets of noise a step reads from `batch.noise`."""
+        return 0
+
+    def train_actor(self, *, has_target: bool, name: str = "actor") -> TrainState:
+        """In `build`: give the actor's network an optimiser and, if wanted, a target."""
+        return self._train_state(name, self.actor.network, self.actor.parameters, has_target)
+
+    def train_critics(
+        self, hidden: Sequence[int], widths: Sequence[int], name: str = "critics"
+    ) -> TrainState:
+        """In `build`: a critic for each of `widths`, with an optimiser and a target.
+
+        They share an encoder and a memory of their own, and read an action if it is continuous.
+        """
+        actor, settings = self.actor, self.settings
+        size = actor.action_size if actor.actions.is_continuous else 0
+        network = Heads(actor.preprocessor, settings, hidden, widths, action_size=size, acts=False)
+        network = network.to(self.device).eval()
+        critics = self._train_state(name, network, FlatParameters(network), True)
+        if settings.critic_learning_rate:
+            critics.optimizer.set_rate(network, self.scheduled.on_host["critic_learning_rate"])
+        return critics
+
+    def minimize(self, learner: TrainState, loss: Tensor) -> None:
+        """In `gradient_step`: a step of that network's optimiser."""
+        network, batch, metrics = learner.network, *self._at_hand
+        if network.decoder is not None:
+            features = network.features(batch.observations)[0]
+            error = batch.mean(network.reconstruction_loss(features, batch.observations))
+            loss, metrics["reconstruction_loss"] = loss + network.decoder.weight * error, error
+        norm = learner.optimizer.minimize(loss)
+        # The first norm is logged. Of the others, only a NaN shows.
+        first = metrics.get("gradient_norm")
+        metrics["gradient_norm"] = norm if first is None else first + 0 * norm
+
+    def every(self, period: int) -> bool:
+        """In `gradient_step`: whether this is the last step of a `period`. Each case is recorded."""
+        if period > 1 and period not in self._periods:
+            self._periods.append(period)
+        return (self._gradient_steps + 1) % period == 0
 
     def exploration_action(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         """Exploring actions once the warm-up is over, as the replay holds them."""
         return self.actor.choose(inputs, carry, first, self.random)
 
     def explore(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
-        if self.timesteps < self._warm_up:
+        if self._timesteps < self._random_steps:
             self._chosen = self.actor.uniform(len(first), self.random)
             if self.settings.memory:
                 # The episode in which the warm-up ends is remembered from its start.
-                _, carry = self.actor.outputs(inputs, carry, first)
+                _, carry = self.actor.choose(inputs, carry, first, None)
         else:
             self._chosen, carry = self.exploration_action(inputs, carry, first)
-        return self.actor.scale(self._chosen), carry
+        return self.actor.actions.from_unit(self._chosen), carry
 
     def store(self, transition: Transition) -> None:
         self.replay.add(transition, self._chosen)
-        self.rewards.observe(transition)
+        self.context.rewards.observe(transition)
         count, unit = self.settings.train_freq
         if self._ticks >= count:
             self._ticks = self._collected = 0
         steps = sum(transition.valid.tolist())
-        self.timesteps += steps
+        self._timesteps += steps
         self._collected += steps
         self._ticks += bool(steps) if unit == "step" else sum(transition.ended.tolist())
 
@@ -181,19 +121,27 @@ class OffPolicy(Agent):
         self.replay.truncate()
 
     def is_ready(self) -> bool:
-        return self._ticks >= self.settings.train_freq[0] and self.timesteps > self._learning_starts
+        return (
+            self._ticks >= self.settings.train_freq[0] and self._timesteps > self._learning_starts
+        )
+
+    def first_update(self) -> str:
+        count, unit = self.settings.train_freq
+        return (
+            f"one comes every train_freq = {count} {unit}s, once more than learning_starts = "
+            f"{self._learning_starts:,} steps are stored"
+        )
 
     def update(self) -> dict[str, float]:
         settings = self.settings
         steps = self._collected if settings.gradient_steps < 0 else settings.gradient_steps
-        return self.take_steps(steps) if steps else {}
+        return self._learn(steps, settings.batch_size, False) if steps else {}
 
     def add_dataset(self, data: Dataset) -> int:
-        return self.replay.extend(data._replace(actions=self._task.actions.to_unit(data.actions)))
+        return self.replay.extend(data._replace(actions=self.actor.actions.to_unit(data.actions)))
 
-    def inherit(self, state: State) -> None:
-        for learner in self.learners.values():
-            learner.reset_target()
+    def pretrain(self, steps: int, imitates: bool) -> dict[str, float]:
+        return self._learn(steps, self.settings.pretrain.batch_size, imitates)
 
     def wait_for_replay(self) -> int:
         """Fill the replay to `learning_starts` with the policy's own steps. Returns how many.
@@ -203,144 +151,144 @@ class OffPolicy(Agent):
         self._learning_starts = max(0, self.settings.learning_starts - len(self.replay))
         return self._learning_starts
 
-    def pretrain(self, steps: int, imitates: bool) -> dict[str, float]:
-        options = self.settings.pretrain
-        how = options.n_action_samples, options.reduce == "max", options.exp_temperature
-        imitation = Imitation(STRATEGIES[options.strategy], *how) if imitates else Imitation()
-        self._plan_steps(options.batch_size, imitation)
-        try:
-            return self.take_steps(steps)
-        finally:
-            self._plan_steps(self.settings.batch_size, Imitation())
+    def warm_start(self) -> State:
+        return {name: to_arrays(each.state_dict()) for name, each in self._critics().items()}
 
-    def take_steps(self, steps: int) -> dict[str, float]:
-        """That many gradient steps. Returns their mean metrics."""
-        rule = step_rule(self.settings, self.progress, self.settings.max_grad_norm)
-        means = dict.fromkeys(self.metric_names, 0.0)
-        for done in range(0, steps, self._steps_at_once):
-            sums = self.learn(min(self._steps_at_once, steps - done), rule)
-            for name, total in finite(self.metric_names, sums).items():
-                means[name] += total / steps
-        return means | self._reconstruction | {"learning_rate": rule.learning_rate}
-
-    def learn(self, steps: int, rule: OptimizerConfig) -> Sequence[float]:
-        """Draw minibatches for that many gradient steps, and take them."""
-        slots = self.replay.draw(self.random.random(steps * self.draws))
-        return self.fit(self.sampler(slots, self.random), rule)
-
-    def fit(self, sample: Sample, rule: OptimizerConfig) -> Sequence[float]:
-        if self.on_kernels:
-            steps = sample.actions, sample.returns, sample.discounts
-            samples = Samples(sample.inputs[VECTOR], *steps, sample.next_inputs[VECTOR])
-            return self._fit_in_kernels(samples, rule)
-        batch = to_minibatch(sample, self.actor.network, self.device)
-        parts: list[torch.nn.Module] = [each.network.encoder for each in self.learners.values()]
-        if self.settings.dropout:
-            parts += [head for each in self.learners.values() for head in each.network.heads]
-        for part in parts:
-            part.train()
-        metrics = self.step_in_torch(batch, rule)
-        for part in parts:
-            part.eval()
-        return metrics
-
-    def compile(self) -> None:
-        networks = [each for learner in self.learners.values() for each in learner.networks]
-        forwards = compiled([network.forward for network in networks], networks)
-        for network, forward in zip(networks, forwards, strict=True):
-            network.forward = forward  # type: ignore[method-assign]
-
-    def with_reconstruction(self, loss: Tensor, batch: Minibatch) -> Tensor:
-        """The acting network's `loss`, plus its decoder's if it has one."""
-        network = self.actor.network
-        if network.decoder is None:
-            return loss
-        error = network.reconstruction_loss(network.features(batch.inputs)[0], batch.inputs)
-        self._reconstruction = {"reconstruction_loss": error.item()}
-        return loss + network.decoder.weight * error
-
-    def _fit_in_kernels(self, samples: Samples, rule: OptimizerConfig) -> Sequence[float]:
-        shares = [samples]
-        if self.team.size > 1:
-            shares = [Samples(*parts) for parts in zip(*map(self.split, samples), strict=True)]
-        arguments, steps = (
-            self.kernel_arguments(shares, rule),
-            len(samples.inputs) // self.batch_size,
-        )
-        if steps <= 1:
-            return self._run_kernel(arguments)
-        weights = sum(len(each.parameters.values) for each in self.learners.values())
-        most = steps_in_a_call(self.batch_size * (1 + self.imitation.samples), weights)
-        sums = [
-            self._run_kernel([self._piece(each, start, most, steps) for each in arguments])
-            for start in range(0, steps, most)
-        ]
-        return [sum(values) for values in zip(*sums, strict=True)]
-
-    def _piece(self, arguments: Sequence[Any], start: int, count: int, steps: int) -> list[Any]:
-        """The `arguments` for `count` of their `steps` gradient steps."""
-
-        def cut(rows: Any) -> Any:
-            if isinstance(rows, Samples):
-                return Samples(*map(cut, rows))
-            size = len(rows) // steps
-            return rows[start * size : (start + count) * size]
-
-        return [
-            cut(each) if index in self.stepwise_arguments else each
-            for index, each in enumerate(arguments)
-        ]
-
-    def _run_kernel(self, arguments: Sequence[Sequence[Any]]) -> Sequence[float]:
-        kernel, size = type(self).kernel, self.team.size
-        if size == 1:
-            return kernel(*arguments[0])
-        results = self.team.run(lambda rank: kernel(*arguments[rank]))
-        return [sum(values) / size for values in zip(*results, strict=True)]
-
-    def for_kernels(self, learner: TrainState) -> list[learner_kernels.Learner]:
-        return learner.for_kernels(
-            self.team, max(self.settings.batch_sizes()) // self.team.size, self._by_blocks
-        )
-
-    def split(self, rows: Array) -> Array:
-        """Each member's share, as a view [members, rows / members, ...]."""
-        return rows.reshape(self.team.size, len(rows) // self.team.size, *rows.shape[1:])
-
-    def pool_threads(self, threads: int) -> int:
-        return 1 if self.team.size > 1 or self._by_blocks else threads
-
-    def to_device(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
-
-    def first_update(self) -> str:
-        count, unit = self.settings.train_freq
-        return (
-            f"one comes every train_freq = {count} {unit}s, once more than learning_starts = "
-            f"{self._learning_starts:,} steps are stored"
-        )
+    def inherit(self, state: State) -> None:
+        for name, network in self._critics().items() if state else ():
+            load_arrays(network.state_dict(), state.get(name) or state["learners"][name]["weights"])
+        for learner in self.learners.values():
+            learner.reset_target()
 
     def state(self) -> State:
-        return {
-            "counts": [self.timesteps, self._ticks, self._collected],
+        return super().state() | {
+            "counts": [self._timesteps, self._ticks, self._collected],
+            "gradient_steps": self._gradient_steps,
             "learning_starts": self._learning_starts,
             "learners": {name: learner.state() for name, learner in self.learners.items()},
             "replay": self.replay.state(),
-            "reconstruction": self._reconstruction,
+            "latest": self._latest,
         }
 
     def load_state(self, state: State) -> None:
-        self.timesteps, self._ticks, self._collected = state["counts"]
-        self._learning_starts = state.get("learning_starts", self._warm_up)
-        self._reconstruction = state.get("reconstruction", {})
+        super().load_state(state)
+        self._timesteps, self._ticks, self._collected = state["counts"]
+        self._learning_starts = state.get("learning_starts", self._random_steps)
         for name, learner in self.learners.items():
             learner.load_state(state["learners"][name])
         self.replay.load_state(state["replay"])
+        # The release's runs have these two in other places.
+        counts = (each["optimizer"]["count"] for each in state["learners"].values())
+        self._gradient_steps = state.get("gradient_steps", max(counts))
+        latest = {key: float(state[key]) for key in state.keys() & {"actor_loss"}}
+        self._latest = state.get("latest", latest | state.get("reconstruction", {}))
 
+    def _set_up(self) -> None:
+        settings, context, preprocessor = self.settings, self.context, self.actor.preprocessor
+        self.replay = Replay(
+            preprocessor.layout,
+            self.actor.actions.components,
+            settings.n_envs,
+            settings.buffer_size,
+            settings.frame_stack,
+            settings.prioritized_replay,
+        )
+        self.sampler = Sampler(
+            self.replay,
+            settings,
+            preprocessor,
+            context.reward_scaler,
+            context.goals,
+            context.rewards,
+        )
+        self.learners: dict[str, TrainState] = {}
+        self._timesteps = self._gradient_steps = 0
+        self._ticks = self._collected = 0
+        """Steps or episodes towards `train_freq`, and steps of experience, since the last turn."""
+        is_warm = settings.pretrain or settings.trained_agent
+        self._random_steps = self._learning_starts = 0 if is_warm else settings.learning_starts
+        self._chosen = np.empty(0)
+        self._periods: list[int] = []
+        self._cases: set[tuple[bool, ...]] = set()
+        self._imitates = False
+        self._at_hand: tuple[ReplayBatch, Tensors] = (None, {})  # type: ignore[assignment]
+        self._latest: dict[str, float] = {}
+        """Of the metrics. One that only some steps have keeps its latest value."""
+        # Priorities change with each step, and windows and images are too large to gain anything.
+        self._draws_many = not (settings.prioritized_replay or settings.memory)
+        self._draws_many &= not preprocessor.image_shapes
 
-def _team_size(threads: int, batch_sizes: list[int]) -> int:
-    """The most threads that share every minibatch evenly, with enough rows for each."""
-    most = min(threads, min(batch_sizes) // _SMALLEST_SHARE) if team.IS_AVAILABLE else 1
-    return max(
-        (size for size in range(1, most + 1) if math.gcd(*batch_sizes) % size == 0), default=1
-    )
+    def _train_state(
+        self, name: str, network: Heads, parameters: FlatParameters, has_target: bool
+    ) -> TrainState:
+        optimizer = self._optimizer(parameters)
+        optimizer.set_decays(network.heads, self.settings.layer_weight_decay)
+        self.learners[name] = learner = TrainState(network, optimizer, has_target=has_target)
+        if self.settings.compile and self.actor.backend.name == "torch":
+            forwards = compiled([each.forward for each in learner.networks], learner.networks)
+            for each, forward in zip(learner.networks, forwards, strict=True):
+                each.forward = forward  # type: ignore[method-assign]
+        return learner
+
+    def _critics(self) -> dict[str, Heads]:
+        networks = {name: learner.network for name, learner in self.learners.items()}
+        return {name: each for name, each in networks.items() if each is not self.actor.network}
+
+    def _learn(self, steps: int, size: int, imitates: bool) -> dict[str, float]:
+        """That many gradient steps on minibatches of `size`. Returns their mean metrics."""
+        self._imitates, sets, parts = imitates, self.noise_sets(imitates), []
+        most = 1 + self._draws_many * _NUMBERS_AT_ONCE // (size * self.actor.preprocessor.size)
+        for done in range(0, steps, most):
+            count = min(most, steps - done)
+            sample, noise = self.sampler.draw(count * size, self.random, self._progress), None
+            rows = len(sample.actions) // count
+            if sets:
+                shape = count, sets, rows, self.actor.actions.components
+                noise = self.random.standard_normal(shape, np.float32)
+            inputs = to_inputs(sample, count, size, not self._recorded.is_eager, noise)
+            parts += self._steps_by_case(inputs, count)
+            if sample.weights is not None:
+                self.sampler.reprioritize(sample, parts[-1].arrays["td_errors"][0, :rows])
+        return self._metrics(parts, steps)
+
+    def _steps_by_case(self, inputs: Arrays, steps: int) -> list[Steps]:
+        """Steps for which `every` gives the same answers are taken in one call."""
+        parts, done = [], 0
+        while done < steps:
+            left = [period - self._gradient_steps % period for period in self._periods]
+            case = self._imitates, *[each == 1 for each in left]
+            # A new case may ask about a period that is not known yet.
+            count = max(1, min([steps - done + 1, *left]) - 1) if case in self._cases else 1
+            self._cases.add(case)
+            own = inputs if count == steps else take(inputs, slice(done, done + count))
+            parts.append(self._take_steps(own, count, case))
+            done += count
+            self._gradient_steps += count
+        return parts
+
+    def _metrics(self, parts: list[Steps], steps: int) -> dict[str, float]:
+        sums: dict[str, list[float]] = {}
+        for names, scalars, _ in parts:
+            for row in scalars.tolist():
+                self._latest |= (metrics := finite(names, row))
+                for name, value in metrics.items() if steps > 1 else ():
+                    sums.setdefault(name, []).append(value)
+        means = {name: sum(each) / steps for name, each in sums.items() if len(each) == steps}
+        return (
+            self._latest | means | {"learning_rate": self.settings.learning_rate.at(self._progress)}
+        )
+
+    def _step(self, tensors: Tensors) -> Tensors:
+        batch, is_prioritized = (
+            to_batch(tensors, self.actor.network, self.settings),
+            "weights" in tensors,
+        )
+        step = self.imitation_step if self._imitates else self.gradient_step
+        self._at_hand = batch, {}
+        with training_mode(each.network for each in self.learners.values()):
+            metrics = step(batch)
+        require_metrics(metrics, step, needed=["td_errors"] * is_prioritized)
+        errors = metrics.pop("td_errors", None)
+        if is_prioritized and errors is not None:
+            metrics["td_errors"] = errors.detach().abs().reshape(len(errors), -1).mean(1)
+        return metrics | self._at_hand[1]

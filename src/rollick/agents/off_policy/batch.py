@@ -1,36 +1,86 @@
-"""A replay's sample, on the device."""
+"""What an off-policy loss sees of a replay's sample."""
 
 from typing import NamedTuple
 
-import torch
+import numpy as np
 from torch import Tensor
 
+from rollick.arrays import Array, Arrays, prefixed, unprefixed
 from rollick.data.sampler import Sample
-from rollick.nets.encoders import to_tensors
 from rollick.nets.network import Inputs, Network, Sequences
+from rollick.recording.padding import masked_mean, padding
+from rollick.recording.recorder import Tensors
+from rollick.settings.replay import ReplaySettings
 
 
-class Minibatch(NamedTuple):
-    """`returns` and `discounts` are [batch, 1]."""
+class ReplayBatch(NamedTuple):
+    """A minibatch. A target is `returns + discounts * value(next_observations)`."""
 
-    inputs: Inputs
+    observations: Inputs
+    """For a network to read."""
     actions: Tensor
+    """[rows, components]: indices as floats, or continuous actions from -1 to 1."""
     returns: Tensor
+    """[rows, 1]: the discounted rewards of up to `n_steps` steps."""
     discounts: Tensor
-    next_inputs: Inputs
+    """[rows, 1]: gamma to the number of those steps, or 0 after a termination."""
+    next_observations: Inputs
+    weights: Tensor | float
+    """[rows, 1]: the importance-sampling weights of prioritised replay. Otherwise 1."""
+    noise: Tensor
+    """[sets, rows, components], standard normal: as many sets as the algorithm asks for."""
+    mask: Tensor | None
+    """[rows]: 0 for the copies that pad a minibatch to a size that is recorded."""
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean of `values` [rows, ...], without the padding."""
+        return masked_mean(values, self.mask)
 
 
-def to_minibatch(sample: Sample, network: Network, device: torch.device) -> Minibatch:
-    """For `network`, and any other whose memories have the same shapes."""
-    tensors = to_tensors(sample.inputs, device)
-    inputs: Inputs
-    next_inputs: Inputs
-    if (windows := sample.windows) is None or sample.next_rows is None:
-        inputs, next_inputs = tensors, to_tensors(sample.next_inputs, device)
+def to_inputs(
+    sample: Sample, steps: int, size: int, pads: bool, noise: Array | None = None
+) -> Arrays:
+    """The sample as `steps` minibatches of `size` rows. With memory it is one, of at most so many.
+
+    If it `pads`, copies of rows then fill that up.
+    """
+    rows = {"actions": sample.actions, "returns": sample.returns, "discounts": sample.discounts}
+    if sample.weights is not None:
+        rows["weights"] = sample.weights
+    if (windows := sample.windows) is None:
+        rows |= prefixed("inputs", sample.inputs) | prefixed("next", sample.next_inputs)
+        inputs = {name: x.reshape(steps, size, *x.shape[1:]) for name, x in rows.items()}
     else:
-        carries = network.blank_carries(windows.ages)
-        inputs = Sequences(tensors, windows.first, carries, windows.rows, windows.burn_in)
-        next_inputs = inputs._replace(rows=sample.next_rows)
-    steps = sample.actions, sample.returns[:, None], sample.discounts[:, None]
-    actions, returns, discounts = (torch.from_numpy(each).to(device) for each in steps)
-    return Minibatch(inputs, actions, returns, discounts, next_inputs)
+        assert sample.next_rows is not None
+        rows |= {"rows": windows.rows, "next_rows": sample.next_rows}
+        count = len(windows.rows)
+        places, mask = padding(np.array([count]), size if pads else count)
+        whole = prefixed("inputs", sample.inputs) | {"first": windows.first, "ages": windows.ages}
+        inputs = {name: each[places] for name, each in rows.items()} | {"mask": mask}
+        inputs |= {name: each[None] for name, each in whole.items()}
+        noise = noise if noise is None else noise[:, :, places[0]]
+    return inputs if noise is None else inputs | {"noise": noise}
+
+
+def to_batch(tensors: Tensors, network: Network, settings: ReplaySettings) -> ReplayBatch:
+    """For `network`, and any other whose memories have the same shapes."""
+    inputs, actions = unprefixed("inputs", tensors), tensors["actions"]
+    both: tuple[Inputs, Inputs] = inputs, unprefixed("next", tensors)
+    if network.memories:
+        first, carries = (
+            tensors["first"],
+            [each.blank(tensors["ages"]) for each in network.memories],
+        )
+        burn_in = len(first) - settings.chunk_length() - settings.n_steps
+        sequences = Sequences(inputs, first, carries, tensors["rows"], burn_in)
+        both = sequences, sequences._replace(rows=tensors["next_rows"])
+    return ReplayBatch(
+        both[0],
+        actions,
+        tensors["returns"][:, None],
+        tensors["discounts"][:, None],
+        both[1],
+        tensors["weights"][:, None] if "weights" in tensors else 1.0,
+        tensors["noise"] if "noise" in tensors else actions[None][:0],
+        tensors.get("mask"),
+    )

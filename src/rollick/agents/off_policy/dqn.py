@@ -5,8 +5,6 @@ et al., arXiv 1511.06581.
 """
 
 import collections
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,160 +12,93 @@ from gymnasium import spaces
 from torch import Tensor
 from torch.nn import functional
 
-from rollick.agents.base import AgentContext, Backend
 from rollick.agents.exploration import epsilon
-from rollick.agents.off_policy.base import HeadsActor, OffPolicy
-from rollick.agents.off_policy.batch import Minibatch
+from rollick.agents.off_policy.actor import ReplayActor
+from rollick.agents.off_policy.base import OffPolicy
+from rollick.agents.off_policy.batch import ReplayBatch
 from rollick.arrays import Array, Arrays, Carry
-from rollick.data.preprocessor import Preprocessor
 from rollick.data.transition import Transition
-from rollick.envs.spaces.actions import ActionLayout
-from rollick.kernels import dqn as kernels
-from rollick.kernels.learner import Samples
-from rollick.kernels.optimizer import OptimizerConfig
 from rollick.nets.encoders import default_widths
 from rollick.nets.heads import Heads
-from rollick.nets.train_state import TrainState
+from rollick.recording.recorder import Tensors
 from rollick.settings import replay
 
 
-class GreedyActor(HeadsActor):
-    def __init__(
-        self,
-        settings: replay.DQN,
-        preprocessor: Preprocessor,
-        actions: ActionLayout,
-        backend: Backend,
-    ) -> None:
-        self.choices = int(actions.sizes[0])
-        self._final_epsilon = settings.exploration_final_eps
-        hidden = (
-            default_widths(preprocessor, settings)
-            if settings.net_arch is None
-            else settings.net_arch
-        )
-        widths = [self.choices, 1] if settings.dueling else [self.choices]
-        self.adopt(Heads(preprocessor, settings, hidden, widths), backend)
+def dueling_q(outputs: Tensor) -> Tensor:
+    """Q = V + A - mean(A), [rows, actions], from the advantages with the value beside them."""
+    advantages, value = outputs[:, :-1], outputs[:, -1:]
+    return value + advantages - advantages.mean(1, keepdim=True)
 
-    @classmethod
-    def unsupported_reason(cls, actions: ActionLayout) -> str | None:
-        return None if isinstance(actions.space, spaces.Discrete) else "it needs a Discrete one"
+
+class GreedyActor(ReplayActor):
+    action_spaces = (spaces.Discrete,)
+
+    def build(self) -> Heads:
+        settings = self.settings
+        hidden = settings.net_arch
+        hidden = default_widths(self.preprocessor, settings) if hidden is None else hidden
+        return self.heads(hidden, [self.action_size, 1] if settings.dueling else [self.action_size])
+
+    def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        return outputs[:, : self.action_size].argmax(1, keepdim=True)
 
     def choose(
         self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
     ) -> tuple[Array, Carry]:
-        outputs, carry = self.outputs(inputs, carry, first)
-        actions = outputs[:, : self.choices].argmax(1)[:, None].astype(np.float32)
+        actions, carry = super().choose(inputs, carry, first, None)
         if random is not None:
-            actions = self.sometimes_random(actions, self._final_epsilon, random)
+            actions = self.epsilon_greedy(actions, self.settings.exploration_final_eps, random)
         return actions, carry
 
-    def most_likely(self, outputs: Tensor) -> Tensor:
-        return outputs[:, : self.choices].argmax(1, keepdim=True)
-
     def uniform(self, size: int, random: np.random.Generator) -> Array:
-        return np.floor(random.random((size, 1)) * self.choices).astype(np.float32)
+        return np.floor(random.random((size, 1)) * self.action_size).astype(np.float32)
 
-    def sometimes_random(self, actions: Array, chance: float, random: np.random.Generator) -> Array:
-        is_random = random.random(actions.shape) < chance
-        return (
-            np.where(is_random, self.uniform(len(actions), random), actions)
-            if is_random.any()
-            else actions
-        )
+    def epsilon_greedy(self, actions: Array, epsilon: float, random: np.random.Generator) -> Array:
+        if (is_random := random.random(actions.shape) < epsilon).any():
+            return np.where(is_random, self.uniform(len(actions), random), actions)
+        return actions
 
 
 class DQN(OffPolicy):
-    actor_class = GreedyActor
-    metric_names = kernels.METRICS
-    kernel = kernels.update
-    stepwise_arguments = (1, 3, 7)  # samples, weights, errors
+    Settings = replay.DQN
+    Actor = GreedyActor
     actor: GreedyActor
-    settings: replay.DQN
 
-    def __init__(
-        self,
-        settings: replay.DQN,
-        actor: GreedyActor,
-        task: AgentContext,
-        random: np.random.Generator,
-    ) -> None:
-        super().__init__(settings, actor, task, random)
-        self.q = TrainState(actor.network, actor.parameters, has_target=True)
-        self.learners = {"q": self.q}
-        self.adjust(self.q.optimizer, actor.network.heads, None, settings)
-        self.weights = np.ones(0, np.float32)
-        """Each sampled row's share in the loss."""
-        self.errors = np.zeros(0, np.float32)
-        """Each sampled row's latest error."""
-        if self.on_kernels:
-            self._q_for_kernels = self.for_kernels(self.q)
+    def build(self) -> None:
+        self.q = self.train_actor(has_target=True, name="q")
 
-    def step_in_torch(self, batch: Minibatch, rule: OptimizerConfig) -> Sequence[float]:
-        q = self.q
+    def q_values(self, outputs: Tensor) -> Tensor:
+        return dueling_q(outputs) if self.settings.dueling else outputs
+
+    def target_q(self, batch: ReplayBatch) -> Tensor:
+        """R + gamma^n target Q(s', a'), [rows, 1], for the a' that it or else Q values most."""
+        next_q = best = self.q_values(self.q.target(batch.next_observations))
+        if self.settings.double_q:
+            best = self.q_values(self.q.network(batch.next_observations))
+        return batch.returns + batch.discounts * next_q.gather(1, best.argmax(1, keepdim=True))
+
+    def gradient_step(self, batch: ReplayBatch) -> Tensors:
         with torch.no_grad():
-            futures = self._values(q.target(batch.next_inputs))
-            chooser = (
-                self._values(q.network(batch.next_inputs)) if self.settings.double_q else futures
-            )
-            targets = batch.returns + batch.discounts * futures.gather(
-                1, chooser.argmax(1, keepdim=True)
-            )
-
-        values = self._values(q.network(batch.inputs)).gather(1, batch.actions.long())
-        losses = functional.huber_loss(values, targets, reduction="none")[:, 0]
-        loss = (self.to_device(self.weights) * losses).mean()
-        self.errors = (values.detach() - targets)[:, 0].cpu().numpy()
-        return (
-            loss.item(),
-            values.mean().item(),
-            q.optimizer.minimize(self.with_reconstruction(loss, batch), rule),
-        )
-
-    def _values(self, outputs: Tensor) -> Tensor:
-        if not self.settings.dueling:
-            return outputs
-        advantages, value = outputs[:, :-1], outputs[:, -1:]
-        return value + advantages - advantages.mean(1, keepdim=True)
-
-    def kernel_arguments(
-        self, shares: list[Samples], rule: OptimizerConfig
-    ) -> list[tuple[Any, ...]]:
-        self.errors = np.empty_like(self.weights)
-        choices, double = self.actor.choices, self.settings.double_q
-        parts = self._q_for_kernels, shares, self.split(self.weights), self.split(self.errors)
-        return [
-            (q, samples, self.share, weights, choices, double, rule, errors)
-            for q, samples, weights, errors in zip(*parts, strict=True)
-        ]
-
-    def learn(self, steps: int, rule: OptimizerConfig) -> Sequence[float]:
-        settings, priorities = self.settings, self.replay.priorities
-        uniforms = self.random.random(steps * self.draws)
-        if priorities is None:
-            slots, weights = self.replay.draw(uniforms), np.ones(len(uniforms), np.float32)
-        else:
-            beta = settings.prioritized_replay_beta.at(self.progress)
-            slots, weights = priorities.draw(uniforms, beta)
-        sample = self.sampler(slots, self.random)
-        windows = sample.windows
-        self.weights = weights if windows is None else weights[windows.rows % windows.width]
-        metrics = self.fit(sample, rule)
-        if priorities is not None:
-            errors = self.errors if windows is None else windows.summarize(self.errors)
-            priorities.update(slots, errors, settings.prioritized_replay_alpha)
-        return metrics
+            target_q = self.target_q(batch)
+        q = self.q_values(self.q.network(batch.observations)).gather(1, batch.actions.long())
+        loss = batch.mean(batch.weights * functional.huber_loss(q, target_q, reduction="none"))
+        self.minimize(self.q, loss)
+        return {"loss": loss, "mean_value": batch.mean(q), "td_errors": q - target_q}
 
     def exploration_action(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         actions, carry = self.actor.choose(inputs, carry, first, None)
-        chance = epsilon(self.settings, self.progress)
-        return self.actor.sometimes_random(actions, chance, self.random), carry
+        now = epsilon(self.settings, self._progress)
+        return self.actor.epsilon_greedy(actions, now, self.random), carry
 
     def store(self, transition: Transition) -> None:
-        interval, before = self.settings.target_update_interval, self.timesteps
+        interval, before = self.settings.target_update_interval, self._timesteps
         super().store(transition)
-        if self.timesteps // interval > before // interval:
+        if self._timesteps // interval > before // interval:
             self.q.polyak_update(self.settings.tau)
+
+    def update(self) -> dict[str, float]:
+        metrics = super().update()
+        return metrics and metrics | {"epsilon": epsilon(self.settings, self._progress)}
 
     def pretrain(self, steps: int, imitates: bool) -> dict[str, float]:
         """The target moves after as many gradient steps as it would online."""
@@ -176,14 +107,10 @@ class DQN(OffPolicy):
         each_update = settings.gradient_steps if settings.gradient_steps > 0 else collected
         period, left = each_update * max(1, settings.target_update_interval // collected), steps
         while left:
-            count = min(left, period - int(self.q.optimizer.count[0]) % period)
+            count = min(left, period - self._gradient_steps % period)
             for name, value in super().pretrain(count, imitates).items():
                 means[name] += value * count / steps
-            if self.q.optimizer.count[0] % period == 0:
+            if self._gradient_steps % period == 0:
                 self.q.polyak_update(settings.tau)
             left -= count
         return means
-
-    def update(self) -> dict[str, float]:
-        metrics = super().update()
-        return metrics and metrics | {"epsilon": epsilon(self.settings, self.progress)}

@@ -8,38 +8,36 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rollick.agents.off_policy.actor_critic import BoundedActor
-from rollick.agents.off_policy.sac import SAC, SoftActor
-from rollick.envs.spaces.actions import ActionLayout
+from rollick.agents.off_policy.sac import SAC
 from rollick.settings import replay
 
 
-class ContinuousSoftActor(SoftActor):
-    has_kernels = False
+def quantile_huber_loss(quantiles: Tensor, targets: Tensor, levels: Tensor) -> Tensor:
+    """The mean over all pairs of |tau - [target < quantile]| huber(quantile - target), [rows, 1].
 
-    @classmethod
-    def unsupported_reason(cls, actions: ActionLayout) -> str | None:
-        return BoundedActor.unsupported_reason(actions)
+    `quantiles` is [rows, n], at the `levels` tau [n], and `targets` is [rows, m].
+    Dabney et al., arXiv 1710.10044.
+    """
+    quantiles, targets = torch.broadcast_tensors(quantiles[:, None, :], targets[:, :, None])
+    weights = torch.where(targets < quantiles, 1 - levels, levels)
+    losses = weights * functional.huber_loss(quantiles, targets, reduction="none")
+    return losses.mean((1, 2))[:, None]
 
 
 class TQC(SAC):
-    actor_class = ContinuousSoftActor
-    settings: replay.TQC
+    Settings = replay.TQC
 
-    def critic_outputs(self, settings: replay.TQC) -> int:
-        return settings.n_quantiles
+    def critic_width(self) -> int:
+        return self.settings.n_quantiles
 
-    def future(self, values: Tensor) -> Tensor:
+    def pool(self, q: Tensor) -> Tensor:
+        return q.mean(1, keepdim=True)
+
+    def pool_for_target(self, q: Tensor) -> Tensor:
         dropped = self.settings.top_quantiles_to_drop_per_net * self.settings.n_critics
-        return values.sort(1).values[:, : values.shape[1] - dropped]
+        return q.sort(1).values[:, : q.shape[1] - dropped]
 
-    def worth(self, values: Tensor) -> Tensor:
-        return values.mean(1, keepdim=True)
-
-    def critic_loss(self, values: Tensor, targets: Tensor) -> Tensor:
-        """The quantile Huber loss of `values` [batch, critics x quantiles] against every target."""
+    def critic_loss(self, q: Tensor, target_q: Tensor) -> Tensor:
         count = self.settings.n_quantiles
-        levels = (torch.arange(values.shape[1], device=values.device) % count + 0.5) / count
-        values, targets = torch.broadcast_tensors(values[:, :, None], targets[:, None, :])
-        weights = torch.where(targets < values, 1 - levels[:, None], levels[:, None])
-        return (weights * functional.huber_loss(values, targets, reduction="none")).mean()
+        levels = (torch.arange(q.shape[1], device=q.device) % count + 0.5) / count
+        return quantile_huber_loss(q, target_q, levels)

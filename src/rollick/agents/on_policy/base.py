@@ -1,121 +1,75 @@
-"""PPO, A2C, multi-actor A2C and REINFORCE: one agent. `policy_gradient_torch` has its loss.
-
-Schulman et al., arXiv 1707.06347. Without clipping, and with one step on the whole rollout, PPO is
-A2C (Huang et al., arXiv 2205.09123). With whole episodes and plain returns, that is REINFORCE.
-"""
+"""What every on-policy algorithm shares: rollouts, advantages, epochs, and the critic's loss."""
 
 import math
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Callable
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from rollick.agents.base import Actor, Agent, AgentContext, Backend, finite
-from rollick.agents.exploration import held_noise
-from rollick.agents.kernel_calls import steps_in_a_call
-from rollick.agents.on_policy import cloning
+from rollick.agents.actor import runs_users_code
+from rollick.agents.base import Agent, SpanPlan, mean_metrics, require_metrics
+from rollick.agents.on_policy.actor import StochasticActor
+from rollick.agents.on_policy.batch import Prediction, RolloutBatch, minibatches, to_batch
 from rollick.agents.on_policy.chunks import Chunks
-from rollick.agents.on_policy.policy_gradient_kernels import Kernels
-from rollick.agents.on_policy.policy_gradient_torch import Torch, loss
-from rollick.arrays import Array, Arrays, Carry, State
+from rollick.agents.on_policy.cloning import Cloning
+from rollick.arrays import Array, Arrays, Carry, State, prefixed, restore, take, unprefixed
 from rollick.data.dataset import Dataset
-from rollick.data.preprocessor import Preprocessor
 from rollick.data.rollout import Batch, Rollout
 from rollick.data.transition import Transition
-from rollick.envs.spaces.actions import ActionLayout
-from rollick.kernels.policy_gradient import (
-    METRICS,
-    Objective,
-    Targets,
-)
-from rollick.nets.actor_critic import ActorCritic
 from rollick.nets.compiling import compiled
-from rollick.nets.optimizer import Optimizer, step_rule
-from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
-from rollick.nets.state_dependent import StateDependent
+from rollick.nets.network import training_mode
 from rollick.notices import warn
+from rollick.recording.backend import Recorded, has_stopped, joined
+from rollick.recording.padding import padding
+from rollick.recording.recorder import Tensors
 from rollick.settings.policy_gradient import PolicyGradientSettings
+from rollick.settings.schedules import constant
 
-
-class StochasticActor(Actor):
-    network: ActorCritic
-
-    def __init__(
-        self,
-        settings: PolicyGradientSettings,
-        preprocessor: Preprocessor,
-        actions: ActionLayout,
-        backend: Backend,
-    ) -> None:
-        self.network = ActorCritic(preprocessor, actions, settings).to(backend.device).eval()
-        self.parameters = FlatParameters(self.network)
-        self.engine: Any
-        """`Kernels` or `Torch`."""
-        if backend.name == "kernels":
-            self.engine = Kernels(self.network, self.parameters)
-        else:
-            self.engine = Torch(self.network, backend.device)
-        self._settings, self._distribution = settings, self.network.distribution
-
-    def act(
-        self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
-    ) -> tuple[Array, Carry]:
-        distribution = self._distribution
-        if isinstance(distribution, StateDependent):
-            noise, carry = held_noise(
-                self._settings, distribution.noise_shape, carry, first, random
-            )
-        elif random is None:
-            noise = np.zeros((len(first), distribution.width))
-        else:
-            noise = distribution.noise(random, len(first))
-        return self.engine.act(inputs, carry, first, noise)
-
-    def most_likely(self, outputs: Tensor) -> Tensor:
-        return self._distribution.sample(outputs, outputs.new_zeros(()))
+_NUMBERS_AT_ONCE = 1 << 18
+"""Minibatches are gathered for many gradient steps at a time, up to this many inputs."""
 
 
 class OnPolicy(Agent):
-    actor_class = StochasticActor
+    """The base of algorithms that learn from their latest rollout. A subclass gives `policy_loss`.
+
+    Public: `Settings`, `build`, `policy_loss`, `loss`, `settings`, `scheduled` and `device`.
+    """
+
+    Settings = PolicyGradientSettings
+    Actor = StochasticActor
     actor: StochasticActor
 
-    def __init__(
-        self,
-        settings: PolicyGradientSettings,
-        actor: StochasticActor,
-        task: AgentContext,
-        random: np.random.Generator,
-    ) -> None:
-        self.settings = settings
-        self.actor = actor
-        self.random = random
-        self.rewards, self._task = task.rewards, task
-        self._cloning: cloning.Cloning | None = None
-        self.optimizer = Optimizer(actor.parameters)
-        heads, critic = actor.network.heads, actor.network.critic
-        self.adjust(self.optimizer, [*heads, critic] if critic else heads, critic, settings)
-        self._memory_rate = settings.critic_learning_rate or settings.learning_rate
-        """For a memory that serves only the critic. An encoder serves the actor too."""
-        if settings.critic_learning_rate:
-            if critic is None:
-                warn("critic_learning_rate has no effect: without a baseline there is no critic.")
-            for memory in actor.network.memories[1:]:
-                self.optimizer.set_rate(memory, lambda: self._memory_rate.at(self.progress))
-        if isinstance(actor.engine, Kernels):
-            actor.engine.plan_updates(task, settings.activation_fn)
-        self.rollout = Rollout(settings.n_envs, settings.n_steps, settings.whole_episodes)
-        self._carries = actor.network.blank_carries(np.zeros(settings.n_envs))
-        """Each memory's, from the start of the rollout."""
+    @abstractmethod
+    def policy_loss(self, batch: RolloutBatch, log_probs: Tensor) -> Tensor:
+        """The actor's loss, from the log-probabilities [rows] of the batch's actions."""
 
-    def plan_span(self, most: int) -> tuple[Any, Array] | None:
-        engine, envs = self.actor.engine, self.settings.n_envs
-        distribution = self.actor.network.distribution
-        if not isinstance(engine, Kernels) or isinstance(distribution, StateDependent):
+    def loss(self, batch: RolloutBatch, prediction: Prediction) -> Tensors:
+        """Scalars by name. `loss` is minimised, a true `stop` ends the update, and all are logged.
+
+        loss = policy loss + vf_coef (V - return)^2 - ent_coef entropy
+        """
+        policy_loss = self.policy_loss(batch, prediction.log_probs)
+        metrics = {"policy_loss": policy_loss, "value_loss": torch.zeros_like(policy_loss)}
+        total, metrics["entropy"] = policy_loss, batch.mean(prediction.entropy)
+        if self.settings.baseline:
+            errors = (prediction.values - batch.returns).square().unbind(1)
+            for name, each in zip(("value_loss", "intrinsic_value_loss"), errors, strict=False):
+                metrics[name] = batch.mean(each)
+                total = total + self.settings.vf_coef * metrics[name]
+        if self.settings.ent_coef != constant(0):
+            total = total - self.scheduled.ent_coef * metrics["entropy"]
+        return metrics | {"loss": total}
+
+    def explore(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
+        return self.actor.act(inputs, carry, first, self.random)
+
+    def plan_span(self, inputs: Arrays, carry: Carry, first: Array, most: int) -> SpanPlan | None:
+        if type(self).explore is not OnPolicy.explore:
             return None
-        most = min(most, steps_in_a_call(envs, len(engine.actor[0])))
         steps = min(most, max(self.rollout.steps_needed, 1))
-        noise = distribution.noise(self.random, steps * envs)
-        return engine.actor, noise.reshape(steps, envs, -1)
+        return self.actor.plan_span(inputs, carry, first, self.random, steps)
 
     def store(self, transition: Transition) -> None:
         self.rollout.add(transition)
@@ -126,145 +80,176 @@ class OnPolicy(Agent):
     def is_ready(self) -> bool:
         return self.rollout.is_full()
 
-    def update(self) -> dict[str, float]:
-        settings, batch = self.settings, self.rollout.take()
-        rows, chunks = batch.learning_rows, self.chunks(batch)
-        if not len(rows):
-            return {}
-        targets = self.targets(batch, chunks)
-        objective = self.objective(self.progress)
-        rule = step_rule(settings, self.progress, settings.max_grad_norm)
-        units = chunks.useful if chunks else rows
-        size = settings.batch_size // settings.chunk_length() if settings.batch_size else len(units)
-        bounds = minibatch_bounds(len(units), size)
-        orders = np.tile(units, (settings.n_epochs, 1))
-        if len(bounds) > 2:
-            self.random.permuted(orders, axis=1, out=orders)
-        means = self.actor.engine.learn(
-            chunks or batch.inputs, targets, orders, bounds, objective, self.optimizer, rule
-        )
-
-        metrics = finite(METRICS, means)
-        metrics["loss"] = (
-            metrics["policy_loss"]
-            + objective.value_weight * (metrics["value_loss"] + metrics["intrinsic_value_loss"])
-            - objective.entropy_weight * metrics["entropy"]
-        )
-        if targets.values.shape[1] == 1:
-            del metrics["intrinsic_value_loss"]
-        if (decoder := self.actor.network.decoder) is None:
-            del metrics["reconstruction_loss"]
-        else:
-            metrics["loss"] += decoder.weight * metrics["reconstruction_loss"]
-        returns, values = targets.returns[rows, 0], targets.values[rows, 0]
-        metrics["explained_variance"] = 1 - _ratio_of_variances(returns - values, returns)
-        metrics["learning_rate"] = rule.learning_rate
-        metrics["ent_coef"] = objective.entropy_weight
-        if settings.clip_range is not None:
-            return metrics | {"clip_range": objective.clip_range}
-        return {name: value for name, value in metrics.items() if name not in _ONLY_WITH_CLIPPING}
-
-    def chunks(self, batch: Batch) -> Chunks | None:
-        """With memory, the batch after its pass through that, which moves the carries on."""
-        if not self._carries:
-            return None
-        network, length = self.actor.network, self.settings.chunk_length()
-        chunks = Chunks(network, batch, self._carries, length, self.actor.engine.device)
-        self._carries = chunks.last_carries
-        return chunks
-
-    def targets(self, batch: Batch, chunks: Chunks | None = None) -> Targets:
-        """Advantages and returns. The weights have not changed since acting, so the values and old
-        log-probabilities come from one batched pass here, in place of a small one on every step.
-        """
-        settings, engine = self.settings, self.actor.engine
-        actions = None if settings.clip_range is None else batch.actions
-        inputs, edges = (
-            (chunks.features, chunks.bootstrap_features)
-            if chunks
-            else (batch.inputs, batch.bootstrap_inputs)
-        )
-        log_probabilities, values = engine.evaluate_actions(inputs, actions)
-        bootstrap_values, rewards = (
-            engine.evaluate_actions(edges, None)[1],
-            self.rewards.of_rollout(batch),
-        )
-
-        trace, streams = settings.gae_lambda if settings.gae else 1, settings.streams()
-        advantages = np.empty_like(values)
-        for column, stream in enumerate(streams):
-            own = rewards[..., column], values[:, column], bootstrap_values[:, column]
-            advantages[:, column] = batch.advantages(*own, stream, trace)
-        total = advantages @ np.array([stream.weight for stream in streams], np.float32)
-        return Targets(batch.actions, log_probabilities, total, values, values + advantages)
-
-    def objective(self, progress: float) -> Objective:
-        settings = self.settings
-        clip, value_clip = settings.clip_range, settings.clip_range_vf
-        return Objective(
-            clip_range=clip.at(progress) if clip else math.inf,
-            value_clip_range=value_clip.at(progress) if value_clip else math.inf,
-            kl_limit=1.5 * settings.target_kl if settings.target_kl else math.inf,
-            entropy_weight=settings.ent_coef.at(progress),
-            value_weight=settings.vf_coef,
-            normalizes_advantages=settings.normalize_advantage,
-        )
-
-    def add_dataset(self, data: Dataset) -> int:
-        size = data.size + int(data.ended.sum()) + self.settings.frame_stack
-        self._cloning = cloning.Cloning(self.settings, self._task, size)
-        return self._cloning.replay.extend(data)
-
-    def pretrain(self, steps: int, imitates: bool) -> dict[str, float]:
-        assert self._cloning is not None
-        rule = step_rule(self.settings, 0.0, self.settings.max_grad_norm)
-        arguments = self.actor.network, self.optimizer, rule, self.random
-        history = [self._cloning.step(*arguments) for _ in range(steps)]
-        return finite(cloning.METRICS, np.mean(history, axis=0))
-
-    def forget_data(self) -> None:
-        self._cloning = None
-
-    def compile(self) -> None:
-        (self.actor.engine.loss,) = compiled([loss], [self.actor.network])
-
-    def pool_threads(self, threads: int) -> int:
-        engine = self.actor.engine
-        return 1 if isinstance(engine, Kernels) and engine.has_own_threads else threads
-
     def first_update(self) -> str:
         steps = f"n_envs x n_steps = {self.settings.n_envs * self.settings.n_steps:,} steps"
         whole = " and a whole episode from each environment" if self.settings.whole_episodes else ""
         return f"one needs {steps}{whole}"
 
+    def update(self) -> dict[str, float]:
+        settings, batch, chunks = self.settings, self.rollout.take(), self._chunks
+        inputs = chunks.read(batch) if chunks else (batch.inputs, batch.bootstrap_inputs)
+        if not len(rows := batch.learning_rows):
+            return {}
+        targets, units = self._targets(batch, *inputs), chunks.useful if chunks else rows
+        size = settings.batch_size // settings.chunk_length() if settings.batch_size else len(units)
+        orders = units[None].repeat(settings.n_epochs, 0)
+        if len(units) > size + (size > 1):
+            self.random.permuted(orders, axis=1, out=orders)
+
+        parts = []
+        for run in minibatches(orders, size, self._steps_at_once):
+            parts.append(self._take_steps(self._gather(batch, targets, run), len(run)))
+            if has_stopped(parts[-1]):
+                break
+        if chunks:
+            chunks.release()
+        metrics = mean_metrics(joined(parts))
+        metrics.pop("stop", None)
+        returns, values = targets["returns"][rows, 0], targets["old_values"][rows, 0]
+        metrics["explained_variance"] = 1 - _ratio_of_variances(returns - values, returns)
+        metrics["learning_rate"] = settings.learning_rate.at(self._progress)
+        metrics["ent_coef"] = settings.ent_coef.at(self._progress)
+        return metrics
+
+    def add_dataset(self, data: Dataset) -> int:
+        size = data.size + int(data.ended.sum()) + self.settings.frame_stack
+        self._cloning = Cloning(self.actor, self.optimizer, self.context, size)
+        return self._cloning.replay.extend(data)
+
+    def pretrain(self, steps: int, imitates: bool) -> dict[str, float]:
+        assert self._cloning is not None
+        return self._cloning.learn(steps, self.random)
+
+    def forget_data(self) -> None:
+        self._cloning = None
+
     def state(self) -> State:
-        return {
+        cloning = self._cloning
+        return super().state() | {
             "optimizer": self.optimizer.state(),
             "rollout": self.rollout.state(),
-            "carries": [to_arrays(carry) for carry in self._carries],
-            "memory_follows_critic": self._memory_rate is not self.settings.learning_rate,
-            "cloning": self._cloning
-            and [self._cloning.replay.capacity, self._cloning.replay.state()],
+            "carries": self._carries(),
+            "memory_follows_critic": self._memory_rate == "critic_learning_rate",
+            "cloning": cloning and [cloning.replay.capacity, cloning.replay.state()],
         }
 
     def load_state(self, state: State) -> None:
+        super().load_state(state)
         self.optimizer.load_state(state["optimizer"])
         self.rollout.load_state(state["rollout"])
         if not state.get("memory_follows_critic"):
-            self._memory_rate = self.settings.learning_rate
+            self._set_memory_rate("learning_rate")
         if stored := state.get("cloning"):
-            self._cloning = cloning.Cloning(self.settings, self._task, stored[0])
+            self._cloning = Cloning(self.actor, self.optimizer, self.context, stored[0])
             self._cloning.replay.load_state(stored[1])
-        for index, carry in enumerate(self._carries):
-            load_arrays(carry, state["carries"][index])
+        for index, carry in enumerate(self._carries()):
+            for key, array in carry.items():
+                restore(array, state["carries"][index][key])
 
+    def _set_up(self) -> None:
+        settings, network, backend = self.settings, self.actor.network, self.actor.backend
+        self.rollout = Rollout(settings.n_envs, settings.n_steps, settings.whole_episodes)
+        self.optimizer = self._optimizer(self.actor.parameters)
+        heads = [*network.heads, network.critic] if network.critic else network.heads
+        self.optimizer.set_decays(heads, settings.layer_weight_decay)
+        critic_rate = "critic_learning_rate" if settings.critic_learning_rate else "learning_rate"
+        self._set_memory_rate(critic_rate)
+        if network.critic is not None:
+            self.optimizer.set_rate(network.critic, self.scheduled.on_host[critic_rate])
+        elif settings.critic_learning_rate:
+            warn("critic_learning_rate has no effect: without a baseline there is no critic.")
 
-_ONLY_WITH_CLIPPING = ("approx_kl", "old_approx_kl", "clip_fraction")
+        length = settings.chunk_length()
+        self._chunks = (
+            Chunks(network, backend, settings.n_envs, length) if settings.memory else None
+        )
+        self._cloning: Cloning | None = None
+        is_users = runs_users_code(self.actor, settings)
+        self._evaluate = Recorded(self._evaluated, backend, "the network", is_users=is_users)
+        self._usual_units = settings.minibatch_size() // length
+        numbers = settings.minibatch_size() * self.actor.preprocessor.size
+        if self._chunks is not None:
+            numbers += self._usual_units * sum(x[0].size for x in self._chunks.carries.values())
+        self._steps_at_once = 1 + _NUMBERS_AT_ONCE // numbers
+        self._losses: Callable[[RolloutBatch], Tensors] = self._all_losses
+        if settings.compile and backend.name == "torch":
+            (self._losses,) = compiled([self._all_losses], [network])
 
+    def _set_memory_rate(self, name: str) -> None:
+        """For a memory that serves only the critic. An encoder serves the actor too."""
+        self._memory_rate = name
+        for memory in self.actor.network.memories[1:]:
+            self.optimizer.set_rate(memory, self.scheduled.on_host[name])
 
-def minibatch_bounds(rows: int, size: int) -> Array:
-    """A lone last row joins the minibatch before it: alone, it could not be normalised."""
-    return np.array([*range(0, max(rows - (size > 1), 1), size), rows])
+    def _carries(self) -> list[Arrays]:
+        carries, count = (
+            self._chunks.carries if self._chunks else {},
+            len(self.actor.network.memories),
+        )
+        return [unprefixed(f"carry{index}", carries) for index in range(count)]
+
+    def _targets(self, batch: Batch, inputs: Arrays, bootstrap_inputs: Arrays) -> Arrays:
+        """Advantages and returns. The weights have not changed since acting, so the values and old
+        log-probabilities come from one batched pass here, in place of a small one on every step.
+        """
+        settings, old = self.settings, self._evaluate.on_rows({**inputs, "actions": batch.actions})
+        values, next_values = (
+            old["old_values"],
+            self._evaluate.on_rows(bootstrap_inputs)["old_values"],
+        )
+        rewards, streams = self.context.rewards.of_rollout(batch), settings.streams()
+        trace, advantages = settings.gae_lambda if settings.gae else 1, np.empty_like(values)
+        for column, stream in enumerate(streams):
+            own = rewards[..., column], values[:, column], next_values[:, column]
+            advantages[:, column] = batch.advantages(*own, stream, trace)
+        total = advantages @ np.array([stream.weight for stream in streams], np.float32)
+        return old | {"actions": batch.actions, "advantages": total, "returns": values + advantages}
+
+    @torch.no_grad()
+    def _evaluated(self, given: Tensors) -> Tensors:
+        """`given` has the encoder's inputs or, with memory, its outputs; and perhaps `actions`."""
+        network, actions = self.actor.network, given.pop("actions", None)
+        features = list(given.values()) if network.memories else network.features(given)
+        results = {"old_values": network.values(features[-1])}
+        if actions is not None:
+            outputs = network.outputs(features[0])
+            results["old_log_probs"], _ = network.distribution.evaluate_actions(outputs, actions)
+        return results
+
+    def _gather(self, batch: Batch, targets: Arrays, units: Array) -> Arrays:
+        """The inputs of `_step` for `units` [steps, count], which are rows or else chunks."""
+        recorded, (steps, count) = self._recorded, units.shape
+        is_usual = count == self._usual_units
+        if self._chunks is not None:
+            width = count if is_usual else recorded.padded(count, 1)
+            inputs, rows = self._chunks.minibatches(units, width, not recorded.is_eager)
+            return inputs | take(targets, rows)
+        inputs, rows = {}, units
+        if not is_usual and (size := recorded.padded(count)) > count:
+            places, inputs["mask"] = padding(np.full(steps, count), size)
+            rows = units[:, places[0]]
+        everything = prefixed("inputs", batch.inputs) | targets
+        return inputs | {name: each.take(rows, 0) for name, each in everything.items()}
+
+    def _step(self, tensors: Tensors) -> Tensors:
+        network, normalizes = self.actor.network, self.settings.normalize_advantage
+        with training_mode([network]):
+            metrics = self._losses(to_batch(tensors, len(network.memories), normalizes=normalizes))
+        metrics["gradient_norm"] = self.optimizer.minimize(metrics["loss"], metrics.get("stop"))
+        return metrics
+
+    def _all_losses(self, batch: RolloutBatch) -> Tensors:
+        network = self.actor.network
+        features = network.features(batch.observations)
+        outputs, values = network.outputs(features[0]), network.values(features[-1])
+        log_probs, entropy = network.distribution.evaluate_actions(outputs, batch.actions)
+        metrics = self.loss(batch, Prediction(log_probs, entropy, values))
+        require_metrics(metrics, self.loss, needed=["loss"])
+        if network.decoder is not None:
+            error = batch.mean(network.reconstruction_loss(features[0], batch.observations))
+            metrics["reconstruction_loss"] = error
+            metrics["loss"] = metrics["loss"] + network.decoder.weight * error
+        return metrics
 
 
 def _ratio_of_variances(errors: Array, returns: Array) -> float:

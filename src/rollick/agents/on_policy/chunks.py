@@ -2,87 +2,118 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from rollick.arrays import Array, Carry, take
+from rollick.arrays import VECTOR, Array, Arrays, join, prefixed, take, unprefixed
 from rollick.data.rollout import Batch
-from rollick.nets.encoders import to_tensors
-from rollick.nets.network import Network, Sequences
+from rollick.nets.encoders import StandardEncoder
+from rollick.nets.network import Network
+from rollick.nets.parameters import to_arrays
+from rollick.recording.backend import Backend, Recorded
+from rollick.recording.padding import padding
+from rollick.recording.recorder import Tensors
 
 
 class Chunks:
-    """Passes a rollout through the memories once, with the weights that acted.
+    """Passes each rollout through the memories once, with the weights that acted.
 
     That gives the features for values and old log-probabilities, and the carry at each chunk's
     start, which is the only place where one is kept. Chunk `k` is env `k % envs` in period
     `k // envs`.
     """
 
-    @torch.no_grad()
-    def __init__(
-        self,
-        network: Network,
-        batch: Batch,
-        carries: list[Carry],
-        length: int,
-        device: torch.device,
-    ) -> None:
-        self._network, self._batch, self._device = network, batch, device
-        steps, envs = batch.first.shape
-        encoded = network.encode(batch.inputs, device)
-        successors = network.encode(batch.bootstrap_inputs, device)
+    def __init__(self, network: Network, backend: Backend, envs: int, length: int) -> None:
+        self._network, self._length = network, length
+        is_users = not isinstance(network.encoder, StandardEncoder)
+        self._encode = Recorded(self._encoded, backend, "the encoder", is_users=is_users)
+        self._remember = Recorded(self._remembered, backend, "the memory")
+        self._needs_encoder = is_users or len(network.encoder.images) > 0  # type: ignore[arg-type]
+        self.carries: Arrays = {}
+        """Each memory's, under `carry0` and `carry1`, from the start of the rollout."""
+        for index, memory in enumerate(network.memories):
+            blank = memory.blank(torch.zeros(envs), is_full=True)
+            self.carries |= prefixed(f"carry{index}", to_arrays(blank))
+
+    def read(self, batch: Batch) -> tuple[Arrays, Arrays]:
+        """Each memory's outputs for the batch's inputs, and for its bootstrap inputs."""
+        length, (steps, envs) = self._length, batch.first.shape
+        encoded, successors = map(self._features, (batch.inputs, batch.bootstrap_inputs))
+        encoded = encoded.reshape(steps, envs, -1)
         edge_times, edge_envs = np.divmod(batch.bootstrap_rows, envs)
         starts, outputs, edges = [], [], []
         for start in range(0, steps, length):
-            period, first = encoded[start * envs :][: length * envs], batch.first[start:][:length]
+            period, first = encoded[start:][:length], batch.first[start:][:length]
             if (inside := edge_times // length == start // length).any():
                 places = edge_times[inside] - start, edge_envs[inside]
-                edges.append(self._branch(period, first, carries, *places, successors[inside]))
-            starts.append(carries)
-            features, carries = network.remember(period, carries, first)
-            outputs.append(features)
+                edges.append(self._branch(period, first, *places, successors[inside]))
+            starts.append(self.carries)
+            results = self._remember({"encoded": period, "first": first, **self.carries})
+            self.carries = {key: results.pop(key) for key in self.carries}
+            outputs.append(results)
 
-        self.features = [torch.cat(parts) for parts in zip(*outputs, strict=True)]
-        """Each memory's outputs for the batch's inputs, [rows, size]."""
-        self.bootstrap_features = [torch.cat(parts) for parts in zip(*edges, strict=True)]
-        self.last_carries = carries
-        self._carries: list[Carry] = [
-            {key: torch.cat([each[key] for each in parts]) for key in parts[0]}
-            for parts in zip(*starts, strict=True)
-        ]
+        self._batch, self._starts = batch, join(starts)
         # A last period that is short repeats its last step, from which nothing is learned again.
-        times = np.arange(length)[:, None] + np.arange(0, steps, length).repeat(envs)
-        self._rows = np.minimum(times, steps - 1) * envs + np.tile(np.arange(envs), len(starts))
-        self._is_learned = np.isin(self._rows, batch.learning_rows) & (times < steps)
-        self.useful = np.flatnonzero(self._is_learned.any(axis=0))
+        times = np.arange(0, steps, length).repeat(envs)[:, None] + np.arange(length)
+        self._rows = np.minimum(times, steps - 1) * envs + (np.arange(len(times)) % envs)[:, None]
+        is_learned = np.zeros(steps * envs, bool)
+        is_learned[batch.learning_rows] = True
+        self._is_learned = is_learned[self._rows] & (times < steps)
+        self.useful = np.flatnonzero(self._is_learned.any(axis=1))
         """The chunks that have a step to learn from."""
+        return join(outputs), join(edges)
 
-    def minibatch(self, chunks: Array) -> tuple[Sequences, Array]:
-        """Those chunks, and the rollout's rows that the network's outputs will stand for."""
-        rows, is_learned = self._rows[:, chunks], self._is_learned[:, chunks]
-        sequences = Sequences(
-            to_tensors(take(self._batch.inputs, rows.ravel()), self._device),
-            self._batch.first.ravel()[rows],
-            [take(carry, chunks) for carry in self._carries],
-            np.flatnonzero(is_learned),
-        )
-        return sequences, rows[is_learned]
+    def minibatches(self, chunks: Array, width: int, pads: bool) -> tuple[Arrays, Array]:
+        """The inputs for `chunks` [steps, count], and the rollout's rows that the outputs are for.
+
+        Copies of chunks fill each minibatch up to `width`. If it `pads`, so do copies of rows.
+        """
+        steps, count = chunks.shape
+        chunks = chunks[:, np.arange(width) % count]
+        rows, is_learned = self._rows[chunks], self._is_learned[chunks]
+        is_learned[:, count:] = False
+        rows, is_learned = (each.swapaxes(1, 2).reshape(steps, -1) for each in (rows, is_learned))
+        inputs = prefixed("inputs", take(self._batch.inputs, rows)) | take(self._starts, chunks)
+        inputs["first"] = self._batch.first.ravel()[rows].reshape(steps, -1, width)
+        if is_learned.all():
+            return inputs, rows
+        counts = is_learned.sum(1)
+        places, mask = padding(counts, rows.shape[1] if pads else counts.max())
+        wanted = np.take_along_axis(np.argsort(~is_learned, axis=1, stable=True), places, 1)
+        return inputs | {"rows": wanted, "mask": mask}, np.take_along_axis(rows, wanted, 1)
+
+    def release(self) -> None:
+        """Let go of the rollout."""
+        del self._batch, self._starts
 
     def _branch(
-        self,
-        period: Tensor,
-        first: Array,
-        carries: list[Carry],
-        times: Array,
-        envs: Array,
-        successors: Tensor,
-    ) -> list[Tensor]:
+        self, period: Array, first: Array, times: Array, envs: Array, successors: Array
+    ) -> Arrays:
         """The memories' outputs for `successors`, each following step `times` of env `envs`."""
-        # One step longer than the period, for the successors of its last step.
-        padded = np.minimum(np.arange(times.max() + 2), len(first) - 1)[:, None]
-        encoded, first = period.unflatten(0, first.shape)[padded, envs], first[padded, envs]
+        count = len(envs)
+        copies = np.arange(self._remember.padded(count, 1)) % count
+        times, envs, successors = times[copies], envs[copies], successors[copies]
+        # One step longer than a period, for the successors of its last step.
+        steps = np.minimum(np.arange(self._length + 1), len(first) - 1)[:, None]
+        encoded, first = period[steps, envs], first[steps, envs]
         places = times + 1, np.arange(len(envs))
         encoded[places], first[places] = successors, False
-        carries = [take(carry, envs) for carry in carries]
-        outputs, _ = self._network.remember(encoded.flatten(0, 1), carries, first)
-        return [each.unflatten(0, first.shape)[places] for each in outputs]
+        results = self._remember({"encoded": encoded, "first": first, **take(self.carries, envs)})
+        rows = (places[0] * len(envs) + places[1])[:count]
+        return {key: each[rows] for key, each in results.items() if key not in self.carries}
+
+    def _features(self, inputs: Arrays) -> Array:
+        return self._encode.on_rows(inputs)["encoded"] if self._needs_encoder else inputs[VECTOR]
+
+    @torch.no_grad()
+    def _encoded(self, inputs: Tensors) -> Tensors:
+        return {"encoded": self._network.encoder(inputs)}
+
+    @torch.no_grad()
+    def _remembered(self, given: Tensors) -> Tensors:
+        names = [f"carry{index}" for index in range(len(self._network.memories))]
+        carries = [unprefixed(name, given) for name in names]
+        encoded = given["encoded"].flatten(0, 1)
+        outputs, carries = self._network.remember(encoded, carries, given["first"])
+        results = {f"features{index}": each for index, each in enumerate(outputs)}
+        for name, carry in zip(names, carries, strict=True):
+            results |= prefixed(name, carry)
+        return results

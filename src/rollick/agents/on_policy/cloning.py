@@ -3,58 +3,62 @@
 import numpy as np
 import torch
 
-from rollick.agents.base import AgentContext
-from rollick.agents.off_policy.batch import to_minibatch
+from rollick.agents.actor import runs_users_code
+from rollick.agents.base import AgentContext, mean_metrics
+from rollick.agents.off_policy.batch import to_batch, to_inputs
+from rollick.agents.on_policy.actor import StochasticActor
 from rollick.data.replay import Replay
 from rollick.data.rewards import Rewards
 from rollick.data.sampler import Sampler
-from rollick.kernels.optimizer import OptimizerConfig
-from rollick.nets.actor_critic import ActorCritic
+from rollick.nets.network import training_mode
 from rollick.nets.optimizer import Optimizer
-from rollick.settings.policy_gradient import PolicyGradientSettings
+from rollick.recording.backend import Recorded, joined
+from rollick.recording.recorder import Tensors
 from rollick.settings.replay import ReplaySettings
 
 _STEPS_BEFORE_BOOTSTRAPPING = 16
-METRICS = ("actor_loss", "critic_loss", "gradient_norm")
 
 
 class Cloning:
     """Holds the data in a replay of `size` slots, and samples it as the replay learners do."""
 
-    def __init__(self, settings: PolicyGradientSettings, task: AgentContext, size: int) -> None:
-        assert settings.pretrain is not None
-        self._value_weight = settings.vf_coef
+    def __init__(
+        self, actor: StochasticActor, optimizer: Optimizer, context: AgentContext, size: int
+    ) -> None:
+        settings, preprocessor = actor.settings, actor.preprocessor
+        self._network, self._optimizer, self._vf_coef = actor.network, optimizer, settings.vf_coef
         self._sampling = sampling = ReplaySettings(
             algo=settings.algo,
             env=None,
             gamma=settings.gamma,
             n_steps=_STEPS_BEFORE_BOOTSTRAPPING,
             batch_size=settings.pretrain.batch_size,
-            memory=settings.memory and settings.memory.model_dump(exclude={"shared"}),  # type: ignore[arg-type]
+            memory=settings.memory and settings.memory.model_dump(exclude={"shared"}),
         )
-        layout, components = task.preprocessor.layout, task.actions.components
-        self.replay = Replay(layout, components, 1, size, settings.frame_stack)
+        components = actor.actions.components
+        self.replay = Replay(preprocessor.layout, components, 1, size, settings.frame_stack)
         self._sampler = Sampler(
-            self.replay, sampling, task.preprocessor, task.reward_scaler, None, Rewards()
+            self.replay, sampling, preprocessor, context.reward_scaler, None, Rewards()
         )
+        is_users = runs_users_code(self, settings)
+        self._recorded = Recorded(self._step, actor.backend, "pretraining", is_users=is_users)
 
-    def step(
-        self,
-        network: ActorCritic,
-        optimizer: Optimizer,
-        rule: OptimizerConfig,
-        random: np.random.Generator,
-    ) -> list[float]:
-        """One gradient step. Returns `METRICS`."""
-        draws = self._sampling.batch_size // self._sampling.chunk_length()
-        sample = self._sampler(self.replay.draw(random.random(draws)), random)
-        batch = to_minibatch(sample, network, optimizer.gradients.device)
+    def learn(self, steps: int, random: np.random.Generator) -> dict[str, float]:
+        """That many gradient steps. Returns their mean metrics."""
+        rows, pads = self._sampling.batch_size, not self._recorded.is_eager
+        samples = (to_inputs(self._sampler.draw(rows, random), 1, rows, pads) for _ in range(steps))
+        return mean_metrics(joined([self._recorded.steps(each, 1) for each in samples]))
+
+    def _step(self, tensors: Tensors) -> Tensors:
+        network = self._network
+        batch = to_batch(tensors, network, self._sampling)
         with torch.no_grad():
-            futures = network.values(network.features(batch.next_inputs)[-1])[:, :1]
-        features = network.train().features(batch.inputs)
-        logs, _ = network.distribution.evaluate_actions(network.outputs(features[0]), batch.actions)
-        errors = network.values(features[-1])[:, :1] - batch.returns - batch.discounts * futures
-        actor_loss, critic_loss = -logs.mean(), errors.square().mean()
-        norm = optimizer.minimize(actor_loss + self._value_weight * critic_loss, rule)
-        network.eval()
-        return [actor_loss.item(), critic_loss.item(), norm]
+            next_values = network.values(network.features(batch.next_observations)[-1])[:, :1]
+        with training_mode([network]):
+            features = network.features(batch.observations)
+            outputs, values = network.outputs(features[0]), network.values(features[-1])[:, :1]
+        log_probs, _ = network.distribution.evaluate_actions(outputs, batch.actions)
+        actor_loss = -batch.mean(log_probs)
+        critic_loss = batch.mean((values - batch.returns - batch.discounts * next_values).square())
+        norm = self._optimizer.minimize(actor_loss + self._vf_coef * critic_loss)
+        return {"actor_loss": actor_loss, "critic_loss": critic_loss, "gradient_norm": norm}

@@ -64,17 +64,16 @@ class CompiledEnvs(EnvGroup):
 
     def run(
         self,
-        actor: Any,
-        noise: Array,
+        actor: rollout.Actor,
         scaling: rollout.Scaling,
         observations: Array,
         first: Array,
         returns: Array,
     ) -> tuple[rollout.Span, int, int]:
         """The span that `rollout.run` fills, and its two results."""
-        span = self._blank_span(len(noise))
+        span = self._blank_span(len(actor.schedule))
         span.observations[0], span.first[0] = observations, first
-        steps, status = _guarded(rollout.run, self._machine, actor, noise, scaling, returns, span)
+        steps, status = _guarded(rollout.run, self._machine, actor, scaling, returns, span)
         return span, steps, status
 
     def _blank_span(self, steps: int) -> rollout.Span:

@@ -57,7 +57,9 @@ class TransformerXL(Memory):
 
         tokens, kept = self.embed(features.transpose(0, 1), ages), []
         for layer, earlier in zip(self._layers, carry["inputs"].unbind(1), strict=True):
-            kept.append(torch.cat([earlier, tokens.detach()], 1)[:, max(past + steps - window, 0) :])
+            kept.append(
+                torch.cat([earlier, tokens.detach()], 1)[:, max(past + steps - window, 0) :]
+            )
             # Apart, so that no gradient is worked out for the earlier tokens themselves.
             normalized = layer.attention_norm(tokens)
             projected = layer.project(normalized)

@@ -1,0 +1,131 @@
+"""The part of an agent that chooses actions, which is all that a saved policy needs."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollick.arrays import Array, Arrays, Carry
+from rollick.data.preprocessor import Preprocessor
+from rollick.envs.spaces.actions import ActionLayout
+from rollick.nets.network import Network
+from rollick.nets.parameters import FlatParameters
+from rollick.recording.backend import Backend, Recorded
+from rollick.recording.defaults import with_torch_defaults
+from rollick.recording.recorder import Tensors
+
+
+class Diverged(ArithmeticError):  # noqa: N818
+    """A loss, a gradient or an action is no longer finite. The loop words the remedy."""
+
+
+def runs_users_code(part: object, settings: Any) -> bool:
+    """Then it may have Python state, which a recording would freeze."""
+    is_ours = type(part).__module__.startswith("rollick.")
+    return not is_ours or settings.features_extractor_class is not None
+
+
+class Actor(ABC):
+    """A network, and a function from its outputs and noise to actions.
+
+    The noise comes from NumPy, so both backends and all devices follow one random stream.
+    """
+
+    noise_shape: tuple[int, ...] = (0,)
+    """Of one environment's noise."""
+
+    def __init__(
+        self, settings: Any, preprocessor: Preprocessor, actions: ActionLayout, backend: Backend
+    ) -> None:
+        self.settings, self.preprocessor = settings, preprocessor
+        self.actions, self.backend = actions, backend
+        self.network: Any = self.build().to(backend.device).eval()
+        self.parameters = FlatParameters(self.network)
+        self._memory = self.network.memories[0] if self.network.memories else None
+        self._act = Recorded(
+            self._step, backend, "acting", is_users=runs_users_code(self, settings)
+        )
+
+    @classmethod
+    def unsupported_reason(cls, actions: ActionLayout) -> str | None:
+        """Why it cannot act in this action space, or None if it can."""
+        return None
+
+    @abstractmethod
+    def build(self) -> Network: ...
+
+    @abstractmethod
+    def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        """Actions [batch, components]. Zero noise gives the most likely ones."""
+
+    def noise(self, random: np.random.Generator, batch: int) -> Array:
+        """[batch, *noise_shape]: Gumbel for discrete actions, and otherwise standard normal."""
+        if self.actions.is_continuous:
+            return random.standard_normal((batch, *self.noise_shape), np.float32)
+        return random.gumbel(size=(batch, *self.noise_shape))
+
+    def act(
+        self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
+    ) -> tuple[Array, Carry]:
+        """Return actions, float32 [batch, components], and the next carry.
+
+        `carry` is what the actor remembers between steps: empty at first, and opaque to callers.
+        Its tensors change in place. `first` [batch] marks the rows that start an episode. Without
+        `random`, it takes the most likely actions.
+        """
+        if random is None:
+            noise = np.zeros((len(first), *self.noise_shape), np.float32)
+        elif self.settings.use_sde:
+            noise, carry = self._held_noise(carry, first, random)
+        else:
+            noise = self.noise(random, len(first))
+        if self._memory is None:
+            actions = self._act({**inputs, "noise": noise})["actions"]
+        else:
+            state, carry = self._memory_state(carry, len(first))
+            actions = self._act({**inputs, "noise": noise, "first": first}, state)["actions"]
+        if not math.isfinite(sum(actions.ravel().tolist())):
+            raise Diverged("the policy's output")
+        return actions, carry
+
+    def most_likely(self, outputs: Tensor) -> Tensor:
+        """What `act` makes of the network's outputs without `random`, in torch, for export."""
+        return self.sample(outputs, outputs.new_zeros(1, *self.noise_shape))
+
+    def refresh(self, carry: Carry) -> Carry:
+        """Without whatever a change of the weights has made stale."""
+        return carry if self._memory is None else self._memory.refresh(carry)
+
+    @torch.no_grad()
+    def _step(self, inputs: Tensors, state: Tensors | None = None) -> Tensors:
+        noise, first = inputs.pop("noise"), inputs.pop("first", None)
+        features = self.network.encoder(inputs)
+        if self._memory is not None:
+            features = self._memory.step(features, state, first)
+        outputs = self.network.outputs(features)
+        # An argmax or a tanh would hide an output that is not finite.
+        return {"actions": self.sample(outputs, noise.float()) + 0 * outputs.sum(1, keepdim=True)}
+
+    def _memory_state(self, carry: Carry, batch: int) -> tuple[Tensors, Carry]:
+        assert self._memory is not None
+        state: Tensors = {key: carry.get(key) for key in self._memory.acting_keys}  # type: ignore[misc]
+        if all([type(each) is Tensor for each in state.values()]):  # noqa: C419  (it is faster)
+            return state, carry
+        state = with_torch_defaults(self._memory.start)(carry, batch)
+        return state, carry | state
+
+    def _held_noise(
+        self, carry: Carry, first: Array, random: np.random.Generator
+    ) -> tuple[Array, Carry]:
+        """gSDE's noise for this step, and the carry that holds it for the next ones."""
+        if "noise" not in carry:
+            noise, ages = self.noise(random, len(first)), np.zeros(len(first), np.int64)
+        else:
+            noise, ages, period = carry["noise"], carry["noise_age"] + 1, self.settings.sde_hold()
+            if (is_due := first if period is None else ages % period == 0).any():
+                noise = noise.copy()
+                noise[is_due] = self.noise(random, is_due.sum())
+        return noise, {**carry, "noise": noise, "noise_age": ages}

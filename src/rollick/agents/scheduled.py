@@ -1,0 +1,37 @@
+"""Schedules as tensors, which a recording reads anew each time that it is replayed."""
+
+import torch
+from torch import Tensor
+
+from rollick.settings.base import Settings
+from rollick.settings.schedules import Schedule
+
+_LARGEST = 3e38
+"""So that a value beyond float32 diverges like any other that is too high."""
+
+
+class Scheduled:
+    """Has the present value of each setting that is a schedule, by its name, and `progress`."""
+
+    def __init__(self, settings: Settings, device: torch.device) -> None:
+        schedules = {name: each for name, each in settings if isinstance(each, Schedule)}
+        schedules |= {"progress": Schedule(0.0, 1.0)}
+        self._host = torch.zeros(len(schedules), device="cpu")
+        self._values = self._host.to(device)
+        self.on_host = dict(zip(schedules, self._host, strict=True))
+        self._on_device = dict(zip(schedules, self._values, strict=True))
+        self._moving = list(enumerate(schedules.values()))
+        self.set(0.0)
+        self._moving = [(place, each) for place, each in self._moving if each.start != each.final]
+
+    def __getattr__(self, name: str) -> Tensor:
+        if name not in (tensors := vars(self).get("_on_device", {})):
+            raise AttributeError(f"{name} is not one of the schedules, {', '.join(tensors)}")
+        return tensors[name]
+
+    def set(self, progress: float) -> None:
+        values = self._host.numpy()
+        for place, schedule in self._moving:
+            values[place] = max(-_LARGEST, min(schedule.at(progress), _LARGEST))
+        if self._values is not self._host:
+            self._values.copy_(self._host)
