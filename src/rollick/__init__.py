@@ -1,6 +1,7 @@
 """Rollick: deep reinforcement learning that is fast on a CPU, resumes exactly and loads safely.
 
-The names in `__all__` are the public interface. Everything in the submodules is internal.
+The names in `__all__` are the public interface, with those in `agents.__all__` and `robot.__all__`.
+Everything else in the submodules is internal.
 """
 
 import importlib
@@ -13,6 +14,8 @@ from rollick.errors import InputError, Interrupted, RollickError, TrainingError
 from rollick.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from rollick.agents.off_policy.base import OffPolicy
+    from rollick.agents.on_policy.base import OnPolicy
     from rollick.api.functions import Run, evaluate, load, resume, train
     from rollick.envs.compiled.interface import CompiledEnv
     from rollick.inference.policy import Policy
@@ -29,6 +32,8 @@ __all__ = [
     "Evaluation",
     "InputError",
     "Interrupted",
+    "OffPolicy",
+    "OnPolicy",
     "Policy",
     "RollickError",
     "Run",
@@ -42,6 +47,8 @@ __all__ = [
 ]
 
 _MODULES = {
+    "agents.off_policy.base": ("OffPolicy",),
+    "agents.on_policy.base": ("OnPolicy",),
     "api.functions": ("Run", "evaluate", "load", "resume", "train"),
     "envs.compiled.interface": ("CompiledEnv",),
     "inference.policy": ("Policy",),

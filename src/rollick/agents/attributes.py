@@ -1,4 +1,4 @@
-"""The attributes that a user's algorithm adds: saved with a run, and never frozen by a recording."""
+"""The attributes that a user's algorithm adds: saved with a run, and never frozen unnoticed."""
 
 import copy
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What the loop needs from an algorithm, and what both kinds of algorithm have for their updates."""
+"""What the loop needs from an algorithm, and what all algorithms have for their updates."""
 
 import math
 from abc import ABC, abstractmethod

@@ -73,7 +73,7 @@ class Gaussian(nn.Module):
 
 
 def squashed_normal(means: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """Differentiable actions tanh(mean + std noise), and their log-probabilities [..., batch, 1]."""
+    """Differentiable actions tanh(mean + std noise), and log-probabilities [..., batch, 1]."""
     unsquashed = means + log_std.exp() * noise
     return unsquashed.tanh(), squashed_log_prob(unsquashed, noise, log_std)
 

@@ -31,7 +31,7 @@ from rollick.settings.file_names import safe_name
 from rollick.settings.yaml_files import decode, dump_yaml, read_file
 from rollick.version import __version__
 
-_PACKAGES = ("torch", "numpy", "numba", "scipy", "gymnasium", "safetensors", "mujoco", "box2d")
+_PACKAGES = ("torch", "numpy", "numba", "gymnasium", "safetensors", "mujoco", "box2d")
 
 _NUMBER = r"_(\d+)(_[-\da-f]{36})?"
 """What ends a run folder's name, with any UUID."""

@@ -87,7 +87,7 @@ class OffPolicy(Agent):
         metrics["gradient_norm"] = norm if first is None else first + 0 * norm
 
     def every(self, period: int) -> bool:
-        """In `gradient_step`: whether this is the last step of a `period`. Each case is recorded."""
+        """In `gradient_step`: whether this step ends a `period`. Each answer is recorded."""
         if period > 1 and period not in self._periods:
             self._periods.append(period)
         return (self._gradient_steps + 1) % period == 0

@@ -26,7 +26,7 @@ _LARGEST_ACTION = 0.999
 """tanh never reaches a bound, so logged actions that sit on one are moved in this far."""
 
 Terms = tuple[Tensor, Tensor, Tensor]
-"""The logged actions' log-probabilities and advantages, and the policy's entropy; each [rows, 1]."""
+"""The logged actions' log-probabilities and advantages, and the policy's entropy: [rows, 1]."""
 
 
 def imitation_weights(advantages: Tensor, options: Pretrain) -> Tensor:

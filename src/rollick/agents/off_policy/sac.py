@@ -118,7 +118,7 @@ class SAC(NoisyOffPolicy):
     def policy_q(
         self, critics: Heads, observations: Inputs, noise: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The critics' values [rows, outputs] of an action of the policy, and its log-probability."""
+        """The values [rows, outputs] of an action of the policy, and its log-probability."""
         normal = self.actor.normal(self.policy.network(observations))
         actions, log_probs = squashed_normal(*normal, noise[0])
         return critics(observations, actions), log_probs

@@ -10,7 +10,7 @@ from rollick.settings import policy_gradient
 
 
 def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip_range: Tensor) -> Tensor:
-    """-min(r A, clip(r, 1 - epsilon, 1 + epsilon) A), [rows], where r = pi(a | s) / old pi(a | s)."""
+    """-min(r A, clip(r, 1 - epsilon, 1 + epsilon) A), [rows], for r = pi(a|s) / old pi(a|s)."""
     clipped = ratios.clamp(1 - clip_range, 1 + clip_range)
     return -torch.minimum(ratios * advantages, clipped * advantages)
 
