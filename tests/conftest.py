@@ -38,7 +38,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("learning") and hasattr(item, "callspec"):
             given = item.callspec.params
-            if given.get("backend") == "torch" or given.get("learner") in TORCH_TWINS:
+            if given.get("backend", getattr(given.get("learner"), "backend", None)) == "torch":
                 item.add_marker(pytest.mark.slow)
 
 
@@ -77,12 +77,12 @@ LEARNERS = [
         ("dqn", True),
         ("sac", True),
         ("sac", False),
+        ("tqc", False),
         ("td3", False),
         ("ddpg", False),
     ]
     for backend in ("kernels", "torch")
-] + [Learner("tqc", False, "torch")]
-TORCH_TWINS = [each._replace(backend="torch") for each in LEARNERS if each.backend == "kernels"]
+]
 
 
 @pytest.fixture(params=LEARNERS, ids=str)
