@@ -103,8 +103,8 @@ class Actor(ABC):
     def _step(self, inputs: Tensors, state: Tensors | None = None) -> Tensors:
         noise, first = inputs.pop("noise"), inputs.pop("first", None)
         features = self.network.encoder(inputs)
-        if self._memory is not None:
-            features = self._memory.step(features, state, first)
+        if state:
+            features = self.network.memories[0].step(features, state, first)
         outputs = self.network.outputs(features)
         # An argmax or a tanh would hide an output that is not finite.
         return {"actions": self.sample(outputs, noise.float()) + 0 * outputs.sum(1, keepdim=True)}

@@ -15,7 +15,7 @@ from rollick.notices import warn
 from rollick.recording.views import NotRecordable
 
 _PLAIN = bool | int | float | str | np.generic | np.ndarray | None
-_CONTAINERS = list | dict | set | np.ndarray
+_CONTAINERS = (list, dict, set, np.ndarray)
 _ABSENT = object()
 
 
@@ -99,4 +99,8 @@ def _same(now: Any, then: Any) -> bool:
         return now.keys() == then.keys() and all(_same(now[key], then[key]) for key in now)
     if isinstance(now, list):
         return len(now) == len(then) and all(map(_same, now, then))
-    return isinstance(now, _PLAIN | set) and np.array_equal(now, then)
+    return (
+        now == then
+        if isinstance(now, set)
+        else isinstance(now, _PLAIN) and np.array_equal(now, then)
+    )

@@ -225,9 +225,8 @@ def joined(parts: list[Steps]) -> Steps:
 def _digest(recording: Recording, state: Tensors) -> bytes:
     """Equal for two recordings that do the same to the same tensors."""
     code, addresses = recording.code, [x.data_ptr() for x in recording.storages[len(state) :]]
-    draws = [
-        [x for x in draw.args if not isinstance(x, torch.Tensor)] for _, draw in recording.draws
-    ]  # type: ignore[attr-defined]
+    calls: list[Any] = [draw for _, draw in recording.draws]
+    draws = [[x for x in call.args if not isinstance(x, torch.Tensor)] for call in calls]
     digest = hashlib.sha256(repr((addresses, draws)).encode())
     for array in (linking.encode(code.instructions, 1), *code.constants):
         digest.update(array.tobytes())

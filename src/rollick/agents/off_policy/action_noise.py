@@ -9,6 +9,14 @@ from rollick.errors import InputError
 
 
 class NoisyOffPolicy(OffPolicy):
+    def _set_up(self) -> None:
+        super()._set_up()
+        if self.settings.noise_type and not self.actor.actions.is_continuous:
+            raise InputError(
+                "noise_type is for continuous actions, and these are discrete. Leave it out."
+            )
+        self._noise = np.zeros((self.settings.n_envs, self.actor.actions.components))
+
     def exploration_action(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         actions, carry = super().exploration_action(inputs, carry, first)
         if self.settings.noise_type is None:
@@ -22,11 +30,3 @@ class NoisyOffPolicy(OffPolicy):
     def load_state(self, state: State) -> None:
         super().load_state(state)
         restore(self._noise, state["noise"])
-
-    def _set_up(self) -> None:
-        super()._set_up()
-        if self.settings.noise_type and not self.actor.actions.is_continuous:
-            raise InputError(
-                "noise_type is for continuous actions, and these are discrete. Leave it out."
-            )
-        self._noise = np.zeros((self.settings.n_envs, self.actor.actions.components))

@@ -36,8 +36,43 @@ class OffPolicy(Agent):
     """
 
     Settings = ReplaySettings
-    Actor = ReplayActor  # type: ignore[type-abstract]
+    Actor = ReplayActor
     actor: ReplayActor
+
+    def _set_up(self) -> None:
+        settings, context, preprocessor = self.settings, self.context, self.actor.preprocessor
+        self.replay = Replay(
+            preprocessor.layout,
+            self.actor.actions.components,
+            settings.n_envs,
+            settings.buffer_size,
+            settings.frame_stack,
+            settings.prioritized_replay,
+        )
+        self.sampler = Sampler(
+            self.replay,
+            settings,
+            preprocessor,
+            context.reward_scaler,
+            context.goals,
+            context.rewards,
+        )
+        self.learners: dict[str, TrainState] = {}
+        self._timesteps = self._gradient_steps = 0
+        self._ticks = self._collected = 0
+        """Steps or episodes towards `train_freq`, and steps of experience, since the last turn."""
+        is_warm = settings.pretrain or settings.trained_agent
+        self._random_steps = self._learning_starts = 0 if is_warm else settings.learning_starts
+        self._chosen = np.empty(0)
+        self._periods: list[int] = []
+        self._cases: set[tuple[bool, ...]] = set()
+        self._imitates = False
+        self._at_hand: tuple[ReplayBatch, Tensors] = (None, {})  # type: ignore[assignment]
+        self._latest: dict[str, float] = {}
+        """Of the metrics. One that only some steps have keeps its latest value."""
+        # Priorities change with each step, and windows and images are too large to gain anything.
+        self._draws_many = not (settings.prioritized_replay or settings.memory)
+        self._draws_many &= not preprocessor.image_shapes
 
     @abstractmethod
     def gradient_step(self, batch: ReplayBatch) -> Tensors:
@@ -182,41 +217,6 @@ class OffPolicy(Agent):
         self._gradient_steps = state.get("gradient_steps", max(counts))
         latest = {key: float(state[key]) for key in state.keys() & {"actor_loss"}}
         self._latest = state.get("latest", latest | state.get("reconstruction", {}))
-
-    def _set_up(self) -> None:
-        settings, context, preprocessor = self.settings, self.context, self.actor.preprocessor
-        self.replay = Replay(
-            preprocessor.layout,
-            self.actor.actions.components,
-            settings.n_envs,
-            settings.buffer_size,
-            settings.frame_stack,
-            settings.prioritized_replay,
-        )
-        self.sampler = Sampler(
-            self.replay,
-            settings,
-            preprocessor,
-            context.reward_scaler,
-            context.goals,
-            context.rewards,
-        )
-        self.learners: dict[str, TrainState] = {}
-        self._timesteps = self._gradient_steps = 0
-        self._ticks = self._collected = 0
-        """Steps or episodes towards `train_freq`, and steps of experience, since the last turn."""
-        is_warm = settings.pretrain or settings.trained_agent
-        self._random_steps = self._learning_starts = 0 if is_warm else settings.learning_starts
-        self._chosen = np.empty(0)
-        self._periods: list[int] = []
-        self._cases: set[tuple[bool, ...]] = set()
-        self._imitates = False
-        self._at_hand: tuple[ReplayBatch, Tensors] = (None, {})  # type: ignore[assignment]
-        self._latest: dict[str, float] = {}
-        """Of the metrics. One that only some steps have keeps its latest value."""
-        # Priorities change with each step, and windows and images are too large to gain anything.
-        self._draws_many = not (settings.prioritized_replay or settings.memory)
-        self._draws_many &= not preprocessor.image_shapes
 
     def _train_state(
         self, name: str, network: Heads, parameters: FlatParameters, has_target: bool

@@ -7,6 +7,7 @@ from rollick.agents.actor import Actor
 from rollick.arrays import VECTOR, Array, Arrays, Carry
 from rollick.kernels import rollout
 from rollick.nets.actor_critic import ActorCritic
+from rollick.recording.recorder import Tensors
 
 
 class StochasticActor(Actor):
@@ -28,7 +29,7 @@ class StochasticActor(Actor):
         self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator, steps: int
     ) -> tuple[rollout.Actor, Carry] | None:
         """`act` for up to so many `steps` of a compiled rollout, and the carry after them."""
-        envs, state = len(first), {}
+        envs, state = len(first), Tensors()
         hold = self.settings.sde_hold() if self.settings.use_sde else 1
         example = {**inputs, "noise": np.zeros((envs, *self.noise_shape), np.float32)}
         if self._memory is not None:

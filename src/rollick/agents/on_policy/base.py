@@ -41,6 +41,35 @@ class OnPolicy(Agent):
     Actor = StochasticActor
     actor: StochasticActor
 
+    def _set_up(self) -> None:
+        settings, network, backend = self.settings, self.actor.network, self.actor.backend
+        self.rollout = Rollout(settings.n_envs, settings.n_steps, settings.whole_episodes)
+        self.optimizer = self._optimizer(self.actor.parameters)
+        heads = [*network.heads, network.critic] if network.critic else network.heads
+        self.optimizer.set_decays(heads, settings.layer_weight_decay)
+        critic_rate = "critic_learning_rate" if settings.critic_learning_rate else "learning_rate"
+        self._set_memory_rate(critic_rate)
+        if network.critic is not None:
+            self.optimizer.set_rate(network.critic, self.scheduled.on_host[critic_rate])
+        elif settings.critic_learning_rate:
+            warn("critic_learning_rate has no effect: without a baseline there is no critic.")
+
+        length = settings.chunk_length()
+        self._chunks = (
+            Chunks(network, backend, settings.n_envs, length) if settings.memory else None
+        )
+        self._cloning: Cloning | None = None
+        is_users = runs_users_code(self.actor, settings)
+        self._evaluate = Recorded(self._evaluated, backend, "the network", is_users=is_users)
+        self._usual_units = settings.minibatch_size() // length
+        numbers = settings.minibatch_size() * self.actor.preprocessor.size
+        if self._chunks is not None:
+            numbers += self._usual_units * sum(x[0].size for x in self._chunks.carries.values())
+        self._steps_at_once = 1 + _NUMBERS_AT_ONCE // numbers
+        self._losses: Callable[[RolloutBatch], Tensors] = self._all_losses
+        if settings.compile and backend.name == "torch":
+            (self._losses,) = compiled([self._all_losses], [network])
+
     @abstractmethod
     def policy_loss(self, batch: RolloutBatch, log_probs: Tensor) -> Tensor:
         """The actor's loss, from the log-probabilities [rows] of the batch's actions."""
@@ -145,35 +174,6 @@ class OnPolicy(Agent):
         for index, carry in enumerate(self._carries()):
             for key, array in carry.items():
                 restore(array, state["carries"][index][key])
-
-    def _set_up(self) -> None:
-        settings, network, backend = self.settings, self.actor.network, self.actor.backend
-        self.rollout = Rollout(settings.n_envs, settings.n_steps, settings.whole_episodes)
-        self.optimizer = self._optimizer(self.actor.parameters)
-        heads = [*network.heads, network.critic] if network.critic else network.heads
-        self.optimizer.set_decays(heads, settings.layer_weight_decay)
-        critic_rate = "critic_learning_rate" if settings.critic_learning_rate else "learning_rate"
-        self._set_memory_rate(critic_rate)
-        if network.critic is not None:
-            self.optimizer.set_rate(network.critic, self.scheduled.on_host[critic_rate])
-        elif settings.critic_learning_rate:
-            warn("critic_learning_rate has no effect: without a baseline there is no critic.")
-
-        length = settings.chunk_length()
-        self._chunks = (
-            Chunks(network, backend, settings.n_envs, length) if settings.memory else None
-        )
-        self._cloning: Cloning | None = None
-        is_users = runs_users_code(self.actor, settings)
-        self._evaluate = Recorded(self._evaluated, backend, "the network", is_users=is_users)
-        self._usual_units = settings.minibatch_size() // length
-        numbers = settings.minibatch_size() * self.actor.preprocessor.size
-        if self._chunks is not None:
-            numbers += self._usual_units * sum(x[0].size for x in self._chunks.carries.values())
-        self._steps_at_once = 1 + _NUMBERS_AT_ONCE // numbers
-        self._losses: Callable[[RolloutBatch], Tensors] = self._all_losses
-        if settings.compile and backend.name == "torch":
-            (self._losses,) = compiled([self._all_losses], [network])
 
     def _set_memory_rate(self, name: str) -> None:
         """For a memory that serves only the critic. An encoder serves the actor too."""
