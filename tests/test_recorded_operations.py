@@ -61,7 +61,7 @@ def replayed(function, example, inputs, threads=1, state=None):
 
 
 def with_gradients(function, views, *, differentiates=True):
-    """`function` of the `views` of the inputs, and the gradients of a weighted sum of its results."""
+    """`function` of the `views` of the inputs, and the gradients of its weighted results."""
 
     def named(inputs):
         leaves = [
@@ -244,7 +244,7 @@ ALONG_A_REAL_AXIS = {
         x[below(len(x), x.flatten()[:6]) - len(x)],
         x[..., x.argmax()[None] * 0],
     ],
-    "masked": lambda x, dim: changed(x, lambda y: y.__setitem__(x.sum(-1) > 0, 2)),
+    "masked": lambda x, dim: changed(x[..., None], lambda y: y.__setitem__(x > 0, 2)),
     "assigned": lambda x, dim: changed(x, lambda y: y.narrow(dim, 0, 1).mul_(3).add_(1)),
 }
 

@@ -23,7 +23,7 @@ def apply_formula(_: Any, instruction: Any, addresses: Any) -> Any:
         for opcode, formula in enumerate(FORMULAS.values(), encoding.FIRST_FORMULA):
             switch.add_case(opcode, case := builder.append_basic_block())
             builder.position_at_end(case)
-            _emit_loops(builder, *arguments, *formula)
+            _emit_loops(builder, arguments[0], arguments[1], *formula)
             builder.branch(end)
         builder.position_at_end(end)
 

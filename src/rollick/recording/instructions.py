@@ -30,6 +30,9 @@ class Operand(NamedTuple):
     length: int = 1
     step: int = 0
 
+    def moved(self, buffer: Buffer, skipped: int = 0) -> "Operand":
+        return Operand(buffer, self.offset + skipped, self.strides, self.length, self.step)
+
 
 @dataclass(slots=True, eq=False)
 class Instruction:
@@ -135,7 +138,7 @@ class Code:
                 and value.has_layout(target.shape, target.strides)
                 and not any(overlaps)
             ):
-                last.operands[0] = result._replace(buffer=target.buffer, offset=target.offset)
+                last.operands[0] = result.moved(target.buffer, target.offset)
                 target.buffer.origin = None
                 return
         self.copy(target, value)
@@ -273,7 +276,7 @@ class Code:
             moved = list(operands)
             for index, (_, steps) in zip(place, loops, strict=False):
                 pairs = zip(moved, steps, strict=True)
-                moved = [each._replace(offset=each.offset + index * step) for each, step in pairs]
+                moved = [each.moved(each.buffer, index * step) for each, step in pairs]
             self.instructions.append(Instruction(operation, shape, moved, outputs, arguments))
 
     def is_whole(self, view: View) -> bool:

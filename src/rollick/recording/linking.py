@@ -7,7 +7,7 @@ import numpy as np
 
 from rollick.arrays import Array
 from rollick.kernels.encoding import HEADER, OPCODES, OPERAND, POST, SCRATCH, SLOT_SHIFT, WAIT
-from rollick.recording.instructions import Instruction, Operand
+from rollick.recording.instructions import Instruction
 from rollick.recording.scheduling import dependencies
 from rollick.recording.views import Buffer
 
@@ -31,8 +31,8 @@ def allocate(instructions: list[Instruction]) -> int:
     size = 0
     for each in instructions:
         dead = []
-        for place, (buffer, *rest) in enumerate(each.operands):
-            if buffer.slot != SCRATCH:
+        for place, operand in enumerate(each.operands):
+            if (buffer := operand.buffer).slot != SCRATCH:
                 continue
             # Four sizes to an octave, so that a block wastes at most a fifth.
             unit = max(_CACHE_LINE // 4, 1 << max(buffer.size.bit_length() - 3, 0))
@@ -43,7 +43,7 @@ def allocate(instructions: list[Instruction]) -> int:
                 blocks[buffer] = Buffer(buffer.code, kind[0], SCRATCH, size)
                 # An odd number of lines apart, so that equal blocks do not share places in a cache.
                 size += 4 * kind[0] + 5 * _CACHE_LINE * (kind[0] >= 1024)
-            each.operands[place] = Operand(blocks[buffer], *rest)  # type: ignore[arg-type]
+            each.operands[place] = operand.moved(blocks[buffer])
             if last_use.get(buffer) is each:
                 dead.append((kind, blocks[buffer]))
                 del last_use[buffer]

@@ -354,7 +354,7 @@ def cumsum(x: View, dim: int) -> View:
 
 
 def _triangle(x: View, diagonal: int, is_lower: bool) -> View:
-    below = np.tri(*x.shape[-2:], k=diagonal - (not is_lower))
+    below = np.tri(x.shape[-2], x.shape[-1], k=diagonal - (not is_lower))
     return where(x.buffer.code.constant(below == is_lower), x, 0)
 
 

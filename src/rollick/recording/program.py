@@ -1,5 +1,6 @@
 """A recording that is ready to replay."""
 
+import math
 import threading
 from typing import Any
 
@@ -79,7 +80,7 @@ class Program:
         frame[e.ROOM], frame[e.THREADS] = workspace.rooms.ctypes.data, 1
         if self._race:
             frame[e.THREAD_NUMBER : e.YIELD + 1] = helper_addresses()
-        self._cells = memoryview(frame)  # It is read and written faster than the array.
+        self._cells = frame.data  # It is read and written faster than the array.
         self._capacity = 0
         self.make_room(1)
 
@@ -93,7 +94,7 @@ class Program:
 
         def part(view: View, shape: tuple[int, ...]) -> Array:
             kind = np.dtype(np.float32 if view.buffer.itemsize == 4 else np.uint8)
-            size = int(np.prod(shape)) * kind.itemsize
+            size = math.prod(shape) * kind.itemsize
             return rows[:, view.buffer.start :][:, :size].view(kind).reshape(steps, *shape)
 
         self.inputs = {name: part(view, view.shape) for name, view in recording.inputs.items()}

@@ -1,6 +1,7 @@
 """Running a function once, and noting what torch does, backward pass included."""
 
 import functools
+import math
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -228,7 +229,7 @@ class _Recorder(TorchDispatchMode):
             self.storages.append(storage)
             slot = CONSTANTS + len(self.storages)
             buffer = self._buffers[storage] = Buffer(self.code, storage.nbytes() // 4, slot)
-        return View(buffer, tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
+        return View(buffer, int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride())
 
     def bind(self, tensor: Tensor, value: Any) -> None:
         """Make `value` the contents of a new `tensor`, in the layout that torch chose for it."""
@@ -249,7 +250,7 @@ class _Recorder(TorchDispatchMode):
 
     def reserve(self, shape: tuple[int, ...], itemsize: int = 4) -> View:
         """Room in the record, which holds one step's inputs and outputs."""
-        size = int(np.prod(shape))
+        size = math.prod(shape)
         start = self.record_size + -self.record_size % (64 if shape else 4)
         self.record_size = start + size * itemsize
         return View(

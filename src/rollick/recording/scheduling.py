@@ -96,7 +96,7 @@ def _cut(whole: Instruction, threads: int) -> Iterator[Instruction]:
     unit = 64 if axis == 3 and shape[3] >= 64 * count else 1
     bounds = [shape[axis] // unit * piece // count * unit for piece in range(count)]
     for start, stop in zip(bounds, [*bounds[1:], shape[axis]], strict=True):
-        moved = [x._replace(offset=x.offset + start * x.strides[axis]) for x in whole.operands]
+        moved = [x.moved(x.buffer, start * x.strides[axis]) for x in whole.operands]
         lengths = (*shape[:axis], stop - start, *shape[axis + 1 :])
         yield dataclasses.replace(whole, shape=lengths, operands=moved, whole=whole)
 

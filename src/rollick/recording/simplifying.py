@@ -78,6 +78,6 @@ def _work_in_place(instructions: list[Instruction]) -> list[Instruction]:
 
 
 def _rename(instruction: Instruction, originals: dict[Buffer, Operand]) -> None:
-    for number, (buffer, offset, *rest) in enumerate(instruction.operands):
-        if original := originals.get(buffer):
-            instruction.operands[number] = Operand(original.buffer, original.offset + offset, *rest)  # type: ignore[arg-type]
+    for number, each in enumerate(instruction.operands):
+        if original := originals.get(each.buffer):
+            instruction.operands[number] = each.moved(original.buffer, original.offset)

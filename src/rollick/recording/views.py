@@ -3,7 +3,9 @@
 Arithmetic on views emits instructions, so a lowering reads like the formula that it implements.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -27,13 +29,8 @@ class Buffer:
     def __init__(
         self, code: "Code", size: int, slot: int = SCRATCH, start: int = 0, itemsize: int = 4
     ) -> None:
-        self.code, self.size, self.slot, self.start, self.itemsize = (
-            code,
-            size,
-            slot,
-            start,
-            itemsize,
-        )
+        self.code, self.size, self.itemsize = code, size, itemsize
+        self.slot, self.start = slot, start
         self.origin: tuple[Buffer, int] | None = None
         """The bytes, and the offset into them, of which it is still just a copy."""
 
@@ -87,13 +84,13 @@ class View:
     @property
     def extent(self) -> int:
         """From its first number to just past its last."""
-        return 1 + sum((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
+        return 1 + sum(map(operator.mul, self.shape, self.strides)) - sum(self.strides)
 
     def has_layout(self, shape: Sequence[int], strides: Sequence[int]) -> bool:
-        return self.shape == shape and all(
-            n == 1 or ours == theirs
-            for n, ours, theirs in zip(shape, self.strides, strides, strict=True)
-        )
+        if self.shape != shape:
+            return False
+        axes = zip(shape, self.strides, strides, strict=True)
+        return self.strides == strides or all(n == 1 or ours == theirs for n, ours, theirs in axes)
 
     def laid_out(self, shape: Shape, strides: Shape, skipped: int = 0) -> "View":
         return View(self.buffer, self.offset + skipped, shape, strides)
@@ -101,11 +98,12 @@ class View:
     def expand(self, shape: Shape) -> "View":
         if shape == self.shape:
             return self
-        own = (0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True))
+        own = [0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True)]
         return self.laid_out(shape, (*[0] * (len(shape) - len(self.shape)), *own))
 
     def permute(self, *dims: int) -> "View":
-        return self.laid_out(*(tuple(each[d] for d in dims) for each in (self.shape, self.strides)))
+        shape, strides = [self.shape[d] for d in dims], [self.strides[d] for d in dims]
+        return self.laid_out(tuple(shape), tuple(strides))
 
     def to_last(self, dim: int) -> "View":
         rank = len(self.shape)
@@ -144,7 +142,8 @@ class View:
         return code.copy(code.empty(self.shape), self)
 
 
-def dense_strides(shape: Sequence[int], like: Sequence[int] | None = None) -> Shape:
+@functools.lru_cache(4096)
+def dense_strides(shape: Shape, like: Shape | None = None) -> Shape:
     """Contiguous or, with strides to be `like`, with the axes in their order."""
     dims = range(len(shape) - 1, -1, -1)
     strides, size = [0] * len(shape), 1
