@@ -26,15 +26,15 @@ def windowed(memory, features, carry, first, *, detach=False):
     With `detach`, no gradient reaches a window's steps, which is the cheaper, published way.
     """
     (steps, batch), length = first.shape, memory.length
-    age, ages = carry["ages"].numpy() - 1, []
+    age, ages = carry["ages"] - 1, []
     for is_first in first:
         age = (age + 1) * ~is_first
-        ages.append(torch.from_numpy(age))
+        ages.append(age)
     ages = torch.stack(ages)
     back = torch.arange(length - 1, -1, -1)
     is_hidden = back > ages.reshape(-1, 1, 1)
 
-    tokens = memory.embed(features, ages.numpy())
+    tokens = memory.embed(features, ages)
     for layer, earlier in zip(memory.layers, carry["inputs"].unbind(1), strict=True):
         history = torch.cat([earlier.transpose(0, 1), tokens.detach() if detach else tokens])
         windows = torch.stack([history[step : step + length] for step in range(steps)])

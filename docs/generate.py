@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 from gymnasium import spaces
 
-from rollick.algorithms import ALGORITHMS
+from rollick.algorithms import ALGORITHMS, require_own_settings
 from rollick.envs.spaces.actions import ActionLayout
-from rollick.envs.spaces.observations import ObservationLayout
-from rollick.inference.runtime import kernels_unsupported_reason
+from rollick.errors import InputError
 from rollick.settings.resolve import resolve
 
 MEMORIES, CURIOSITIES = ("none", "gru", "lstm", "trxl", "gtrxl"), ("none", "rnd")
@@ -24,14 +23,15 @@ ACTIONS = {
 NOTE = "`docs/generate.py` writes this page from the code."
 
 
-def obstacle(algo, backend, observations, actions, **options) -> str | None:
+def unsupported_reason(algo, actions, **options) -> str | None:
     """Why Rollick refuses a combination, if it does."""
-    algorithm = ALGORITHMS[algo]
-    reason = algorithm.agent_class().actor_class.obstacle(ActionLayout(actions))
-    if reason or backend == "torch":
-        return reason
-    settings = resolve(algorithm.settings_class(), algo, {"env": None, **options})
-    return kernels_unsupported_reason(settings, ObservationLayout(observations))
+    algorithm, layout = ALGORITHMS[algo], ActionLayout(actions)
+    try:
+        require_own_settings(algo, options)
+        resolve(algorithm.settings_class(), algo, {"env": None, **options})
+    except InputError as error:
+        return str(error)
+    return algorithm.agent_class(layout).Actor.unsupported_reason(layout)
 
 
 def table(header, rows) -> str:
@@ -40,33 +40,30 @@ def table(header, rows) -> str:
 
 
 def combinations() -> str:
-    def backends(algo, observations, actions, **options):
-        if obstacle(algo, "torch", observations, actions, **options):
-            return "refused"
-        return "torch" if obstacle(algo, "kernels", observations, actions, **options) else "both"
+    def cell(algo, actions, **options):
+        return "refused" if unsupported_reason(algo, actions, **options) else "yes"
 
+    options = {f"`{name}`": {"memory": name} for name in MEMORIES[1:]}
+    options |= {"`rnd`": {"curiosity": "rnd"}, "`prioritized_replay`": {"prioritized_replay": True}}
     by_action, by_option = [], []
     for algo in ALGORITHMS:
-        cells = {name: backends(algo, VECTOR, space) for name, space in ACTIONS.items()}
-        taken = ACTIONS[next(name for name, cell in cells.items() if cell != "refused")]
-        others = [backends(algo, space, taken) for space in (NESTED, IMAGE)]
-        others += [backends(algo, VECTOR, taken, memory=name) for name in MEMORIES[1:]]
+        cells = {name: cell(algo, space) for name, space in ACTIONS.items()}
+        taken = ACTIONS[next(name for name, each in cells.items() if each == "yes")]
         by_action.append([f"`{algo}`", *cells.values()])
-        by_option.append([f"`{algo}`", *others, backends(algo, VECTOR, taken, curiosity="rnd")])
-    options = ["Nested spaces", "Images", *(f"`{name}`" for name in (*MEMORIES[1:], "rnd"))]
+        by_option.append([f"`{algo}`", *(cell(algo, taken, **each) for each in options.values())])
     return f"""# What combines
 
 {NOTE}
 
-A cell names the [backends](algorithms.md#backends-and-devices) that run it. Options combine freely,
-on the backends that all of them have. `make test` and `make stress` train, save, load and exactly
-resume each combination, or check that it is refused with the reason.
+Options combine freely. Each works with vectors, images and nested observations, on both
+[backends](algorithms.md#backends-and-devices). `make test` and `make stress` train, save, load and
+exactly resume each combination, or check that it is refused with the reason.
 
 ## Action spaces
 
 {table(["Algorithm", *(f"`{name}`" for name in ACTIONS)], by_action)}
 
-## Observations, memory and curiosity
+## Memory, curiosity and prioritised replay
 
 {table(["Algorithm", *options], by_option)}
 """

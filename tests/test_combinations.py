@@ -1,4 +1,4 @@
-"""Every algorithm x memory x curiosity x space x backend works whole, or says why not."""
+"""Each combination of algorithm, options, spaces and backend works whole, or says why not."""
 
 import itertools
 import re
@@ -8,7 +8,7 @@ import pytest
 import rollick
 from rollick.algorithms import ALGORITHMS
 
-from generate import ACTIONS, CURIOSITIES, IMAGE, MEMORIES, NESTED, VECTOR, obstacle
+from generate import ACTIONS, CURIOSITIES, IMAGE, MEMORIES, NESTED, VECTOR, unsupported_reason
 from helpers import At, assert_same_run, train
 from probes import Noise
 
@@ -32,29 +32,43 @@ def small(algo, memory, curiosity):
 def rows():
     """`make test` takes the refusals, and trains every third row on one space, in turn."""
     for turn, (algo, memory) in enumerate(itertools.product(ALGORITHMS, MEMORIES)):
-        taken = [each for each in ACTIONS.values() if not obstacle(algo, "torch", IMAGE, each)]
+        taken = [each for each in ACTIONS.values() if not unsupported_reason(algo, each)]
         pairs = [*zip(itertools.cycle([NESTED, VECTOR]), ACTIONS.values()), (IMAGE, taken[0])]
         trained = [pair for pair in pairs if pair[1] in taken]
-        for pair in pairs:
+        has_replay = not unsupported_reason(algo, taken[0], prioritized_replay=True)
+        priorities = ["uniform", "prioritized"] if has_replay else ["uniform"]
+        for pair, curiosity, sampling in itertools.product(pairs, CURIOSITIES, priorities):
             is_quick = turn % 3 == 0 and pair is trained[turn // 3 % len(trained)]
+            # With a replay, curiosity meets priorities in every other row.
+            is_quick &= not has_replay or (sampling == "uniform") == (
+                curiosity == CURIOSITIES[turn % 2]
+            )
+            if pair not in trained and (curiosity, sampling) != ("none", "uniform"):
+                continue
             is_extra = pair in trained and not is_quick
-            name = "-".join([algo, memory, *(type(space).__name__ for space in pair)])
-            yield pytest.param(algo, memory, pair, id=name, marks=[pytest.mark.slow] * is_extra)
+            settings = small(algo, memory, curiosity)
+            settings |= {"prioritized_replay": True} if sampling == "prioritized" else {}
+            name = "-".join([algo, memory, curiosity, sampling, *(type(x).__name__ for x in pair)])
+            yield pytest.param(algo, settings, pair, id=name, marks=[pytest.mark.slow] * is_extra)
 
 
-@pytest.mark.parametrize(("algo", "memory", "pair"), [*rows()])
-def test_each_cell_resumes_exactly_or_is_refused(algo, memory, pair):
+@pytest.mark.parametrize(("algo", "settings", "pair"), [*rows()])
+def test_each_cell_resumes_exactly_or_is_refused(algo, settings, pair):
     def make():
         return Noise(*pair, length=7)
 
-    for curiosity, backend in itertools.product(CURIOSITIES, ("torch", "kernels")):
-        settings = small(algo, memory, curiosity) | {"backend": backend}
-        if reason := obstacle(algo, backend, *pair, memory=memory):
-            with pytest.raises(rollick.InputError, match=re.escape(reason)):
-                train(algo, make, 36, **settings)
-            continue
-        straight = train(algo, make, 36, **settings).path
-        halted = train(algo, make, 36, callback=At(18), **settings).path
+    if reason := unsupported_reason(algo, pair[1]):
+        with pytest.raises(rollick.InputError, match=re.escape(reason)):
+            train(algo, make, 36, **settings)
+        return
+    for backend in ("torch", "kernels"):
+        straight = train(algo, make, 36, backend=backend, **settings).path
+        halted = train(algo, make, 36, backend=backend, callback=At(18), **settings).path
         assert rollick.resume(halted, env=make, callback=[]).backend == backend
         assert_same_run(straight, halted)
         assert rollick.load(halted).predict(pair[0].sample())[0] in pair[1]
+
+
+def test_prioritized_replay_is_refused_without_a_replay(algo):
+    with pytest.raises(rollick.InputError, match="use: dqn, sac, tqc, td3, ddpg"):
+        train(algo, "CartPole-v1", prioritized_replay=True)

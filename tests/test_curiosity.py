@@ -43,10 +43,10 @@ def vectors(values):
 
 def pay_the_observation(loop, monkeypatch):
     """Makes each raw bonus the observation's first entry, and leaves the predictor alone."""
-    distillation = loop.agent.rewards.distillation
+    distillation = loop.agent.context.rewards.distillation
     monkeypatch.setattr(distillation, "errors", lambda given: (given[VECTOR][:, 0], None))
     monkeypatch.setattr(distillation, "fit", lambda *_: 0.0)
-    return loop.agent.rewards
+    return loop.agent.context.rewards
 
 
 def stored(run):
@@ -111,12 +111,13 @@ def test_the_streams_have_their_own_discounts_and_weights(backend, monkeypatch):
     with assembled("ppo", functools.partial(Counter, 2), **options) as loop:
         loop.agent.actor.parameters.values.zero_()
         monkeypatch.setattr(
-            loop.agent.rewards, "of_rollout", lambda _: np.ones((3, 1, 2), np.float32)
+            loop.agent.context.rewards, "of_rollout", lambda _: np.ones((3, 1, 2), np.float32)
         )
         gather(loop, 3)
-        targets = loop.agent.targets(loop.agent.rollout.take())
-    assert targets.returns.tolist() == [[1.5, 1.3125], [1, 1.25], [1, 1]]
-    assert targets.advantages.tolist() == [11.0625, 9.25, 8]
+        batch = loop.agent.rollout.take()
+        targets = loop.agent._targets(batch, batch.inputs, batch.bootstrap_inputs)
+    assert targets["returns"].tolist() == [[1.5, 1.3125], [1, 1.25], [1, 1]]
+    assert targets["advantages"].tolist() == [11.0625, 9.25, 8]
 
 
 @pytest.mark.learning
@@ -177,7 +178,7 @@ def test_a_feature_that_was_constant_in_the_warm_up_is_clipped_and_new():
     with assembled(
         "ppo", functools.partial(Sampler, spaces.Box(-1, 1, (2,))), curiosity="rnd"
     ) as loop:
-        distillation = loop.agent.rewards.distillation
+        distillation = loop.agent.context.rewards.distillation
     quiet = vectors(np.c_[np.linspace(-1, 1, 200_000), np.zeros(200_000)])
     distillation.observe(quiet)
     scores = distillation.standardize(vectors([[1, 0], [0, 1e-6], [0, 0.01], [-99, -1e30]]))[VECTOR]
@@ -211,13 +212,12 @@ def test_the_bonus_falls_on_seen_states_and_stays_high_on_unseen_ones(space):
     else:
         seen, unseen = (vectors(random.uniform(low, low + 0.8, (64, 2))) for low in (-1, 0.2))
     with assembled("ppo", functools.partial(Sampler, space), curiosity="rnd") as loop:
-        distillation = loop.agent.rewards.distillation
+        distillation = loop.agent.context.rewards.distillation
     distillation.observe(seen)
     distillation.observe(unseen)
     (before, targets), (far, _) = distillation.errors(seen), distillation.errors(unseen)
-    distillation.fit(
-        seen, targets, np.tile(np.arange(len(targets)), (120 if space is PIXELS else 1000, 1))
-    )
+    minibatches = np.tile(np.arange(len(targets)), (120 if space is PIXELS else 1000, 1))
+    distillation.fit(seen, targets, minibatches, pads=False)
     after = distillation.errors(seen)[0].mean()
     assert after < 0.05 * before.mean()
     assert distillation.errors(unseen)[0].mean() > max(0.2 * far.mean(), 5 * after)

@@ -10,6 +10,7 @@ from rollick.nets.decoder import Decoder
 from rollick.nets.memory import build_memory
 from rollick.nets.memory.blocks import Gate, PositionTable, Sinusoids
 from rollick.nets.parameters import FlatParameters
+from rollick.recording.backend import Backend, Recorded
 from rollick.settings.memory import MemorySettings
 
 from windowed import windowed
@@ -37,14 +38,14 @@ def memory(request):
 
 def episodes(steps=25 * WINDOW):
     """Three columns: one long episode, episodes of ten windows, and many short ones."""
-    first = np.zeros((steps, 3), bool)
+    first = torch.zeros(steps, 3, dtype=torch.bool)
     first[0], first[:: 10 * WINDOW, 1] = True, True
-    first[:, 2] |= np.random.default_rng(0).random(steps) < 0.3
+    first[:, 2] |= torch.from_numpy(np.random.default_rng(0).random(steps) < 0.3)
     return torch.randn(steps, 3, FEATURES), first
 
 
 def batched(memory, features, first, chunk=1000):
-    carry, outputs = memory.blank(np.zeros(first.shape[1])), []
+    carry, outputs = memory.blank(torch.zeros(first.shape[1])), []
     for start in range(0, len(first), chunk):
         output, carry = memory(features[start : start + chunk], carry, first[start : start + chunk])
         outputs.append(output)
@@ -52,14 +53,13 @@ def batched(memory, features, first, chunk=1000):
 
 
 @torch.no_grad()
-def stepwise(memory, features, first, refreshes=False):
-    carry, outputs = {}, []
-    for feature, is_first in zip(features, first, strict=True):
-        output, carry = memory.step(
-            feature, memory.refresh(carry) if refreshes else carry, is_first
-        )
-        outputs.append(output)
-    return torch.stack(outputs)
+def stepwise(memory, features, first):
+    state = memory.start({}, first.shape[1])
+    return torch.stack([memory.step(x, state, y) for x, y in zip(features, first, strict=True)])
+
+
+def recorded(function):
+    return Recorded(function, Backend("kernels", torch.device("cpu"), is_required=True), "it")
 
 
 def test_stepwise_equals_batched_however_it_is_cut(memory):
@@ -67,6 +67,39 @@ def test_stepwise_equals_batched_however_it_is_cut(memory):
     wanted = stepwise(memory, features, first)
     for chunk in (1, 3, 7, 1000):
         torch.testing.assert_close(batched(memory, features, first, chunk), wanted)
+
+
+def test_recorded_steps_equal_eager_ones(memory):
+    @torch.no_grad()
+    def step(given, state):
+        return {"outputs": memory.step(given["features"], state, given["first"])}
+
+    (features, first), state, replay = episodes(), memory.start({}, 3), recorded(step)
+    outputs = [
+        replay({"features": x, "first": y}, state)["outputs"]
+        for x, y in zip(features.numpy(), first.numpy(), strict=True)
+    ]
+    torch.testing.assert_close(torch.tensor(np.array(outputs)), stepwise(memory, features, first))
+
+
+def test_recorded_chunks_have_the_outputs_of_steps_and_the_gradients_of_eager_torch(memory):
+    def forward(given):
+        features, first = given.pop("features"), given.pop("first")
+        outputs, carry = memory(features, given, first)
+        names, parameters = zip(*memory.named_parameters(), strict=True)
+        gradients = torch.autograd.grad(outputs.sin().mean(), parameters)
+        return {"outputs": outputs, **carry, **dict(zip(names, gradients, strict=True))}
+
+    (features, first), replay = episodes(49), recorded(forward)
+    carry, outputs = memory.blank(torch.zeros(3)), []
+    for chunk, starts in zip(features.split(7), first.split(7), strict=True):
+        given = {"features": chunk, "first": starts, **carry}
+        results = replay({key: each.numpy() for key, each in given.items()})
+        results = {key: torch.from_numpy(each) for key, each in results.items()}
+        torch.testing.assert_close(results, forward(given))
+        carry = {key: results[key] for key in carry}
+        outputs.append(results["outputs"])
+    torch.testing.assert_close(torch.cat(outputs), stepwise(memory, features, first))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -82,7 +115,7 @@ def test_cuda_gives_what_the_cpu_does_from_flat_parameters(memory):
 
 @pytest.mark.parametrize("run", [batched, stepwise])
 def test_an_episode_is_the_same_alone_and_after_another(memory, run):
-    features, first = torch.randn(13 + 10 * WINDOW, 1, FEATURES), np.zeros((53, 1), bool)
+    features, first = torch.randn(13 + 10 * WINDOW, 1, FEATURES), torch.zeros(53, 1).bool()
     first[[0, 13]] = True
     features[:13] *= 100
     alone = run(memory, features[13:], first[13:])
@@ -92,21 +125,21 @@ def test_an_episode_is_the_same_alone_and_after_another(memory, run):
 def test_a_step_sees_earlier_ones_and_no_later_one_or_other_column(memory):
     features, first = episodes()
     outputs = batched(memory, features.requires_grad_(), first)
-    (slopes,) = torch.autograd.grad(outputs[42, 1].square().sum(), features)
-    assert slopes.any(2).nonzero().tolist() == [[40, 1], [41, 1], [42, 1]]
+    (gradients,) = torch.autograd.grad(outputs[42, 1].square().sum(), features)
+    assert gradients.any(2).nonzero().tolist() == [[40, 1], [41, 1], [42, 1]]
 
 
 @pytest.mark.parametrize("layers", [1, 2])
 def test_each_layer_reaches_back_one_window(layers):
     features, first = episodes()
     outputs = batched(make("trxl-relative", layers=layers), features.requires_grad_(), first)
-    (slopes,) = torch.autograd.grad(outputs[90, 0].square().sum(), features)
-    assert slopes.any(2).nonzero()[:, 0].tolist() == list(range(90 - 3 * layers, 91))
+    (gradients,) = torch.autograd.grad(outputs[90, 0].square().sum(), features)
+    assert gradients.any(2).nonzero()[:, 0].tolist() == list(range(90 - 3 * layers, 91))
 
 
 def test_the_carry_is_detached_and_does_not_grow(memory):
     features, first = episodes()
-    blank = memory.blank(np.zeros(3))
+    blank = memory.blank(torch.zeros(3), is_full=True)
     _, carry = memory(features.requires_grad_(), blank, first)
     assert {key: each.shape for key, each in carry.items()} == {
         key: each.shape for key, each in blank.items()
@@ -118,7 +151,7 @@ def test_the_carry_is_detached_and_does_not_grow(memory):
 @pytest.mark.parametrize("name", TRANSFORMERS)
 def test_the_band_gives_the_outputs_and_gradients_of_a_window_for_each_sample(name, length):
     memory, (features, first) = make(name, length), episodes()
-    _, carry = memory(features[:30], memory.blank(np.zeros(3)), first[:30])
+    _, carry = memory(features[:30], memory.blank(torch.zeros(3)), first[:30])
     ours, theirs = (
         memory(features[30:], carry, first[30:])[0],
         windowed(memory, features[30:], carry, first[30:]),
@@ -134,18 +167,17 @@ def test_the_band_gives_the_outputs_and_gradients_of_a_window_for_each_sample(na
 @torch.no_grad()
 def test_the_cache_is_rebuilt_from_the_layer_inputs_after_an_update():
     memory, (features, first) = make("trxl-relative"), episodes()
-    _, learning = memory(features[:30], memory.blank(np.zeros(3)), first[:30])
-    acting = {}
+    _, learning = memory(features[:30], memory.blank(torch.zeros(3)), first[:30])
+    acting = memory.start({}, 3)
     for step in range(30):
-        _, acting = memory.step(features[step], acting, first[step])
+        memory.step(features[step], acting, first[step])
     for parameter in memory.parameters():
         parameter += 0.3 * torch.randn_like(parameter)
     wanted = memory(features[30:31], learning, first[30:31])[0][0]
-    stale = {key: each.clone() if torch.is_tensor(each) else each for key, each in acting.items()}
-    torch.testing.assert_close(
-        memory.step(features[30], memory.refresh(acting), first[30])[0], wanted
-    )
-    assert not torch.allclose(memory.step(features[30], stale, first[30])[0], wanted, atol=0.01)
+    stale = {key: each.clone() for key, each in acting.items()}
+    fresh = memory.start(memory.refresh(acting), 3)
+    torch.testing.assert_close(memory.step(features[30], fresh, first[30]), wanted)
+    assert not torch.allclose(memory.step(features[30], stale, first[30]), wanted, atol=0.01)
 
 
 @pytest.mark.parametrize("kind", ["lstm", "gru"])
@@ -153,7 +185,7 @@ def test_recurrent_gradients_equal_those_of_a_loop_over_torchs_cells(kind):
     memory, (features, first) = make(kind, layers=1), episodes(20)
     layer, state, outputs = memory.layers[0], [torch.zeros(3, 8)] * 2, []
     for feature, is_first in zip(features, first, strict=True):
-        state = [each * torch.from_numpy(~is_first)[:, None] for each in state]
+        state = [each * ~is_first[:, None] for each in state]
         weights = layer.weight_ih_l0[:, :-1], layer.weight_hh_l0, layer.weight_ih_l0[:, -1]
         if kind == "lstm":
             state = torch.lstm_cell(feature, state, *weights, torch.zeros(32))
@@ -201,4 +233,6 @@ def test_the_decoder_gives_cross_entropy_for_images_of_any_size(shape):
     last.bias.data.fill_(math.log(3))
     images = torch.full((2, *shape), 51, dtype=torch.uint8)
     # It predicts 0.75 where the pixels are 0.2.
-    assert decoder(torch.randn(2, 5), {"image0": images}).item() == pytest.approx(1.166572, 1e-4)
+    assert decoder(torch.randn(2, 5), {"image0": images}).tolist() == pytest.approx(
+        [1.166572] * 2, 1e-4
+    )

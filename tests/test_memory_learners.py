@@ -11,8 +11,9 @@ from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import rollick
-from rollick.agents.off_policy.batch import to_minibatch
+from rollick.agents.off_policy.batch import to_batch, to_inputs
 from rollick.arrays import VECTOR
+from rollick.recording.backend import Recorded
 from rollick.settings.flag_values import parse_pairs
 
 from bit_flipping import BitFlipping
@@ -39,33 +40,43 @@ def uneven(mode=AutoresetMode.SAME_STEP):
     return SyncVectorEnv(makers, autoreset_mode=mode)
 
 
+def watch_targets(agent, monkeypatch):
+    stored, targets = [], agent._targets
+    monkeypatch.setattr(agent, "_targets", lambda *x: stored.append(targets(*x)) or stored[-1])
+    return stored
+
+
 @pytest.mark.parametrize("mode", [AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP])
-def test_ppo_learns_from_what_it_acted_on(kind, mode, monkeypatch):
+def test_ppo_learns_from_what_it_acted_on(kind, mode, backend, monkeypatch):
     """Across updates, chunks and episodes, the first ratio to the odds of acting is 1."""
     options = {"n_steps": 13, "batch_size": None, "n_epochs": 1, "learning_rate": 0.02}
-    with assembled("ppo", uneven(mode), n_envs=3, memory=small(kind, layers=2), **options) as loop:
-        agent, distribution = loop.agent, loop.agent.actor.network.distribution
-        acted, stored, sample, targets = [], [], distribution.sample, agent.targets
-        monkeypatch.setattr(
-            distribution,
-            "sample",
-            lambda logits, noise: acted.append(logits) or sample(logits, noise),
-        )
-        monkeypatch.setattr(
-            agent, "targets", lambda *given: stored.append(targets(*given)) or stored[-1]
-        )
+    options |= {"memory": small(kind, layers=2), "backend": backend}
+    with assembled("ppo", uneven(mode), n_envs=3, **options) as loop:
+        agent, actor, acted = loop.agent, loop.agent.actor, []
+        stored, act, sample = watch_targets(agent, monkeypatch), actor.act, actor.sample
+
+        def with_logits(logits, noise):
+            return torch.cat([sample(logits, noise).float(), logits], 1)
+
+        def taking_logits(*given):
+            actions, carry = act(*given)
+            acted.append(torch.from_numpy(actions[:, 1:]))
+            return actions[:, :1].copy(), carry
+
+        monkeypatch.setattr(actor, "sample", with_logits)
+        monkeypatch.setattr(actor, "act", taking_logits)
         for _ in range(5):
             acted.clear()
             gather(loop, 13)
             metrics = agent.update()
-            loop.collector.carry = agent.actor.network.refresh(loop.collector.carry)
-            logs, _ = distribution.evaluate_actions(
-                torch.cat(acted), torch.from_numpy(stored[-1].actions)
+            loop.collector.carry = actor.refresh(loop.collector.carry)
+            log_probs, _ = actor.network.distribution.evaluate_actions(
+                torch.cat(acted), torch.from_numpy(stored[-1]["actions"])
             )
-            np.testing.assert_allclose(stored[-1].log_probabilities, logs, atol=1e-5)
+            np.testing.assert_allclose(stored[-1]["old_log_probs"], log_probs, atol=1e-5)
             assert abs(metrics["old_approx_kl"]) < 1e-6
             assert metrics["clip_fraction"] == 0
-        assert logs.std() > 0.01
+        assert log_probs.std() > 0.01
 
 
 @pytest.mark.parametrize("shared", [False, True])
@@ -74,10 +85,10 @@ def test_a_truncated_episode_bootstraps_from_its_final_observation_and_its_past(
     with assembled("ppo", uneven(), n_envs=3, **options) as loop:
         gather(loop, 18)
         agent, batch = loop.agent, loop.agent.rollout.take()
-        returns = agent.targets(batch, agent.chunks(batch)).returns.reshape(18, 3)
+        returns = agent._targets(batch, *agent._chunks.read(batch))["returns"].reshape(18, 3)
         memory = agent.actor.network.memories[-1]
         counts = torch.arange(20.0)[:, None, None]
-        features, _ = memory(counts, memory.blank(np.zeros(1)), counts[..., 0].numpy() == 0)
+        features, _ = memory(counts, memory.blank(torch.zeros(1)), counts[..., 0] == 0)
         values = agent.actor.network.values(features[:, 0])[:, 0].detach().numpy()
     for env, length in enumerate([40, 3, 7]):
         successors = np.arange(18) % length + 1
@@ -117,20 +128,27 @@ def test_replayed_windows_keep_to_their_episodes_across_wrap_around(frame_stack)
     ],
     ids=lambda memory: memory["kind"],
 )
-def test_after_its_burn_in_a_replayed_step_has_the_values_that_acting_had(memory):
-    with assembled("dqn", uneven(), n_envs=3, memory=memory) as loop:
+def test_after_its_burn_in_a_replayed_step_has_the_values_that_acting_had(memory, backend):
+    with assembled("dqn", uneven(), n_envs=3, memory=memory, backend=backend) as loop:
         gather(loop, 50)
-        agent, carry, acted = loop.agent, {}, []
-        for count in range(41):
-            inputs = {VECTOR: np.float32([[count]])}
-            outputs, carry = agent.actor.outputs(inputs, carry, np.array([count == 0]))
-            acted.append(outputs[0])
+        agent, network, acted = loop.agent, loop.agent.actor.network, []
+        state = network.memories[0].start({}, 1)
+        with torch.no_grad():
+            for count in torch.arange(41.0).view(-1, 1, 1):
+                encoded = network.encoder({VECTOR: count})
+                features = network.memories[0].step(encoded, state, count[0] == 0)
+                acted.append(network.outputs(features)[0].numpy())
         sample = agent.sampler(agent.replay.draw(np.linspace(0, 0.999, 40)), agent.random)
-        batch = to_minibatch(sample, agent.actor.network, agent.device)
-        for given in (batch.inputs, batch.next_inputs):
-            counts = sample.inputs[VECTOR][given.rows, 0].astype(int)
-            values = agent.actor.network(given).detach()
-            np.testing.assert_allclose(values, np.array(acted)[counts], atol=1e-4)
+
+    def values(tensors):
+        batch = to_batch(tensors, network, agent.settings)
+        return {"now": network(batch.observations), "next": network(batch.next_observations)}
+
+    inputs = to_inputs(sample, 1, len(sample.actions), pads=False)
+    results = Recorded(values, agent.actor.backend, "it").steps(inputs, 1).arrays
+    for name, rows in (("now", sample.windows.rows), ("next", sample.next_rows)):
+        counts = sample.inputs[VECTOR][rows, 0].astype(int)
+        np.testing.assert_allclose(results[name][0], np.array(acted)[counts], atol=1e-4)
 
 
 def test_hindsight_shows_a_memory_one_goal_in_each_episode():
@@ -261,7 +279,6 @@ def test_ppo_learns_to_recall(kind):
         ("memory.dim:8", "memory.kind: it is required"),
         ("memory:gru memory.dims:8", "Did you mean dim"),
         ("memory:gru memory.burn_in:8", "memory.burn_in is not a setting"),
-        ("memory:gru backend:kernels", "memory has no kernels"),
         ("memory:gru memory.reconstruction_coef:0.1", "needs an image"),
         ("memory:gru memory.dim:1e9", "cannot be built"),
     ],

@@ -1,6 +1,10 @@
 """Loading, acting and evaluating."""
 
+import copy
+import itertools
 import json
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import gymnasium
@@ -9,6 +13,7 @@ import pytest
 from gymnasium import spaces
 
 import rollick
+from rollick.recording import backend as recording
 from rollick.runs import checkpoint
 from rollick.training import evaluation
 
@@ -16,6 +21,15 @@ from helpers import assert_same_run, finish, launch, table, train, weights
 from probes import Counter, Echo, Sampler
 
 NEAR_1000 = np.linspace(998, 1002, 9)[:, None]
+STATEFUL = {
+    "gru": {"memory": {"kind": "gru", "dim": 8}},
+    "trxl": {"memory": {"kind": "trxl", "dim": 8, "length": 4}},
+    "gsde": {"use_sde": True},
+}
+
+
+def untrained(algo="ppo", **settings):
+    return rollick.load(train(algo, "Pendulum-v1", 0, **settings).path)
 
 
 def far_from_zero():
@@ -220,11 +234,81 @@ def test_predict_takes_a_list_of_nested_observations(count):
         policy.predict((*observations[0], np.zeros(3)))
 
 
-def test_another_policys_state_is_refused():
-    short, long = (rollick.load(train("ppo", "CartPole-v1", 0, frame_stack=n).path) for n in (2, 4))
-    _, state = short.predict(np.zeros(4))
-    with pytest.raises(rollick.InputError, match="another policy"):
-        long.predict(np.zeros(4), state)
+def test_another_policys_state_is_refused(backend):
+    others = [{"frame_stack": 2}, {"frame_stack": 4}, {"use_sde": True, "net_arch": [5]}]
+    others += [{"memory": {"kind": kind, "dim": 4}} for kind in ("gru", "lstm", "gtrxl")]
+    policies = [untrained(backend=backend, **each) for each in (*STATEFUL.values(), *others)]
+    for size in (2, 11):
+        observations = np.zeros((size, 3))
+        states = [each.predict(observations, None, False)[1] for each in policies]
+        for (policy, _), (_, state) in itertools.permutations(
+            zip(policies, states, strict=True), 2
+        ):
+            with pytest.raises(rollick.InputError, match="another policy"):
+                policy.predict(observations, state, False)
+
+
+@pytest.mark.parametrize("name", STATEFUL)
+def test_a_state_for_another_batch_size_is_refused(name):
+    policy = untrained(**STATEFUL[name])
+    few, many = (policy.predict(np.zeros((size, 3)), None, False)[1] for size in (2, 11))
+    with pytest.raises(rollick.InputError, match="must each be for 11 observations"):
+        policy.predict(np.zeros((11, 3)), few)
+    with pytest.raises(rollick.InputError, match="Pass None to start anew"):
+        policy.predict(np.zeros((11, 3)), many._replace(carry=few.carry))
+
+
+@pytest.mark.parametrize("name", STATEFUL)
+def test_a_batch_of_any_size_acts_as_it_does_on_torch(name):
+    policies = [untrained(backend=each, **STATEFUL[name]) for each in ("kernels", "torch")]
+    observations = np.random.default_rng(0).uniform(-1, 1, (3, 267, 3))
+    for size in (11, 267):
+        actions = []
+        for policy in policies:
+            policy.random, state = np.random.default_rng(0), None
+            for step, batch in enumerate(observations[:, :size]):
+                starts = np.arange(size) % 3 == step
+                is_greedy = name != "gsde"
+                action, state = policy.predict(batch, state, is_greedy, episode_start=starts)
+            actions.append(action)
+        np.testing.assert_allclose(*actions, atol=1e-5)
+
+
+def test_batches_of_many_sizes_share_a_few_small_recordings(monkeypatch):
+    policy, sizes, record = untrained(), [], recording.record
+
+    def counted(function, inputs, *rest, **options):
+        sizes.append(len(inputs["noise"]))
+        return record(function, inputs, *rest, **options)
+
+    monkeypatch.setattr(recording, "record", counted)
+    for size in [*range(1, 600), 10_000]:
+        assert policy.predict(np.zeros((size, 3)))[0].shape == (size, 1)
+    assert len(sizes) < 20
+    assert max(sizes) == 256
+
+
+@pytest.mark.parametrize("options", [{"algo": "sac"}, STATEFUL["gru"], STATEFUL["trxl"]], ids=str)
+def test_a_policy_can_be_copied_and_shared_between_threads(options):
+    policy = untrained(**options)
+    observations = np.random.default_rng(0).uniform(-1, 1, (6, 12, 3))
+
+    def play(policy, size=2):
+        state = None
+        for batch in observations[:, :size]:
+            actions, state = policy.predict(batch, state)
+        return actions
+
+    sizes = [1, 2, 3, 12] * 8
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(partial(play, policy), sizes))
+    np.testing.assert_equal(together, [play(policy, size) for size in sizes])
+
+    copies = copy.deepcopy(policy), pickle.loads(pickle.dumps(policy))  # noqa: S301
+    policy.actor.parameters.values.zero_()
+    assert not play(policy).any()
+    for each in copies:
+        np.testing.assert_array_equal(play(each), together[1])
 
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "CartPole", "gymnasium:CartPole-v1"])

@@ -14,7 +14,7 @@ from rollick.arrays import VECTOR
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
-from rollick.nets.optimizer import step_rule
+from rollick.nets.optimizer import optimizer_config
 from rollick.nets.state_dependent import Squashed, StateDependent
 from rollick.runs.settings import new_settings
 
@@ -194,12 +194,12 @@ def test_each_form_of_net_arch(text, widths):
     ],
 )
 def test_a_zoo_entry_has_the_epsilon_that_it_has_there(algo, entry, epsilon):
-    assert step_rule(resolved(algo, entry), 0, None).epsilon == epsilon
+    assert optimizer_config(resolved(algo, entry), None).eps == epsilon
 
 
 def test_settings_of_ones_own_keep_their_epsilon():
     settings = new_settings("ppo", "Pendulum-v1", {}, {"optimizer_class": "adamw"})
-    assert step_rule(settings, 0, None).epsilon == 1e-5
+    assert optimizer_config(settings, None).eps == 1e-5
 
 
 @pytest.mark.parametrize(

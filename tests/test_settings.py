@@ -83,7 +83,7 @@ def test_values_read_the_same_in_files_and_flags(key, text, value):
         ({"net_arch": [10**7, 10**7]}, "Check net_arch"),
         ({"baseline": False}, "baseline has no meaning for ppo"),
         ({"backend": "jax"}, "'auto', 'torch' or 'kernels'"),
-        ({"backend": "kernels", "activation_fn": "gelu"}, "but the activation is gelu"),
+        ({"backend": "kernels", "device": "cuda"}, "but the device is cuda"),
         ({"device": "gpu0"}, "device: 'gpu0' is not auto, cpu"),
         ({"device": "cuda:99"}, "cuda:99 is not available"),
         ({"preset": "fast"}, "preset: 'fast' is not auto or none"),

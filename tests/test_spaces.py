@@ -86,7 +86,7 @@ def test_observation_spaces(space, frame_stack):
 
     options = {"n_envs": 2, "frame_stack": frame_stack, "normalize": frame_stack > 1}
     straight, halves = train("ppo", make, 70, **options), train("ppo", make, 42, **options)
-    assert straight.backend == ("torch" if space in IMAGES else "kernels")
+    assert straight.backend == "kernels"
     assert_same_run(straight.path, rollick.resume(halves.path, 70, env=make).path)
     check_predictions(straight, make())
 

@@ -95,6 +95,16 @@ class Actor(ABC):
         """What `act` makes of the network's outputs without `random`, in torch, for export."""
         return self.sample(outputs, outputs.new_zeros(1, *self.noise_shape))
 
+    def fits(self, carry: Arrays, batch: int) -> bool:
+        """Whether it could have made this carry. A memory checks the shapes of its own entries."""
+        shapes = {key: each.shape for key, each in carry.items()}
+        if self.settings.use_sde and "noise" in shapes:
+            held = shapes.pop("noise"), shapes.pop("noise_age", None)
+            if held != ((batch, *self.noise_shape), (batch,)):
+                return False
+        keys = self._memory.acting_keys if self._memory is not None else ()
+        return shapes.keys() == set(keys) and all(x[:1] == (batch,) for x in shapes.values())
+
     def refresh(self, carry: Carry) -> Carry:
         """Without whatever a change of the weights has made stale."""
         return carry if self._memory is None else self._memory.refresh(carry)

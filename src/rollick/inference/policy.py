@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from rollick.agents.actor import Diverged
 from rollick.algorithms import ALGORITHMS
-from rollick.arrays import VECTOR, Array, Arrays, Carry, State
+from rollick.arrays import VECTOR, Array, Arrays, Carry, State, join, round_up, take
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.spaces import serialization as stored_spaces
 from rollick.envs.spaces.actions import ActionLayout
@@ -29,6 +29,8 @@ from rollick.recording.backend import Backend
 from rollick.recording.defaults import torch_defaults
 from rollick.settings.base import Settings
 from rollick.settings.yaml_files import dump_yaml
+
+_SMALL_BATCH, _LARGEST_BATCH = 8, 256
 
 
 class PolicyState(NamedTuple):
@@ -108,18 +110,17 @@ class Policy:
                     "Pass the state that predict last returned, or None to start anew."
                 )
             shapes = {key: each.shape for key, each in state.frames.items()}
-            if shapes != {key: each.shape for key, each in fresh.items()}:
-                raise InputError("state is from another policy. Pass None to start anew.")
-            frames = self.preprocessor.push(state.frames, observations, first)
             # Acting changes a carry's tensors in place, and the caller may use its state again.
             # As arrays, they are also checked again.
-            carry = {
-                key: each.cpu().numpy().copy() if isinstance(each, torch.Tensor) else each
-                for key, each in state.carry.items()
-            }
+            carry = _copied(state.carry)
+            if shapes != {k: x.shape for k, x in fresh.items()} or not self.actor.fits(carry, size):
+                raise InputError("state is from another policy. Pass None to start anew.")
+            frames = self.preprocessor.push(state.frames, observations, first)
         random = None if deterministic else self.random or _from_torch()
         try:
-            actions, carry = self.act(self.preprocessor.inputs(frames), carry, first, random)
+            actions, carry = self._act_on_any(
+                self.preprocessor.inputs(frames), carry, first, random
+            )
         except Diverged:
             raise InputError(
                 "the policy's output is not finite. Check the observation's scale."
@@ -128,6 +129,21 @@ class Policy:
         action = layout.to_env(actions) if is_batch else layout.split(actions)[0]
         remembers = carry or self.preprocessor.frame_stack > 1
         return action, PolicyState(frames, carry) if remembers else None
+
+    def _act_on_any(
+        self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
+    ) -> tuple[Array, Carry]:
+        """`act` in batches of only a few sizes, since each size is a recording of its own."""
+        if (size := len(first)) <= _SMALL_BATCH or self.backend.name == "torch":
+            return self.act(inputs, carry, first, random)
+        actions, carries = [], []
+        for start in range(0, size, _LARGEST_BATCH):
+            count = min(size - start, _LARGEST_BATCH)
+            rows = start + np.arange(round_up(count, _SMALL_BATCH)) % count
+            chosen, after = self.act(take(inputs, rows), take(carry, rows), first[rows], random)
+            actions.append(chosen[:count])
+            carries.append(take(_copied(after), slice(count)))
+        return np.concatenate(actions), join(carries)
 
     def _read(self, observation: Any) -> tuple[Arrays, bool]:
         layout = self.preprocessor.layout
@@ -163,6 +179,10 @@ class Policy:
         policy = cls(settings, *stored_layouts(state))
         policy.load_state(state)
         return policy
+
+
+def _copied(carry: Carry) -> Arrays:
+    return {k: np.array(x.cpu().numpy() if torch.is_tensor(x) else x) for k, x in carry.items()}
 
 
 def _flags(episode_start: Any) -> Array:
