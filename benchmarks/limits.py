@@ -4,7 +4,6 @@ import os
 import tempfile
 import time
 import timeit
-from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium
 import numpy as np
@@ -14,21 +13,20 @@ from torch.utils.flop_counter import FlopCounterMode
 import rollick
 from rollick.envs.building import build_envs
 from rollick.envs.registry import find_spec
-from rollick.kernels.product import multiply_by_blocks
+from rollick.recording.backend import Backend, Recorded
 
 
 def product_rate() -> float:
     """Operations a second in a large float32 product on all cores, by the fastest of three ways."""
-    matrix, result = np.ones((2, 1024, 1024), np.float32)
-    tensor, cores = torch.from_numpy(matrix), os.cpu_count()
-    rows = np.array_split(matrix, cores), [matrix] * cores, np.array_split(result, cores)
-    with ThreadPoolExecutor(cores) as pool:
-        ways = (
-            lambda: list(pool.map(multiply_by_blocks, *rows)),
-            lambda: matrix @ matrix,
-            lambda: tensor @ tensor,
-        )
-        return 2 * 1024**3 / min(min(timeit.repeat(way, number=1, repeat=20)) for way in ways)
+    tensor, result = torch.ones(1024, 1024), torch.empty(1024, 1024)
+    matrix, backend = tensor.numpy(), Backend("kernels", tensor.device, os.cpu_count())
+
+    def product(_):
+        return {"corner": result.copy_(tensor @ tensor)[:1, :1]}
+
+    recorded = Recorded(product, backend, "the product")
+    ways = lambda: recorded({}), lambda: matrix @ matrix, lambda: tensor @ tensor
+    return 2 * 1024**3 / min(min(timeit.repeat(way, number=1, repeat=20)) for way in ways)
 
 
 def operations(case: dict) -> float:

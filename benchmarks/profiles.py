@@ -12,9 +12,10 @@ from speed import CASES, LONGER, OPTIONS
 # A sample goes to the innermost function that is named here. Any other is start-up, logs or saving.
 PARTS = {
     "environment": ("Env.step", "Env.reset", "TimeLimit.step", "TimeLimit.reset"),
-    "acting": ("Agent.explore", "Kernels.act", "CompiledEnvs.run"),
+    "acting": ("Policy.explore", "CompiledEnvs.run"),
     "collecting": ("Collector.step", "Collector.span", ".store"),
-    "gradient steps": ("Kernels.learn", "Torch.learn", "._fit_in_kernels"),
+    "gradient steps": ("Agent._take_steps",),
+    "recording": ("Recorded._record", "Program.__init__"),
     "batches": ("._update",),
 }
 INTERVAL = 0.001

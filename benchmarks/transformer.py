@@ -4,10 +4,11 @@ import statistics
 import sys
 import time
 
-import numpy as np
 import torch
 
 from rollick.nets.memory import build_memory
+from rollick.nets.parameters import to_arrays
+from rollick.recording.backend import Backend, Recorded
 from rollick.settings.memory import MemorySettings
 
 from speed import measure_process
@@ -15,45 +16,60 @@ from windowed import windowed
 
 SIZE = {"kind": "trxl", "layers": 3, "heads": 4, "dim": 384, "length": 119, "positions": "absolute"}
 FEATURES, STEPS, CHUNKS, ENVS = 512, 128, 2, 8
-ROUNDS = 7
+ROUNDS, BACKENDS = 7, ("kernels", "torch")
 
 
-def milliseconds(function) -> float:
+def milliseconds(function, *arguments) -> float:
     start = time.perf_counter()
-    function()
+    function(*arguments)
     return 1000 * (time.perf_counter() - start)
+
+
+def runner(function, backend: str) -> Recorded:
+    cpu, threads = torch.device("cpu"), torch.get_num_threads()
+    return Recorded(function, Backend(backend, cpu, threads, is_required=True), "the memory")
 
 
 def updates(memory) -> None:
     """Forward and backward over a minibatch of 256 steps, every one with a full window."""
-    features, first = torch.randn(STEPS, CHUNKS, FEATURES), np.zeros((STEPS, CHUNKS), bool)
-    _, carry = memory(features, memory.blank(np.zeros(CHUNKS)), first)
-    ways = (
-        lambda: memory(features, carry, first)[0].square().mean().backward(),
-        lambda: windowed(memory, features, carry, first, detach=True).square().mean().backward(),
-    )
-    rounds = [[milliseconds(way) for way in ways] for _ in range(1 + ROUNDS)][1:]
-    banded, reference = map(statistics.median, zip(*rounds, strict=True))
-    print(f"update: banded {banded:.0f} ms, windows {reference:.0f} ms, {reference / banded:.1f}x")
+    features, first = torch.randn(STEPS, CHUNKS, FEATURES), torch.zeros(STEPS, CHUNKS).bool()
+    _, carry = memory(features, memory.blank(torch.zeros(CHUNKS)), first)
+
+    def norm(outputs):
+        gradients = torch.autograd.grad(outputs.square().mean(), list(memory.parameters()))
+        return {"norm": sum(each.square().sum() for each in gradients).sqrt()[None]}
+
+    def banded(given):
+        return norm(memory(features, carry, given["first"])[0])
+
+    def copied(given):
+        return norm(windowed(memory, features, carry, given["first"], detach=True))
+
+    ways = {f"banded on {backend}": runner(banded, backend) for backend in BACKENDS}
+    ways["windows on torch"] = runner(copied, "torch")
+    inputs = {"first": first.numpy()}
+    rounds = [[milliseconds(way, inputs) for way in ways.values()] for _ in range(1 + ROUNDS)][1:]
+    times = [*map(statistics.median, zip(*rounds, strict=True))]
+    for name, each in zip(ways, times, strict=True):
+        print(f"update, {name}: {each:.0f} ms, {times[-1] / each:.1f}x")
 
 
-@torch.inference_mode()
-def acting(memory) -> None:
-    """Carries of several ages take turns, so that the machine's drift hits them alike."""
-    features, first = torch.randn(ENVS, FEATURES), np.zeros(ENVS, bool)
-    carries = {}
-    for age in (0, 1000, 10_000):
-        carries[age] = {}
+def acting(memory, backend: str) -> None:
+    """States of several ages take turns, so that the machine's drift hits them alike."""
+
+    @torch.no_grad()
+    def step(given, state):
+        return {"outputs": memory.step(given["features"], state, given["first"])}
+
+    inputs = {"features": torch.randn(ENVS, FEATURES), "first": torch.zeros(ENVS).bool()}
+    inputs, act = to_arrays(inputs), runner(step, backend)
+    states = {age: memory.start({}, ENVS) for age in (0, 1000, 10_000)}
+    for age, state in states.items():
         for _ in range(age):
-            _, carries[age] = memory.step(features, carries[age], first)
-    times = {age: [] for age in carries}
-    for _ in range(100):
-        for age, carry in carries.items():
-            start = time.perf_counter()
-            _, carries[age] = memory.step(features, carry, first)
-            times[age].append(1000 * (time.perf_counter() - start))
-    for age, each in times.items():
-        print(f"acting from step {age:,}: {statistics.median(each):.2f} ms")
+            act(inputs, state)
+    rounds = [[milliseconds(act, inputs, state) for state in states.values()] for _ in range(100)]
+    for age, each in zip(states, zip(*rounds, strict=True), strict=True):
+        print(f"acting on {backend} from step {age:,}: {statistics.median(each):.2f} ms")
 
 
 def main() -> None:
@@ -63,7 +79,8 @@ def main() -> None:
     print(f"ppo-trxl: {seconds:.0f} s, peak {mebibytes * 2**20 / 1e9:.2f} GB")
     memory = build_memory(FEATURES, MemorySettings(**SIZE))
     updates(memory)
-    acting(memory)
+    for backend in BACKENDS:
+        acting(memory, backend)
 
 
 if __name__ == "__main__":
