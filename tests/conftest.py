@@ -61,6 +61,13 @@ def no_waiting_for_the_disk(monkeypatch):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
 
 
+@pytest.fixture
+def everything_is_shared_among_threads(monkeypatch):
+    monkeypatch.setattr("rollick.recording.program._SHORTEST_TO_SHARE", 0)
+    for name, value in {"SMALLEST_PIECE": 20, "LEAST_GAIN": 9, "TO_HAND_OVER": 1}.items():
+        monkeypatch.setattr(f"rollick.recording.scheduling._{name}", value)
+
+
 @pytest.fixture(params=["kernels", "torch"])
 def backend(request):
     return request.param

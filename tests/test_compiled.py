@@ -1,5 +1,6 @@
 """Compiled environments: against Gymnasium's, and whole spans against single steps."""
 
+import functools
 import math
 import re
 
@@ -83,6 +84,10 @@ def test_each_task_follows_gymnasium_step_for_step(name, keywords, steer):
     assert (name != "Pendulum-v1") in endings
 
 
+LONG = {"n_steps": 50, "batch_size": 150, "net_arch": [8]}
+TRANSFORMER = {"kind": "trxl", "dim": 4, "length": 4, "shared": True}
+
+
 @pytest.mark.parametrize(
     ("algo", "env", "settings"),
     [
@@ -90,6 +95,14 @@ def test_each_task_follows_gymnasium_step_for_step(name, keywords, steer):
         ("ppo", "Pendulum-v1", {"normalize": True, "masked_indices": [2], "save_freq": 100}),
         ("a2c", "Acrobot-v1", {"curiosity": {"warm_up_rollouts": 1}}),
         ("reinforce", "CartPole-v1", {"n_steps": 30}),
+        ("ppo", "CartPole-v1", LONG | {"memory": {"kind": "lstm", "dim": 4, "shared": True}}),
+        ("a2c", "CartPole-v1", {"n_steps": 50, "memory": TRANSFORMER}),
+        slow("ppo", "CartPole-v1", {"memory": {"kind": "gru", "dim": 4, "layers": 2}}),
+        ("ppo", "Pendulum-v1", LONG | {"use_sde": True}),
+        ("ppo", "Pendulum-v1", LONG | {"use_sde": True, "sde_sample_freq": 7, "save_freq": 100}),
+        ("a2c", "Pendulum-v1", {"n_steps": 50, "use_sde": True, "sde_sample_freq": 1}),
+        ("a2c", "Pendulum-v1", {"n_steps": 20, "use_sde": True, "sde_sample_freq": 45}),
+        ("reinforce", "Pendulum-v1", {"use_sde": True, "env_kwargs": {"max_episode_steps": 30}}),
     ],
 )
 def test_spans_equal_single_steps_and_resume_exactly(monkeypatch, algo, env, settings):
@@ -97,9 +110,13 @@ def test_spans_equal_single_steps_and_resume_exactly(monkeypatch, algo, env, set
     stepped = train(algo, env, 900, callback=EveryStep(), **settings)
     halted = train(algo, env, 900, callback=At(400), **settings)
     spans, span = [], Collector.span
-    monkeypatch.setattr(
-        Collector, "span", lambda *given: spans.append(len(given[2])) or span(*given)
-    )
+
+    def counted(collector, plan):
+        before, result = collector.timesteps, span(collector, plan)
+        spans.append((collector.timesteps - before) // 3)
+        return result
+
+    monkeypatch.setattr(Collector, "span", counted)
     assert_same_run(stepped.path, train(algo, env, 900, **settings).path)
     assert sum(spans) == 300
     assert max(spans) > 4
@@ -118,7 +135,7 @@ def test_evaluation_is_on_gymnasiums_own_environment():
 def test_an_environment_of_your_own_gets_members_of_its_space(actions):
     check_env(Counter(actions=actions), skip_render_check=True)
     with assembled("ppo", lambda: Counter(actions=actions), vec_env="compiled", n_envs=2) as loop:
-        steps, episodes = loop.collector.span(*loop.agent.plan_span(99))
+        steps, episodes = loop.collector.span(functools.partial(loop.agent.plan_span, most=99))
     counts, taken = steps.next_observations[VECTOR].T
     assert counts[::2].tolist() == [*range(1, 10), *range(1, 8)]
     assert (counts - steps.observations[VECTOR][:, 0] == 1).all()

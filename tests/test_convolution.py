@@ -1,51 +1,52 @@
-"""The CNN's kernels, against torch's own convolutions."""
+"""The standard CNN, recorded, against torch's own layers."""
 
+import numpy as np
 import pytest
 import torch
-from threadpoolctl import ThreadpoolController
 
-from rollick.nets.convolution import CNN
+from rollick.nets.convolution import CNN, pixels
+from rollick.recording.backend import Backend, Recorded
 
 
-@pytest.fixture(params=[1, 3])
-def threads(request):
-    before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    yield
-    torch.set_num_threads(before)
+def recorded(function, threads=1):
+    backend = Backend("kernels", torch.device("cpu"), threads, is_required=True)
+    return Recorded(function, backend, "the CNN")
 
 
 @pytest.mark.parametrize("shape", [(84, 84, 4), (37, 50, 3), (13, 15, 1), (7, 7, 3), (1, 2, 5)])
 @pytest.mark.parametrize("slope", [0.0, 0.1])
-def test_outputs_and_gradients(shape, slope, threads, monkeypatch):
-    monkeypatch.setattr("rollick.kernels.product.SUITS_THIS_PROCESSOR", True)
+def test_outputs_and_gradients(shape, slope):
     torch.manual_seed(0)
-    fast, plain = (CNN(shape, 5, on_kernels=each, slope=slope) for each in (True, False))
-    plain.load_state_dict(fast.state_dict())
-    images = torch.randn(100, *shape) if slope else torch.randint(256, (100, *shape)).byte()
-    weights, outputs = torch.randn(100, 5), [fast(images), plain(images)]
-    torch.testing.assert_close(*outputs)
-    gradients = [
-        torch.autograd.grad((output * weights).mean(), list(network.parameters()))
-        for output, network in zip(outputs, (fast, plain), strict=True)
-    ]
+    network, weights = CNN(shape, 5, slope=slope), torch.randn(50, 5)
+    images = torch.randn(50, *shape) if slope else torch.randint(256, (50, *shape)).byte()
+
+    def with_gradients(outputs):
+        named = dict(network.named_parameters())
+        gradients = torch.autograd.grad((outputs * weights).mean(), list(named.values()))
+        return dict(zip(named, gradients, strict=True)) | {"outputs": outputs.detach()}
+
+    expected = with_gradients(torch.nn.Sequential.forward(network, pixels(images)))
+    ours, threaded = (
+        recorded(lambda given: with_gradients(network(given["x"])), threads)({"x": images.numpy()})
+        for threads in (1, 3)
+    )
+    np.testing.assert_equal(threaded, ours)
+    np.testing.assert_allclose(ours["outputs"], expected["outputs"], atol=1e-5)
     # A unit within rounding of zero may be on in one and off in the other.
-    for ours, theirs in zip(*gradients, strict=True):
-        assert (ours - theirs).norm() < 3e-3 * theirs.norm()
+    for name, theirs in expected.items():
+        assert np.linalg.norm(ours[name] - theirs.numpy()) < 3e-3 * theirs.norm()
 
 
-def test_the_kernels_start_no_blas_threads_from_torchs(threads, capfd):
-    with ThreadpoolController().limit(limits=2, user_api="blas"):
-        CNN((84, 84, 4), 512, on_kernels=True)(torch.rand(100, 84, 84, 4)).sum().backward()
-    assert capfd.readouterr() == ("", "")
+def outputs_of(network, images):
+    return recorded(lambda given: {"y": network(given["x"])})({"x": images})["y"]
 
 
 def test_an_image_of_another_shape_is_refused():
     with pytest.raises(RuntimeError, match="channels"):
-        CNN((8, 8, 4), 2, on_kernels=True)(torch.ones(1, 8, 8, 1))
+        outputs_of(CNN((8, 8, 4), 2), np.ones((1, 8, 8, 1), np.float32))
 
 
 def test_a_weight_that_is_not_a_number_shows_in_the_output():
-    network = CNN((8, 8, 1), 2, on_kernels=True)
+    network = CNN((8, 8, 1), 2)
     network[0].weight.data[0, 0, 0, 0] = torch.nan
-    assert network(torch.ones(1, 8, 8, 1, dtype=torch.uint8)).isnan().all()
+    assert np.isnan(outputs_of(network, np.ones((1, 8, 8, 1), np.uint8))).all()

@@ -108,9 +108,10 @@ def test_gsdes_log_probability_describes_its_samples(algo):
     with assembled(algo, continuous, use_sde=True, log_std_init=-1) as loop:
         actor, inputs = loop.agent.actor, {VECTOR: np.ones((5000, 1), np.float32)}
         actions, _ = actor.act(inputs, {}, np.ones(5000, bool), np.random.default_rng(0))
-        logs, _ = actor.engine.evaluate_actions(inputs, actions)
+        outputs = actor.network.outputs(torch.ones(5000, 1))
+        log_probs, _ = actor.network.distribution.evaluate_actions(outputs, torch.tensor(actions))
     fitted = torch.distributions.Normal(torch.tensor(actions.mean(0)), torch.tensor(actions.std(0)))
-    assert np.abs(logs - fitted.log_prob(torch.tensor(actions)).sum(1).numpy()).mean() < 0.05
+    assert (log_probs - fitted.log_prob(torch.tensor(actions)).sum(1)).abs().mean() < 0.05
 
 
 @pytest.mark.parametrize("algo", ["ppo", "a2c", "sac"])
@@ -130,7 +131,7 @@ def test_gsde_learns(algo, steps, settings):
 
     options = {"use_sde": True, "sde_sample_freq": 1, "log_std_init": -1, "net_arch": [16]}
     run = train(algo, make, steps, learning_rate="lin_0.01", **options, **settings)
-    assert run.backend == "torch"
+    assert run.backend == "kernels"
     np.testing.assert_allclose(
         rollick.load(run.path).predict([[-1], [1]])[0], [[1], [-1]], atol=0.3
     )

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import rollick
-from rollick.agents.on_policy.base import minibatch_bounds
+from rollick.agents.on_policy.batch import minibatches
 from rollick.arrays import VECTOR
 
 from helpers import assembled, gather, table, train, weights
@@ -15,8 +15,7 @@ from probes import Constant, Counter, Echo
 
 
 def value_of(run, observation):
-    inputs = {VECTOR: np.array([[observation]], np.float32)}
-    return rollick.load(run.path).actor.engine.evaluate_actions(inputs, None)[1].item()
+    return rollick.load(run.path).actor.network.values(torch.tensor([[float(observation)]])).item()
 
 
 def fit_values(algo, env, backend, n_steps):
@@ -49,8 +48,9 @@ def first_targets(algo, env, steps=None, **settings):
             while not agent.is_ready():
                 gather(loop, 1)
             batch = agent.rollout.take()
-        targets, rows = agent.targets(batch), batch.learning_rows
-    return batch.inputs[VECTOR][rows, 0].tolist(), targets.returns[rows, 0].tolist()
+        targets = agent._targets(batch, batch.inputs, batch.bootstrap_inputs)
+    rows = batch.learning_rows
+    return batch.inputs[VECTOR][rows, 0].tolist(), targets["returns"][rows, 0].tolist()
 
 
 @pytest.mark.parametrize("mode", list(AutoresetMode))
@@ -166,8 +166,11 @@ def test_a_seed_decides_the_run_and_a_drawn_one_is_recorded():
 
 
 @pytest.mark.parametrize(
-    ("rows", "size", "bounds"),
-    [(65, 64, [0, 65]), (66, 64, [0, 64, 66]), (1, 64, [0, 1]), (3, 1, [0, 1, 2, 3])],
+    ("rows", "size", "sizes"),
+    [(65, 64, [65]), (66, 64, [64, 2]), (129, 64, [64, 65]), (1, 64, [1]), (3, 1, [1, 1, 1])],
 )
-def test_a_lone_last_row_joins_the_minibatch_before_it(rows, size, bounds):
-    assert minibatch_bounds(rows, size).tolist() == bounds
+def test_a_lone_last_row_joins_the_minibatch_before_it(rows, size, sizes):
+    orders = np.arange(2 * rows).reshape(2, rows)
+    parts = [each for run in minibatches(orders, size, most=2) for each in run]
+    assert list(map(len, parts)) == 2 * sizes
+    assert np.concatenate(parts).tolist() == orders.ravel().tolist()

@@ -5,16 +5,36 @@ import pytest
 import torch
 
 import rollick
-from rollick.nets.optimizer import step_rule
+from rollick.nets.optimizer import Optimizer, optimizer_config
+from rollick.nets.parameters import FlatParameters
 
-from helpers import assembled, assert_resumes_exactly, gather, table, train, weights
+from helpers import assembled, assert_resumes_exactly, gather, settings_for, table, train, weights
+
+
+@pytest.mark.parametrize("name", ["Adam", "AdamW", "RMSprop"])
+@pytest.mark.parametrize("options", [{}, {"weight_decay": 0.1, "eps": 1e-2}])
+def test_optimiser_steps_equal_torch_optims(name, options):
+    torch.manual_seed(0)
+    ours, theirs = torch.nn.Linear(7, 3), torch.nn.Linear(7, 3)
+    theirs.load_state_dict(ours.state_dict())
+    config = optimizer_config(settings_for(optimizer_class=name, optimizer_kwargs=options), 2.0)
+    optimizer = Optimizer(FlatParameters(ours), config, torch.tensor(0.01))
+    peer = getattr(torch.optim, name)(theirs.parameters(), 0.01, **{"eps": 1e-5, **options})
+    for step in range(30):
+        inputs = torch.randn(5, 7) * (3 if step % 2 else 0.1)
+        peer.zero_grad()
+        theirs(inputs).square().mean().backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 2.0)
+        peer.step()
+        optimizer.minimize(ours(inputs).square().mean())
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])
 def test_own_rates_and_decays_equal_torchs_parameter_groups(kind):
     options = {"layer_weight_decay": [0.3, 0], "optimizer_kwargs": {"weight_decay": 0.1}}
     options |= {"learning_rate": 0.01, "critic_learning_rate": 0.05, "optimizer_class": kind}
-    with assembled("ppo", "CartPole-v1", **options) as loop:
+    with assembled("ppo", "CartPole-v1", max_grad_norm=None, **options) as loop:
         ours, named = loop.agent.optimizer, loop.policy.actor.parameters.named
         copies = {name: each.detach().clone() for name, each in named.items()}
         groups = [
@@ -27,18 +47,17 @@ def test_own_rates_and_decays_equal_torchs_parameter_groups(kind):
         ]
         theirs = kind(groups, eps=1e-5)
         for _ in range(3):
-            ours.gradients.normal_()
-            for name, each in copies.items():
-                each.grad = named[name].grad.clone()
-            ours.step(step_rule(loop.settings, 0, None), 1.0)
+            for each in copies.values():
+                each.grad = torch.randn_like(each)
+            ours.minimize(sum((named[name] * each.grad).sum() for name, each in copies.items()))
             theirs.step()
         for name, each in copies.items():
             torch.testing.assert_close(named[name].detach(), each, atol=1e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize("algo", ["a2c", "dqn", "sac"])
-def test_dropout_acts_in_updates_only_and_resumes_exactly(algo):
-    settings = {"net_arch": [16], "backend": "torch"}
+def test_dropout_acts_in_updates_only_and_resumes_exactly(algo, backend):
+    settings = {"net_arch": [16], "backend": backend}
     path, _ = assert_resumes_exactly(algo, lambda: "CartPole-v1", 80, [45], dropout=0.5, **settings)
     assert not np.array_equal(
         weights(path), weights(train(algo, "CartPole-v1", 80, **settings).path)
@@ -47,15 +66,13 @@ def test_dropout_acts_in_updates_only_and_resumes_exactly(algo):
     np.testing.assert_array_equal(*(policy.predict(observations)[0] for _ in range(2)))
 
 
-def test_a_critic_rate_of_zero_leaves_only_the_critics_unchanged():
-    with assembled("sac", "Pendulum-v1", critic_learning_rate=0) as loop:
-        before = {
-            name: each.parameters.values.clone() for name, each in loop.agent.learners.items()
-        }
-        for _ in range(5):
-            loop.agent.store(loop.collector.step(loop.agent.explore)[0])
-        loop.agent.take_steps(2)
-        after = {name: each.parameters.values for name, each in loop.agent.learners.items()}
+def test_a_critic_rate_of_zero_leaves_only_the_critics_unchanged(backend):
+    with assembled("sac", "Pendulum-v1", critic_learning_rate=0, backend=backend) as loop:
+        learners = loop.agent.learners
+        after = {name: each.optimizer.parameters.values for name, each in learners.items()}
+        before = {name: each.clone() for name, each in after.items()}
+        gather(loop, 5)
+        loop.agent.update()
     assert torch.equal(before["critics"], after["critics"])
     assert not torch.equal(before["actor"], after["actor"])
 

@@ -1,17 +1,13 @@
 """Learning from logged data, and going on online."""
 
 import functools
-import math
 
 import numpy as np
 import pytest
-import torch
 from gymnasium import spaces
 
 import rollick
-from rollick.agents.off_policy import crr
 from rollick.cli.main import main
-from rollick.kernels.crr import BC, BINARY, EXP, Imitation
 from rollick.runs import checkpoint
 from rollick.settings.pretrain import Pretrain
 
@@ -19,35 +15,6 @@ from helpers import assert_same_run, table, train, weights
 from probes import Counter, Echo
 
 SHORT = {"n_iterations": 2, "n_steps": 30, "batch_size": 32, "n_eval_episodes": 1}
-
-
-def test_the_weights():
-    advantages = torch.tensor([-2.0, 0.0, 1.0, 9.0, 1e9])
-    assert crr.weights(advantages, Imitation(BC)).tolist() == [1, 1, 1, 1, 1]
-    assert crr.weights(advantages, Imitation(BINARY)).tolist() == [0, 0, 1, 1, 1]
-    wanted = [0.367879, 1, 1.648721, 20, 20]
-    assert crr.weights(advantages, Imitation(EXP, temperature=2)).tolist() == pytest.approx(
-        wanted, 1e-5
-    )
-
-
-def test_the_losses_by_hand():
-    logs, values = torch.tensor([[0.25, 0.75]]).log(), torch.tensor([[4.0, 0.0]])
-    taken = torch.tensor([[0]])
-    # The mean is 1. The better of two draws is worth 4 x (1 - 0.75^2) = 1.75.
-    for imitation, advantage in (
-        (Imitation(EXP, 2, False, 2), 3),
-        (Imitation(EXP, 2, True, 2), 2.25),
-    ):
-        loss = crr.discrete_loss(logs, values, taken, imitation).item()
-        assert loss == pytest.approx(math.exp(advantage / 2) * math.log(4))
-
-    zero, own = torch.zeros(1, 1), torch.tensor([[[-0.5]], [[0.1]]])
-    for takes_max, advantage in ((False, 0.2), (True, -0.1)):
-        loss = crr.continuous_loss(zero, zero, zero, own, lambda a: a, Imitation(EXP, 2, takes_max))
-        assert loss.item() == pytest.approx(math.exp(advantage) * 0.918939, 1e-5)
-    on_bound = crr.continuous_loss(zero, zero, zero + 1, own, None, Imitation(BC))
-    assert on_bound.item() == pytest.approx(1.92459, 1e-3)
 
 
 def test_every_third_step_is_the_usual_one():

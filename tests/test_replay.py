@@ -34,7 +34,7 @@ def test_every_stored_step_goes_from_k_to_k_plus_one(mode):
         gather(loop, 41)
         expected = {(k, 1, 0.5, k + 1) for k in range(4)} | {(2, 1, 0, 3), (4, 1, 0, 5)}
         assert outcomes(loop) == expected
-        assert loop.agent.timesteps == loop.collector.timesteps
+        assert loop.agent.state()["counts"][0] == loop.collector.timesteps
 
 
 def test_three_step_returns_stop_at_episode_ends_and_the_write_head():

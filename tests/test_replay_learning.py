@@ -67,6 +67,7 @@ def test_it_resumes_exactly_past_wrap_around(learner):
     }
     options |= {"env_kwargs": {"max_episode_steps": 17}, "backend": learner.backend}
     options |= {} if learner.is_discrete else {"noise_type": "ornstein-uhlenbeck"}
+    options |= {"prioritized_replay": learner.algo in ("tqc", "td3")}
     assert_resumes_exactly(learner.algo, lambda: learner.task, 150, (10, 46, 112), **options)
 
 
@@ -89,18 +90,15 @@ def test_reset_steps_are_not_counted(learner, mode):
     assert len(set(steps)) == len(steps)
 
 
-@pytest.mark.parametrize("has_image", [False, True])
-def test_nested_observations_and_awkward_actions(learner, has_image):
-    if has_image and learner.backend == "kernels":
-        with pytest.raises(rollick.InputError, match="images need a CNN"):
-            learner.train(learner.suit(Sampler(spaces.Box(0, 255, (3, 6, 6), np.uint8))))
-        return
+def test_nested_observations_and_awkward_actions(learner):
+    has_image = learner.algo in ("dqn", "sac", "td3")
     observations = copy.deepcopy(NESTED)
     if has_image:
         observations["camera"] = spaces.Box(0, 255, (3, 6, 6), np.uint8)
     actions = spaces.Box(np.array([[0.1, -3]]), np.array([[0.1, 0.7]]), dtype=np.float64)
     actions = spaces.Discrete(3, start=-1) if learner.is_discrete else actions
     options = {"frame_stack": 2, "train_freq": 4, "backend": learner.backend, "eval_freq": 50}
+    options |= {"features_extractor_kwargs": {"cnn_output_dim": 8}} if has_image else {}
 
     def make():
         return Sampler(observations, actions)
@@ -157,7 +155,7 @@ def test_dqns_target_moves_every_interval_of_environment_steps(tau):
             q.target.heads[0].linears[0].bias,
             q.network.heads[0].linears[0].bias.detach().clone(),
         )
-        q.parameters.values += 1
+        q.optimizer.parameters.values += 1
         gather(loop, 4)
         torch.testing.assert_close(bias, start)
         gather(loop, 1)
