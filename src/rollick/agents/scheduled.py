@@ -20,7 +20,7 @@ class Scheduled:
         self._values = self._host.to(device)
         self.on_host = dict(zip(schedules, self._host, strict=True))
         self._on_device = dict(zip(schedules, self._values, strict=True))
-        self._moving = list(enumerate(schedules.values()))
+        self._numbers, self._moving = self._host.numpy(), list(enumerate(schedules.values()))
         self.set(0.0)
         self._moving = [(place, each) for place, each in self._moving if each.start != each.final]
 
@@ -30,8 +30,7 @@ class Scheduled:
         return tensors[name]
 
     def set(self, progress: float) -> None:
-        values = self._host.numpy()
         for place, schedule in self._moving:
-            values[place] = max(-_LARGEST, min(schedule.at(progress), _LARGEST))
+            self._numbers[place] = max(-_LARGEST, min(schedule.at(progress), _LARGEST))
         if self._values is not self._host:
             self._values.copy_(self._host)

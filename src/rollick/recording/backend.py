@@ -1,6 +1,7 @@
 """Running functions of tensors on NumPy arrays: recorded where that can be, or else eagerly."""
 
 import hashlib
+import operator
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ _BETWEEN_CHECKS = 1.5
 _ROWS_AT_ONCE = 256
 """It bounds the room that a CNN's activations take."""
 _NO_STATE: Tensors = {}
+_shape = operator.attrgetter("shape")
 
 
 class Backend:
@@ -80,23 +82,19 @@ class Recorded:
     def __call__(self, inputs: Arrays, state: Tensors = _NO_STATE) -> Arrays:
         """`state` holds contiguous float32 tensors, which the function gets too, to change."""
         with self._backend.workspace.lock:
-            if (program := self.program(inputs, state)) is None:
-                results = self._eagerly(inputs, state)
-                return {name: each.float().cpu().numpy() for name, each in results.items()}
-            for name, rows in program.inputs.items():
-                rows[0] = inputs[name]
-            program.run(1, state)
-            return {name: rows[0].copy() for name, rows in program.outputs.items()}
+            if (program := self.program(inputs, state)) is not None:
+                return program(inputs, state)
+            return {k: x.float().cpu().numpy() for k, x in self._eagerly(inputs, state).items()}
 
     def steps(self, inputs: Arrays, count: int, variant: Hashable = None) -> Steps:
         """Call it on each of the `count` rows of `inputs`, or until it returns a true `stop`."""
         with self._backend.workspace.lock:
-            key = variant, *[each.shape[1:] for each in inputs.values()]
-            program = None if self._is_users or self.is_eager else self._programs.get(key)
-            if program is None:
-                program = self._find(key, {name: rows[0] for name, rows in inputs.items()}, {})
-            if program is None:
+            first = {name: rows[0, ...] for name, rows in inputs.items()}
+            if (program := self.program(first, _NO_STATE, variant)) is None:
                 return self._eager_steps(inputs, count)
+            if count == 1:
+                arrays = {name: each[None] for name, each in program(first, _NO_STATE).items()}
+                return Steps(program.names, program.scalars[:1].copy(), arrays)
             program.make_room(min(count, program.most_steps))
             parts = []
             for start in range(0, count, program.most_steps):
@@ -132,9 +130,9 @@ class Recorded:
         """One of few sizes that holds so many, since each size is a recording of its own."""
         return count if self.is_eager else round_up(count, unit)
 
-    def program(self, inputs: Arrays, state: Tensors) -> Program | None:
+    def program(self, inputs: Arrays, state: Tensors, variant: Hashable = None) -> Program | None:
         """The recording for these shapes, or None where it runs eagerly."""
-        key = None, *[each.shape for each in inputs.values()]
+        key = variant, *map(_shape, inputs.values())
         program = None if self._is_users or self.is_eager else self._programs.get(key)
         return program or self._find(key, inputs, state)
 

@@ -180,7 +180,7 @@ class Code:
         a, b = self.floats(a), self.floats(b)
         (*batch, rows, depth), columns = a.shape, b.shape[-1]
         shape = (*batch, rows, columns)
-        if into is None and depth <= 1:
+        if into is None and (depth == 0 or (depth == 1 and columns < 32)):
             return self.apply("fma", a, b, added) if depth else self.full(shape, added)
         b, is_plain = b.to_last(-2), not isinstance(added, View) and added == 0
         is_dot = a.strides[-1] == b.strides[-1] == 1 and (rows <= 2 or columns <= 4)

@@ -18,6 +18,7 @@ from rollick.recording.views import View
 _LONGEST_CALL = 3e8
 """In the nanoseconds of `scheduling`. Python answers a signal only between calls."""
 _LARGEST_RECORD = 1 << 20
+_SCRATCH_BASE = e.BASES + e.SCRATCH
 _SHORTEST_TO_SHARE = 40_000
 
 
@@ -99,6 +100,8 @@ class Program:
 
         self.inputs = {name: part(view, view.shape) for name, view in recording.inputs.items()}
         self.outputs = {name: part(x, x.shape) for name, x in recording.outputs.items() if x.shape}
+        self._first_inputs = [(name, rows[0, ...]) for name, rows in self.inputs.items()]
+        self._first_outputs = [(name, rows[0]) for name, rows in self.outputs.items()]
         self._draws = [(part(view, view.shape), draw) for view, draw in recording.draws]
         self.scalars = np.empty((steps, 0), np.float32)
         if self.names:
@@ -107,7 +110,7 @@ class Program:
     def prepare(self, steps: int, state: Tensors) -> None:
         """Everything but the replay itself, which a compiled rollout does by its addresses."""
         cells = self._cells
-        cells[e.STEPS], cells[e.BASES + e.SCRATCH] = steps, self._workspace.scratch_address
+        cells[e.STEPS], cells[_SCRATCH_BASE] = steps, self._workspace.scratch_address
         for slot, tensor in enumerate(state.values(), e.BASES + e.CONSTANTS + 1):
             cells[slot] = tensor.data_ptr()
         for step in range(steps if self._draws else 0):
@@ -120,12 +123,28 @@ class Program:
 
     def run(self, steps: int, state: Tensors) -> int:
         """Returns how many steps it took: an output named `stop` that is not zero ends the call."""
-        self.prepare(steps, state)
-        taken = self._race.run(self._run_on) if self._race else self._run_on(1)
-        if self._cells[e.BAD_INDEX]:
-            self._cells[e.BAD_INDEX] = 0
+        cells = self._cells
+        cells[e.STEPS], cells[_SCRATCH_BASE] = steps, self._workspace.scratch_address
+        if state or self._draws:
+            self.prepare(steps, state)
+        if self._race is None:
+            self._entry(self.frame_address)
+        else:
+            self._race.run(self._run_on)
+        if cells[e.BAD_INDEX]:
+            cells[e.BAD_INDEX] = 0
             raise IndexError("an index of a tensor is out of range")
-        return taken
+        return cells[e.STEPS]
+
+    def __call__(self, inputs: Arrays, state: Tensors) -> Arrays:
+        """One step, with the least Python around it."""
+        for name, row in self._first_inputs:
+            row[...] = inputs[name]
+        self.run(1, state)
+        outputs = {}
+        for name, row in self._first_outputs:
+            outputs[name] = row.copy()
+        return outputs
 
     def _run_on(self, threads: int) -> int:
         if threads == 1:

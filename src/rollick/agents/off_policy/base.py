@@ -267,16 +267,17 @@ class OffPolicy(Agent):
         return parts
 
     def _metrics(self, parts: list[Steps], steps: int) -> dict[str, float]:
-        sums: dict[str, list[float]] = {}
+        totals: dict[str, float] = {}
+        counts: dict[str, int] = {}
         for names, scalars, _ in parts:
-            for row in scalars.tolist():
-                self._latest |= (metrics := finite(names, row))
-                for name, value in metrics.items() if steps > 1 else ():
-                    sums.setdefault(name, []).append(value)
-        means = {name: sum(each) / steps for name, each in sums.items() if len(each) == steps}
-        return (
-            self._latest | means | {"learning_rate": self.settings.learning_rate.at(self._progress)}
-        )
+            self._latest |= finite(names, scalars[-1].tolist())
+            if steps > 1:
+                for name, total in finite(names, scalars.sum(0, float).tolist()).items():
+                    totals[name] = totals.get(name, 0.0) + total
+                    counts[name] = counts.get(name, 0) + len(scalars)
+        metrics = self._latest | {k: x / steps for k, x in totals.items() if counts[k] == steps}
+        metrics["learning_rate"] = self.settings.learning_rate.at(self._progress)
+        return metrics
 
     def _step(self, tensors: Tensors) -> Tensors:
         batch, is_prioritized = (

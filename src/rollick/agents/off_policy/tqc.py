@@ -18,10 +18,12 @@ def quantile_huber_loss(quantiles: Tensor, targets: Tensor, levels: Tensor) -> T
     `quantiles` is [rows, n], at the `levels` tau [n], and `targets` is [rows, m].
     Dabney et al., arXiv 1710.10044.
     """
-    quantiles, targets = torch.broadcast_tensors(quantiles[:, None, :], targets[:, :, None])
+    # With the rows last, every pass over the pairs runs along a long axis.
+    pairs = quantiles.T.contiguous()[None], targets.T.contiguous()[:, None]
+    (quantiles, targets), levels = torch.broadcast_tensors(*pairs), levels[:, None]
     weights = torch.where(targets < quantiles, 1 - levels, levels)
     losses = weights * functional.huber_loss(quantiles, targets, reduction="none")
-    return losses.mean((1, 2))[:, None]
+    return losses.sum((0, 1))[:, None] / (losses.shape[0] * losses.shape[1])
 
 
 class TQC(SAC):
