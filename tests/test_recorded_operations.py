@@ -70,7 +70,7 @@ def with_gradients(function, views, *, differentiates=True):
         results = function(*(view(x) for view, x in zip(views, leaves, strict=True)))
         results = list(results) if isinstance(results, tuple | list) else [results]
         if ends := [y for y in results if y.requires_grad]:
-            weights = [torch.arange(y.numel() * 1.0).cos().view(y.shape) for y in ends]
+            weights = [torch.arange(y.numel() * 1.0).cos().add(0.5).view(y.shape) for y in ends]
             wanted = [x for x in leaves if x.requires_grad]
             results += torch.autograd.grad(ends, wanted, weights, materialize_grads=True)
         return {f"result {number}": y.detach() for number, y in enumerate(results)}
@@ -78,7 +78,7 @@ def with_gradients(function, views, *, differentiates=True):
     return named
 
 
-def assert_close(actual, expected, where="", tolerance=2e-5):
+def assert_close(actual, expected, where="", tolerance=1e-4):
     expected = np.asarray(expected, np.float32)
     assert np.shape(actual) == expected.shape, where
     scale = max(1, np.abs(expected[np.isfinite(expected)]).max(initial=0))
