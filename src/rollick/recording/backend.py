@@ -175,8 +175,10 @@ class Recorded:
         return record(self.function, inputs, state, is_users=self._is_users)
 
     def _tensors(self, inputs: Arrays) -> Tensors:
+        # A recording narrows float64 too, and MPS has none.
+        arrays = {k: x.astype(np.float32) if x.dtype == float else x for k, x in inputs.items()}
         # Flags stay on the host, where a memory can plan with them without waiting for a GPU.
-        device, tensors = self._backend.device, {k: torch.from_numpy(x) for k, x in inputs.items()}
+        device, tensors = self._backend.device, {k: torch.from_numpy(x) for k, x in arrays.items()}
         return {k: x if x.dtype is torch.bool else x.to(device) for k, x in tensors.items()}
 
     @with_torch_defaults

@@ -54,6 +54,11 @@ class Memory(nn.Module, ABC):
         """An actor's carry, without whatever a change of the weights has made stale."""
         return carry
 
+    def _sent(self, tensor: Tensor) -> Tensor:
+        """On the device, with no wait for what is queued there. MPS would read the source later."""
+        device = self.device
+        return tensor.to(device, non_blocking=device.type != "mps")
+
     def _restored(self, carry: Carry, key: str, *shape: int) -> Tensor:
         """An entry of the state: zeros at first, and an array after a checkpoint."""
         if key not in carry:

@@ -67,17 +67,18 @@ class Recurrent(Memory):
         """
         (steps, batch), columns = first.shape, episode_columns(first)
         count = int(columns[-1, -1]) + 1
-        begun = state.new_zeros(len(state), count, state.shape[2])
-        begun[:, columns[0, ~first[0]]] = state[:, ~first[0]]
+        begun = state.masked_fill(self._sent(torch.from_numpy(first[0, :, None])), 0).contiguous()
         if count == batch:
             outputs, *end = self._fused(inputs, begun, weights)
             return outputs, torch.cat(end)
-        cells = torch.from_numpy((np.arange(steps)[:, None] * count + columns).ravel())
-        cells, spread = cells.to(inputs.device), inputs.new_zeros(steps * count, inputs.shape[2])
+        places = columns[0], columns[-1], (np.arange(steps)[:, None] * count + columns).ravel()
+        starts, ends, cells = (self._sent(torch.from_numpy(each)) for each in places)
+        begun = state.new_zeros(len(state), count, state.shape[2]).index_copy(1, starts, begun)
+        spread = inputs.new_zeros(steps * count, inputs.shape[2])
         spread = spread.index_copy(0, cells, inputs.flatten(0, 1)).view(steps, count, -1)
         outputs, *end = self._fused(spread, begun, weights)
         outputs = outputs.flatten(0, 1).index_select(0, cells).view(steps, batch, -1)
-        return outputs, torch.cat(end)[:, columns[-1]]
+        return outputs, torch.cat(end).index_select(1, ends)
 
     def _fused(self, inputs: Tensor, state: Tensor, weights: Any) -> tuple[Tensor, ...]:
         """One layer's outputs, and then each part of its last state."""
@@ -96,7 +97,7 @@ class Recurrent(Memory):
         return {"state": self._restored(carry, "state", batch, *self.state_shape)}
 
     def step(self, features: Tensor, state: Tensors, first: Tensor) -> Tensor:
-        is_first = first.to(features.device).view(-1, 1, 1, 1)
+        is_first = self._sent(first).view(-1, 1, 1, 1)
         outputs, after = self.advance(features, state["state"].masked_fill(is_first, 0))
         state["state"].copy_(after)
         return outputs
