@@ -8,7 +8,7 @@ import time
 
 import rollick
 
-from speed import CARTPOLE, lstm, pendulum
+from jobs import CARTPOLE, lstm, pendulum
 
 CASES = {
     "ppo": CARTPOLE | {"steps": 15_360},

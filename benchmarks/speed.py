@@ -11,69 +11,12 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+from jobs import CARTPOLE, CHEETAH, DQN, PONG, lstm, pendulum
 from limits import limit
-
-CARTPOLE = {
-    "algo": "ppo",
-    "env": "CartPole-v1",
-    "settings": {"n_envs": 4, "n_steps": 128, "batch_size": 128, "n_epochs": 4},
-    "steps": 51_200,
-    "warm_up_steps": 2048,
-}
-CHEETAH = {
-    "algo": "ppo",
-    "env": "HalfCheetah-v5",
-    "settings": {},
-    "steps": 20_480,
-    "warm_up_steps": 2048,
-}
-DQN = {
-    "algo": "dqn",
-    "env": "CartPole-v1",
-    "settings": {
-        "net_arch": [256, 256],
-        "batch_size": 64,
-        "train_freq": 256,
-        "gradient_steps": 128,
-        "learning_starts": 0,
-    },
-    "steps": 10_240,
-    "warm_up_steps": 1024,
-}
-PONG = {
-    "algo": "ppo",
-    "env": "PongNoFrameskip-v4",
-    "settings": {"atari": True, "n_envs": 8, "n_steps": 128, "batch_size": 256, "n_epochs": 4},
-    "steps": 8192,
-    "warm_up_steps": 1024,
-}
-
-
-def lstm(dim: int, steps: int, **settings) -> dict:
-    """The actor and the critic have an LSTM each. For SB3 this is sb3-contrib's RecurrentPPO."""
-    settings["memory"] = {"kind": "lstm", "dim": dim}
-    return CARTPOLE | {"settings": settings, "steps": steps, "warm_up_steps": 1024}
-
-
-def pendulum(algo: str, width: int, batch_size: int, steps: int) -> dict:
-    settings = {
-        "net_arch": [width, width],
-        "batch_size": batch_size,
-        "learning_starts": 0,
-        "noise_type": None,
-    }
-    return {
-        "algo": algo,
-        "env": "Pendulum-v1",
-        "settings": settings,
-        "steps": steps,
-        "warm_up_steps": 200,
-    }
-
+from stopwatch import measure_process
 
 # The job, Rollick's backends, and the peers.
 CASES = {
@@ -106,13 +49,6 @@ OPTIONS = {
 # These would be done in a moment, so they take ten times the steps.
 LONGER = {"steps": 512_000, "warm_up_steps": 512_000}
 THREAD_COUNTS = sorted({1, 2, min(os.cpu_count() or 1, 8)})
-# A child's peak memory starts at its parent's, so a small process stands in between.
-STOPWATCH = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 def warm_case(name: str, peer_python: str, rounds: int) -> None:
@@ -159,14 +95,6 @@ def warm_case(name: str, peer_python: str, rounds: int) -> None:
             f"{medians[label] / most:.0%} of the limit |",
             flush=True,
         )
-
-
-def measure_process(command: list[str]) -> tuple[float, float]:
-    """Wall seconds and peak resident megabytes."""
-    with tempfile.TemporaryDirectory() as folder:
-        output = subprocess.check_output([sys.executable, "-c", STOPWATCH, *command], cwd=folder)
-    seconds, peak = map(float, output.split())
-    return seconds, peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def whole_process(peer_python: str, rounds: int) -> None:

@@ -11,10 +11,10 @@ from rollick.nets.parameters import to_arrays
 from rollick.recording.backend import Backend, Recorded
 from rollick.settings.memory import MemorySettings
 
-from speed import measure_process
+from jobs import TRXL
+from stopwatch import measure_process
 from windowed import windowed
 
-SIZE = {"kind": "trxl", "layers": 3, "heads": 4, "dim": 384, "length": 119, "positions": "absolute"}
 FEATURES, STEPS, CHUNKS, ENVS = 512, 128, 2, 8
 ROUNDS, BACKENDS = 7, ("kernels", "torch")
 
@@ -77,7 +77,7 @@ def main() -> None:
     # First, because a child's peak starts out at that of its parent.
     seconds, mebibytes = measure_process([sys.executable, "-m", "rollick", "ppo-trxl", *flags])
     print(f"ppo-trxl: {seconds:.0f} s, peak {mebibytes * 2**20 / 1e9:.2f} GB")
-    memory = build_memory(FEATURES, MemorySettings(**SIZE))
+    memory = build_memory(FEATURES, MemorySettings(**TRXL))
     updates(memory)
     for backend in BACKENDS:
         acting(memory, backend)
