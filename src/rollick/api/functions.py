@@ -30,7 +30,9 @@ from rollick.runs.settings import (
 )
 from rollick.runs.storage import PathLike, as_path
 from rollick.settings import stored
-from rollick.settings.fields import at_least
+from rollick.settings.fields import as_list, at_least
+from rollick.settings.own_algorithm import is_own
+from rollick.settings.references import import_module
 from rollick.settings.resolve import changed
 from rollick.training.callbacks import Callback
 from rollick.training.evaluation import Evaluation, run_episodes
@@ -40,10 +42,15 @@ __all__ = ["Run", "evaluate", "load", "resume", "train"]
 
 @pinned_cwd()
 def train(
-    algo: str | None = None, env: Any = None, *, conf_file: PathLike | None = None, **settings: Any
+    algo: str | type | None = None,
+    env: Any = None,
+    *,
+    conf_file: PathLike | None = None,
+    **settings: Any,
 ) -> Run:
     """Train in a new run folder.
 
+    `algo` is a built-in algorithm's name, or your own: its class, or `module:Class`.
     `env` is a Gymnasium id, a function that returns an `Env`, an `Env` or a `VectorEnv`. `settings`
     override those in the YAML file `conf_file`, which override the preset. The file may also give
     `algo` and `env`, or be one of RL Baselines3 Zoo's.
@@ -60,7 +67,8 @@ def resume(path: PathLike, n_timesteps: int | None = None, **changes: Any) -> Ru
     """Continue from a run's last checkpoint, exactly as if it had never stopped.
 
     `n_timesteps` is a new total, to which the schedules stretch. Pass again whatever was a Python
-    object, such as `env=make_env`. `changes` may also set how it is evaluated, saved and shown.
+    object, such as `env=make_env` or `algo=MyPPO`. `changes` may also set how it is evaluated,
+    saved and shown.
     """
     changes |= {} if n_timesteps is None else {"n_timesteps": n_timesteps}
     return resume_with_callbacks(RunFolder.open(as_path(path, "path")), changes, [])
@@ -74,7 +82,11 @@ def resume_with_callbacks(
     with folder.locked():
         last = folder.find_checkpoint("last")
         (policy_state,) = checkpoint.read(last, "policy")
-        original = stored_settings(policy_state, last)
+        # These are the consent to import the run's algorithm, which its settings need.
+        for package in as_list(changes.get("gym_packages")):
+            import_module(str(package))
+        algo = changes.pop("algo") if is_own(changes.get("algo")) else None
+        original = stored_settings(policy_state, last, algo)
         settings, to_store = resumed_settings(folder, original, changes)
         with checkpoint.reading(last):
             layouts = stored_layouts(policy_state)
@@ -107,17 +119,18 @@ def load(
     which: str | int = "last",
     *,
     device: str = "auto",
+    algo: str | type | None = None,
     features_extractor_class: Any = None,
     features_extractor_kwargs: dict[str, Any] | None = None,
 ) -> Policy:
     """Load a policy from a run folder or a checkpoint file. Nothing that it names is imported.
 
     `which` is `last`, `best`, `pretrained`, or the step of a numbered checkpoint. If the run had an
-    encoder of your own, import its module first or pass its class.
+    algorithm or an encoder of your own, import its module first or pass its class.
     """
     file = find_checkpoint(path, which)
     (state,) = checkpoint.read(file, "policy")
-    settings = loaded_settings(stored_settings(state, file), file)
+    settings = loaded_settings(stored_settings(state, file, algo), file)
     # Loading fills any module among the arguments, which another policy may have too.
     given = features_extractor_class, copy.deepcopy(features_extractor_kwargs)
     encoder = zip(ENCODER, given, strict=True)

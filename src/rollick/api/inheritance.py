@@ -24,7 +24,8 @@ def inherit(loop: Loop, source: str) -> None:
     with checkpoint.reading(file):
         require_matching_spaces(*stored_layouts(policy), collector.envs)
         loop.policy.load_state(policy)
-        settings = loaded_settings(stored_settings(policy, file), file, reads_task=False)
+        original = stored_settings(policy, file, loop.settings.algo)
+        settings = loaded_settings(original, file, reads_task=False)
         saved = _section(file, "training") or _section(file, "warm_start")
         if not saved and agent.warm_start():
             saved = _from_last_checkpoint(file, settings)
@@ -56,7 +57,9 @@ def _from_last_checkpoint(file: Path, settings: Settings) -> State:
     """
     last = file.with_name("last.safetensors")
     with suppress(InputError):
-        if not is_same_run(settings, stored_settings(_section(last, "policy"), last)):
+        if not is_same_run(
+            settings, stored_settings(_section(last, "policy"), last, settings.algo)
+        ):
             warn("%s is of another run, so its critics are not used.", last)
         elif training := _section(last, "training"):
             notify("%s holds no critics, so they come from %s.", file, last)

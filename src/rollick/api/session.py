@@ -26,6 +26,7 @@ from rollick.recording.defaults import with_torch_defaults
 from rollick.runs.folder import RunFolder
 from rollick.runs.storage import as_path
 from rollick.settings.base import Settings
+from rollick.settings.file_names import safe_name
 from rollick.settings.plain import from_plain
 from rollick.settings.resolve import validate
 from rollick.settings.stored import named_modules, unsaved_settings
@@ -61,7 +62,7 @@ def start(loop: Loop, places: dict[str, str] | None = None, preset: str | None =
         folder.write_settings(settings)
         loop.saver.write(folder, "last")
 
-    parent = as_path(here.log_folder, "log_folder") / settings.algo
+    parent = as_path(here.log_folder, "log_folder") / safe_name(settings.algo)
     loop.signals.request_stop = loop.training.stop
     folder = RunFolder.create(parent, loop.collector.envs.name, fill, settings.uuid)
     with folder.locked():
@@ -105,7 +106,8 @@ def replay_export(loop: Loop, earlier: Any = None) -> Callable[[RunFolder], None
 
 
 def tensorboard_folder(loop: Loop, folder: RunFolder) -> Path:
-    root = as_path(loop.settings.tensorboard_log, "tensorboard_log").absolute() / loop.settings.algo
+    root = as_path(loop.settings.tensorboard_log, "tensorboard_log").absolute()
+    root /= safe_name(loop.settings.algo)
     loop.history.tensorboard_name = loop.history.tensorboard_name or unused_name(
         root, folder.path.resolve().name
     )
@@ -217,9 +219,8 @@ def _write_status(loop: Loop, folder: RunFolder, status: str, **facts: Any) -> N
 
 def _how_to_resume(settings: Settings, folder: RunFolder) -> str:
     objects = [name for name in unsaved_settings(settings) if name != "callback"]
-    modules = named_modules(
-        validate(type(settings), from_plain(settings.written())), settings.names()
-    )
+    values = from_plain(settings.written()) | {"algo": settings.algo}
+    modules = named_modules(validate(type(settings), values), settings.names())
     if objects or "__main__" in modules:
         arguments = "".join(f", {name}=..." for name in objects)
         return f"To go on: rollick.resume({str(folder.name)!r}{arguments})"

@@ -48,6 +48,8 @@ def train(arguments: Namespace) -> Result:
 
 def resume(arguments: Namespace) -> Result:
     changes = requests.settings(arguments)
+    if arguments.algo is not None:
+        changes["algo"] = arguments.algo
     if "path" in changes:
         raise InputError("path is not a setting. Name the run as `rollick resume RUN`.")
     return _report(rollick.resume(arguments.run, **changes))

@@ -33,6 +33,7 @@ SETTING_FLAGS = {
     "verbose": ([], "LEVEL", "0 warnings only, 1 progress, 2 metrics too"),
 }
 ONLY_FOR_NEW_RUNS = ("seed", "log_folder", "preset", "pretrain_buffer", "trained_agent")
+_OWN_CLASS = "where the run's own algorithm is, if it has moved or was in a script"
 _LEFT_TO_THE_SETTINGS = {
     ("n_timesteps", "-1"),
     ("log_interval", "-1"),
@@ -108,7 +109,7 @@ def add_saved_run(parser: argparse.ArgumentParser) -> None:
 
 def add_run_name(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("in place of RUN, with --env").add_argument
-    add("--algo", default="ppo", metavar="NAME", help="default: ppo")
+    add("--algo", default="ppo", metavar="NAME", help=f"default: ppo. Beside RUN: {_OWN_CLASS}")
     add("-f", "--folder", default="logs", metavar="FOLDER", help="default: logs")
     add(
         "--exp-id",
@@ -116,6 +117,10 @@ def add_run_name(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="its number; 0, the default: the latest; -1: none",
     )
+
+
+def add_own_class(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--algo", metavar="MODULE:CLASS", help=_OWN_CLASS)
 
 
 def add_playing(parser: argparse.ArgumentParser) -> None:
@@ -175,7 +180,7 @@ def add_replay_export(parser: argparse.ArgumentParser) -> None:
 
 def add_new_run(parser: argparse.ArgumentParser, count: str | None = None) -> None:
     """`count` is argparse's `nargs` for algorithms and environments."""
-    parser.add_argument("--algo", nargs=count, metavar="NAME", help="default: ppo")
+    parser.add_argument("--algo", nargs=count, metavar="NAME", help="or module:Class; default: ppo")
     parser.add_argument("--env", nargs=count, metavar="ID", help="default: CartPole-v1")
     parser.add_argument(
         "-conf", "--conf-file", "--conf", metavar="FILE", help="settings as YAML, or the Zoo's"

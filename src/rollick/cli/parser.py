@@ -34,14 +34,15 @@ class _Parser(argparse.ArgumentParser):
 
 def _train_epilog(algo: str | None) -> str:
     if algo is None:
-        return f"algorithms: {', '.join(ALGORITHMS)}. Add --algo NAME to see its settings."
+        names = ", ".join(ALGORITHMS)
+        return f"algorithms: {names}, or module:Class.\nAdd --algo NAME to see its settings."
     algo = {"ppo_lstm": "ppo", "her": "sac"}.get(algo, algo)
     kind = ALGORITHMS[algorithm_name(algo)].settings_class()
     lines = [f"settings of {algo}, for -params and -conf, with their defaults before any preset:"]
     for name, value in kind(algo=algo, env=None).written().items():
         if name not in ("algo", "env"):
             lines.append(f"  {name}: {'' if value in (None, [], {}) else value}".rstrip())
-            lines.append(textwrap.indent(textwrap.fill(kind.description(name), 72), " " * 6))
+            lines += [" " * 6 + line for line in textwrap.wrap(kind.description(name), 72)]
     return "\n".join(lines)
 
 
@@ -109,6 +110,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     resume.add_argument("run", metavar="RUN", help="a run folder")
     flags.add_settings(resume, flags.ONLY_FOR_NEW_RUNS)
     flags.add_replay_export(resume)
+    flags.add_own_class(resume)
 
     evaluate = commands.add_parser("eval", help="measure a saved policy")
     evaluate.add_argument("run", metavar="RUN", help="a run folder or a checkpoint file")
@@ -118,6 +120,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     )
     flags.add_sampling(evaluate)
     flags.add_policy(evaluate)
+    flags.add_own_class(evaluate)
 
     enjoy = commands.add_parser("enjoy", help="watch a saved policy in a window")
     flags.add_playing(enjoy)
@@ -166,6 +169,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     collect.add_argument("--stochastic", action="store_true", help="sample the policy's actions")
     collect.add_argument("--seed", default=0, metavar="S", help="default: 0")
     flags.add_policy(collect)
+    flags.add_own_class(collect)
 
     transformer = commands.add_parser("ppo-trxl", help="PPO with Transformer-XL, from flags")
     ppo_trxl.add_flags(transformer)

@@ -25,7 +25,9 @@ from rollick.randomness import own_globals
 from rollick.runs.folder import RunFolder, find_run
 from rollick.runs.storage import as_path
 from rollick.settings.fields import at_least
+from rollick.settings.file_names import safe_name
 from rollick.settings.flag_values import parse_pairs
+from rollick.settings.own_algorithm import is_own
 from rollick.training.collector import Episode
 from rollick.training.evaluation import summarize, summary
 
@@ -110,13 +112,15 @@ def collect(arguments: Namespace) -> Result:
 
 def _policy(arguments: Namespace) -> "rollick.Policy":
     requests.import_packages(arguments)
-    if arguments.run and hasattr(arguments, "exp_id"):
-        requests.notify_unused(arguments, flags.add_run_name, "beside a RUN")
+    names_runs = hasattr(arguments, "exp_id")
+    algo = None if names_runs and not is_own(arguments.algo) else arguments.algo
+    if arguments.run and names_runs:
+        requests.notify_unused(arguments, flags.add_run_name, "beside a RUN", ["algo"] * bool(algo))
     run = arguments.run or _named_as_in_the_zoo(arguments)
     which = arguments.load_checkpoint or ("best" if arguments.best else "last")
     if arguments.load_last_checkpoint:
         which = _highest_numbered(as_path(run, "RUN"))
-    return rollick.load(run, which, device=arguments.device)
+    return rollick.load(run, which, device=arguments.device, algo=algo)
 
 
 def _highest_numbered(run: Path) -> int:
@@ -137,7 +141,7 @@ def _named_as_in_the_zoo(arguments: Namespace) -> Path:
     env = (arguments.env or requests.DEFAULTS["env"]).rpartition(":")[2]
     number, option = at_least(-1, "--exp-id", arguments.exp_id), "memory" if implied else None
     if number < 0:
-        return as_path(arguments.folder, "--folder") / algorithm_name(algo)
+        return as_path(arguments.folder, "--folder") / safe_name(algorithm_name(algo))
     run = find_run(arguments.folder, algorithm_name(algo), env, number, option)
     notify("Loading %s", run)
     return run

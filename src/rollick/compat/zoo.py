@@ -12,6 +12,7 @@ from rollick.compat import sb3_arguments, zoo_classes
 from rollick.errors import InputError, suggestion
 from rollick.notices import notify
 from rollick.settings.merging import with_value
+from rollick.settings.own_algorithm import OwnAlgorithm, built_in_name, is_own
 
 _LSTM = {"kind": "lstm", "dim": 256}
 _RECURRENT_PPO = {"n_steps": 128, "batch_size": 128}
@@ -19,9 +20,10 @@ _RECURRENT_PPO = {"n_steps": 128, "batch_size": 128}
 _VERSION = re.compile(r"-v\d+$")
 
 
-def is_zoo_file(values: Mapping[str, Any]) -> bool:
+def is_zoo_file(values: Mapping[str, Any], algo: Any = None) -> bool:
     """Whether a file holds entries by environment, and not settings."""
-    names = {name for each in ALGORITHMS.values() for name in each.settings_class().names()}
+    algos = [*ALGORITHMS, *[algo] * isinstance(algo, OwnAlgorithm)]
+    names = {name for each in algos for name in ALGORITHMS[each].settings_class().names()}
     names |= {*sb3_arguments.EXPRESSIONS, "pretrain_params"}
     is_entry = [isinstance(each, Mapping) for each in values.values()]
     if values.keys() == {"atari"} and all(is_entry):
@@ -66,6 +68,8 @@ def algorithm(name: Any, *layers: Mapping[str, Any]) -> tuple[Any, dict[str, Any
         return name, {}
     if not (given := [each["model_class"] for each in layers if "model_class" in each]):
         raise InputError("--algo her needs a model_class. Or use --algo sac -params her:true.")
+    if is_own(given[-1]):
+        raise InputError("model_class is for built-ins. Use --algo module:Class -params her:true.")
     return given[-1], {"her": {}}
 
 
@@ -73,6 +77,7 @@ def defaults(algo: str, from_file: Mapping[str, Any], given: Mapping[str, Any]) 
     """What goes under both sources. For a Zoo file, that is in place of the preset."""
     both = sb3_arguments.flattened(from_file) | sb3_arguments.flattened(given)
     values: dict[str, Any] = {}
+    algo = built_in_name(algo)
     if re.search("Lstm|Recurrent", str(both.get("policy"))):
         values["memory"] = _LSTM
     if "policy" in from_file:
@@ -87,7 +92,7 @@ def defaults(algo: str, from_file: Mapping[str, Any], given: Mapping[str, Any]) 
 def translate(layer: Mapping[str, Any], algo: str) -> dict[str, Any]:
     """One source of settings, without the Zoo's own keys. Any other source passes unchanged."""
     values = sb3_arguments.flattened(layer)
-    if str(model := values.pop("model_class", algo)).lower() != algo:
+    if str(model := values.pop("model_class", built_in_name(algo))).lower() != built_in_name(algo):
         raise InputError(f"model_class is {model}, but the algorithm is {algo}. Use --algo her.")
     for part in (*sb3_arguments.PARTS, *zoo_classes.PARTS):
         for name, value in part(values).items():

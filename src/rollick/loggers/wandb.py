@@ -13,6 +13,7 @@ from rollick.loggers.tensorboard import tagged
 from rollick.notices import warn
 from rollick.randomness import own_globals
 from rollick.settings.base import Settings
+from rollick.settings.file_names import safe_name
 
 OFFLINE_LOGS = "wandb/offline-run-*"
 """Within the log folder: what `wandb sync` uploads later."""
@@ -37,7 +38,7 @@ class WandbLogger:
                 entity=settings.wandb_entity,
                 group=settings.wandb_group or settings.exp_name,
                 tags=settings.wandb_tags,
-                name=f"{settings.algo}/{folder.name}",
+                name=f"{safe_name(settings.algo)}/{folder.name}",
                 id=run_id,
                 resume="allow",
                 # A run that the user has open stays theirs. Else `wandb.log` goes to this one.

@@ -19,9 +19,9 @@ from rollick.offline.minari import minari_folder, minari_id, read_minari, write_
 from rollick.runs import checkpoint
 from rollick.runs.folder import find_checkpoint
 from rollick.runs.paths import from_pinned_cwd
-from rollick.runs.settings import stored_settings
+from rollick.runs.settings import stored_values
 from rollick.runs.storage import as_path, atomic_write
-from rollick.settings.replay import ReplaySettings
+from rollick.settings.fields import at_least
 
 
 def dataset_path(source: str) -> Path:
@@ -64,12 +64,15 @@ def _is_checkpoint(path: Path) -> bool:
 
 def _replay_of(last: Path) -> Arrays:
     (policy,) = checkpoint.read(last, "policy")
-    settings = stored_settings(policy, last)
-    if not isinstance(settings, ReplaySettings):
-        raise ValueError(f"{settings.algo} keeps no replay. Record its policy with rollick collect")
+    values = stored_values(policy, last)
+    if "buffer_size" not in values:
+        raise ValueError(
+            f"{values.get('algo')} keeps no replay. Record its policy with rollick collect"
+        )
     with checkpoint.reading(last):
         layout, actions = stored_layouts(policy)
-        replay = Replay(layout, actions.components, settings.n_envs, settings.buffer_size)
+        n_envs, size = (at_least(1, name, values[name]) for name in ("n_envs", "buffer_size"))
+        replay = Replay(layout, actions.components, n_envs, size)
         replay.load_state(checkpoint.read(last, "training")[0]["agent"]["replay"])
     return to_columns(replay_dataset(replay, actions), layout, actions)
 

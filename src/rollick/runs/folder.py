@@ -63,7 +63,7 @@ def find_checkpoint(path: Any, which: Any = "last") -> Path:
 
 def find_run(log_folder: Any, algo: str, env: str, number: int, option: str | None = None) -> Path:
     """As the Zoo names a run. Number 0 is the latest, of those that have any `option` on."""
-    parent = as_path(log_folder, "log_folder") / algo
+    parent = as_path(log_folder, "log_folder") / safe_name(algo)
     runs = _numbered(parent, safe_name(env)) if parent.is_dir() else {}
     fitting = (key for key in sorted(runs, reverse=True) if _is_run_of(runs[key], env, option))
     others: list[str] = []

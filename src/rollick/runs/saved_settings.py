@@ -11,7 +11,6 @@ from rollick.runs.settings import ENCODER, differences, runnable
 from rollick.settings import stored
 from rollick.settings.base import Settings
 from rollick.settings.fields import Section
-from rollick.settings.references import import_module
 from rollick.settings.resolve import changed, validate
 from rollick.settings.traits import Trait
 
@@ -21,7 +20,8 @@ def resumed_settings(
 ) -> tuple[Settings, Settings]:
     """The folder's settings with `changes`, as long as they still describe the same run.
 
-    Returns those to run with, and those to store: `verbose` is for this time only.
+    The caller has imported any `gym_packages` among them. Returns those to run with, and those to
+    store: `verbose` is for this time only.
     """
     changes = original.translate(changes)
     if changes.get("env", "") is None:
@@ -42,8 +42,6 @@ def resumed_settings(
     if has_own_arguments and "env_kwargs" in changes:
         warn("evaluation keeps its own arguments. To change those too, give --eval-env-kwargs.")
     if "gym_packages" in changes:
-        for package in settings.gym_packages:
-            import_module(package)
         packages = dict.fromkeys([*from_file.gym_packages, *settings.gym_packages])
         settings = changed(settings, {"gym_packages": list(packages)})
     # What the user has just passed needs no consent, but the rest of the same section does.
@@ -95,6 +93,8 @@ def _file_settings(folder: RunFolder, original: Settings) -> Settings:
     values = read_settings(folder.settings)
     if values.pop("preset", None) not in (None, "none"):
         warn("the preset in %s has no effect on a run that has started.", folder.settings)
+    if values.get("algo") == original.algo:
+        values["algo"] = original.algo  # Which also holds any class of the user's.
     return validate(type(original), values)
 
 

@@ -2,12 +2,17 @@
 
 import secrets
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rollick.algorithms import ALGORITHMS, algorithm_name, require_own_settings
+from rollick.algorithms import (
+    ALGORITHMS,
+    algorithm_name,
+    require_own_settings,
+    stored_algorithm_name,
+)
 from rollick.arrays import State
 from rollick.compat import zoo
 from rollick.compat.zoo_classes import EPISODES_FOR_EACH_ENV
@@ -21,7 +26,8 @@ from rollick.runs.storage import as_path
 from rollick.settings import stored
 from rollick.settings.base import Settings
 from rollick.settings.fields import as_list
-from rollick.settings.plain import Unsaved
+from rollick.settings.own_algorithm import is_own
+from rollick.settings.plain import Unsaved, from_plain
 from rollick.settings.references import Reference
 from rollick.settings.replay import ReplaySettings
 from rollick.settings.resolve import changed, preset_name, resolve, validate
@@ -47,11 +53,13 @@ def request(algo: Any, env: Any, conf_file: Any, given: dict[str, Any]) -> Reque
     values = {} if path is None else read_settings(path)
     if env is not None:
         values.pop("env", None)
-    algo = values.get("algo") if algo is None else algo
+    if algo is None and is_own(algo := values.get("algo")):
+        _announce_modules([str(algo).partition(":")[0]], path)
     env = values.get("env") if env is None else env
     if algo is None or env is None:
         raise InputError("name an algorithm and an environment, as --algo ppo --env CartPole-v1.")
-    if zoo.is_zoo_file(values):
+    algo = algorithm_name(algo) if is_own(algo) else algo
+    if zoo.is_zoo_file(values, algo):
         env = with_version(env, as_list(given.get("gym_packages")))
         is_atari = isinstance(env, str) and family(find_spec(env)) == "atari"
         # This key marks the values as the Zoo's, as it does in the `config.yml` of its runs.
@@ -106,12 +114,30 @@ def _request(
             preset = f"the preset for {name}"
         elif not isinstance(env, str):
             preset += " (only an id has one)"
-    return Request(runnable(settings), preset)
+    settings = runnable(settings)
+    if is_own(algo):
+        _require_readable(settings)
+    return Request(settings, preset)
+
+
+def _require_readable(settings: Settings) -> None:
+    """A user's setting may be of a type that YAML lacks, and then the run would never load."""
+    try:
+        validate(type(settings), from_plain(settings.written()))
+    except InputError as error:
+        names = ", ".join(line.partition(":")[0] for line in str(error).splitlines())
+        raise InputError(
+            f"a run could not read back these settings of {settings.algo}: {names}. "
+            "Give them types that hold only numbers, text, booleans, lists and mappings."
+        ) from error
 
 
 def _announce_imports(settings: Settings, names: set[str], path: Path | None) -> None:
+    _announce_modules(stored.named_modules(settings, sorted(names & {*settings.names()})), path)
+
+
+def _announce_modules(modules: Iterable[str], path: Path | None) -> None:
     """Naming a file is the consent to import what it names, but a run's may be a stranger's."""
-    modules = stored.named_modules(settings, sorted(names & {*settings.names()}))
     if path is not None and (new := [each for each in modules if each not in sys.modules]):
         log = warn if path.name == RunFolder(path.parent).settings.name else notify
         log("%s names code that is imported, and so run: %s.", path, ", ".join(new))
@@ -138,9 +164,7 @@ def differences(
 
 def _with_saved_architecture(settings: Settings, source: str) -> Settings:
     file = find_checkpoint(source)
-    saved = stored_settings(checkpoint.read(file, "policy")[0], file)
-    if saved.algo != settings.algo:
-        raise InputError(f"trained_agent: {source} is of {saved.algo}. Use --algo {saved.algo}.")
+    saved = stored_settings(checkpoint.read(file, "policy")[0], file, settings.algo)
     kept = {name: getattr(saved, name) for name in saved.names_with(Trait.ARCHITECTURE)}
     kept["normalize"] = saved.normalize  # The weights have learned these scales.
     if not (saved.curiosity and settings.curiosity) and not isinstance(saved, ReplaySettings):
@@ -156,10 +180,18 @@ def _with_saved_architecture(settings: Settings, source: str) -> Settings:
     return result
 
 
-def stored_settings(policy_state: State, source: Path) -> Settings:
+def stored_values(policy_state: State, source: Path) -> dict[str, Any]:
+    """A checkpoint's settings, unchecked. Unlike `stored_settings`, it needs no user's class."""
     with checkpoint.reading(source):
-        values = parse_yaml(policy_state["settings"], source, is_stored=True)
-        return validate(ALGORITHMS[algorithm_name(values["algo"])].settings_class(), values)
+        return {**parse_yaml(policy_state["settings"], source, is_stored=True)}
+
+
+def stored_settings(policy_state: State, source: Path, algo: Any = None) -> Settings:
+    """`algo` is the algorithm that the user says it is of, if they do."""
+    values = stored_values(policy_state, source)
+    with checkpoint.reading(source):
+        values["algo"] = stored_algorithm_name(values["algo"], algo)
+        return validate(ALGORITHMS[values["algo"]].settings_class(), values)
 
 
 def runnable(settings: Settings) -> Settings:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, InstanceOf, field_validator, model_validator
 
 from rollick.settings.curiosity import Curiosity, Stream
 from rollick.settings.families import Atari, MiniGrid, robot_interface
@@ -30,6 +30,7 @@ from rollick.settings.fields import (
 )
 from rollick.settings.memory import MemorySettings
 from rollick.settings.merging import merge
+from rollick.settings.own_algorithm import OwnAlgorithm
 from rollick.settings.plain import Unsaved, to_plain
 from rollick.settings.pretrain import Pretrain
 from rollick.settings.references import Named, NamedList, Reference, one_or_many
@@ -78,8 +79,8 @@ class CNNOptions(Section):
 
 
 class Settings(Section):
-    presets: ClassVar[str]
-    """The file in `presets/`."""
+    presets: ClassVar[str | None] = None
+    """The file in `presets/`, if there is one."""
     default_epsilon: ClassVar[float] = 1e-8
     logs_by_episode: ClassVar[bool] = False
     """`log_interval` counts episodes, not updates."""
@@ -88,7 +89,7 @@ class Settings(Section):
     fixed: ClassVar[frozenset[str]] = frozenset()
     """Inherited fields that have no meaning for this algorithm, and stay at their defaults."""
 
-    algo: Annotated[str, Trait.NOT_TUNABLE]
+    algo: Annotated[InstanceOf[str], Trait.NOT_TUNABLE]  # Plain `str` would copy an `OwnAlgorithm`.
     env: Annotated[Any, Trait.CHANGEABLE, Trait.TASK, Trait.NOT_TUNABLE, Trait.BEFORE_PRESET]
     n_timesteps: Annotated[Integer, Field(ge=0), Trait.CHANGEABLE, Trait.NOT_TUNABLE] = 1_000_000
     """Steps to train for, summed over the environments."""
@@ -418,6 +419,8 @@ def _is_same(env: Any, ours: Any) -> bool:
 
 
 def _written(value: Any) -> Any:
+    if isinstance(value, OwnAlgorithm):
+        return str(value)
     if isinstance(value, Schedule | Reference):
         return value.written()
     if isinstance(value, Section):

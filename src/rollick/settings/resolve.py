@@ -15,6 +15,7 @@ from rollick.errors import InputError, suggestion
 from rollick.settings.base import Settings
 from rollick.settings.families import ROBOT_ACTIONS
 from rollick.settings.fields import Section, choice
+from rollick.settings.own_algorithm import built_in_name, is_own
 from rollick.settings.yaml_files import parse_yaml
 
 # What people guess for a setting when spelling alone would not lead them to it.
@@ -46,13 +47,16 @@ def resolve(
     additions = {key: base.pop(key) for key in list(base) if key.startswith("with_")}
     parts = [_preparation(family, given), base]
     parts += [additions.get(f"with_{option}", {}) for option in _options(given)]
+    # A subclass inherits presets, which may give settings that it does without.
+    parts = [{key: part[key] for key in part if key not in kind.fixed} for part in parts]
     return validate(kind, kind.for_new_run(functools.reduce(kind.overlay, [{}, *parts, given])))
 
 
 def _preparation(family: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
     """What a family needs with or without a preset."""
     if family == "robot":
-        return {"env_kwargs": {"action_mode": ROBOT_ACTIONS.get(given["algo"], "shared")}}
+        mode = ROBOT_ACTIONS.get(built_in_name(given["algo"]), "shared")
+        return {"env_kwargs": {"action_mode": mode}}
     if family != "atari":
         return {}
     keywords = given.get("env_kwargs")
@@ -80,7 +84,9 @@ def preset_name(kind: type[Settings], env: Any, family: str | None = None) -> st
 
 
 @functools.cache
-def _presets(name: str) -> dict[str, Any]:
+def _presets(name: str | None) -> dict[str, Any]:
+    if name is None:
+        return {}
     file = resources.files("rollick.settings") / "presets" / name
     return parse_yaml(file.read_text(encoding="utf-8"), file)
 
@@ -115,6 +121,8 @@ def _unknown(kind: type[Settings], key: str, algo: Any) -> str:
     if key in _OTHER_NAMES:
         hint = f" Did you mean {_OTHER_NAMES[key]}?"
     listing = f" `rollick train --algo {algo} --help` lists them."
+    if is_own(algo):
+        listing = " Leave it out, or add it to the class's Settings."
     return f"{key} is not a setting of {algo}.{hint or listing}"
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from rollick.errors import InputError
 from rollick.settings.base import Settings
 from rollick.settings.fields import Section
+from rollick.settings.own_algorithm import OwnAlgorithm
 from rollick.settings.plain import Unsaved, from_plain
 from rollick.settings.references import Reference
 
@@ -15,7 +16,8 @@ _OWN_PACKAGES = ("gymnasium", "rollick")
 
 def unsaved_settings(settings: Settings) -> list[str]:
     """The settings that hold Python objects, which a run folder cannot store."""
-    return [
+    is_lost = isinstance(settings.algo, OwnAlgorithm) and not settings.algo.module
+    return ["algo"] * is_lost + [
         name
         for name, value in from_plain(settings.written()).items()
         if any(isinstance(item, Unsaved) for item in _walk(value))
@@ -38,9 +40,11 @@ def require_consent(settings: Settings, names: Iterable[str]) -> None:
 
     Importing runs code, so the user's own import, or `gym_packages`, is the consent.
     """
-    if missing := [
-        module for module in named_modules(settings, names) if module not in sys.modules
-    ]:
+    require_imported(named_modules(settings, names))
+
+
+def require_imported(modules: Iterable[str]) -> None:
+    if missing := [module for module in modules if module not in sys.modules]:
         raise InputError(
             f"the run names code that Rollick does not import without your consent: "
             f"{', '.join(missing)}. If you trust it, add --gym-packages {' '.join(missing)}; "
@@ -58,7 +62,8 @@ def named_modules(settings: Settings, names: Iterable[str]) -> list[str]:
         elif name in ("env", "eval_env") and isinstance(value, str):
             modules.append(value.rpartition(":")[0])
         else:
-            modules += [item.module for item in _walk(value) if isinstance(item, Reference)]
+            named = (item for item in _walk(value) if isinstance(item, Reference | OwnAlgorithm))
+            modules += [item.module for item in named]
     return [
         module
         for module in dict.fromkeys(modules)

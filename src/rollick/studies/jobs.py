@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rollick.algorithms import ALGORITHMS
+from rollick.algorithms import ALGORITHMS, algorithm_name
 from rollick.api import session
 from rollick.api.assembly import assemble
 from rollick.api.functions import resume_with_callbacks
@@ -52,7 +52,9 @@ class Job:
     """Summaries, by step."""
 
     def settings(self) -> Settings:
-        return validate(ALGORITHMS[self.values["algo"]].settings_class(), from_plain(self.values))
+        # A job comes from the user's own command, which is the consent to import its algorithm.
+        algo = algorithm_name(self.values["algo"])
+        return validate(ALGORITHMS[algo].settings_class(), from_plain(self.values) | {"algo": algo})
 
 
 class Reporter(Callback):

@@ -22,6 +22,7 @@ from rollick.offline.datasets import dataset_path
 from rollick.runs.folder import RunFolder, env_name
 from rollick.runs.storage import as_path, atomic_write
 from rollick.settings.base import Settings
+from rollick.settings.file_names import safe_name
 from rollick.settings.traits import Trait
 from rollick.studies.jobs import Job, JobResult, Reporter, SendMessage, execute
 from rollick.studies.pool import Worker, WorkerLost
@@ -117,7 +118,7 @@ class RayWorker:
             require_own_folder(job.run / "videos")
             _unpack(files, job.run)
         else:
-            parent = as_path(job.values["log_folder"], "log_folder") / job.values["algo"]
+            parent = as_path(job.values["log_folder"], "log_folder") / safe_name(job.values["algo"])
             job.run = RunFolder.create(parent, name, lambda new: _unpack(files, new.path)).path
 
 

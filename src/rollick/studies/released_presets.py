@@ -7,6 +7,7 @@ from rollick.compat import zoo
 from rollick.runs.folder import read_settings
 from rollick.runs.settings import Request
 from rollick.settings.base import Settings
+from rollick.settings.own_algorithm import is_own
 from rollick.settings.resolve import changed
 
 _CARTPOLE = {"gamma": 0.98, "gae_lambda": 0.8}
@@ -15,6 +16,8 @@ _CARTPOLE = {"gamma": 0.98, "gae_lambda": 0.8}
 def as_released(request: Request, algo: Any, file: Path | None, given: dict[str, Any]) -> Settings:
     """`algo` is the name that was asked for. Whatever `file` or `given` sets stays as it is."""
     settings, in_file = request.settings, read_settings(file) if file else {}
+    if is_own(settings.algo):
+        return settings
     is_zoos = zoo.is_zoo_file(in_file) or "policy" in in_file
     if zoo.is_zoo_file(in_file):
         in_file = zoo.entry(in_file, settings.env, settings.atari is not None, file)

@@ -13,6 +13,7 @@ from rollick.runs.storage import as_path
 from rollick.settings.base import Settings
 from rollick.settings.fields import Number, Section
 from rollick.settings.merging import with_value
+from rollick.settings.own_algorithm import built_in_name
 from rollick.settings.resolve import changed, explain
 from rollick.settings.traits import Trait
 from rollick.settings.yaml_files import parse_yaml, read_file
@@ -46,7 +47,14 @@ def search_space(settings: Settings, file: Any = None) -> Space:
         "curiosity": settings.curiosity,
         "her": getattr(settings, "her", None),
     }
-    entries = dict(shipped[settings.algo])
+    if not (built_in := built_in_name(settings.algo)) and file is None:
+        raise InputError(
+            f"{settings.algo} has no search space, since its settings derive from no built-in "
+            "algorithm's. Give one with --search-space FILE."
+        )
+    entries = {
+        key: each for key, each in shipped.get(built_in, {}).items() if key not in settings.fixed
+    }
     for option in filter(options.get, options):
         entries |= shipped[f"with_{option}"]
     if settings.trained_agent:
