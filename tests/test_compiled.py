@@ -102,7 +102,7 @@ TRANSFORMER = {"kind": "trxl", "dim": 4, "length": 4, "shared": True}
         ("ppo", "Pendulum-v1", LONG | {"use_sde": True, "sde_sample_freq": 7, "save_freq": 100}),
         ("a2c", "Pendulum-v1", {"n_steps": 50, "use_sde": True, "sde_sample_freq": 1}),
         ("a2c", "Pendulum-v1", {"n_steps": 20, "use_sde": True, "sde_sample_freq": 45}),
-        ("reinforce", "Pendulum-v1", {"use_sde": True, "env_kwargs": {"max_episode_steps": 30}}),
+        ("reinforce", "Pendulum-v1", {"n_steps": 30, "use_sde": True, "sde_sample_freq": 9}),
     ],
 )
 def test_spans_equal_single_steps_and_resume_exactly(monkeypatch, algo, env, settings):

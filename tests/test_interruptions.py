@@ -210,13 +210,13 @@ def saved_step(path):
 
 
 def test_an_update_that_fails_is_saved_and_done_again(monkeypatch):
-    def learn(agent, *arguments, original=DQN.learn):
-        if agent.timesteps > 60:
+    def update(agent, original=DQN.update):
+        if agent.progress > 0.95:
             raise MemoryError
-        return original(agent, *arguments)
+        return original(agent)
 
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
-        patch.setattr(DQN, "learn", learn)
+        patch.setattr(DQN, "update", update)
         train("dqn", Counter, 64)
     assert saved_step("logs/dqn/Counter_1") == 64
     path = rollick.resume("logs/dqn/Counter_1", env=Counter).path

@@ -103,7 +103,7 @@ def test_flags(flags, name, value):
 def test_a_run_in_each_family_logs_every_metric(env, capfd):
     assert main([*TINY.split(), "memory.heads:2", "--gym-id", env, "-f", "out", "--json"]) == 0
     result = json.loads(capfd.readouterr().out)
-    assert (result["timesteps"], result["backend"]) == (64, "torch")
+    assert (result["timesteps"], result["backend"]) == (64, "kernels")
     assert Path(result["run"]).parent == Path("out/ppo")
     network, row = rollick.load(result["run"]).actor.network, table(result["run"], "metrics")[-1]
     assert network.memories[0].layers[0].heads == 2

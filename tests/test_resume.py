@@ -218,9 +218,10 @@ def test_verbose_is_for_one_start_only():
     assert "verbose: 1" in (run.path / "settings.yaml").read_text()
 
 
-def test_another_number_of_threads_gets_a_warning(capsys):
-    rollick.resume(train("ppo", "CartPole-v1", num_threads=2).path, 210, num_threads=1)
-    assert "set num_threads to 2" in capsys.readouterr().err
+def test_another_number_of_threads_gets_a_warning_where_it_changes_rounding(backend, capsys):
+    run = train("ppo", "CartPole-v1", num_threads=2, backend=backend)
+    rollick.resume(run.path, 210, num_threads=1)
+    assert ("set num_threads to 2" in capsys.readouterr().err) == (backend == "torch")
 
 
 def test_a_replay_that_fills_most_of_the_memory_resumes(monkeypatch):

@@ -154,7 +154,10 @@ def test_training_works_off_the_main_thread():
     ("settings", "line"),
     [
         ({}, "Backend: kernels on cpu\n"),
-        ({"activation_fn": "gelu"}, "Backend: torch on cpu, because the activation is gelu\n"),
+        (
+            {"features_extractor_class": torch.nn.Identity},
+            "Backend: torch on cpu, because the encoder is your own\n",
+        ),
     ],
 )
 def test_progress_in_a_log_file_is_plain_lines(settings, line, capsys):

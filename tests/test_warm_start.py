@@ -138,7 +138,8 @@ def test_the_critics_train_a_copy_of_that_module():
     first, rates = trunk.weight.detach().clone(), {"learning_rate": 0, "critic_learning_rate": 0.1}
     with assembled("td3", "Pendulum-v1", **with_trunk(trunk), **rates) as loop:
         gather(loop, 5)
-        loop.agent.take_steps(2)
+        loop.agent.update()
+        loop.agent.update()
     assert torch.equal(trunk.weight, first)
     assert not torch.equal(loop.agent.critics.network.encoder.module.layers[0].weight, first)
 

@@ -117,7 +117,7 @@ class Actor(ABC):
             features = self.network.memories[0].step(features, state, first)
         outputs = self.network.outputs(features)
         # An argmax or a tanh would hide an output that is not finite.
-        return {"actions": self.sample(outputs, noise.float()) + 0 * outputs.sum(1, keepdim=True)}
+        return {"actions": self.sample(outputs, noise) + 0 * outputs.sum(1, keepdim=True)}
 
     def _memory_state(self, carry: Carry, batch: int) -> tuple[Tensors, Carry]:
         assert self._memory is not None

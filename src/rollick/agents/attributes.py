@@ -99,8 +99,6 @@ def _same(now: Any, then: Any) -> bool:
         return now.keys() == then.keys() and all(_same(now[key], then[key]) for key in now)
     if isinstance(now, list):
         return len(now) == len(then) and all(map(_same, now, then))
-    return (
-        now == then
-        if isinstance(now, set)
-        else isinstance(now, _PLAIN) and np.array_equal(now, then)
-    )
+    if isinstance(now, set):
+        return bool(now == then)
+    return isinstance(now, _PLAIN) and np.array_equal(then, np.asarray(now))

@@ -14,7 +14,7 @@ from rollick.notices import warn
 from rollick.recording import linking
 from rollick.recording.defaults import with_torch_defaults
 from rollick.recording.program import Program, Workspace
-from rollick.recording.recorder import Recording, Tensors, record
+from rollick.recording.recorder import Recording, Tensors, record, to_tensor
 from rollick.recording.views import NotRecordable
 
 _MOST_PROGRAMS = 48
@@ -175,10 +175,8 @@ class Recorded:
         return record(self.function, inputs, state, is_users=self._is_users)
 
     def _tensors(self, inputs: Arrays) -> Tensors:
-        # A recording narrows float64 too, and MPS has none.
-        arrays = {k: x.astype(np.float32) if x.dtype == float else x for k, x in inputs.items()}
         # Flags stay on the host, where a memory can plan with them without waiting for a GPU.
-        device, tensors = self._backend.device, {k: torch.from_numpy(x) for k, x in arrays.items()}
+        device, tensors = self._backend.device, {k: to_tensor(x) for k, x in inputs.items()}
         return {k: x if x.dtype is torch.bool else x.to(device) for k, x in tensors.items()}
 
     @with_torch_defaults

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from rollick.arrays import Arrays
+from rollick.arrays import Array, Arrays
 from rollick.kernels.encoding import CONSTANTS, RECORD, SCRATCH
 from rollick.recording.instructions import Code
 from rollick.recording.lowering import LOWERINGS
@@ -53,6 +53,11 @@ def is_recording() -> bool:
     return getattr(_active, "recorder", None) is not None
 
 
+def to_tensor(array: Array) -> Tensor:
+    """With float32 in place of float64, which neither the kernels nor MPS have."""
+    return torch.from_numpy(array.astype(np.float32) if array.dtype == float else array)
+
+
 def record(
     function: Callable[..., Tensors], inputs: Arrays, state: Tensors, *, is_users: bool
 ) -> Recording:
@@ -65,7 +70,7 @@ def record(
     state = {name: torch.from_numpy(each.numpy().copy()) for name, each in state.items()}
     for tensor in state.values():
         recorder.view(tensor)
-    tensors = {name: torch.from_numpy(np.array(x, order="C")) for name, x in inputs.items()}
+    tensors = {name: to_tensor(np.array(x, order="C")) for name, x in inputs.items()}
     views = {name: recorder.add_input(tensor) for name, tensor in tensors.items()}
     _active.recorder = recorder
     try:
