@@ -59,6 +59,7 @@ class OnPolicy(Agent):
             Chunks(network, backend, settings.n_envs, length) if settings.memory else None
         )
         self._cloning: Cloning | None = None
+        self._has_entropy_bonus = settings.ent_coef != constant(0)
         is_users = runs_users_code(self.actor, settings)
         self._evaluate = Recorded(self._evaluated, backend, "the network", is_users=is_users)
         self._usual_units = settings.minibatch_size() // length
@@ -87,7 +88,7 @@ class OnPolicy(Agent):
             for name, each in zip(("value_loss", "intrinsic_value_loss"), errors, strict=False):
                 metrics[name] = batch.mean(each)
                 total = total + self.settings.vf_coef * metrics[name]
-        if self.settings.ent_coef != constant(0):
+        if self._has_entropy_bonus:
             total = total - self.scheduled.ent_coef * metrics["entropy"]
         return metrics | {"loss": total}
 
