@@ -54,7 +54,7 @@ class GreedyActor(ReplayActor):
         return np.floor(random.random((size, 1)) * self.action_size).astype(np.float32)
 
     def epsilon_greedy(self, actions: Array, epsilon: float, random: np.random.Generator) -> Array:
-        if (is_random := random.random(actions.shape) < epsilon).any():
+        if np.count_nonzero(is_random := random.random(actions.shape) < epsilon):
             return np.where(is_random, self.uniform(len(actions), random), actions)
         return actions
 
