@@ -1,6 +1,6 @@
 """Names for the array types that cross layers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -23,6 +23,16 @@ Carry: TypeAlias = dict[str, Any]
 
 State: TypeAlias = dict[str, Any]
 """What a checkpoint stores of one part: nested dicts and lists of arrays and JSON values."""
+
+
+class Unstacked:
+    """Rows that never change. A `State` may hold them so, and only writing it stacks them."""
+
+    def __init__(self, rows: Iterable[Array]) -> None:
+        self._rows = list(rows)
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(self._rows)
 
 
 def take(arrays: Arrays, rows: Any) -> Arrays:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollick.arrays import Array, Arrays, State, join, take
+from rollick.arrays import Array, Arrays, State, Unstacked, join, take
 from rollick.data.transition import Transition
 from rollick.kernels.returns import generalized_advantages
 from rollick.settings.curiosity import Stream
@@ -96,13 +96,13 @@ class Rollout:
     def add(self, step: Transition) -> None:
         self._parts.append(_keep(step))
         self.steps_needed -= len(step.ended) // self._envs
-        if self._whole_episodes:
+        if self._whole_episodes and np.count_nonzero(step.ended):
             self._finished |= step.ended.reshape(-1, self._envs).any(0)
 
     def is_full(self) -> bool:
         if self.steps_needed > 0:
             return False
-        return not self._whole_episodes or bool(self._finished.all())
+        return not self._whole_episodes or False not in self._finished.tolist()
 
     def truncate(self) -> None:
         """End every open episode at the latest step, as a time limit would."""
@@ -130,8 +130,9 @@ class Rollout:
         if self._whole_episodes:
             will_end = np.logical_or.accumulate(ended[::-1])[::-1]
             still_open, usable = valid & ~will_end, valid & will_end
-            steps, times = self._steps(), still_open.any(axis=1).nonzero()[0]
-            kept = [(*steps[time][:-1], still_open[time]) for time in times]
+            if len(times := still_open.any(axis=1).nonzero()[0]):
+                steps = self._steps()
+                kept = [(*steps[time][:-1], still_open[time]) for time in times]
         self._parts, self._carried, self.steps_needed = kept, len(kept), self._n_steps
         self._finished[:] = False
         return Batch(
@@ -152,10 +153,13 @@ class Rollout:
         """The parts, with each span cut into its steps."""
         steps = []
         for part in self._parts:
+            if len(part[-1]) == self._envs:
+                steps.append(part)
+                continue
             for start in range(0, len(part[-1]), self._envs):
                 rows = slice(start, start + self._envs)
                 cut = (take(each, rows) if isinstance(each, dict) else each[rows] for each in part)
-                steps.append(part if len(part[-1]) == self._envs else tuple(cut))
+                steps.append(tuple(cut))
         return steps
 
     def state(self) -> State:
@@ -176,10 +180,10 @@ class Rollout:
         self.steps_needed = self._n_steps + self._carried - len(self._parts)
 
 
-def _stack(column: Sequence[Array | Arrays]) -> Array | Arrays:
+def _stack(column: Sequence[Any]) -> Unstacked | dict[str, Unstacked]:
     if isinstance(column[0], dict):
-        return {key: np.array([item[key] for item in column]) for key in column[0]}
-    return np.array(column)
+        return {key: Unstacked(item[key] for item in column) for key in column[0]}
+    return Unstacked(column)
 
 
 def _unstack(column: Array | Arrays) -> list[Array | Arrays]:

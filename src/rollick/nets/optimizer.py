@@ -72,11 +72,16 @@ class Optimizer:
         return groups
 
     def state(self) -> State:
+        if not self.count:
+            return {"count": 0}  # The moments are zeros, and twice the size of the weights.
         means, squares = (to_arrays(self.parameters.views(each)) for each in self.moments)
         return {"count": int(self.count), "means": means, "squares": squares}
 
     def load_state(self, state: State) -> None:
         self.count.fill_(state["count"])
+        if not state["count"]:
+            self.moments.zero_()
+            return
         for moment, name in zip(self.moments, ("means", "squares"), strict=True):
             load_arrays(self.parameters.views(moment), state[name])
 

@@ -1,24 +1,59 @@
 """From instructions to the words that the interpreter reads."""
 
+import bisect
 import itertools
+import operator
 from collections import defaultdict
+from collections.abc import Hashable
 
 import numpy as np
 
 from rollick.arrays import Array
 from rollick.kernels.encoding import HEADER, OPCODES, OPERAND, POST, SCRATCH, SLOT_SHIFT, WAIT
-from rollick.recording.instructions import Instruction
+from rollick.recording.instructions import Code, Instruction
 from rollick.recording.scheduling import dependencies
 from rollick.recording.views import Buffer
 
 _OPCODES = {name: opcode for opcode, name in enumerate(OPCODES)}
-_CACHE_LINE = 64
+_LINE, _LARGE = 16, 1 << 15
+"""In floats: a line of the cache, and a buffer that the nearest caches do not hold."""
+
+
+class _Pool:
+    """A buffer that grows, and lends the smallest gap that fits."""
+
+    def __init__(self, code: Code) -> None:
+        self.buffer = Buffer(code, 0)
+        self._gaps: list[tuple[int, int]] = []
+        """Starts and sizes, in order."""
+
+    def take(self, size: int) -> int:
+        gaps, buffer = self._gaps, self.buffer
+        if fitting := [gap for gap in gaps if gap[1] >= size]:
+            start, room = gap = min(fitting, key=operator.itemgetter(1))
+            place = gaps.index(gap)
+            gaps[place : place + 1] = [(start + size, room - size)] * (room > size)
+            return start
+        start = gaps.pop()[0] if gaps and sum(gaps[-1]) == buffer.size else buffer.size
+        buffer.size = start + size
+        return start
+
+    def give_back(self, start: int, size: int) -> None:
+        gaps = self._gaps
+        place = bisect.bisect(gaps, (start, size))
+        if place < len(gaps) and gaps[place][0] == start + size:
+            size += gaps.pop(place)[1]
+        if place and sum(gaps[place - 1]) == start:
+            start, earlier = gaps.pop(place := place - 1)
+            size += earlier
+        gaps.insert(place, (start, size))
 
 
 def allocate(instructions: list[Instruction]) -> int:
-    """Give each scratch buffer a block, which another may have once it is dead. Returns the bytes.
+    """Give each scratch buffer a place, which another may have once it is dead. Returns the bytes.
 
-    Blocks stay with the same threads, whose caches have them, and who need not wait for others.
+    A small one's stays with the same threads, whose caches have it, and who need not wait for
+    others. Large ones fit in no cache, and share one pool, which wastes less.
     """
     last_use: dict[Buffer, Instruction] = {}
     users: dict[Buffer, int] = defaultdict(int)
@@ -26,30 +61,36 @@ def allocate(instructions: list[Instruction]) -> int:
         for operand in each.operands:
             last_use[operand.buffer] = each
             users[operand.buffer] |= 1 << each.thread
-    blocks: dict[Buffer, Buffer] = {}
-    free: dict[tuple[int, int], list[Buffer]] = defaultdict(list)
-    size = 0
+    places: dict[Buffer, tuple[_Pool, int, int]] = {}
+    pools: dict[Hashable, _Pool] = {}
     for each in instructions:
         dead = []
-        for place, operand in enumerate(each.operands):
+        for number, operand in enumerate(each.operands):
             if (buffer := operand.buffer).slot != SCRATCH:
                 continue
-            # Four sizes to an octave, so that a block wastes at most a fifth.
-            unit = max(_CACHE_LINE // 4, 1 << max(buffer.size.bit_length() - 3, 0))
-            kind = buffer.size + -buffer.size % unit, users[buffer]
-            if buffer not in blocks and free[kind]:
-                blocks[buffer] = free[kind].pop()
-            elif buffer not in blocks:
-                blocks[buffer] = Buffer(buffer.code, kind[0], SCRATCH, size)
-                # An odd number of lines apart, so that equal blocks do not share places in a cache.
-                size += 4 * kind[0] + 5 * _CACHE_LINE * (kind[0] >= 1024)
-            each.operands[place] = operand.moved(blocks[buffer])
+            if buffer not in places:
+                size = _padded(buffer.size)
+                kind = (size, users[buffer]) if size < _LARGE else None
+                pool = pools.get(kind) or pools.setdefault(kind, _Pool(buffer.code))
+                places[buffer] = pool, pool.take(size), size
+            pool, start, _ = places[buffer]
+            each.operands[number] = operand.moved(pool.buffer, start)
             if last_use.get(buffer) is each:
-                dead.append((kind, blocks[buffer]))
+                dead.append(places[buffer])
                 del last_use[buffer]
-        for kind, block in dead:
-            free[kind].append(block)
-    return size
+        for pool, start, size in dead:
+            pool.give_back(start, size)
+    total = 0
+    for pool in pools.values():
+        pool.buffer.start, total = total, total + 4 * pool.buffer.size
+    return total
+
+
+def _padded(size: int) -> int:
+    """Four sizes to an octave for a small one, so that it wastes at most a fifth."""
+    unit = max(_LINE, 1 << min(max(size.bit_length() - 3, 0), 14))
+    # An odd number of lines apart, so that equal buffers do not share places in a cache.
+    return max(size + -size % unit, _LINE) + 5 * _LINE * (size >= 1024)
 
 
 def encode(instructions: list[Instruction], threads: int) -> Array:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import mmap
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -34,6 +35,7 @@ _ONLY_FOR_THE_RESULT = {"dtype", "layout", "device", "pin_memory", "memory_forma
 _TYPES = (torch.float32, torch.int64, torch.int32, torch.bool)
 _MOVES_BYTES = {"clone", "index", "index_select", "gather", "cat", "stack"}
 _READS_A_NUMBER = "it reads a tensor's value in Python, as .item() or an if on a tensor does"
+_LARGE = 1 << 16
 
 _active = threading.local()
 
@@ -65,7 +67,7 @@ def record(
 
     It leaves no trace: writes to tensors that outlive the call are noted and not made.
     """
-    recorder, generator = _Recorder(), torch.get_rng_state()
+    recorder, generator = _Recorder(is_users), torch.get_rng_state()
     # Each is a slot of its own, wherever in a storage the caller's tensors lie.
     state = {name: torch.from_numpy(each.numpy().copy()) for name, each in state.items()}
     for tensor in state.values():
@@ -141,9 +143,9 @@ _SAMPLERS: dict[str, Callable[..., Tensor]] = {"normal": _normal, "multinomial":
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, is_users: bool) -> None:
         super().__init__()
-        self.code, self.record_size = Code(), 0
+        self.code, self.record_size, self._is_users = Code(), 0, is_users
         self.draws: list[tuple[View, Callable[[], Tensor]]] = []
         self.storages: list[torch.UntypedStorage] = []
         # Weak, so that recording needs no more memory than eager torch does.
@@ -166,7 +168,7 @@ class _Recorder(TorchDispatchMode):
                 return _fill_masked(func, *args, **kwargs)
         self.code.fresh.clear()
         target = self.view(args[0]) if is_in_place else None
-        if target and target.buffer.slot != SCRATCH:
+        if target and (target.buffer.slot != SCRATCH or self._is_large(args[0])):
             if (result := args[0]).dtype != torch.float32:
                 raise NotRecordable(f"it changes a tensor of {result.dtype} that outlives it")
             func(torch.empty_like(result), *args[1:], **kwargs)  # For torch's checks of shapes.
@@ -185,6 +187,8 @@ class _Recorder(TorchDispatchMode):
                 values = _converted(name, values, args, results[0])
         if target is None:
             values = values if isinstance(values, tuple | list) else [values]
+            results = [_hollow(each) if self._is_large(each) else each for each in results]
+            result = type(result)(results) if isinstance(result, tuple | list) else results[0]
             for tensor, value in zip(results, values, strict=True):
                 if tensor is not None:
                     _require_type(tensor, name)
@@ -193,6 +197,12 @@ class _Recorder(TorchDispatchMode):
             _require_type(result, name)
             self.code.assign(target, values)
         return result
+
+    def _is_large(self, tensor: Tensor | None) -> bool:
+        """Whether to save the memory of its values, which the recording does not depend on."""
+        if tensor is None or self._is_users:  # A user's code may keep a tensor, as in a cache.
+            return False
+        return tensor.dtype == torch.float32 and tensor.numel() >= _LARGE
 
     def _made(self, name: str, func: Any, args: Any, kwargs: Any, result: Tensor) -> Any:
         """The value of a tensor that depends on no other."""
@@ -281,6 +291,13 @@ def _describe(func: Any) -> tuple[str | None, Callable[..., Any] | None, bool]:
     if lowering is None or has_out or func.namespace != "aten":
         raise NotRecordable(f"it uses torch's {func}, which the kernels do not have")
     return stem, lowering, stem != name
+
+
+def _hollow(tensor: Tensor) -> Tensor:
+    """Zeros in its place, on pages that take no memory until they are written."""
+    pages = mmap.mmap(-1, tensor.untyped_storage().nbytes(), access=mmap.ACCESS_COPY)
+    zeros = torch.frombuffer(pages, dtype=tensor.dtype).untyped_storage()
+    return tensor.new_empty(0).set_(zeros, 0, tensor.shape, tensor.stride())
 
 
 def _is_mask(index: Tensor | None) -> bool:

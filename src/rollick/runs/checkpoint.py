@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 
-from rollick.arrays import Arrays, State
+from rollick.arrays import Arrays, State, Unstacked
 from rollick.errors import InputError
 from rollick.runs.storage import FORMAT_VERSION, atomic_write, check_version, write_tensors
 
@@ -114,6 +114,8 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def _extract_arrays(node: Any, name: str, tensors: Arrays) -> Any:
+    if isinstance(node, Unstacked):
+        node = np.array(list(node))
     if isinstance(node, torch.Tensor):
         node = node.cpu().numpy()
     if isinstance(node, np.ndarray):

@@ -1,5 +1,7 @@
 """A rollout as a network with memory learns from it: in chunks of consecutive steps."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
@@ -26,6 +28,7 @@ class Chunks:
         is_users = not isinstance(network.encoder, StandardEncoder)
         self._encode = Recorded(self._encoded, backend, "the encoder", is_users=is_users)
         self._remember = Recorded(self._remembered, backend, "the memory")
+        self._look_ahead = Recorded(partial(self._remembered, keeps=False), backend, "the memory")
         self._needs_encoder = is_users or len(network.encoder.images) > 0  # type: ignore[arg-type]
         self.carries: Arrays = {}
         """Each memory's, under `carry0` and `carry1`, from the start of the rollout."""
@@ -89,16 +92,16 @@ class Chunks:
     ) -> Arrays:
         """The memories' outputs for `successors`, each following step `times` of env `envs`."""
         count = len(envs)
-        copies = np.arange(self._remember.padded(count, 1)) % count
+        copies = np.arange(self._look_ahead.padded(count, 1)) % count
         times, envs, successors = times[copies], envs[copies], successors[copies]
         # One step longer than a period, for the successors of its last step.
         steps = np.minimum(np.arange(self._length + 1), len(first) - 1)[:, None]
         encoded, first = period[steps, envs], first[steps, envs]
         places = times + 1, np.arange(len(envs))
         encoded[places], first[places] = successors, False
-        results = self._remember({"encoded": encoded, "first": first, **take(self.carries, envs)})
+        results = self._look_ahead({"encoded": encoded, "first": first, **take(self.carries, envs)})
         rows = (places[0] * len(envs) + places[1])[:count]
-        return {key: each[rows] for key, each in results.items() if key not in self.carries}
+        return take(results, rows)
 
     def _features(self, inputs: Arrays) -> Array:
         return self._encode.on_rows(inputs)["encoded"] if self._needs_encoder else inputs[VECTOR]
@@ -108,12 +111,13 @@ class Chunks:
         return {"encoded": self._network.encoder(inputs)}
 
     @torch.no_grad()
-    def _remembered(self, given: Tensors) -> Tensors:
+    def _remembered(self, given: Tensors, keeps: bool = True) -> Tensors:
+        """Each memory's outputs and, if it `keeps` them, the carries after those."""
         names = [f"carry{index}" for index in range(len(self._network.memories))]
         carries = [unprefixed(name, given) for name in names]
         encoded = given["encoded"].flatten(0, 1)
         outputs, carries = self._network.remember(encoded, carries, given["first"])
         results = {f"features{index}": each for index, each in enumerate(outputs)}
-        for name, carry in zip(names, carries, strict=True):
+        for name, carry in zip(names, carries, strict=True) if keeps else ():
             results |= prefixed(name, carry)
         return results
