@@ -96,7 +96,7 @@ class Rollout:
     def add(self, step: Transition) -> None:
         self._parts.append(_keep(step))
         self.steps_needed -= len(step.ended) // self._envs
-        if self._whole_episodes and np.count_nonzero(step.ended):
+        if self._whole_episodes and True in step.ended.tolist():
             self._finished |= step.ended.reshape(-1, self._envs).any(0)
 
     def is_full(self) -> bool:

@@ -226,7 +226,9 @@ class OnPolicy(Agent):
             inputs, rows = self._chunks.minibatches(units, width, not recorded.is_eager)
             return inputs | take(targets, rows)
         inputs, rows = {}, units
-        if not is_usual and (size := recorded.padded(count)) > count:
+        if not is_usual and not recorded.is_eager:
+            # Whole episodes come in every length, so coarser sizes save many recordings.
+            size = recorded.padded(count, 64 if self.settings.whole_episodes else 16)
             places, inputs["mask"] = padding(np.full(steps, count), size)
             rows = units[:, places[0]]
         everything = prefixed("inputs", batch.inputs) | targets
