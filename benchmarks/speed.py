@@ -29,12 +29,12 @@ CASES = {
     "dqn": (DQN, ["kernels"], ["SB3", "SBX"]),
     "lstm-64": (
         lstm(64, 10_240, n_envs=8, n_steps=32, batch_size=256, n_epochs=20, net_arch=[64]),
-        ["torch"],
+        ["kernels"],
         ["SB3"],
     ),
     "lstm-256": (
         lstm(256, 5120, n_envs=8, n_steps=128, batch_size=128, n_epochs=10),
-        ["torch"],
+        ["kernels"],
         ["SB3"],
     ),
     "rnd": (CARTPOLE, ["kernels", "rnd"], []),

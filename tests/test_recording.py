@@ -7,6 +7,9 @@ from torch.nn import functional as F  # noqa: N812
 
 from rollick.errors import InputError
 from rollick.recording.backend import Backend, Recorded
+from rollick.recording.instructions import Code
+from rollick.recording.linking import allocate
+from rollick.recording.scheduling import dependencies
 
 CPU = torch.device("cpu")
 X = np.array([0.5, -1, 2], np.float32)
@@ -172,3 +175,16 @@ def test_python_state_that_changes_in_a_users_function_is_found(change, capsys):
     results = [call({"x": X})["y"] for _ in range(10)]
     assert "depends on Python values that change" in capsys.readouterr().err
     np.testing.assert_array_equal(results[-1], change(torch.tensor(X), held))
+
+
+@pytest.mark.parametrize("size", [100, 100_000])
+def test_a_dead_buffers_place_is_reused_by_its_own_thread_alone(size):
+    def planned(threads):
+        code = Code()
+        for thread in threads:
+            code.full((size,), 1)
+            code.instructions[-1].thread = thread
+        return allocate(code.instructions), dependencies(code.instructions)
+
+    one, _ = planned([0])
+    assert planned([0, 1, 0, 1]) == (2 * one, [{}, {}, {0: 0}, {1: 0}])

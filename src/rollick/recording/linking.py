@@ -52,8 +52,8 @@ class _Pool:
 def allocate(instructions: list[Instruction]) -> int:
     """Give each scratch buffer a place, which another may have once it is dead. Returns the bytes.
 
-    A small one's stays with the same threads, whose caches have it, and who need not wait for
-    others. Large ones fit in no cache, and share one pool, which wastes less.
+    A place stays with the same threads, whose caches have it, and who need not wait for others.
+    Large buffers fit in no cache, so all their sizes share a pool, which wastes less.
     """
     last_use: dict[Buffer, Instruction] = {}
     users: dict[Buffer, int] = defaultdict(int)
@@ -70,7 +70,7 @@ def allocate(instructions: list[Instruction]) -> int:
                 continue
             if buffer not in places:
                 size = _padded(buffer.size)
-                kind = (size, users[buffer]) if size < _LARGE else None
+                kind = (size if size < _LARGE else None, users[buffer])
                 pool = pools.get(kind) or pools.setdefault(kind, _Pool(buffer.code))
                 places[buffer] = pool, pool.take(size), size
             pool, start, _ = places[buffer]
