@@ -101,14 +101,20 @@ def test_a_sweep_outlives_a_failure_and_skips_what_is_finished(capfd):
 
 
 @pytest.mark.parametrize(
-    ("algo", "env", "former"),
+    ("algo", "env", "former", "today"),
     [
-        ("ppo", "CartPole-v1", "gamma:0.98 gae_lambda:0.8 ent_coef:0 normalize:false"),
-        ("ppo_lstm", "Acrobot-v1", "memory.chunk_length:None"),
-        ("dqn", "ALE/Pong-v5", "atari.forced_fire:false"),
+        (
+            "ppo",
+            "CartPole-v1",
+            "gamma:0.98 gae_lambda:0.8 ent_coef:0 normalize:false",
+            "gamma:0.99",
+        ),
+        ("dqn", "CartPole-v1", "n_steps:1 learning_rate:lin_2.3e-3", "n_steps:3"),
+        ("ppo_lstm", "Acrobot-v1", "memory.chunk_length:None", "memory.chunk_length:128"),
+        ("dqn", "ALE/Pong-v5", "atari.forced_fire:false", "atari.forced_fire:true"),
     ],
 )
-def test_a_released_sweep_goes_on_with_its_own_presets(algo, env, former):
+def test_a_released_sweep_goes_on_with_its_own_presets(algo, env, former, today):
     def jobs(**given):
         planned = sweep.plan({"algo": [algo], "env": [env], "seed": [0, 1]}, None, given)
         return sweep.jobs_of(planned, Path("logs"))
@@ -128,8 +134,7 @@ def test_a_released_sweep_goes_on_with_its_own_presets(algo, env, former):
             (file.parent, begun),
             (None, unstarted),
         ]
-    today = {"ppo": "gamma:0.99", "ppo_lstm": "memory.chunk_length:128"}
-    assert not jobs(**parse_pairs([today.get(algo, "atari.forced_fire:true")]))[0].run
+    assert not jobs(**parse_pairs([today]))[0].run
 
 
 def test_a_sweeps_table_keeps_the_rows_of_every_command():

@@ -29,6 +29,8 @@ def as_released(request: Request, algo: Any, file: Path | None, given: dict[str,
         on = "normalize" in asked
         former |= _CARTPOLE | {"normalize": {"norm_obs": on, "norm_reward": on}}
         former["ent_coef"] = 0.0 if settings.curiosity is None else 0.001
+    if settings.algo == "dqn" and request.preset.endswith(" CartPole"):
+        former |= {"n_steps": 1, "learning_rate": "lin_2.3e-3"}
     if settings.atari is not None:
         former["atari"] = {"forced_fire": False}
     if settings.memory is not None and str(algo or in_file.get("algo")).lower() == "ppo_lstm":

@@ -5,7 +5,9 @@
 CartPole:
   n_timesteps: 50_000
   net_arch: [256, 256]
-  learning_rate: lin_2.3e-3
+  # With one-step targets, about a third of the seeds end on a policy that drops the pole.
+  n_steps: 3
+  learning_rate: lin_1e-3
   batch_size: 64
   buffer_size: 100_000
   learning_starts: 1000
