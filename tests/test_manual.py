@@ -13,7 +13,7 @@ from rollick.cli.parser import parse
 from rollick.studies.spaces import search_space
 
 import generate
-from helpers import settings_for
+from helpers import settings_for, slow
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -57,7 +57,7 @@ def test_commands_have_flags_that_exist(text):
     ("script", "flags", "last"),
     [
         ("compiled_env.py", "--steps 2000", "mean return"),
-        ("robot_tutorial.py", "--scale 0.004", "Sparse reward, curiosity rnd"),
+        slow("robot_tutorial.py", "--scale 0.004", "Sparse reward, curiosity rnd"),
     ],
 )
 def test_example_scripts(script, flags, last, monkeypatch, capsys):

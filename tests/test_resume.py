@@ -11,7 +11,7 @@ import rollick
 from rollick.envs.vector import action_log
 from rollick.runs import checkpoint
 
-from helpers import At, assert_resumes_exactly, assert_same_run, table, train, weights
+from helpers import At, assert_resumes_exactly, assert_same_run, slow, table, train, weights
 from probes import Counter, GlobalNoise, Unrepeatable
 
 
@@ -39,7 +39,7 @@ def test_a_users_vector_env(mode):
     assert_resumes_exactly("ppo", make, stops=range(100, 160, 3))
 
 
-@pytest.mark.parametrize("vec_env", ["dummy", "subproc"])
+@pytest.mark.parametrize("vec_env", ["dummy", slow("subproc")])
 def test_an_environment_that_uses_the_process_wide_generator(vec_env):
     assert_resumes_exactly("a2c", lambda: GlobalNoise, n_envs=2, vec_env=vec_env, eval_freq=100)
 

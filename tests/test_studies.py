@@ -303,6 +303,7 @@ def test_a_study_outlives_its_preset_and_not_a_contrary_flag(capsys):
         resume({"memory": "lstm"})
 
 
+@pytest.mark.slow
 def test_a_killed_worker_and_an_interrupted_sweep_lose_nothing():
     words = f"sweep {SLOW} --seeds 0 1 --n-jobs 2"
     process = start(words)
@@ -517,6 +518,7 @@ def test_four_processes_share_a_new_journal_and_its_budget():
     assert states.count("COMPLETE") == 12 and set(states) == {"COMPLETE", "FAIL"}
 
 
+@pytest.mark.slow
 def test_four_tuning_commands_share_a_new_database_and_one_is_killed(postgres):
     Path("space.yaml").write_text(SPACE)
     task = f"-n 256 {QUICK} env_wrapper:probes.Gated --search-space space.yaml"
@@ -588,6 +590,7 @@ def two_nodes(monkeypatch):
             cluster.shutdown()
 
 
+@pytest.mark.slow
 def test_ray_brings_every_result_back_though_a_node_is_killed(two_nodes):
     cluster, second = two_nodes
     process = start(
