@@ -24,7 +24,7 @@ from rollick.settings.fields import (
     Number,
     Positive,
     Section,
-    as_indices,
+    as_items,
     as_list,
     choice,
 )
@@ -125,9 +125,19 @@ class Settings(Section):
     """What a MiniGrid agent sees: symbolic, pixels, or a mapping with pixels, view_size, tile_size
     and max_episode_steps."""
     masked_indices: Annotated[
-        list[Annotated[Integer, Field(ge=0)]], BeforeValidator(as_indices), Trait.ARCHITECTURE
+        list[Annotated[Integer, Field(ge=0)]], BeforeValidator(as_items), Trait.ARCHITECTURE
     ] = Field(default_factory=list)
     """Entries of the observation that are set to zero, as 1,3."""
+    action_mask: Annotated[bool, Trait.ARCHITECTURE] = False
+    """Take only legal actions: those that the observation's action_mask, the environment's
+    action_masks() or info["action_mask"] allows."""
+    critic_only: Annotated[list[str], BeforeValidator(as_items), Trait.ARCHITECTURE] = Field(
+        default_factory=list
+    )
+    """Keys of a Dict observation that only the critic sees. The policy acts without them."""
+    rescale_actions: Annotated[bool, Trait.ARCHITECTURE] = False
+    """The policy acts from -1 to 1, which is stretched to the bounds of each Box. Replay learners
+    always do."""
     normalize: Normalize = Field(default_factory=lambda: Normalize.model_validate(False))
     """true, or a mapping with norm_obs, norm_reward, clip_obs, clip_reward and norm_obs_keys (the
     parts of a Dict to normalise; None: all)."""
@@ -181,6 +191,8 @@ class Settings(Section):
     """gSDE's standard deviations grow as 1 + log(1 + x) above 1, where exp(x) could explode."""
     normalize_images: Annotated[bool, Trait.ARCHITECTURE] = True
     """Divide the pixels of uint8 images by 255."""
+    grid_cnn: Annotated[bool, Trait.ARCHITECTURE] = False
+    """A CNN reads each grid: an observation with two or three axes that is not a uint8 image."""
     features_extractor_class: Annotated[Named | None, Trait.CHANGEABLE, Trait.ARCHITECTURE] = None
     """Your own torch encoder: a class, or its dotted name."""
     features_extractor_kwargs: Annotated[Keywords, Trait.CHANGEABLE, Trait.ARCHITECTURE] = Field(

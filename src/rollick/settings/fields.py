@@ -124,7 +124,7 @@ def as_list(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def as_indices(value: Any) -> Any:
+def as_items(value: Any) -> Any:
     """Like `as_list`, and also from text such as `1,3`."""
     if isinstance(value, str):
         return [part for part in value.split(",") if part.strip()]

@@ -153,7 +153,7 @@ class DQN(ReplaySettings):
     """Mnih et al., "Human-level control through deep reinforcement learning", Nature 518, 2015."""
 
     presets = "dqn.yaml"
-    fixed = _SDE | {"critic_learning_rate"}
+    fixed = _SDE | {"critic_learning_rate", "critic_only", "rescale_actions"}
 
     learning_rate: Rate = constant(1e-4)
     batch_size: Count = 32
