@@ -19,6 +19,7 @@ from rollick.agents.on_policy.a2c import policy_gradient_loss
 from rollick.agents.on_policy.ppo import clip_values, clipped_surrogate_loss
 from rollick.arrays import VECTOR
 from rollick.data.dataset import Dataset
+from rollick.nets.choices import Choices
 from rollick.nets.distributions import log_tanh_slope, squashed_normal
 from rollick.recording.padding import masked_mean
 from rollick.settings.pretrain import Pretrain
@@ -50,7 +51,7 @@ def test_only_the_first_streams_values_are_clipped():
 
 
 def test_dueling_values():
-    assert_equal(dueling_q(tensor([[1.0, 2.0, 6.0, 10.0]])), [[8, 9, 13]])
+    assert_equal(dueling_q(tensor([[1.0, 2.0, 6.0, 10.0]]), Choices([3])), [[8, 9, 13]])
 
 
 def test_sacs_target_and_actor_loss():

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rollick.agents.on_policy.base import OnPolicy
     from rollick.api.functions import Run, evaluate, load, resume, train
     from rollick.envs.compiled.interface import CompiledEnv
+    from rollick.inference.inspection import Inspection
     from rollick.inference.policy import Policy
     from rollick.offline.collecting import Collection, collect
     from rollick.training.callbacks import Callback, Training
@@ -31,6 +32,7 @@ __all__ = [
     "Episode",
     "Evaluation",
     "InputError",
+    "Inspection",
     "Interrupted",
     "OffPolicy",
     "OnPolicy",
@@ -51,6 +53,7 @@ _MODULES = {
     "agents.on_policy.base": ("OnPolicy",),
     "api.functions": ("Run", "evaluate", "load", "resume", "train"),
     "envs.compiled.interface": ("CompiledEnv",),
+    "inference.inspection": ("Inspection",),
     "inference.policy": ("Policy",),
     "offline.collecting": ("Collection", "collect"),
     "training.callbacks": ("Callback", "Training"),

@@ -13,10 +13,11 @@ Arrays: TypeAlias = dict[str, Array]
 """A batch of observations or network inputs.
 
 `VECTOR` holds every part that is not an image, side by side, as float32 [batch, size]. Each image
-has its own key and is uint8 [batch, height, width, channels].
+has its own key and is uint8 [batch, height, width, channels]. With action masks, `MASK` is
+[batch, choices], and 1 where a choice is legal.
 """
 
-VECTOR = "vector"
+VECTOR, MASK = "vector", "action_mask"
 
 Carry: TypeAlias = dict[str, Any]
 """What an actor remembers between steps: arrays or tensors, with a row for each environment."""

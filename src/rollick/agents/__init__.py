@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rollick.agents.on_policy.a2c import A2C
     from rollick.agents.on_policy.batch import Prediction, RolloutBatch
     from rollick.agents.on_policy.ppo import PPO
+    from rollick.nets.choices import mask_actions
 
 __all__ = [
     "A2C",
@@ -28,6 +29,7 @@ __all__ = [
     "Prediction",
     "ReplayBatch",
     "RolloutBatch",
+    "mask_actions",
 ]
 
 _MODULES = {
@@ -36,11 +38,12 @@ _MODULES = {
     **dict.fromkeys(["Prediction", "RolloutBatch"], "on_policy.batch"),
     "DiscreteSAC": "off_policy.discrete_sac",
     "ReplayBatch": "off_policy.batch",
+    "mask_actions": ".nets.choices",
 }
 
 
 def __getattr__(name: str) -> Any:
     # A run imports only its own algorithm.
     if name in _MODULES:
-        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rollick.arrays import Array, Arrays, Carry
+from rollick.arrays import MASK, Array, Arrays, Carry
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.spaces.actions import ActionLayout
+from rollick.nets.choices import mask_actions
 from rollick.nets.network import Network
 from rollick.nets.parameters import FlatParameters
 from rollick.recording.backend import Backend, Recorded
@@ -59,7 +60,16 @@ class Actor(ABC):
 
     @abstractmethod
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        """Actions [batch, components]. Zero noise gives the most likely ones."""
+        """Actions [batch, components]. Zero noise gives the most likely ones.
+
+        With action masks, the first outputs are one for each choice, and very low where illegal.
+        """
+
+    def describe(self, outputs: Tensor, masks: Tensor | None) -> Tensors:
+        """What `Policy.inspect` shows of the outputs, in the environment's units."""
+        if self.actions.is_discrete:
+            return {}
+        return {"mean": self.most_likely(outputs, masks)[:, : self.actions.continuous]}
 
     def noise(self, random: np.random.Generator, batch: int) -> Array:
         """[batch, *noise_shape]: Gumbel for discrete actions, and otherwise standard normal."""
@@ -91,9 +101,9 @@ class Actor(ABC):
             raise Diverged("the policy's output")
         return actions, carry
 
-    def most_likely(self, outputs: Tensor) -> Tensor:
+    def most_likely(self, outputs: Tensor, masks: Tensor | None) -> Tensor:
         """What `act` makes of the network's outputs without `random`, in torch, for export."""
-        return self.sample(outputs, outputs.new_zeros(1, *self.noise_shape))
+        return self.sample(mask_actions(outputs, masks), outputs.new_zeros(1, *self.noise_shape))
 
     def fits(self, carry: Arrays, batch: int) -> bool:
         """Whether it could have made this carry. A memory checks the shapes of its own entries."""
@@ -111,13 +121,14 @@ class Actor(ABC):
 
     @torch.no_grad()
     def _step(self, inputs: Tensors, state: Tensors | None = None) -> Tensors:
-        noise, first = inputs.pop("noise"), inputs.pop("first", None)
+        noise, first, masks = inputs.pop("noise"), inputs.pop("first", None), inputs.pop(MASK, None)
         features = self.network.encoder(inputs)
         if state:
             features = self.network.memories[0].step(features, state, first)
         outputs = self.network.outputs(features)
+        actions = self.sample(mask_actions(outputs, masks), noise)
         # An argmax or a tanh would hide an output that is not finite.
-        return {"actions": self.sample(outputs, noise) + 0 * outputs.sum(1, keepdim=True)}
+        return {"actions": actions + 0 * outputs.sum(1, keepdim=True)}
 
     def _memory_state(self, carry: Carry, batch: int) -> tuple[Tensors, Carry]:
         assert self._memory is not None

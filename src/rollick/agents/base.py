@@ -43,6 +43,8 @@ class Agent(ABC):
 
     Settings: ClassVar[Any]
     Actor: ClassVar[type[actor.Actor]]
+    uses_action_masks: ClassVar[bool] = False
+    """Its losses leave out illegal actions, so it may be trained with `action_mask`."""
 
     def __init__(
         self, settings: Any, actor: Any, context: AgentContext, random: np.random.Generator

@@ -11,6 +11,7 @@ from rollick.agents.base import AgentContext
 from rollick.algorithms import ALGORITHMS
 from rollick.api.ineffective_settings import notify_ineffective_settings
 from rollick.api.video import VideoCallback
+from rollick.arrays import MASK
 from rollick.curiosity.rnd import RND
 from rollick.data.normalizers import RewardScaler
 from rollick.data.rewards import Rewards
@@ -52,9 +53,11 @@ def assemble(
         if saved is not None:
             require_matching_spaces(*saved, envs)
         _require_suitable(settings, envs)
+        if settings.action_mask:
+            envs.use_masks()
         _warn_of_statistics(envs)
         policy = Policy(settings, envs.observation_layout, envs.action_layout)
-        notify_ineffective_settings(settings, envs.observation_layout)
+        notify_ineffective_settings(settings, envs.observation_layout, envs.action_layout)
         policy.random = np.random.default_rng(derive_seed(settings.seed, "predict"))
         network, device = policy.actor.network, policy.backend.device
         sizes.require_updates_fit(settings, policy.preprocessor, network, device)
@@ -145,14 +148,28 @@ def _suitable_algorithms(envs: EnvGroup) -> str:
 
 def _require_suitable(settings: Settings, envs: EnvGroup) -> None:
     actions = envs.action_layout
-    if obstacle := ALGORITHMS[settings.algo].agent_class(actions).Actor.unsupported_reason(actions):
+    kind = ALGORITHMS[settings.algo].agent_class(actions)
+    if obstacle := kind.Actor.unsupported_reason(actions):
         raise InputError(
             f"{settings.algo} cannot act in the action space of {envs.name}, {actions.space}: "
             f"{obstacle}. These algorithms work with it as it is: {_suitable_algorithms(envs)}."
         )
     if settings.use_sde and not actions.is_continuous:
         raise InputError(
-            f"use_sde is for continuous actions, and {envs.name} has none. Leave it out."
+            f"use_sde is for continuous actions, and {envs.name} has discrete ones. Leave it out."
+        )
+    if settings.action_mask and not actions.is_continuous and not kind.uses_action_masks:
+        raise InputError(
+            f"action_mask: {settings.algo} does not say that its targets leave out illegal "
+            "actions. Use batch.next_action_masks in them, and set uses_action_masks = True."
+        )
+    if settings.action_mask and MASK in settings.critic_only:
+        raise InputError(f"critic_only: the actor needs {MASK} to act. Leave that key out.")
+    leaves = envs.observation_layout.leaves
+    if settings.grid_cnn and not any(leaf.is_grid for leaf in leaves):
+        raise InputError(
+            f"grid_cnn: the observation of {envs.name} has no grid: a part with two or three axes, "
+            "at least 3 by 3, that is not a uint8 image. Leave it out."
         )
 
 

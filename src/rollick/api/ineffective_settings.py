@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gymnasium import spaces
 
 from rollick.arrays import VECTOR
+from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import Leaf, ObservationLayout
 from rollick.notices import notify
 from rollick.settings.base import Settings
@@ -15,8 +16,11 @@ _SHORTEST_SIDE = 8
 """A smaller Box with two axes is more likely a table than a picture."""
 
 
-def notify_ineffective_settings(settings: Settings, layout: ObservationLayout) -> None:
-    for notice in (*_encoder_notices(settings, layout), *_other_notices(settings, layout)):
+def notify_ineffective_settings(
+    settings: Settings, layout: ObservationLayout, actions: ActionLayout
+) -> None:
+    notices = *_encoder_notices(settings, layout), *_other_notices(settings, layout)
+    for notice in (*notices, *_action_notices(settings, actions)):
         notify("%s", notice)
 
 
@@ -24,24 +28,33 @@ def _encoder_notices(settings: Settings, layout: ObservationLayout) -> Iterator[
     if not (settings.normalize_images or layout.image_shapes):
         yield "normalize_images has no effect: only uint8 images are divided by 255."
     if settings.features_extractor_class is not None:
+        if settings.grid_cnn:
+            yield "grid_cnn has no effect on what your own encoder reads."
         return
-    for leaf in filter(_is_flattened_grid, layout.leaves):
+    for leaf in () if settings.grid_cnn else filter(_looks_like_a_picture, layout.leaves):
+        remedy = "Set grid_cnn" if leaf.is_grid else "Give it three axes and set grid_cnn"
         yield (
-            f"The {leaf.name}, {leaf.space.dtype} {list(leaf.shape)}, is flattened, with no CNN: "
-            "that is for uint8 images from 0 to 255. Convert it to one, or give an encoder of your "
-            "own as features_extractor_class."
+            f"The {leaf.name}, {leaf.space.dtype} {list(leaf.shape)}, is flattened, with no CNN. "
+            f"{remedy}, or give an encoder of your own as features_extractor_class."
         )
-    options = settings.cnn_options()
-    if (options.features_dim or options.cnn_output_dim) and not layout.image_shapes:
+    options, has_cnn = settings.cnn_options(), layout.image_shapes or settings.grid_cnn
+    if (options.features_dim or options.cnn_output_dim) and not has_cnn:
         yield "features_extractor_kwargs has no effect: there is no image, and so no CNN."
-    if options.normalized_image:
-        yield "normalized_image has no effect: the space alone decides what is an image."
+    if options.normalized_image and not settings.grid_cnn:
+        yield "normalized_image has no effect. For a CNN on images of floats, set grid_cnn."
 
 
-def _is_flattened_grid(leaf: Leaf) -> bool:
+def _looks_like_a_picture(leaf: Leaf) -> bool:
     if leaf.key != VECTOR or not isinstance(leaf.space, spaces.Box):
         return False
     return len(leaf.shape) > 2 or (len(leaf.shape) == 2 and min(leaf.shape) >= _SHORTEST_SIDE)
+
+
+def _action_notices(settings: Settings, actions: ActionLayout) -> Iterator[str]:
+    if settings.rescale_actions and actions.is_discrete:
+        yield "rescale_actions has no effect: the actions are discrete."
+    elif settings.rescale_actions and not actions.is_bounded.all():
+        yield "rescale_actions has no effect on the action's components that lack a bound."
 
 
 def _other_notices(settings: Settings, layout: ObservationLayout) -> Iterator[str]:

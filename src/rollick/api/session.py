@@ -13,6 +13,7 @@ from rollick.agents.off_policy.base import OffPolicy
 from rollick.api.assembly import require_reset
 from rollick.api.inheritance import inherit
 from rollick.api.video import VideoUploadCallback
+from rollick.envs.vector.group import warn_of_unused_masks
 from rollick.errors import Interrupted, RollickError
 from rollick.inference import runtime
 from rollick.loggers.console import ConsoleLogger
@@ -78,6 +79,7 @@ def prepare(loop: Loop, settings: Settings) -> None:
         data = read_dataset(settings.pretrain_buffer, envs)
         with_torch_defaults(loop.pretraining.add_dataset)(data, scaler)
     require_reset(loop.collector)
+    warn_of_unused_masks(loop.collector.envs)
 
 
 def replay_export(loop: Loop, earlier: Any = None) -> Callable[[RunFolder], None]:

@@ -36,7 +36,7 @@ def _train_epilog(algo: str | None) -> str:
     if algo is None:
         names = ", ".join(ALGORITHMS)
         return f"algorithms: {names}, or module:Class.\nAdd --algo NAME to see its settings."
-    algo = {"ppo_lstm": "ppo", "her": "sac"}.get(algo, algo)
+    algo = {"ppo_lstm": "ppo", "ppo_mask": "ppo", "her": "sac"}.get(algo, algo)
     kind = ALGORITHMS[algorithm_name(algo)].settings_class()
     lines = [f"settings of {algo}, for -params and -conf, with their defaults before any preset:"]
     for name, value in kind(algo=algo, env=None).written().items():
@@ -165,6 +165,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         metavar="X",
         help="a standard deviation, where actions run from -1 to 1; or a random action's "
         "probability",
+    )
+    collect.add_argument(
+        "--action-mask", action="store_true", help="take only legal actions, and record the masks"
     )
     collect.add_argument("--stochastic", action="store_true", help="sample the policy's actions")
     collect.add_argument("--seed", default=0, metavar="S", help="default: 0")

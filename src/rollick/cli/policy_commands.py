@@ -103,6 +103,7 @@ def collect(arguments: Namespace) -> Result:
         noise=arguments.noise,
         deterministic=not arguments.stochastic,
         at_random=arguments.random,
+        action_mask=arguments.action_mask,
         env_kwargs=parse_pairs(arguments.env_kwargs),
     )
     score = "" if made.mean_return is None else f", with a mean return of {made.mean_return:.2f},"

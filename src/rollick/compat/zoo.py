@@ -64,6 +64,8 @@ def algorithm(name: Any, *layers: Mapping[str, Any]) -> tuple[Any, dict[str, Any
         # Gradients pass through a minibatch's whole sequences, which `batch_size` limits too.
         steps = [each["n_steps"] for each in (_RECURRENT_PPO, *layers) if "n_steps" in each][-1]
         return "ppo", _RECURRENT_PPO | {"memory": _LSTM | {"chunk_length": steps}}
+    if str(name).lower() == "ppo_mask":
+        return "ppo", {"action_mask": True}
     if str(name).lower() != "her":
         return name, {}
     if not (given := [each["model_class"] for each in layers if "model_class" in each]):

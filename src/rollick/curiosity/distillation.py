@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from rollick.arrays import VECTOR, Array, Arrays, State, join, restore, take
+from rollick.arrays import MASK, VECTOR, Array, Arrays, State, join, restore, take
 from rollick.curiosity.networks import build_pair
 from rollick.data.normalizers import new_moments
 from rollick.data.preprocessor import Preprocessor
@@ -49,14 +49,18 @@ class Distillation:
 
     def observe(self, observations: Arrays) -> None:
         """Include them in the statistics."""
-        for key, values in self._view.inputs(observations).items():
-            moments = self._moments[key]
-            statistics.update_moments(moments, values.reshape(len(values), moments.shape[1]))
+        inputs = self._view.inputs(observations)
+        for key, moments in self._moments.items():
+            statistics.update_moments(
+                moments, inputs[key].reshape(len(inputs[key]), moments.shape[1])
+            )
 
     def standardize(self, observations: Arrays) -> Arrays:
         """float32, in the shapes of a network's inputs."""
         result = {}
         for key, values in self._view.inputs(observations).items():
+            if key == MASK:
+                continue
             _, means, variances = self._moments[key].reshape(3, *values.shape[1:])
             scores = values - means.astype(np.float32)
             scores *= np.maximum(variances, _VARIANCE_FLOOR).astype(np.float32) ** -0.5

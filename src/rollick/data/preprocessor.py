@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollick.arrays import VECTOR, Array, Arrays, State, restore
+from rollick.arrays import MASK, VECTOR, Array, Arrays, State, restore
 from rollick.data.normalizers import new_moments
-from rollick.envs.spaces.observations import ObservationLayout
-from rollick.errors import InputError, suggestion
+from rollick.envs.spaces.observations import Leaf, ObservationLayout
+from rollick.errors import InputError
 from rollick.kernels import statistics
 
 
@@ -116,7 +116,11 @@ class Preprocessor:
         return pushed
 
     def inputs(self, frames: Arrays) -> Arrays:
-        """`VECTOR` becomes [batch, vector_size]; images pass through."""
+        """`VECTOR` becomes [batch, vector_size]; images pass through; a mask is the newest."""
+        if MASK in frames:
+            masks = frames[MASK]
+            newest = masks[:, -masks.shape[1] // self.frame_stack :]
+            frames = frames | {MASK: newest.astype(np.float32)}
         if not self._changes_vectors:
             return frames
         vectors = frames[VECTOR]
@@ -128,6 +132,15 @@ class Preprocessor:
             features[:, self._masked] = 0
         return {**frames, VECTOR: features}
 
+    def columns(self, leaf: Leaf) -> slice:
+        """A leaf's place in one frame's share of the inputs' `VECTOR`."""
+        start, stop = leaf.columns.start, leaf.columns.stop
+        return slice(int(self.widths[:start].sum()), int(self.widths[:stop].sum()))
+
+    def images_among(self, leaves: Sequence[Leaf]) -> dict[str, tuple[int, int, int]]:
+        """The `image_shapes` of those leaves."""
+        return {leaf.key: self.image_shapes[leaf.key] for leaf in leaves if leaf.key != VECTOR}
+
     def for_kernels(self) -> tuple[Array, Array, float, Array]:
         """The first fields of `rollout.Scaling`."""
         return self._categories, self._moments, float(self._clip), self._masked
@@ -135,7 +148,8 @@ class Preprocessor:
     @functools.cached_property
     def size(self) -> int:
         """The numbers in one row of the inputs."""
-        return self.vector_size + sum(map(math.prod, self.image_shapes.values()))
+        pixels = sum(map(math.prod, self.image_shapes.values()))
+        return self.vector_size + pixels + self.layout.mask_size
 
     def plan(self) -> Plan | None:
         """What `inputs` does as the statistics now stand, for other runtimes. None if nothing."""
@@ -167,13 +181,8 @@ class Preprocessor:
 def _columns_outside(layout: ObservationLayout, keys: Sequence[str] | None) -> Array:
     """Marks the columns of `VECTOR` that are under none of a Dict's `keys`. None means all keys."""
     is_outside = np.full(len(layout.categories), keys is not None)
-    names = [leaf.path[0] for leaf in layout.leaves if leaf.path and isinstance(leaf.path[0], str)]
+    layout.require_keys("normalize.norm_obs_keys", keys or ())
     for key in keys or ():
-        if key not in names:
-            raise InputError(
-                f"normalize.norm_obs_keys: the observation has no key {key!r}."
-                + (suggestion(key, names) or f" Its space is {layout.space}.")
-            )
         for leaf in layout.leaves:
             is_outside[leaf.columns] &= leaf.path[0] != key
     return is_outside

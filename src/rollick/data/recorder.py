@@ -39,7 +39,7 @@ class Recorder:
         self._blocks, self._steps = [], []
         data = Dataset._make(columns)
         rows = np.arange(data.size).reshape(-1, envs).T.ravel()
-        taken = self._actions.from_env(self._actions.to_env(data.actions))
+        taken = self._actions.from_parts(self._actions.parts(data.actions))
         data = data._replace(actions=taken, rewards=data.rewards.astype(np.float32))
         return data.part(rows[valid[rows]])
 

@@ -11,8 +11,9 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rollick.arrays import VECTOR
-from rollick.envs.spaces.actions import ActionLayout
+from rollick.arrays import MASK, VECTOR
+from rollick.envs.spaces.actions import Segment
+from rollick.envs.spaces.masks import MaskLayout
 from rollick.envs.spaces.observations import Leaf
 from rollick.errors import InputError, describe
 from rollick.extras import import_extra
@@ -27,7 +28,7 @@ _EXAMPLE_ROWS = 2
 
 
 class Exported(nn.Module):
-    """(each leaf, then each part of the state) -> (the action, then each part of the next state).
+    """(each leaf, any mask, each part of the state) -> (each segment, then the next state).
 
     It restates in torch what the layouts and the preprocessor do in NumPy, to be traced.
     """
@@ -36,15 +37,25 @@ class Exported(nn.Module):
         super().__init__()
         self._policy, self._preprocessor = policy, policy.preprocessor
         self.network: Any = policy.actor.network
-        self.leaves = {_name(leaf): leaf for leaf in self._preprocessor.layout.leaves}
+        layout, actions = self._preprocessor.layout, policy.action_layout
+        self._leaves, _ = layout.groups(policy.settings.critic_only)
+        self._mask_columns = MaskLayout(layout, actions).columns if layout.mask_size else None
+        self.inputs = {
+            _name("obs", leaf.path): np.zeros((_EXAMPLE_ROWS, *leaf.shape), _input_type(leaf))
+            for leaf in self._leaves
+        }
+        """Examples of those before the state."""
+        if layout.mask_size and self._mask_columns is None:
+            self.inputs[MASK] = np.ones((_EXAMPLE_ROWS, layout.mask_size), bool)
+        self.action_names = [_name("action", segment.path) for segment in actions.segments]
         self.initial_state: Tensors = {}
         """The state at an episode's start, which is all zeros."""
         if self._preprocessor.frame_stack > 1:
-            frames = self._preprocessor.begin(self._preprocessor.layout.empty(_EXAMPLE_ROWS))
+            frames = self._preprocessor.begin(layout.empty(_EXAMPLE_ROWS))
             self.initial_state |= {
                 key: torch.from_numpy(np.zeros_like(each))
                 for key, each in frames.items()
-                if each.size
+                if each.size and key in {VECTOR, *(leaf.key for leaf in self._leaves)}
             }
         if memories := self.network.memories:
             self.initial_state["memory"] = torch.zeros(_EXAMPLE_ROWS, *memories[0].state_shape)
@@ -52,15 +63,14 @@ class Exported(nn.Module):
             self.initial_state["steps"] = torch.zeros(_EXAMPLE_ROWS, dtype=torch.int64)
 
     def examples(self) -> tuple[Tensor, ...]:
-        leaves = (
-            np.zeros((_EXAMPLE_ROWS, *leaf.shape), _input_type(leaf))
-            for leaf in self.leaves.values()
-        )
-        return *map(torch.from_numpy, leaves), *self.initial_state.values()
+        return *map(torch.from_numpy, self.inputs.values()), *self.initial_state.values()
 
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
-        state = dict(zip(self.initial_state, given[len(self.leaves) :], strict=True))
-        frames = self._packed(given[: len(self.leaves)])
+        state = dict(zip(self.initial_state, given[len(self.inputs) :], strict=True))
+        frames = self._packed(given[: len(self._leaves)])
+        masks = given[len(self._leaves)].float() if MASK in self.inputs else None
+        if self._mask_columns is not None:
+            masks = frames[VECTOR][:, torch.tensor(self._mask_columns)]
         for key in frames.keys() & state.keys():
             newest, copies = frames[key], self._preprocessor.frame_stack
             is_first = (state["steps"] == 0).view(-1, *[1] * (newest.ndim - 1))
@@ -74,12 +84,18 @@ class Exported(nn.Module):
             features, state["memory"] = memory.advance(features, state["memory"], state["steps"])
         if state:
             state["steps"] = state["steps"] + 1
-        actions = self._policy.actor.most_likely(self.network.outputs(features))
-        return _to_env(actions, self._policy.action_layout), *state.values()
+        actions = self._policy.actor.most_likely(self.network.outputs(features), masks)
+        segments = self._policy.action_layout.segments
+        return *(_to_env(actions[:, each.columns], each) for each in segments), *state.values()
 
     def _packed(self, values: tuple[Tensor, ...]) -> Tensors:
-        packed, columns = {}, []
-        for leaf, each in zip(self.leaves.values(), values, strict=True):
+        """With zeros in the columns that only a critic reads."""
+        packed, columns, given = {}, [], dict(zip(self._leaves, values, strict=True))
+        for leaf in self._preprocessor.layout.leaves:
+            if (each := given.get(leaf)) is None:
+                width = leaf.columns.stop - leaf.columns.start
+                columns += [torch.zeros(values[0].shape[0], width)] if width else []
+                continue
             flat = each.reshape(each.shape[0], math.prod(leaf.shape))
             if leaf.key != VECTOR:
                 order = leaf.pixel_order()
@@ -114,20 +130,20 @@ class Exported(nn.Module):
         ) * torch.tensor(plan.is_shown)
 
 
-def _to_env(actions: Tensor, layout: ActionLayout) -> Tensor:
-    space = layout.space
+def _to_env(actions: Tensor, segment: Segment) -> Tensor:
+    space = segment.space
     kind = torch.from_numpy(np.zeros(0, space.dtype)).dtype
     actions = actions.reshape(-1, *space.shape)
-    if not layout.is_continuous:
-        return (actions + torch.tensor(getattr(space, "start", 0)).long()).to(kind)
+    if not segment.is_continuous:
+        return (actions.long() + torch.tensor(getattr(space, "start", 0)).long()).to(kind)
     wide = torch.float32 if kind == torch.float32 else torch.float64
     actions = (actions if kind.is_floating_point else actions.round()).to(wide)
     low, high = (torch.tensor(bound).to(wide) for bound in (space.low, space.high))
     return actions.maximum(low).minimum(high).to(kind)
 
 
-def _name(leaf: Leaf) -> str:
-    return ".".join(map(str, ("obs", *leaf.path)))
+def _name(whole: str, path: tuple[Any, ...]) -> str:
+    return ".".join(map(str, (whole, *path)))
 
 
 def _input_type(leaf: Leaf) -> Any:
@@ -151,8 +167,11 @@ def export(policy: Policy, path: Path) -> dict[str, dict[str, Any]]:
             program = torch.onnx.export(
                 module,
                 examples,
-                input_names=[*module.leaves, *(f"state.{key}" for key in module.initial_state)],
-                output_names=["action", *(f"next_state.{key}" for key in module.initial_state)],
+                input_names=[*module.inputs, *(f"state.{key}" for key in module.initial_state)],
+                output_names=[
+                    *module.action_names,
+                    *(f"next_state.{key}" for key in module.initial_state),
+                ],
                 dynamic_shapes=(tuple({0: batch} for _ in examples),),
                 opset_version=OPSET,
                 dynamo=True,

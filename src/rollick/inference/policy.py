@@ -12,22 +12,24 @@ from gymnasium import spaces
 
 from rollick.agents.actor import Diverged
 from rollick.algorithms import ALGORITHMS
-from rollick.arrays import VECTOR, Array, Arrays, Carry, State, join, round_up, take
+from rollick.arrays import MASK, VECTOR, Array, Arrays, Carry, State, join, round_up, take
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.spaces import serialization as stored_spaces
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
 from rollick.envs.spaces.values import to_array
 from rollick.envs.vector.group import EnvGroup
-from rollick.envs.wrappers.atari import from_screens
 from rollick.envs.wrappers.minigrid import sees_categories_as_pixels
 from rollick.errors import InputError, TrainingError
 from rollick.inference import runtime, sizes
+from rollick.inference.inspection import Inspection, Inspector, to_inspection
+from rollick.inference.reading import Reader, Reading
 from rollick.nets.parameters import load_arrays, to_arrays
 from rollick.randomness import derive_seed, own_globals
 from rollick.recording.backend import Backend
 from rollick.recording.defaults import torch_defaults
 from rollick.settings.base import Settings
+from rollick.settings.fields import at_least
 from rollick.settings.yaml_files import dump_yaml
 
 _SMALL_BATCH, _LARGEST_BATCH = 8, 256
@@ -43,7 +45,7 @@ class PolicyState(NamedTuple):
 class Policy:
     """Get one from `rollick.load`.
 
-    Public: `predict`, `observation_space` and `action_space`.
+    Public: `predict`, `inspect`, `seed`, `observation_space` and `action_space`.
     """
 
     def __init__(
@@ -63,10 +65,12 @@ class Policy:
             keys=normalize.norm_obs_keys,
             scales_pixels=settings.normalize_images,
         )
+        self._reader = Reader(settings, self.preprocessor, actions)
         self.backend = runtime.choose_backend(settings, observations)
         actor_class = ALGORITHMS[settings.algo].agent_class(actions).Actor
         with building_networks(settings, self.backend, "weights"):
             self.actor = actor_class(settings, self.preprocessor, actions, self.backend)
+        self._inspector = Inspector(self.actor)
         self.random: np.random.Generator | None = None
         """For `predict` to sample from, in place of torch's generator."""
 
@@ -76,6 +80,10 @@ class Policy:
         """Internal. See `Actor.act`."""
         return self.actor.act(inputs, carry, first, random)
 
+    def seed(self, seed: int | None) -> None:
+        """Sampled actions then repeat for that seed. With None, they follow `torch.manual_seed`."""
+        self.random = None if seed is None else np.random.default_rng(at_least(0, "seed", seed))
+
     def predict(
         self,
         obs: Any,
@@ -83,19 +91,53 @@ class Policy:
         deterministic: bool = True,
         *,
         episode_start: Any = None,
+        action_mask: Any = None,
     ) -> tuple[Any, PolicyState | None]:
         """Return the action for one raw observation, or a batch of actions for a batch of them.
 
         Pass the returned state to the next call; None starts an episode. In a batch,
         `episode_start` [batch] starts one in just the marked rows. The state is None for a policy
-        that remembers nothing. Sampled actions follow `torch.manual_seed`.
+        that remembers nothing. `obs` may leave out the `critic_only` keys. A policy that learned
+        with masks needs an `action_mask`, unless its observations hold one.
         """
         if isinstance(deterministic, list | tuple) or getattr(deterministic, "shape", None):
             raise InputError(
                 "deterministic must be True or False. Stable-Baselines3 has episode_start in that "
                 "place; here, pass it by name: predict(obs, state, episode_start=...)."
             )
-        observations, is_batch = self._read(obs)
+        reading = self._reader(obs, action_mask)
+        inputs, (frames, carry), first = self._advance(reading, state, episode_start)
+        random = None if deterministic else self.random or _from_torch()
+        try:
+            actions, carry = self._act_on_any(inputs, carry, first, random)
+        except Diverged:
+            raise InputError(
+                "the policy's output is not finite. Check the observation's scale."
+            ) from None
+        layout = self.action_layout
+        action = layout.to_env(actions) if reading.is_batch else layout.split(actions)[0]
+        remembers = carry or self.preprocessor.frame_stack > 1
+        return action, PolicyState(frames, carry) if remembers else None
+
+    def inspect(
+        self,
+        obs: Any,
+        state: PolicyState | None = None,
+        *,
+        episode_start: Any = None,
+        action_mask: Any = None,
+    ) -> Inspection:
+        """What `predict` would choose from, given the same arguments. It changes nothing."""
+        reading = self._reader(obs, action_mask)
+        inputs, (_, carry), first = self._advance(reading, state, episode_start)
+        flat = self._inspector.inspect(inputs, carry, first, reading.is_whole)
+        return to_inspection(flat, self.action_layout, reading.is_batch)
+
+    def _advance(
+        self, reading: Reading, state: PolicyState | None, episode_start: Any
+    ) -> tuple[Arrays, PolicyState, Array]:
+        """The network's inputs, the frames with this observation in them, and the first steps."""
+        observations = reading.observations
         size, fresh = len(observations[VECTOR]), self.preprocessor.begin(observations)
         if state is None:
             first, frames, carry = np.ones(size, bool), fresh, {}
@@ -113,49 +155,33 @@ class Policy:
             # Acting changes a carry's tensors in place, and the caller may use its state again.
             # As arrays, they are also checked again.
             carry = _copied(state.carry)
-            if shapes != {k: x.shape for k, x in fresh.items()} or not self.actor.fits(carry, size):
+            fits = self.actor.fits(self._inspector.split(carry)[0], size)
+            if shapes != {key: each.shape for key, each in fresh.items()} or not fits:
                 raise InputError("state is from another policy. Pass None to start anew.")
             frames = self.preprocessor.push(state.frames, observations, first)
-        random = None if deterministic else self.random or _from_torch()
-        try:
-            actions, carry = self._act_on_any(
-                self.preprocessor.inputs(frames), carry, first, random
-            )
-        except Diverged:
-            raise InputError(
-                "the policy's output is not finite. Check the observation's scale."
-            ) from None
-        layout = self.action_layout
-        action = layout.to_env(actions) if is_batch else layout.split(actions)[0]
-        remembers = carry or self.preprocessor.frame_stack > 1
-        return action, PolicyState(frames, carry) if remembers else None
+        masks = {} if reading.masks is None else {MASK: reading.masks}
+        return self.preprocessor.inputs(frames) | masks, PolicyState(frames, carry), first
 
     def _act_on_any(
         self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
     ) -> tuple[Array, Carry]:
         """`act` in batches of only a few sizes, since each size is a recording of its own."""
+
+        def act(inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
+            own, critics = self._inspector.split(carry)
+            actions, own = self.act(inputs, own, first, random)
+            return actions, own | self._inspector.follow(inputs, critics, first)
+
         if (size := len(first)) <= _SMALL_BATCH or self.backend.name == "torch":
-            return self.act(inputs, carry, first, random)
+            return act(inputs, carry, first)
         actions, carries = [], []
         for start in range(0, size, _LARGEST_BATCH):
             count = min(size - start, _LARGEST_BATCH)
             rows = start + np.arange(round_up(count, _SMALL_BATCH)) % count
-            chosen, after = self.act(take(inputs, rows), take(carry, rows), first[rows], random)
+            chosen, after = act(take(inputs, rows), take(carry, rows), first[rows])
             actions.append(chosen[:count])
             carries.append(take(_copied(after), slice(count)))
         return np.concatenate(actions), join(carries)
-
-    def _read(self, observation: Any) -> tuple[Arrays, bool]:
-        layout = self.preprocessor.layout
-        try:
-            if self.settings.atari:
-                observation = from_screens(to_array(observation), self.settings.atari.screen_size)
-            packed, is_batch = layout.read(observation)
-            if invalid := self.preprocessor.find_invalid(packed):
-                raise ValueError(invalid[1])
-        except ValueError as error:
-            raise InputError(f"{error}. Pass one observation from the space, or a batch.") from None
-        return packed, is_batch
 
     @functools.cached_property
     def _settings_text(self) -> str:
@@ -166,6 +192,7 @@ class Policy:
             "settings": self._settings_text,
             "observation_space": stored_spaces.to_state(self.observation_space),
             "action_space": stored_spaces.to_state(self.action_space),
+            "uses_masks": self.settings.action_mask,
             "preprocessor": self.preprocessor.state(),
             "weights": to_arrays(self.actor.network.state_dict()),
         }
@@ -217,23 +244,29 @@ def building_networks(settings: Settings, backend: Backend, purpose: str) -> Ite
 
 
 def stored_layouts(state: State) -> tuple[ObservationLayout, ActionLayout]:
-    return (
-        ObservationLayout(stored_spaces.from_state(state["observation_space"])),
-        ActionLayout(stored_spaces.from_state(state["action_space"])),
-    )
+    actions = ActionLayout(stored_spaces.from_state(state["action_space"]))
+    mask_size = actions.choices if state.get("uses_masks") else 0
+    return ObservationLayout(
+        stored_spaces.from_state(state["observation_space"]), mask_size
+    ), actions
 
 
 def require_matching_spaces(
     observations: ObservationLayout, actions: ActionLayout, envs: EnvGroup
 ) -> None:
-    """Refuse environments whose spaces are not the ones that a policy was made for."""
+    """Refuse environments whose spaces are not the ones that a policy was made for.
+
+    If it learned with action masks, they then give those.
+    """
     if sees_categories_as_pixels(observations.space, envs.observation_layout.space):
         envs.observation_layout = ObservationLayout(observations.space)
     if not observations.agrees_with(envs.observation_layout):
         kind, ours, theirs = "observation", observations.space, envs.observation_layout.space
-    elif actions.space != envs.action_layout.space:
+    elif not actions.agrees_with(envs.action_layout):
         kind, ours, theirs = "action", actions.space, envs.action_layout.space
     else:
+        if observations.mask_size:
+            envs.use_masks()
         return
     raise InputError(
         f"the policy's {kind} space is {ours}, but that of {envs.name} is {theirs}. "

@@ -1,6 +1,6 @@
 """The standard CNN."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import torch
@@ -11,14 +11,19 @@ from torch.nn import functional
 _LARGE_IMAGES = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _MEDIUM_IMAGES = ((32, 4, 2), (64, 3, 1), (64, 3, 1))
 _SMALL_IMAGES = ((16, 2, 1), (32, 2, 1), (64, 2, 1))
+_SMALL_GRIDS = ((16, 3, 1),)
+"""Young and Tian, arXiv 1903.03176, for MinAtar."""
 
 Pair = tuple[int, int]
 
 
-def convolutions(height: int, width: int) -> Iterator[tuple[int, Pair, int, Pair]]:
+def convolutions(
+    height: int, width: int, is_grid: bool = False
+) -> Iterator[tuple[int, Pair, int, Pair]]:
     """For an image of this size, each layer's channels, kernel, stride and output size."""
     side = min(height, width)
-    plan = _LARGE_IMAGES if side >= 36 else _MEDIUM_IMAGES if side >= 12 else _SMALL_IMAGES
+    small = _SMALL_GRIDS if is_grid else _SMALL_IMAGES
+    plan = _LARGE_IMAGES if side >= 36 else _MEDIUM_IMAGES if side >= 12 else small
     for channels, size, stride in plan:
         kernel = (min(size, height), min(size, width))
         height, width = (height - kernel[0]) // stride + 1, (width - kernel[1]) // stride + 1
@@ -32,13 +37,15 @@ def pixels(images: Tensor) -> Tensor:
 
 
 class CNN(nn.Sequential):
-    """Images [batch, height, width, channels] through three convolutions and a linear layer."""
+    """Images [batch, height, width, channels] through convolutions and a linear layer."""
 
-    def __init__(self, shape: tuple[int, int, int], features: int, slope: float = 0.0) -> None:
+    def __init__(
+        self, shape: Sequence[int], features: int, slope: float = 0.0, *, is_grid: bool = False
+    ) -> None:
         """`slope` is that of the convolutions' ReLUs below zero. The last layer is left linear."""
         layers: list[nn.Module] = []
         channels = shape[2]
-        for outputs, kernel, stride, (rows, columns) in convolutions(*shape[:2]):
+        for outputs, kernel, stride, (rows, columns) in convolutions(shape[0], shape[1], is_grid):
             layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.LeakyReLU(slope, True)]
             channels, size = outputs, outputs * rows * columns
         super().__init__(*layers, nn.Flatten(), nn.Linear(size, features))

@@ -26,8 +26,8 @@ class Heads(Network):
         acts: bool = True,
     ) -> None:
         """With an `action_size`, the heads read an action after the features, as critics do."""
-        super().__init__(preprocessor, settings, acts=acts)
-        size = self.size + action_size
+        super().__init__(preprocessor, settings, acts=acts, values=not acts)
+        size = self.critic_size + action_size
         self.heads = [head([size, *hidden, width], settings) for width in widths]
         self.networks = nn.ModuleList(self.heads)
         """Registers the weights under their stored names. The plain list is faster to walk."""
@@ -37,7 +37,7 @@ class Heads(Network):
     def forward(
         self, inputs: Inputs, actions: Tensor | None = None, count: int | None = None
     ) -> Tensor:
-        return self.outputs(self.features(inputs)[0], actions, count)
+        return self.outputs(self.features(inputs)[-1], actions, count)
 
     def outputs(
         self, features: Tensor, actions: Tensor | None = None, count: int | None = None

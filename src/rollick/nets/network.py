@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rollick.data.preprocessor import Preprocessor
 from rollick.errors import InputError
 from rollick.nets.decoder import Decoder
-from rollick.nets.encoders import build_encoder
+from rollick.nets.encoders import StandardEncoder, build_encoder
 from rollick.nets.memory import build_memory
 from rollick.recording.recorder import Tensors
 from rollick.settings.base import Settings
@@ -43,9 +43,14 @@ class Network(nn.Module):
         *,
         memories: int = 1,
         acts: bool = True,
+        values: bool = False,
     ) -> None:
-        """With memory, the first of the `memories` serves acting. Only that one has a decoder."""
+        """With memory, the first of the `memories` serves acting. Only that one has a decoder.
+
+        One that `values` states or actions also sees the observation's `critic_only` keys.
+        """
         super().__init__()
+        shared, critic_only = preprocessor.layout.groups(settings.critic_only)
         encoder = build_encoder(preprocessor, settings)
         # A user's encoder may hold a module that the actor's has too. A weight can be in only one
         # flat vector, and one optimiser would take it from the other.
@@ -57,21 +62,27 @@ class Network(nn.Module):
         self.memory = nn.ModuleList(self.memories)
         self.size: int = (self.memories[0] if options else self.encoder).size
         """The width of the features that heads read."""
+        self.privileged: StandardEncoder | None = None
+        self.critic_size = self.size
+        if values and critic_only:
+            self.privileged = StandardEncoder(preprocessor, settings, critic_only)
+            self.critic_size += self.privileged.size
         self.decoder: Decoder | None = None
         if options and options.reconstruction_coef and acts:
-            if not preprocessor.image_shapes:
+            if not (images := preprocessor.images_among(shared)):
                 raise InputError(
                     "memory.reconstruction_coef needs an image to reconstruct, and these "
                     "observations have none. Set it to 0."
                 )
-            self.decoder = Decoder(
-                self.size, preprocessor.image_shapes, options.reconstruction_coef
-            )
+            self.decoder = Decoder(self.size, images, options.reconstruction_coef)
 
     def features(self, given: Inputs) -> list[Tensor]:
-        """[rows, size] from each memory or, without one, from the encoder."""
+        """[rows, size] from each memory or, without one, from the encoder.
+
+        An actor reads the first, and a critic the last.
+        """
         if not isinstance(given, Sequences):
-            return [self.encoder(given)]
+            return self.with_privileged([self.encoder(given)], given)
         inputs, first, carries, rows, burn_in = given
         if skipped := burn_in * first.shape[1]:
             early = {key: each[:skipped] for key, each in inputs.items()}
@@ -79,7 +90,18 @@ class Network(nn.Module):
                 _, carries = self.remember(self.encoder(early), carries, first[:burn_in])
             inputs = {key: each[skipped:] for key, each in inputs.items()}
         outputs, _ = self.remember(self.encoder(inputs), carries, first[burn_in:])
+        outputs = self.with_privileged(outputs, inputs)
         return outputs if rows is None else [x.index_select(0, rows - skipped) for x in outputs]
+
+    def with_privileged(self, features: list[Tensor], inputs: Tensors) -> list[Tensor]:
+        """The critic's features get those of the `critic_only` keys beside them.
+
+        It then values the history together with the state, which unlike the state alone leaves the
+        policy gradient unbiased: Baisero and Amato, arXiv 2105.11674.
+        """
+        if self.privileged is None:
+            return features
+        return [features[0], torch.cat([features[-1], self.privileged(inputs)], 1)]
 
     def remember(
         self, encoded: Tensor, carries: list[Tensors], first: Tensor

@@ -9,10 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from rollick.arrays import Array
-from rollick.envs.spaces.actions import HUGE, ActionLayout
+from rollick.envs.spaces.actions import ActionLayout
 from rollick.errors import InputError
-from rollick.nets.distributions import HALF_LOG_TWO_PI, log_tanh_slope
+from rollick.nets.distributions import (
+    HALF_LOG_TWO_PI,
+    Distribution,
+    describe_squashed,
+    log_tanh_slope,
+    stretched,
+)
 from rollick.nets.mlp import MLP
+from rollick.recording.recorder import Tensors
 from rollick.settings.policy_gradient import PolicyGradientSettings
 from rollick.settings.replay import SAC
 
@@ -26,7 +33,7 @@ def means_and_latents(heads: list[MLP], features: Tensor) -> Tensor:
     return torch.cat([*means, *latents], dim=1)
 
 
-class StateDependent(nn.Module):
+class StateDependent(Distribution):
     """Normal actions. The noise that `sample` takes is [batch, *noise_shape]."""
 
     def __init__(
@@ -38,10 +45,7 @@ class StateDependent(nn.Module):
         full_std: bool = True,
         use_expln: bool = False,
     ) -> None:
-        super().__init__()
-        self.widths = [1] * components
-        self.width = components
-        self.noise_shape = components, latent_size
+        super().__init__([1] * components, (components, latent_size))
         self.log_std = nn.Parameter(
             torch.full((components if full_std else 1, latent_size), log_std)
         )
@@ -79,6 +83,9 @@ class StateDependent(nn.Module):
         log_normalizer = log_normalizers.sum(1)
         return -0.5 * noise.square().sum(1) - log_normalizer, log_normalizer + 0.5 * self.width
 
+    def describe(self, outputs: Tensor) -> Tensors:
+        return {"mean": outputs[:, : self.width], "std": self.log_std_of(outputs).exp()}
+
     def _standardized(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """(action - mean) / std, and log(std sqrt(2 pi)), both [batch, components]."""
         log_std = self.log_std_of(outputs.detach())
@@ -99,7 +106,7 @@ class Squashed(StateDependent):
         self, actions: ActionLayout, latent_size: int, log_std: float, **options: bool
     ) -> None:
         super().__init__(actions.components, latent_size, log_std, **options)
-        if np.abs(np.array([actions.space.low, actions.space.high], float)).max() >= HUGE:
+        if not actions.is_bounded.all():
             raise InputError(
                 "squash_output needs finite bounds. Give the action space some, or leave it out."
             )
@@ -121,6 +128,11 @@ class Squashed(StateDependent):
         # A component with equal bounds hides what was drawn, so it has no part in the density.
         log_probs = ((-0.5 * noise.square() - log_normalizers - log_slope) * is_free).sum(1)
         return log_probs, -log_probs
+
+    def describe(self, outputs: Tensor) -> Tensors:
+        normal = super().describe(outputs)
+        unit = describe_squashed(normal["mean"], normal["std"])
+        return stretched(unit, self.middle, self.half_range)
 
 
 def build_state_dependent(

@@ -12,7 +12,7 @@ import numpy as np
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.recorder import Recorder
 from rollick.envs.building import Recipe, build_envs, make_env, recognize
-from rollick.envs.vector.group import EnvGroup
+from rollick.envs.vector.group import EnvGroup, warn_of_unused_masks
 from rollick.errors import InputError
 from rollick.inference.environment import policy_task
 from rollick.inference.policy import Policy, reporting_divergence, require_matching_spaces
@@ -53,6 +53,7 @@ def collect(
     deterministic: bool = True,
     at_random: bool = False,
     env_kwargs: dict[str, Any] | None = None,
+    action_mask: bool = False,
 ) -> Collection:
     """Record a dataset, to an `.npz` or `.safetensors` file or under a Minari id.
 
@@ -60,7 +61,8 @@ def collect(
     actions. A function's `reset()`, if it has one, is called before each episode, and raising
     `StopIteration` ends the recording. A policy's `env` may be left out, as in `evaluate`, and
     `at_random` then uses nothing else of it. If recording fails or is interrupted, the steps so far
-    are saved.
+    are saved. With `action_mask`, or a policy that learned with masks, only legal actions are
+    taken, and the masks are recorded.
     """
     total, seed = at_least(1, "n_timesteps", n_timesteps), at_least(0, "seed", seed)
     destination, random = Destination(path), np.random.default_rng(derive_seed(seed, "collect"))
@@ -68,13 +70,12 @@ def collect(
     with signals.watching(), ExitStack() as stack, reporting_divergence():
         stack.enter_context(own_globals(seed))
         envs, act = _prepare(stack, controller, env, env_kwargs, None if deterministic else random)
+        if action_mask:
+            envs.use_masks()
         if act is None or at_random:
             act = envs.action_layout.random_chooser(random)
-        view = (
-            controller.preprocessor
-            if isinstance(controller, Policy)
-            else Preprocessor(envs.observation_layout, 1, None)
-        )
+        view = Preprocessor(envs.observation_layout, 1, None)
+        view = controller.preprocessor if isinstance(controller, Policy) else view
         collector = Collector(envs, view, seed)
         act = with_noise(
             act, envs.action_layout, _noise(noise, envs.action_layout.is_continuous), random
@@ -83,6 +84,8 @@ def collect(
         episodes: list[Episode] = []
         display = stack.enter_context(closing(ConsoleLogger(1, 0, total)))
         try:
+            collector.prepare()
+            warn_of_unused_masks(envs)
             while recorded < total and signals.number is None:
                 step, finished = collector.step(act)
                 with signals.shielded():

@@ -1,12 +1,14 @@
 """Which of a dataset's arrays is which. The names are D4RL's, and other tools have their own."""
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 _SYNONYMS = {
     "observations": ("observation", "obs"),
     "next_observations": ("next_observation", "next_obs"),
     "actions": ("action", "acts"),
+    "action_masks": ("action_mask",),
+    "next_action_masks": ("next_action_mask",),
     "rewards": ("reward", "rews"),
     "terminals": ("terminations", "terminal", "terminated"),
     "timeouts": ("truncations", "timeout", "truncated"),
@@ -23,11 +25,11 @@ _LEAST_LIKENESS = 0.8
 class ColumnNames(dict[str, str]):
     """Maps each of our names that a file has an array for to that array's own name."""
 
-    def __init__(self, columns: Collection[str], parts: list[str]) -> None:
-        """`parts` are the paths within an observation, such as `/goal`. A plain one has `""`."""
+    def __init__(self, columns: Collection[str], parts: Mapping[str, list[str]]) -> None:
+        """`parts` has the paths within each array that is nested, such as `/goal`."""
         self._meanings: dict[str, str] = {}
         for name, synonyms in _SYNONYMS.items():
-            for part in parts if name.endswith("observations") else [""]:
+            for part in parts.get(name, [""]):
                 spellings = [word + part for word in (name, *synonyms)]
                 if found := [each for each in spellings if each in columns]:
                     self[name + part] = found[0]

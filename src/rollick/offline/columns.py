@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rollick.arrays import VECTOR, Array, Arrays, take
+from rollick.arrays import MASK, VECTOR, Array, Arrays, take
 from rollick.data.dataset import Dataset
-from rollick.envs.spaces.actions import ActionLayout
+from rollick.envs.spaces.actions import ActionLayout, Segment
+from rollick.envs.spaces.masks import MaskLayout
 from rollick.envs.spaces.observations import Leaf, ObservationLayout
 from rollick.notices import warn
 from rollick.offline.column_names import ColumnNames
@@ -18,14 +19,15 @@ _TOLERANCE = 1e-5
 """An action may pass a bound by this fraction, since files round it."""
 
 
-def column_name(prefix: str, leaf: Leaf) -> str:
-    return "/".join([prefix, *map(str, leaf.path)])
+def column_name(prefix: str, part: Leaf | Segment) -> str:
+    return "/".join([prefix, *map(str, part.path)])
 
 
 def to_columns(data: Dataset, layout: ObservationLayout, actions: ActionLayout) -> Arrays:
     """In the environment's own shapes, types and units."""
+    names = (column_name("actions", segment) for segment in actions.segments)
     columns = {
-        "actions": actions.to_env(data.actions),
+        **dict(zip(names, actions.parts(data.actions), strict=True)),
         "rewards": data.rewards,
         "terminals": data.terminated,
         "timeouts": data.ended & ~data.terminated,
@@ -33,6 +35,9 @@ def to_columns(data: Dataset, layout: ObservationLayout, actions: ActionLayout) 
     for prefix in ("observations", "next_observations"):
         for leaf in layout.leaves:
             columns[column_name(prefix, leaf)] = leaf.restore(getattr(data, prefix))
+    if layout.mask_size:
+        columns["action_masks"] = data.observations[MASK] != 0
+        columns["next_action_masks"] = data.next_observations[MASK] != 0
     return columns
 
 
@@ -44,11 +49,16 @@ def from_columns(
     Where nothing else tells how episodes were cut off, the environment's step `limit` does.
     """
     parts = [column_name("", leaf) for leaf in layout.leaves]
-    names = ColumnNames(columns, parts)
+    segments = [column_name("", segment) for segment in actions.segments]
+    nested = {"observations": parts, "next_observations": parts, "actions": segments}
+    names = ColumnNames(columns, nested)
     reader = _Reader(columns, names)
     rewards = reader.numbers("rewards", ())
     observations = reader.observations("observations", layout)
     taken, terminated = reader.actions(actions), reader.flags("terminals")
+    masks = _Masks(reader, names, layout, actions) if layout.mask_size else None
+    if masks is not None:
+        masks.fill(observations, taken)
     has_timeouts = "timeouts" in names
     ended = terminated | reader.flags("timeouts") if has_timeouts else terminated.copy()
     has_successors = any(f"next_observations{part}" in names for part in parts)
@@ -62,11 +72,12 @@ def from_columns(
 
     if has_successors:
         successors = reader.observations("next_observations", layout)
-        for key, values in observations.items():
+        for key in observations.keys() - {MASK}:
             # Shuffled rows, or a cut that no flag marks.
-            ended[:-1] |= (successors[key][:-1] != values[1:]).any(
-                axis=tuple(range(1, values.ndim))
-            )
+            differs = successors[key][:-1] != observations[key][1:]
+            ended[:-1] |= differs.any(axis=tuple(range(1, differs.ndim)))
+        if masks is not None:
+            masks.fill_successors(successors, observations, ended)
         return Dataset(observations, taken, rewards, successors, terminated, ended)
 
     # Nothing is bootstrapped from a terminal row, but one that was cut off has lost its successor.
@@ -147,15 +158,52 @@ class _Reader:
         return packed
 
     def actions(self, layout: ActionLayout) -> Array:
-        space = layout.space
-        if not layout.is_continuous:
-            return layout.from_env(self.members("actions", space))
-        values = self.numbers("actions", space.shape)
+        return layout.from_parts([self._segment(segment) for segment in layout.segments])
+
+    def _segment(self, segment: Segment) -> Array:
+        name, space = column_name("actions", segment), segment.space
+        if not segment.is_continuous:
+            return self.members(name, space)
+        values = self.numbers(name, space.shape)
         low, high = space.low.astype(float), space.high.astype(float)
         slack = _TOLERANCE * np.maximum(1, np.abs(values))
         is_inside = (values >= low - slack) & (values <= high + slack)
-        _require(is_inside, self._names["actions"], values, f"outside {space}")
-        return layout.from_env(values)
+        _require(is_inside, self._names[name], values, f"outside {space}")
+        return values
+
+
+class _Masks:
+    """Gives a dataset's observations their action masks."""
+
+    def __init__(
+        self, reader: _Reader, names: ColumnNames, layout: ObservationLayout, actions: ActionLayout
+    ) -> None:
+        self._reader, self._names, self._actions = reader, names, actions
+        self._columns = MaskLayout(layout, actions).columns
+
+    def fill(self, observations: Arrays, taken: Array) -> None:
+        if (masks := self._read("action_masks", observations)) is None:
+            warn(
+                "the dataset has no array action_masks, so every action counts as legal in it."
+                + self._names.advice("action_masks")
+            )
+        observations[MASK][:] = 1 if masks is None else masks
+        if not (are_legal := self._actions.are_legal(taken, observations[MASK])).all():
+            raise ValueError(f"the action in row {are_legal.argmin()} is illegal under its mask")
+
+    def fill_successors(self, successors: Arrays, observations: Arrays, ended: Array) -> None:
+        """After an episode's last step, a mask that is missing or empty allows everything."""
+        masks = self._read("next_action_masks", successors)
+        successors[MASK][:] = 1 if masks is None else masks
+        successors[MASK][~ended] = observations[MASK][np.flatnonzero(~ended) + 1]
+        starts = self._actions.sizes.cumsum() - self._actions.sizes
+        successors[MASK][~np.maximum.reduceat(successors[MASK], starts, 1).all(1)] = 1
+
+    def _read(self, name: str, observations: Arrays) -> Array | None:
+        if self._columns is not None:
+            return observations[VECTOR][:, self._columns] != 0
+        space = spaces.MultiBinary(self._actions.choices)
+        return self._reader.members(name, space) if name in self._names else None
 
 
 def _require(is_good: Array, name: str, values: Array, problem: str) -> None:

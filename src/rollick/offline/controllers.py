@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rollick.arrays import Array, Arrays, Carry
-from rollick.envs.spaces.actions import HUGE, ActionLayout
+from rollick.arrays import MASK, Array, Arrays, Carry
+from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.values import to_array
 from rollick.errors import TrainingError, describe
 from rollick.training.collector import PolicyFn
@@ -41,36 +41,38 @@ class Controlled(gymnasium.Wrapper[Any, Any, Any, Any]):
         except Exception as error:
             raise TrainingError(f"the controller raised {describe(error)}.") from error
         try:
-            actions = layout.from_env(
-                to_array(action).astype(float).reshape(1, *layout.space.shape)
+            parts = [to_array(each.pick(action)).astype(float) for each in layout.segments]
+            actions = layout.from_parts(
+                [
+                    x.reshape(1, *each.space.shape)
+                    for x, each in zip(parts, layout.segments, strict=True)
+                ]
             )
-        except (TypeError, ValueError):
+        except (LookupError, TypeError, ValueError):
             actions = np.full((1, layout.components), np.nan)
-        is_good = np.isfinite(actions)
-        if not layout.is_continuous:
-            is_good &= (actions >= 0) & (actions < layout.sizes) & (actions == np.floor(actions))
-        if not is_good.all():
+        chosen = actions[:, layout.continuous :]
+        is_member = (chosen >= 0) & (chosen < layout.sizes) & (chosen == np.floor(chosen))
+        if not (np.isfinite(actions).all() and is_member.all()):
             raise TrainingError(
                 f"the controller gave {action!r:.80}, which is not in {layout.space}."
             )
+        if MASK in inputs and not layout.are_legal(actions, inputs[MASK]).all():
+            raise TrainingError(f"the controller gave {action!r:.80}, which its mask forbids.")
         return actions, carry
 
 
 def with_noise(
     act: PolicyFn, layout: ActionLayout, noise: float, random: np.random.Generator
 ) -> PolicyFn:
-    """`noise` is a standard deviation in actions from -1 to 1 or, for discrete ones, epsilon."""
-    if layout.is_continuous:
-        low, high = (np.ravel(each).astype(float) for each in (layout.space.low, layout.space.high))
-        std = noise * np.where(high - low < HUGE, (high - low) / 2, 1)
+    """`noise` is a standard deviation in actions from -1 to 1 and, for discrete ones, epsilon."""
+    std = noise * layout.middle_and_half_range[1][:, : layout.continuous]
 
     def noisy(inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         actions, carry = act(inputs, carry, first)
-        if layout.is_continuous:
-            actions = actions + std * random.standard_normal(actions.shape)
-        else:
-            is_random = random.random(actions.shape) < noise
-            actions = np.where(is_random, layout.sample(len(actions), random), actions)
-        return actions.astype(np.float32), carry
+        numbers, chosen = np.hsplit(actions, [layout.continuous])
+        numbers = numbers + std * random.standard_normal(numbers.shape)
+        is_random = random.random(chosen.shape) < noise
+        chosen = np.where(is_random, layout.choose(len(actions), random, inputs.get(MASK)), chosen)
+        return np.hstack([numbers, chosen], dtype=np.float32), carry
 
     return noisy if noise else act

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rollick.arrays import Arrays
+from rollick.arrays import MASK, Arrays
+from rollick.envs.spaces.nesting import nest, walk
 from rollick.errors import describe
 from rollick.extras import import_extra
 
@@ -39,7 +40,11 @@ def read_minari(folder: Path) -> Arrays:
                 parts[f"observations{path}"].append(values[:-1])
                 parts[f"next_observations{path}"].append(values[1:])
             is_last = np.arange(len(episode.rewards)) == len(episode.rewards) - 1
-            parts["actions"].append(episode.actions)
+            for path, values in _leaves(episode.actions, ""):
+                parts[f"actions{path}"].append(values)
+            if isinstance(masks := (episode.infos or {}).get(MASK), np.ndarray):
+                parts["action_masks"].append(masks[:-1])
+                parts["next_action_masks"].append(masks[1:])
             parts["rewards"].append(episode.rewards)
             parts["terminals"].append(episode.terminations)
             parts["timeouts"].append(is_last)
@@ -54,17 +59,19 @@ def write_minari(
     minari = import_extra("minari", "minari")
     bounds = [0, *np.flatnonzero(columns["terminals"] | columns["timeouts"]) + 1]
 
-    def nest(space: Any, path: str, rows: slice) -> Any:
-        if isinstance(space, spaces.Dict):
-            return {key: nest(part, f"{path}/{key}", rows) for key, part in space.items()}
-        if isinstance(space, spaces.Tuple):
-            return tuple(nest(part, f"{path}/{index}", rows) for index, part in enumerate(space))
-        return np.concatenate([columns[path][rows], columns[f"next_{path}"][rows][-1:]])
+    observation_names, action_names = (
+        ["/".join([prefix, *map(str, path)]) for path, _ in walk(space)]
+        for prefix, space in (("observations", observations), ("actions", actions))
+    )
+
+    def states(name: str, rows: slice) -> Any:
+        return np.concatenate([columns[name][rows], columns[f"next_{name}"][rows][-1:]])
 
     episodes = [
         minari.data_collector.EpisodeBuffer(
-            observations=nest(observations, "observations", rows),
-            actions=columns["actions"][rows],
+            observations=nest(observations, [states(x, rows) for x in observation_names]),
+            actions=nest(actions, [columns[name][rows] for name in action_names]),
+            infos={MASK: states("action_masks", rows)} if "action_masks" in columns else None,
             rewards=columns["rewards"][rows],
             terminations=columns["terminals"][rows],
             truncations=columns["timeouts"][rows],

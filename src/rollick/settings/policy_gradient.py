@@ -87,6 +87,12 @@ class PolicyGradientSettings(Settings):
             raise ValueError("squash_output is an option of gSDE; set use_sde too, or leave it out")
         return self
 
+    @model_validator(mode="after")
+    def _check_critic(self) -> Self:
+        if self.critic_only and not self.baseline:
+            raise ValueError("critic_only needs a critic; set baseline too, or leave it out")
+        return self
+
     def minibatch_size(self) -> int:
         rollout = self.n_envs * self.n_steps
         return min(self.batch_size or rollout, rollout)

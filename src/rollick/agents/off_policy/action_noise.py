@@ -13,7 +13,7 @@ class NoisyOffPolicy(OffPolicy):
         super()._set_up()
         if self.settings.noise_type and not self.actor.actions.is_continuous:
             raise InputError(
-                "noise_type is for continuous actions, and these are discrete. Leave it out."
+                "noise_type is for continuous actions, and these have discrete ones. Leave it out."
             )
         self._noise = np.zeros((self.settings.n_envs, self.actor.actions.components))
 

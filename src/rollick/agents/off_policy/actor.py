@@ -1,19 +1,36 @@
 """The actor of every off-policy algorithm."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from gymnasium import spaces
 from torch import Tensor
 
 from rollick.agents.actor import Actor
 from rollick.arrays import Array, Arrays, Carry
-from rollick.envs.spaces.actions import HUGE, ActionLayout
+from rollick.envs.spaces.actions import ActionLayout
+from rollick.nets.choices import Choices
+from rollick.nets.distributions import describe_squashed, stretched
 from rollick.nets.heads import Heads
+from rollick.recording.recorder import Tensors
 
-_SPACE_NAMES = {spaces.Box: "a Box", spaces.Discrete: "a Discrete one"}
+_SPACE_NAMES = {
+    spaces.Box: "a Box",
+    spaces.Discrete: "a Discrete one",
+    spaces.MultiDiscrete: "a MultiDiscrete one",
+    spaces.Dict: "a mixed one",
+}
+
+
+def _kind(actions: ActionLayout) -> Any:
+    """The space that it is like to an actor, however its components are nested."""
+    if actions.is_continuous:
+        return spaces.Box
+    if not actions.is_discrete:
+        return spaces.Dict
+    return spaces.Discrete if actions.components == 1 else spaces.MultiDiscrete
 
 
 class ReplayActor(Actor):
@@ -23,22 +40,25 @@ class ReplayActor(Actor):
     """
 
     action_spaces: ClassVar[tuple[Any, ...]] = (spaces.Box, spaces.Discrete)
-    """Those of the two that it can act in."""
+    """The kinds that it can act in. `Dict` stands for a mix of continuous and discrete parts."""
     network: Heads
 
     @classmethod
     def unsupported_reason(cls, actions: ActionLayout) -> str | None:
-        space: Any = actions.space
-        if not isinstance(space, cls.action_spaces):
+        if _kind(actions) not in cls.action_spaces:
             return f"it needs {' or '.join(_SPACE_NAMES[each] for each in cls.action_spaces)}"
-        if actions.is_continuous and np.abs(np.array([space.low, space.high], float)).max() >= HUGE:
+        if not actions.is_bounded.all():
             return "it needs finite bounds, so give the action space some"
         return None
 
     @property
     def action_size(self) -> int:
-        """The number of discrete actions, or of continuous components."""
-        return self.actions.components if self.actions.is_continuous else int(self.actions.sizes[0])
+        """The number of discrete choices or, where there are none, of continuous components."""
+        return self.actions.choices or self.actions.continuous
+
+    @functools.cached_property
+    def choices(self) -> Choices:
+        return Choices(self.actions.sizes.tolist())
 
     def heads(self, hidden: Sequence[int], widths: Sequence[int]) -> Heads:
         """The run's encoder and memory, then an MLP with `hidden` layers for each of `widths`."""
@@ -50,11 +70,10 @@ class ReplayActor(Actor):
         """Like `act`, but with actions as the replay holds them."""
         return super().act(inputs, carry, first, random)
 
-    def uniform(self, size: int, random: np.random.Generator) -> Array:
-        """Random actions, in that same form."""
-        if self.actions.is_continuous:
-            return random.uniform(-1, 1, (size, self.actions.components)).astype(np.float32)
-        return self.actions.sample(size, random)
+    def uniform(self, size: int, random: np.random.Generator, masks: Array | None) -> Array:
+        """Random legal actions, in that same form."""
+        numbers = random.uniform(-1, 1, (size, self.actions.continuous))
+        return np.hstack([numbers, self.actions.choose(size, random, masks)], dtype=np.float32)
 
     def act(
         self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
@@ -62,9 +81,14 @@ class ReplayActor(Actor):
         actions, carry = self.choose(inputs, carry, first, random)
         return self.actions.from_unit(actions), carry
 
-    def most_likely(self, outputs: Tensor) -> Tensor:
-        actions = super().most_likely(outputs)
-        if not self.actions.is_continuous:
+    def most_likely(self, outputs: Tensor, masks: Tensor | None) -> Tensor:
+        actions = super().most_likely(outputs, masks)
+        if self.actions.is_discrete:
             return actions
-        middle, half_range = map(torch.tensor, self.actions.middle_and_half_range)
+        middle, half_range = map(outputs.new_tensor, self.actions.middle_and_half_range)
         return middle + half_range * actions
+
+    def _describe_normal(self, means: Tensor, log_std: Tensor) -> Tensors:
+        """Of the continuous components, where they are normal before a tanh."""
+        bounds = (each[:, : self.actions.continuous] for each in self.actions.middle_and_half_range)
+        return stretched(describe_squashed(means, log_std.exp()), *map(means.new_tensor, bounds))

@@ -9,7 +9,7 @@ from torch import Tensor
 from rollick.agents.base import Agent, finite, require_metrics
 from rollick.agents.off_policy.actor import ReplayActor
 from rollick.agents.off_policy.batch import ReplayBatch, to_batch, to_inputs
-from rollick.arrays import Array, Arrays, Carry, State, take
+from rollick.arrays import MASK, Array, Arrays, Carry, State, take
 from rollick.data.dataset import Dataset
 from rollick.data.replay import Replay
 from rollick.data.sampler import Sampler
@@ -32,7 +32,7 @@ class OffPolicy(Agent):
     `gradient_step`.
 
     Public: those, `Settings`, `train_actor`, `train_critics`, `minimize`, `every`, `noise_sets`,
-    `actor`, `settings`, `scheduled` and `device`.
+    `uses_action_masks`, `actor`, `settings`, `scheduled` and `device`.
     """
 
     Settings = ReplaySettings
@@ -98,10 +98,10 @@ class OffPolicy(Agent):
     ) -> TrainState:
         """In `build`: a critic for each of `widths`, with an optimiser and a target.
 
-        They share an encoder and a memory of their own, and read an action if it is continuous.
+        They share an encoder and a memory of their own, and read the action's continuous part.
         """
         actor, settings = self.actor, self.settings
-        size = actor.action_size if actor.actions.is_continuous else 0
+        size = actor.actions.continuous
         network = Heads(actor.preprocessor, settings, hidden, widths, action_size=size, acts=False)
         network = network.to(self.device).eval()
         critics = self._train_state(name, network, FlatParameters(network), True)
@@ -133,7 +133,7 @@ class OffPolicy(Agent):
 
     def explore(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         if self._timesteps < self._random_steps:
-            self._chosen = self.actor.uniform(len(first), self.random)
+            self._chosen = self.actor.uniform(len(first), self.random, inputs.get(MASK))
             if self.settings.memory:
                 # The episode in which the warm-up ends is remembered from its start.
                 _, carry = self.actor.choose(inputs, carry, first, None)
@@ -243,7 +243,8 @@ class OffPolicy(Agent):
             sample, noise = self.sampler.draw(count * size, self.random, self._progress), None
             rows = len(sample.actions) // count
             if sets:
-                shape = count, sets, rows, self.actor.actions.components
+                actions = self.actor.actions
+                shape = count, sets, rows, actions.continuous or actions.components
                 noise = self.random.standard_normal(shape, np.float32)
             inputs = to_inputs(sample, count, size, not self._recorded.is_eager, noise)
             parts += self._steps_by_case(inputs, count)

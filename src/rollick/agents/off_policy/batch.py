@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from rollick.arrays import Array, Arrays, prefixed, unprefixed
+from rollick.arrays import MASK, Array, Arrays, prefixed, unprefixed
 from rollick.data.sampler import Sample
 from rollick.nets.network import Inputs, Network, Sequences
 from rollick.recording.padding import masked_mean, padding
@@ -31,6 +31,9 @@ class ReplayBatch(NamedTuple):
     """[sets, rows, components], standard normal: as many sets as the algorithm asks for."""
     mask: Tensor | None
     """[rows]: 0 for the copies that pad a minibatch to a size that is recorded."""
+    action_masks: Tensor | None = None
+    """[rows, choices]: 1 where a choice was legal. None without `action_mask`."""
+    next_action_masks: Tensor | None = None
 
     def mean(self, values: Tensor) -> Tensor:
         """The mean of `values` [rows, ...], without the padding."""
@@ -47,15 +50,19 @@ def to_inputs(
     rows = {"actions": sample.actions, "returns": sample.returns, "discounts": sample.discounts}
     if sample.weights is not None:
         rows["weights"] = sample.weights
-    if (windows := sample.windows) is None:
-        rows |= prefixed("inputs", sample.inputs) | prefixed("next", sample.next_inputs)
+    seen, following, windows = dict(sample.inputs), dict(sample.next_inputs), sample.windows
+    if MASK in seen:
+        now, later = (windows.rows, sample.next_rows) if windows else (slice(None), slice(None))
+        rows |= {"masks": seen.pop(MASK)[now], "next_masks": following.pop(MASK)[later]}
+    if windows is None:
+        rows |= prefixed("inputs", seen) | prefixed("next", following)
         inputs = {name: x.reshape(steps, size, *x.shape[1:]) for name, x in rows.items()}
     else:
         assert sample.next_rows is not None
         rows |= {"rows": windows.rows, "next_rows": sample.next_rows}
         count = len(windows.rows)
         places, mask = padding(np.array([count]), size if pads else count)
-        whole = prefixed("inputs", sample.inputs) | {"first": windows.first, "ages": windows.ages}
+        whole = prefixed("inputs", seen) | {"first": windows.first, "ages": windows.ages}
         inputs = {name: each[places] for name, each in rows.items()} | {"mask": mask}
         inputs |= {name: each[None] for name, each in whole.items()}
         noise = noise if noise is None else noise[:, :, places[0]]
@@ -83,4 +90,6 @@ def to_batch(tensors: Tensors, network: Network, settings: ReplaySettings) -> Re
         tensors["weights"][:, None] if "weights" in tensors else 1.0,
         tensors["noise"] if "noise" in tensors else actions[None][:0],
         tensors.get("mask"),
+        tensors.get("masks"),
+        tensors.get("next_masks"),
     )

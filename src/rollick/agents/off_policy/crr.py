@@ -6,6 +6,7 @@ to the actor's own:
     loss = -f(A) log pi(a | s),    A = Q(s, a) - mean or max of Q(s, a') over samples a' of pi
 """
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 
 from rollick.agents.off_policy.batch import ReplayBatch
+from rollick.nets.choices import expectation
 from rollick.nets.distributions import squashed_log_prob, squashed_normal
 from rollick.recording.recorder import Tensors
 from rollick.settings.pretrain import Pretrain
@@ -48,7 +50,7 @@ def gradient_step(
     sac.minimize(sac.policy, loss)
     # An imitating actor ignores alpha, so raising it for more entropy would never end.
     entropy = batch.mean(entropies)
-    sac.temperature.learn(entropy.clamp(min=sac.temperature.target_entropy))
+    sac.temperature.learn((entropy - sac.target_entropy(batch)).relu())
     return metrics | {"actor_loss": loss, "entropy": entropy, "ent_coef": alpha}
 
 
@@ -59,29 +61,61 @@ def continuous_terms(sac: "SAC", batch: ReplayBatch) -> Terms:
         own, own_log_probs = squashed_normal(means, log_std, batch.noise[1:])
         advantages = torch.zeros_like(batch.returns)
         if options.strategy != "bc":
-            features = critics.features(batch.observations)[0]
+            features = critics.features(batch.observations)[-1]
             others = torch.cat([sac.pool(critics.outputs(features, each)) for each in own], 1)
             baseline = others.amax(1) if options.reduce == "max" else others.mean(1)
             advantages = sac.pool(critics.outputs(features, batch.actions)) - baseline[:, None]
-    unsquashed = batch.actions.clamp(-_LARGEST_ACTION, _LARGEST_ACTION).atanh()
-    return (
-        squashed_log_prob(unsquashed, (unsquashed - means) / log_std.exp(), log_std),
-        advantages,
-        -own_log_probs[-1],
-    )
+    return _log_probs(batch.actions, means, log_std), advantages, -own_log_probs[-1]
 
 
 def discrete_terms(sac: "DiscreteSAC", batch: ReplayBatch) -> Terms:
-    """Nothing is sampled: the mean, or the best of so many draws, is taken in expectation."""
-    options, logged = sac.settings.pretrain, batch.actions.long()
-    log_probs = sac.policy.network(batch.observations).log_softmax(1)
+    """Only a continuous part is sampled. For each choice, the mean or the best of so many draws is
+    taken in expectation.
+    """
+    options, actor, count = sac.settings.pretrain, sac.actor, sac.actor.actions.continuous
+    outputs = sac.policy.network(batch.observations)
+    log_probs = actor.log_probs(outputs, batch.action_masks)
+    logged = actor.choices.gather(log_probs, batch.actions[:, count:]).sum(1, keepdim=True)
+    if count:
+        logged = logged + _log_probs(batch.actions[:, :count], *actor.normal(outputs))
+
     with torch.no_grad():
-        q = sac.all_q(sac.critics.network, batch.observations).amin(1)
-        ranked, order = q.sort(dim=1, stable=True)
-        probs = log_probs.exp().gather(1, order)
-        if options.reduce == "max":
-            up_to, draws = probs.cumsum(1), options.n_action_samples
-            probs = up_to**draws - (up_to - probs) ** draws
-        advantages = q.gather(1, logged) - (probs * ranked).sum(1, keepdim=True)
-        entropies = -(log_probs.exp() * log_probs).sum(1, keepdim=True)
-    return log_probs.gather(1, logged), advantages, entropies
+        probs, critics = log_probs.exp(), sac.critics.network
+        features, entropies = (
+            critics.features(batch.observations)[-1],
+            -expectation(probs, log_probs),
+        )
+
+        def lowest_q(numbers: Tensor | None) -> Tensor:
+            return sac.lowest_q(critics.outputs(features, numbers), probs)
+
+        def baseline(q: Tensor) -> Tensor:
+            draws = options.n_action_samples if options.reduce == "max" else 1
+            best = actor.choices.apply(functools.partial(_expected_best, draws), q, probs)
+            return best.mean(1, keepdim=True)
+
+        q = lowest_q(batch.actions[:, :count] if count else None)
+        others = [q]
+        if count:
+            own, own_log_probs = squashed_normal(*actor.normal(outputs), batch.noise[1:])
+            others, entropies = [*map(lowest_q, own)], entropies - own_log_probs[-1]
+        baselines = torch.cat([*map(baseline, others)], 1)
+        usual = baselines.amax(1) if options.reduce == "max" else baselines.mean(1)
+        advantages = actor.choices.mean_of(q, batch.actions[:, count:]) - usual[:, None]
+    return logged, advantages, entropies
+
+
+def _log_probs(actions: Tensor, means: Tensor, log_std: Tensor) -> Tensor:
+    """Of logged continuous actions, [rows, 1]."""
+    unsquashed = actions.clamp(-_LARGEST_ACTION, _LARGEST_ACTION).atanh()
+    return squashed_log_prob(unsquashed, (unsquashed - means) / log_std.exp(), log_std)
+
+
+def _expected_best(draws: int, q: Tensor, probs: Tensor) -> Tensor:
+    """The expectation of the highest `q` [..., choices] among so many draws, [..., 1]."""
+    if draws > 1:
+        q, order = q.sort(dim=-1, stable=True)
+        probs = probs.gather(-1, order)
+        up_to = probs.cumsum(-1)
+        probs = up_to**draws - (up_to - probs) ** draws
+    return expectation(probs, q)

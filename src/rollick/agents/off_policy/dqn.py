@@ -1,10 +1,12 @@
 """Deep Q-learning: Mnih et al., Nature 518, 2015.
 
 Double Q-learning is from van Hasselt et al., arXiv 1509.06461, and dueling networks are from Wang
-et al., arXiv 1511.06581.
+et al., arXiv 1511.06581. An action with several components has the mean of their Q-values, so that
+each can be maximised alone: Seyde et al., arXiv 2210.12566.
 """
 
 import collections
+import math
 
 import numpy as np
 import torch
@@ -16,22 +18,23 @@ from rollick.agents.exploration import epsilon
 from rollick.agents.off_policy.actor import ReplayActor
 from rollick.agents.off_policy.base import OffPolicy
 from rollick.agents.off_policy.batch import ReplayBatch
-from rollick.arrays import Array, Arrays, Carry
+from rollick.arrays import MASK, Array, Arrays, Carry
 from rollick.data.transition import Transition
+from rollick.nets.choices import Choices, mask_actions
 from rollick.nets.encoders import default_widths
 from rollick.nets.heads import Heads
 from rollick.recording.recorder import Tensors
 from rollick.settings import replay
 
 
-def dueling_q(outputs: Tensor) -> Tensor:
-    """Q = V + A - mean(A), [rows, actions], from the advantages with the value beside them."""
+def dueling_q(outputs: Tensor, choices: Choices) -> Tensor:
+    """Q = V + A - mean(A), [rows, choices], from the advantages with the value beside them."""
     advantages, value = outputs[:, :-1], outputs[:, -1:]
-    return value + advantages - advantages.mean(1, keepdim=True)
+    return value + choices.apply(lambda each: each - each.mean(-1, keepdim=True), advantages)
 
 
 class GreedyActor(ReplayActor):
-    action_spaces = (spaces.Discrete,)
+    action_spaces = (spaces.Discrete, spaces.MultiDiscrete)
 
     def build(self) -> Heads:
         settings = self.settings
@@ -39,23 +42,38 @@ class GreedyActor(ReplayActor):
         hidden = default_widths(self.preprocessor, settings) if hidden is None else hidden
         return self.heads(hidden, [self.action_size, 1] if settings.dueling else [self.action_size])
 
+    def q_values(self, outputs: Tensor) -> Tensor:
+        return dueling_q(outputs, self.choices) if self.settings.dueling else outputs
+
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        return outputs[:, : self.action_size].argmax(1, keepdim=True)
+        return self.choices.argmax(outputs[:, : self.action_size])
+
+    def describe(self, outputs: Tensor, masks: Tensor | None) -> Tensors:
+        q = self.q_values(outputs)
+        q = q if masks is None else q.where(masks > 0, -math.inf)
+        return {"q_values": q, "value": self.choices.mean_of(q, self.choices.argmax(q))[:, 0]}
 
     def choose(
         self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
     ) -> tuple[Array, Carry]:
         actions, carry = super().choose(inputs, carry, first, None)
         if random is not None:
-            actions = self.epsilon_greedy(actions, self.settings.exploration_final_eps, random)
+            final = self.settings.exploration_final_eps
+            actions = self.epsilon_greedy(actions, final, random, inputs.get(MASK))
         return actions, carry
 
-    def uniform(self, size: int, random: np.random.Generator) -> Array:
-        return np.floor(random.random((size, 1)) * self.action_size).astype(np.float32)
+    def uniform(self, size: int, random: np.random.Generator, masks: Array | None) -> Array:
+        if masks is not None:
+            return self.actions.choose(size, random, masks)
+        sizes = self.actions.sizes
+        return np.floor(random.random((size, len(sizes))) * sizes).astype(np.float32)
 
-    def epsilon_greedy(self, actions: Array, epsilon: float, random: np.random.Generator) -> Array:
+    def epsilon_greedy(
+        self, actions: Array, epsilon: float, random: np.random.Generator, masks: Array | None
+    ) -> Array:
+        """Each component explores on its own."""
         if np.count_nonzero(is_random := random.random(actions.shape) < epsilon):
-            return np.where(is_random, self.uniform(len(actions), random), actions)
+            return np.where(is_random, self.uniform(len(actions), random, masks), actions)
         return actions
 
 
@@ -63,24 +81,25 @@ class DQN(OffPolicy):
     Settings = replay.DQN
     Actor = GreedyActor
     actor: GreedyActor
+    uses_action_masks = True
 
     def build(self) -> None:
         self.q = self.train_actor(has_target=True, name="q")
 
-    def q_values(self, outputs: Tensor) -> Tensor:
-        return dueling_q(outputs) if self.settings.dueling else outputs
-
     def target_q(self, batch: ReplayBatch) -> Tensor:
-        """R + gamma^n target Q(s', a'), [rows, 1], for the a' that it or else Q values most."""
-        next_q = best = self.q_values(self.q.target(batch.next_observations))
+        """R + gamma^n target Q(s', a'), [rows, 1], for the legal a' that it, or Q, prefers."""
+        q_values, choices = self.actor.q_values, self.actor.choices
+        next_q = best = q_values(self.q.target(batch.next_observations))
         if self.settings.double_q:
-            best = self.q_values(self.q.network(batch.next_observations))
-        return batch.returns + batch.discounts * next_q.gather(1, best.argmax(1, keepdim=True))
+            best = q_values(self.q.network(batch.next_observations))
+        next_actions = choices.argmax(mask_actions(best, batch.next_action_masks))
+        return batch.returns + batch.discounts * choices.mean_of(next_q, next_actions)
 
     def gradient_step(self, batch: ReplayBatch) -> Tensors:
         with torch.no_grad():
             target_q = self.target_q(batch)
-        q = self.q_values(self.q.network(batch.observations)).gather(1, batch.actions.long())
+        all_q = self.actor.q_values(self.q.network(batch.observations))
+        q = self.actor.choices.mean_of(all_q, batch.actions)
         loss = batch.mean(batch.weights * functional.huber_loss(q, target_q, reduction="none"))
         self.minimize(self.q, loss)
         return {"loss": loss, "mean_value": batch.mean(q), "td_errors": q - target_q}
@@ -88,7 +107,7 @@ class DQN(OffPolicy):
     def exploration_action(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         actions, carry = self.actor.choose(inputs, carry, first, None)
         now = epsilon(self.settings, self._progress)
-        return self.actor.epsilon_greedy(actions, now, self.random), carry
+        return self.actor.epsilon_greedy(actions, now, self.random, inputs.get(MASK)), carry
 
     def store(self, transition: Transition) -> None:
         interval, before = self.settings.target_update_interval, self._timesteps

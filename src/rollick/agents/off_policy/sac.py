@@ -33,6 +33,11 @@ def soft_actor_loss(q: Tensor, log_probs: Tensor, alpha: Tensor) -> Tensor:
     return alpha * log_probs - q
 
 
+def means_and_log_std(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    means, log_std = outputs.chunk(2, 1)
+    return means, log_std.clamp(_LOWEST_LOG_STD, _HIGHEST_LOG_STD)
+
+
 class SoftActor(ReplayActor):
     """Normal actions through tanh. The outputs are means and log stds, or what gSDE reads."""
 
@@ -51,8 +56,7 @@ class SoftActor(ReplayActor):
     def normal(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """The means and log stds of the actions before tanh, [rows, components]."""
         if (sde := self.network.exploration) is None:
-            means, log_std = outputs.chunk(2, 1)
-            return means, log_std.clamp(_LOWEST_LOG_STD, _HIGHEST_LOG_STD)
+            return means_and_log_std(outputs)
         limit = self.settings.clip_mean or math.inf
         return outputs[:, : self.action_size].clamp(-limit, limit), sde.log_std_of(outputs)
 
@@ -61,6 +65,9 @@ class SoftActor(ReplayActor):
         return (
             means + (log_std.exp() * noise if sde is None else sde.offsets(outputs, noise))
         ).tanh()
+
+    def describe(self, outputs: Tensor, masks: Tensor | None) -> Tensors:
+        return self._describe_normal(*self.normal(outputs))
 
 
 class SAC(NoisyOffPolicy):
@@ -73,15 +80,19 @@ class SAC(NoisyOffPolicy):
         widths = [self.critic_width()] * settings.n_critics
         self.policy = self.train_actor(has_target=False)
         self.critics = self.train_critics(getattr(settings.net_arch, "qf", HIDDEN), widths)
-        self.temperature = Temperature(settings, self.usual_entropy(), rate, self.device)
+        self.temperature = Temperature(settings, rate, self.device)
         if settings.use_sde and settings.use_sde_at_warmup:
             self._random_steps = 0
 
     def critic_width(self) -> int:
         return 1
 
-    def usual_entropy(self) -> float:
-        return -self.actor.action_size
+    def target_entropy(self, batch: ReplayBatch) -> Tensor | float:
+        given = self.settings.target_entropy
+        return self.usual_entropy(batch) if given is None else given
+
+    def usual_entropy(self, batch: ReplayBatch) -> Tensor | float:
+        return -self.actor.actions.continuous
 
     def noise_sets(self, imitates: bool) -> int:
         return 1 + (self.settings.pretrain.n_action_samples if imitates else 1)
@@ -89,13 +100,15 @@ class SAC(NoisyOffPolicy):
     def gradient_step(self, batch: ReplayBatch) -> Tensors:
         alpha = self.temperature.alpha()
         metrics = self.update_critics(batch, alpha)
-        q, log_probs = self.policy_q(self.critics.network, batch.observations, batch.noise[1:2])
+        q, log_probs = self.policy_q(
+            self.critics.network, batch.observations, batch.action_masks, batch.noise[1:2]
+        )
         loss, entropy = (
             batch.mean(soft_actor_loss(self.pool(q), log_probs, alpha)),
             -batch.mean(log_probs),
         )
         self.minimize(self.policy, loss)
-        self.temperature.learn(entropy)
+        self.temperature.learn(entropy - self.target_entropy(batch))
         return metrics | {"actor_loss": loss, "entropy": entropy, "ent_coef": alpha}
 
     def imitation_step(self, batch: ReplayBatch) -> Tensors:
@@ -104,7 +117,10 @@ class SAC(NoisyOffPolicy):
     def update_critics(self, batch: ReplayBatch, alpha: Tensor) -> Tensors:
         with torch.no_grad():
             q, log_probs = self.policy_q(
-                self.critics.target, batch.next_observations, batch.noise[:1]
+                self.critics.target,
+                batch.next_observations,
+                batch.next_action_masks,
+                batch.noise[:1],
             )
             target_q = soft_target(batch, self.pool_for_target(q), log_probs, alpha)
         q = self.taken_q(batch)
@@ -116,7 +132,7 @@ class SAC(NoisyOffPolicy):
         return {"critic_loss": loss, "mean_target": batch.mean(target_q), "td_errors": errors}
 
     def policy_q(
-        self, critics: Heads, observations: Inputs, noise: Tensor
+        self, critics: Heads, observations: Inputs, masks: Tensor | None, noise: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The values [rows, outputs] of an action of the policy, and its log-probability."""
         normal = self.actor.normal(self.policy.network(observations))

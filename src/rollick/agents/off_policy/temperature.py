@@ -13,12 +13,8 @@ from rollick.settings.replay import SAC
 
 
 class Temperature:
-    def __init__(
-        self, settings: SAC, usual_entropy: float, rate: Tensor, device: torch.device
-    ) -> None:
-        """`usual_entropy` is the target, unless the settings have one."""
-        given, start = settings.target_entropy, settings.first_log_temperature()
-        self.target_entropy = usual_entropy if given is None else given
+    def __init__(self, settings: SAC, rate: Tensor, device: torch.device) -> None:
+        start = settings.first_log_temperature()
         self.log_alpha = nn.Parameter(torch.tensor([start], device=device))
         self._is_learned = isinstance(settings.ent_coef, str)
         parameters = FlatParameters(nn.ParameterDict({"logarithm": self.log_alpha}))
@@ -29,10 +25,10 @@ class Temperature:
     def alpha(self) -> Tensor:
         return self.log_alpha.detach()[0].exp()
 
-    def learn(self, entropy: Tensor) -> None:
-        """A step on log(alpha) (entropy - target)."""
+    def learn(self, excess: Tensor) -> None:
+        """A step on log(alpha) excess, where that is the entropy less its target."""
         if self._is_learned:
-            self.optimizer.minimize(self.log_alpha[0] * (entropy.detach() - self.target_entropy))
+            self.optimizer.minimize(self.log_alpha[0] * excess.detach())
 
     def warm_start(self) -> State:
         return {"log_temperature": self.log_alpha.detach().cpu().numpy()}

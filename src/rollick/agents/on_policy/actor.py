@@ -7,6 +7,7 @@ from rollick.agents.actor import Actor
 from rollick.arrays import VECTOR, Array, Arrays, Carry
 from rollick.kernels import rollout
 from rollick.nets.actor_critic import ActorCritic
+from rollick.nets.choices import mask_actions
 from rollick.recording.recorder import Tensors
 
 
@@ -24,6 +25,9 @@ class StochasticActor(Actor):
 
     def noise(self, random: np.random.Generator, batch: int) -> Array:
         return self._distribution.noise(random, batch)
+
+    def describe(self, outputs: Tensor, masks: Tensor | None) -> Tensors:
+        return self._distribution.describe(mask_actions(outputs, masks))
 
     def plan_span(
         self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator, steps: int

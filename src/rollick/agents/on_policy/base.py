@@ -14,7 +14,7 @@ from rollick.agents.on_policy.actor import StochasticActor
 from rollick.agents.on_policy.batch import Prediction, RolloutBatch, minibatches, to_batch
 from rollick.agents.on_policy.chunks import Chunks
 from rollick.agents.on_policy.cloning import Cloning
-from rollick.arrays import Array, Arrays, Carry, State, prefixed, restore, take, unprefixed
+from rollick.arrays import MASK, Array, Arrays, Carry, State, prefixed, restore, take, unprefixed
 from rollick.data.dataset import Dataset
 from rollick.data.rollout import Batch, Rollout
 from rollick.data.transition import Transition
@@ -40,6 +40,7 @@ class OnPolicy(Agent):
     Settings = PolicyGradientSettings
     Actor = StochasticActor
     actor: StochasticActor
+    uses_action_masks = True
 
     def _set_up(self) -> None:
         settings, network, backend = self.settings, self.actor.network, self.actor.backend
@@ -50,7 +51,8 @@ class OnPolicy(Agent):
         critic_rate = "critic_learning_rate" if settings.critic_learning_rate else "learning_rate"
         self._set_memory_rate(critic_rate)
         if network.critic is not None:
-            self.optimizer.set_rate(network.critic, self.scheduled.on_host[critic_rate])
+            for part in filter(None, [network.critic, network.privileged]):
+                self.optimizer.set_rate(part, self.scheduled.on_host[critic_rate])
         elif settings.critic_learning_rate:
             warn("critic_learning_rate has no effect: without a baseline there is no critic.")
 
@@ -117,10 +119,13 @@ class OnPolicy(Agent):
 
     def update(self) -> dict[str, float]:
         settings, batch, chunks = self.settings, self.rollout.take(), self._chunks
+        # Masks go with the actions, and not with what the networks read.
+        masks = batch.inputs.pop(MASK, None)
+        batch.bootstrap_inputs.pop(MASK, None)
         inputs = chunks.read(batch) if chunks else (batch.inputs, batch.bootstrap_inputs)
         if not len(rows := batch.learning_rows):
             return {}
-        targets, units = self._targets(batch, *inputs), chunks.useful if chunks else rows
+        targets, units = self._targets(batch, *inputs, masks), chunks.useful if chunks else rows
         size = settings.batch_size // settings.chunk_length() if settings.batch_size else len(units)
         orders = units[None].repeat(settings.n_epochs, 0)
         if len(units) > size + (size > 1):
@@ -189,11 +194,14 @@ class OnPolicy(Agent):
         )
         return [unprefixed(f"carry{index}", carries) for index in range(count)]
 
-    def _targets(self, batch: Batch, inputs: Arrays, bootstrap_inputs: Arrays) -> Arrays:
+    def _targets(
+        self, batch: Batch, inputs: Arrays, bootstrap_inputs: Arrays, masks: Array | None = None
+    ) -> Arrays:
         """Advantages and returns. The weights have not changed since acting, so the values and old
         log-probabilities come from one batched pass here, in place of a small one on every step.
         """
-        settings, old = self.settings, self._evaluate.on_rows({**inputs, "actions": batch.actions})
+        taken = {"actions": batch.actions} | ({} if masks is None else {MASK: masks})
+        settings, old = self.settings, self._evaluate.on_rows(inputs | taken)
         values, next_values = (
             old["old_values"],
             self._evaluate.on_rows(bootstrap_inputs)["old_values"],
@@ -204,17 +212,21 @@ class OnPolicy(Agent):
             own = rewards[..., column], values[:, column], next_values[:, column]
             advantages[:, column] = batch.advantages(*own, stream, trace)
         total = advantages @ np.array([stream.weight for stream in streams], np.float32)
-        return old | {"actions": batch.actions, "advantages": total, "returns": values + advantages}
+        return old | taken | {"advantages": total, "returns": values + advantages}
 
     @torch.no_grad()
     def _evaluated(self, given: Tensors) -> Tensors:
-        """`given` has the encoder's inputs or, with memory, its outputs; and perhaps `actions`."""
+        """`given` has the inputs or what `Chunks.read` makes of them, and perhaps `actions`."""
         network, actions = self.actor.network, given.pop("actions", None)
-        features = list(given.values()) if network.memories else network.features(given)
+        masks = given.pop(MASK, None)
+        if network.memories:
+            remembered = [given[f"features{index}"] for index in range(len(network.memories))]
+            features = network.with_privileged(remembered, given)
+        else:
+            features = network.features(given)
         results = {"old_values": network.values(features[-1])}
         if actions is not None:
-            outputs = network.outputs(features[0])
-            results["old_log_probs"], _ = network.distribution.evaluate_actions(outputs, actions)
+            results["old_log_probs"], _ = network.evaluate_actions(features[0], actions, masks)
         return results
 
     def _gather(self, batch: Batch, targets: Arrays, units: Array) -> Arrays:
@@ -244,9 +256,8 @@ class OnPolicy(Agent):
     def _all_losses(self, batch: RolloutBatch) -> Tensors:
         network = self.actor.network
         features = network.features(batch.observations)
-        outputs, values = network.outputs(features[0]), network.values(features[-1])
-        log_probs, entropy = network.distribution.evaluate_actions(outputs, batch.actions)
-        metrics = self.loss(batch, Prediction(log_probs, entropy, values))
+        policy = network.evaluate_actions(features[0], batch.actions, batch.action_masks)
+        metrics = self.loss(batch, Prediction(*policy, network.values(features[-1])))
         require_metrics(metrics, self.loss, needed=["loss"])
         if network.decoder is not None:
             error = batch.mean(network.reconstruction_loss(features[0], batch.observations))

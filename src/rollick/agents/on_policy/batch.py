@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from rollick.arrays import Array, unprefixed
+from rollick.arrays import MASK, Array, unprefixed
 from rollick.nets.network import Inputs, Sequences
 from rollick.recording.padding import masked_mean
 from rollick.recording.recorder import Tensors
@@ -29,6 +29,8 @@ class RolloutBatch(NamedTuple):
     """[rows], under the policy that acted."""
     mask: Tensor | None
     """[rows]: 0 for the copies that pad a minibatch to a size that is recorded."""
+    action_masks: Tensor | None = None
+    """[rows, choices]: 1 where a choice was legal. The predictions already follow them."""
 
     def mean(self, values: Tensor) -> Tensor:
         """The mean of `values` [rows, ...], without the padding."""
@@ -60,6 +62,7 @@ def to_batch(tensors: Tensors, memories: int, *, normalizes: bool) -> RolloutBat
         tensors["old_values"],
         tensors["old_log_probs"],
         mask,
+        tensors.get(MASK),
     )
 
 

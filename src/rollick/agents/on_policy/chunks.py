@@ -29,7 +29,7 @@ class Chunks:
         self._encode = Recorded(self._encoded, backend, "the encoder", is_users=is_users)
         self._remember = Recorded(self._remembered, backend, "the memory")
         self._look_ahead = Recorded(partial(self._remembered, keeps=False), backend, "the memory")
-        self._needs_encoder = is_users or len(network.encoder.images) > 0  # type: ignore[arg-type]
+        self._needs_encoder = is_users or not network.encoder.is_identity
         self.carries: Arrays = {}
         """Each memory's, under `carry0` and `carry1`, from the start of the rollout."""
         for index, memory in enumerate(network.memories):
@@ -37,7 +37,10 @@ class Chunks:
             self.carries |= prefixed(f"carry{index}", to_arrays(blank))
 
     def read(self, batch: Batch) -> tuple[Arrays, Arrays]:
-        """Each memory's outputs for the batch's inputs, and for its bootstrap inputs."""
+        """Each memory's outputs for the batch's inputs, and for its bootstrap inputs.
+
+        A critic that reads `critic_only` keys gets the inputs themselves beside them.
+        """
         length, (steps, envs) = self._length, batch.first.shape
         encoded, successors = map(self._features, (batch.inputs, batch.bootstrap_inputs))
         encoded = encoded.reshape(steps, envs, -1)
@@ -62,7 +65,9 @@ class Chunks:
         self._is_learned = is_learned[self._rows] & (times < steps)
         self.useful = np.flatnonzero(self._is_learned.any(axis=1))
         """The chunks that have a step to learn from."""
-        return join(outputs), join(edges)
+        if self._network.privileged is None:
+            return join(outputs), join(edges)
+        return join(outputs) | batch.inputs, join(edges) | batch.bootstrap_inputs
 
     def minibatches(self, chunks: Array, width: int, pads: bool) -> tuple[Arrays, Array]:
         """The inputs for `chunks` [steps, count], and the rollout's rows that the outputs are for.

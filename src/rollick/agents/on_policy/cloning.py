@@ -56,8 +56,8 @@ class Cloning:
             next_values = network.values(network.features(batch.next_observations)[-1])[:, :1]
         with training_mode([network]):
             features = network.features(batch.observations)
-            outputs, values = network.outputs(features[0]), network.values(features[-1])[:, :1]
-        log_probs, _ = network.distribution.evaluate_actions(outputs, batch.actions)
+            log_probs, _ = network.evaluate_actions(features[0], batch.actions, batch.action_masks)
+            values = network.values(features[-1])[:, :1]
         actor_loss = -batch.mean(log_probs)
         critic_loss = batch.mean((values - batch.returns - batch.discounts * next_values).square())
         norm = self._optimizer.minimize(actor_loss + self._vf_coef * critic_loss)

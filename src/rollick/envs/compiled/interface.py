@@ -79,6 +79,8 @@ def rules_of(env: CompiledEnv) -> rollout.Rules:
     if np.ndim(env.constants) != 1 or np.asarray(env.constants).dtype.kind not in "biuf":
         raise InputError(f"{name}'s constants are {env.constants!r:.60}, not a list of numbers.")
     actions = ActionLayout(getattr(env, "action_space", None))
+    if actions.segments[0].path:
+        raise InputError(f"{name} acts in {actions.space}, but it cannot be a Dict or a Tuple.")
     if actions.is_continuous and actions.space.dtype != np.float32:
         raise InputError(f"{name} acts in {actions.space}, but a Box must be of float32.")
     return _compile(cast(Any, type(env)))

@@ -1,23 +1,25 @@
 """The one conversion from an environment's observations to Rollick's `Arrays`."""
 
 import math
-from collections.abc import Iterator, Sized
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from rollick.arrays import VECTOR, Array, Arrays
+from rollick.arrays import MASK, VECTOR, Array, Arrays
 from rollick.envs.foreign import conversion_hint
+from rollick.envs.spaces.nesting import name_of, walk
 from rollick.envs.spaces.values import to_array
-from rollick.errors import InputError
+from rollick.errors import InputError, suggestion
 from rollick.notices import warn
 
 _SMALLEST_GREY_IMAGE = 8
+_SMALLEST_GRID = 3
 
 
-@dataclass
+@dataclass(eq=False)
 class Leaf:
     """A part of an observation that is not a Dict or a Tuple."""
 
@@ -31,11 +33,28 @@ class Leaf:
 
     @property
     def name(self) -> str:
-        return "observation" + "".join(f"[{key!r}]" for key in self.path)
+        return name_of("observation", self.path)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.space.shape or ()
+
+    @property
+    def has_channels_first(self) -> bool:
+        """As an image or a grid. The channels are the shorter of the first and the last axis."""
+        return len(self.shape) == 3 and self.shape[0] < self.shape[2]
+
+    @property
+    def is_grid(self) -> bool:
+        """It is no image, but has cells that are all alike, in at least 3 rows and columns."""
+        if self.key != VECTOR or len(self.shape) not in (2, 3) or self.path[:1] == (MASK,):
+            return False
+        if isinstance(self.space, spaces.MultiDiscrete):
+            # A cell's one-hot categories are its channels, so they must lie side by side.
+            sizes = self.space.nvec
+            if self.has_channels_first or (sizes != sizes[0, 0]).any():
+                return False
+        return min(self.shape[1:] if self.has_channels_first else self.shape[:2]) >= _SMALLEST_GRID
 
     def unpack(self, columns: Array) -> Array:
         """From this leaf's columns of `VECTOR` back to the environment's form, [rows, *shape].
@@ -111,12 +130,14 @@ class Leaf:
 class ObservationLayout:
     """Copies observations into `Arrays`, with categories from 0 and images channels-last."""
 
-    def __init__(self, space: spaces.Space[Any]) -> None:
-        self.space = space
+    def __init__(self, space: spaces.Space[Any], mask_size: int = 0) -> None:
+        """With a `mask_size`, the arrays have room for action masks. `MaskLayout` fills those."""
+        self.space, self.mask_size = space, mask_size
         self.leaves: list[Leaf] = []
         self.image_shapes: dict[str, tuple[int, ...]] = {}
         categories: list[int] = []
-        for path, part in _walk(space, ()):
+        for path, part in walk(space):
+            _require_supported(path, part)
             start, key = len(categories), VECTOR
             if is_image(part):
                 key = f"image{len(self.image_shapes)}"
@@ -136,10 +157,34 @@ class ObservationLayout:
         if is_flat and np.dtype(space.dtype).kind == "f":
             self._flat_dtypes |= {np.dtype(np.float32), np.dtype(np.float64)}
 
+    def groups(self, critic_only: Sequence[str]) -> tuple[list[Leaf], list[Leaf]]:
+        """The leaves that an actor sees, and those under the keys that are `critic_only`."""
+        self.require_keys("critic_only", critic_only)
+        hidden = [leaf for leaf in self.leaves if leaf.path[:1] and leaf.path[0] in critic_only]
+        if len(hidden) == len(self.leaves):
+            raise InputError("critic_only names every key, and the actor needs one to act on.")
+        return [leaf for leaf in self.leaves if leaf not in hidden], hidden
+
+    def space_without(self, keys: Sequence[str]) -> spaces.Space[Any]:
+        if not isinstance(self.space, spaces.Dict):
+            return self.space
+        return spaces.Dict([(key, part) for key, part in self.space.items() if key not in keys])
+
+    def require_keys(self, setting: str, keys: Sequence[str]) -> None:
+        """Refuse a setting that names keys which the observation, as a Dict, does not have."""
+        names = [str(key) for key in self.space] if isinstance(self.space, spaces.Dict) else []
+        for key in (key for key in keys if key not in names):
+            raise InputError(
+                f"{setting}: the observation has no key {key!r}."
+                + (suggestion(key, names) or f" Its space is {self.space}.")
+            )
+
     def empty(self, size: int) -> Arrays:
         arrays: Arrays = {VECTOR: np.empty((size, len(self.categories)), np.float32)}
         for key, shape in self.image_shapes.items():
             arrays[key] = np.empty((size, *shape), np.uint8)
+        if self.mask_size:
+            arrays[MASK] = np.empty((size, self.mask_size), np.uint8)
         return arrays
 
     def write(self, packed: Arrays, row: int, observation: Any) -> None:
@@ -237,17 +282,11 @@ def _channels_last(images: Array) -> Array:
     return np.moveaxis(images, 1, -1) if images.shape[1] < images.shape[3] else images
 
 
-def _walk(space: spaces.Space[Any], path: tuple[Any, ...]) -> Iterator[tuple[Any, Any]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _walk(part, (*path, key))
-    elif isinstance(
-        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    ):
-        yield path, space
-    else:
+def _require_supported(path: tuple[Any, ...], space: spaces.Space[Any]) -> None:
+    kinds = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    if not isinstance(space, kinds):
         raise InputError(
-            f"{Leaf(path, space, '', slice(0)).name} is a {type(space).__name__} space, but "
+            f"{name_of('observation', path)} is a {type(space).__name__} space, but "
             "observations must be Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple "
             "of those."
             + (

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
-from rollick.arrays import Array, Arrays, State, replace_rows, take
+from rollick.arrays import MASK, Array, Arrays, State, replace_rows, take
+from rollick.envs.spaces import masks
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
 from rollick.envs.spaces.values import to_array, to_flag, to_reward
@@ -31,15 +32,17 @@ class VectorEnvs(EnvGroup):
         self._action_log = ActionLog(self.size, self.action_layout.components)
         self._seed = 0
         self._latest: Arrays = {}
+        self._has_mask_in_info = self._calls_for_masks = False
 
     def start(self, seed: int) -> Arrays:
         self._seed = seed
         self._action_log.restart(list(range(self.size)))
-        return self._reset(seed=seed)
+        return self._reset(range(self.size), seed=seed)
 
     def reset(self, indices: list[int]) -> Arrays:
         if self._mode == AutoresetMode.DISABLED:
-            self._latest = self._reset(options={"reset_mask": np.isin(range(self.size), indices)})
+            options = {"reset_mask": np.isin(range(self.size), indices)}
+            self._latest = self._reset(indices, options=options)
         return take(self._latest, indices)
 
     def step(self, actions: Array) -> Outcome:
@@ -55,6 +58,9 @@ class VectorEnvs(EnvGroup):
         terminated = self._column("terminated", terminated, to_flag)
         truncated = self._column("truncated", truncated, to_flag)
         ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
+        if self.masks is not None:
+            over = [] if self._mode == AutoresetMode.SAME_STEP else ended
+            self._write_masks(observations, range(self.size), info, over)
         infos: list[Any] = [{}] * self.size
         for index in ended:
             infos[index] = _unbatch(info, index)
@@ -62,6 +68,10 @@ class VectorEnvs(EnvGroup):
                 observations = replace_rows(observations, [index], self._final(infos[index], index))
                 infos[index] = infos[index].get("final_info", infos[index])
         return Outcome(observations, rewards, terminated, truncated, infos)
+
+    def offers_masks(self) -> bool:
+        is_observed = masks.is_in_observation(self.observation_layout.space)
+        return is_observed or self.has_method(masks.METHOD) or self._has_mask_in_info
 
     def has_method(self, name: str) -> bool:
         core: Any = self._envs.unwrapped
@@ -103,12 +113,42 @@ class VectorEnvs(EnvGroup):
     def close(self) -> None:
         """The user made these environments, and so the user closes them."""
 
-    def _reset(self, **arguments: Any) -> Arrays:
+    def _reset(self, indices: Sequence[int], **arguments: Any) -> Arrays:
+        """Only the rows at `indices` count."""
         try:
-            batch, _ = self._envs.reset(**arguments)
+            batch, info = self._envs.reset(**arguments)
         except Exception as error:
             raise EnvFailure(None, f"it raised {describe(error)}") from error
-        return self._pack(batch)
+        observations = self._pack(batch)
+        self._has_mask_in_info = _mask_in(info, indices[0]) is not None
+        if self.masks is not None:
+            self._write_masks(observations, indices, info, [])
+        return observations
+
+    def _start_reading_masks(self) -> None:
+        is_observed = masks.is_in_observation(self.observation_layout.space)
+        self._calls_for_masks = not is_observed and self.has_method(masks.METHOD)
+
+    def _write_masks(
+        self, packed: Arrays, indices: Sequence[int], info: Any, over: list[int]
+    ) -> None:
+        assert self.masks is not None
+        given: list[Any] = [None] * self.size
+        if self._calls_for_masks:
+            core: Any = self._envs.unwrapped
+            try:
+                owner = self._owner(masks.METHOD)
+                batch = getattr(owner, masks.METHOD)() if owner else [*core.call(masks.METHOD)]
+                given = self.masks.rows(batch, self.size)
+            except Exception as error:
+                raise EnvFailure(None, f"{masks.METHOD} raised {describe(error)}") from error
+        elif self.masks.columns is None:
+            given = [_mask_in(info, index) for index in range(self.size)]
+        for index in indices:
+            try:
+                self.masks.write(packed, index, given[index], index in over)
+            except ValueError as error:
+                raise EnvFailure(index, str(error)) from None
 
     def _owner(self, name: str) -> Any:
         """The outermost vector wrapper that has an attribute, or the environment inside them."""
@@ -138,12 +178,18 @@ class VectorEnvs(EnvGroup):
 
     def _final(self, info: dict[str, Any], index: int) -> Arrays:
         try:
-            return self.observation_layout.pack(info["final_obs"])
+            final = self.observation_layout.pack(info["final_obs"])
         except (KeyError, ValueError) as error:
             problem = (
                 f"same-step autoreset needs the final observation in info['final_obs'] ({error})"
             )
             raise EnvFailure(index, problem) from None
+        if self.masks is not None:
+            # The environment has moved on, so its method can no longer tell this state's mask.
+            is_in_info = self.masks.columns is None
+            mask = info.get("final_info", {}).get(MASK) if is_in_info else None
+            self.masks.write(final, 0, mask, is_over=True)
+        return final
 
 
 def _autoreset_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:
@@ -174,6 +220,13 @@ def _unbatch(info: Any, index: int) -> dict[str, Any]:
         and not str(key).startswith("_")
         and _has_entry(info.get(f"_{key}"), index)
     }
+
+
+def _mask_in(info: Any, index: int) -> Any:
+    if isinstance(info, Mapping):
+        info = {key: info[key] for key in (MASK, f"_{MASK}") if key in info}
+    own = _unbatch(info, index)
+    return own.get(MASK) if isinstance(own, Mapping) else None
 
 
 def _has_entry(mask: Any, index: int) -> bool:

@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 
 from rollick.arrays import Array, Arrays, State
 from rollick.envs.spaces.actions import ActionLayout
+from rollick.envs.spaces.masks import MaskLayout
 from rollick.envs.spaces.observations import ObservationLayout
+from rollick.errors import InputError
+from rollick.notices import warn
 
 
 class Outcome(NamedTuple):
@@ -41,6 +44,26 @@ class EnvGroup(ABC):
     """The `id` of each of its environments that lives in this process."""
     resets_on_next_step = False
     """The step after an episode's end only resets that environment, and ignores its action."""
+    masks: MaskLayout | None = None
+    """Once it is asked to `use_masks`."""
+
+    def use_masks(self) -> None:
+        """From the next reset on, each observation comes with its action mask."""
+        if self.masks is not None:
+            return
+        layout = ObservationLayout(self.observation_layout.space, self.action_layout.choices)
+        self.masks, self.observation_layout = MaskLayout(layout, self.action_layout), layout
+        self._start_reading_masks()
+
+    def offers_masks(self) -> bool:
+        """Whether the environments have action masks, as far as their resets have shown."""
+        return False
+
+    def _start_reading_masks(self) -> None:
+        raise InputError(
+            f"action_mask: compiled environments and Atari games have no masks, and {self.name} "
+            "is one. Leave it out."
+        )
 
     @abstractmethod
     def start(self, seed: int) -> Arrays:
@@ -72,3 +95,12 @@ class EnvGroup(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+def warn_of_unused_masks(envs: EnvGroup) -> None:
+    """Once they have been reset, since their `info` may be the only sign."""
+    if envs.masks is None and not envs.action_layout.is_continuous and envs.offers_masks():
+        warn(
+            f"{envs.name} offers action masks, but they are off, so it will get illegal actions. "
+            "Set action_mask=True."
+        )

@@ -1,13 +1,14 @@
 """One environment, with what is needed to replay its episode."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from rollick.arrays import State
+from rollick.arrays import MASK, State
 from rollick.envs.foreign import OLD_GYM
+from rollick.envs.spaces import masks
 from rollick.envs.spaces.values import plain_copy, to_flag, to_reward
 from rollick.randomness import global_state, restore_globals
 
@@ -18,10 +19,12 @@ class Host:
     def __init__(self, env: gymnasium.Env[Any, Any], *, has_own_process: bool = False) -> None:
         self.env = env
         self._has_own_process = has_own_process
-        self.step = env.step
+        self.step: Callable[[Any], Any] = env.step
         self.close = env.close
         self._seed = 0
         self._generator: Any = None
+        self._read_mask: Callable[[Any], Any] | None = None
+        self._has_mask_in_info = False
 
     def facts(self) -> tuple[Any, Any, str, int | None, int | None]:
         """The two spaces, a name, the step limit, and the `id` if the trainer can see it."""
@@ -52,7 +55,26 @@ class Host:
         is_pair = isinstance(result, tuple | list) and len(result) == 2
         if not (is_pair and isinstance(result[1], Mapping | list | str | None)):
             raise TypeError(f"reset must return (observation, info). {OLD_GYM[:-1]}")
-        return plain_copy(result[0])
+        self._has_mask_in_info = _mask_in(result[1]) is not None
+        if self._read_mask is None:
+            return plain_copy(result[0])
+        return plain_copy((result[0], self._read_mask(result[1]), False))
+
+    def offers_masks(self) -> bool:
+        is_observed = masks.is_in_observation(self.env.observation_space)
+        return is_observed or self.has_method(masks.METHOD) or self._has_mask_in_info
+
+    def use_masks(self) -> None:
+        """Each observation then comes as the arguments of `MaskLayout.write`: with any mask that
+        it does not hold itself, and with whether the episode is over.
+        """
+        self.step = self._masked_step
+        if masks.is_in_observation(self.env.observation_space):
+            self._read_mask = lambda info: None
+        elif self.has_method(masks.METHOD):
+            self._read_mask = lambda info: self.env.get_wrapper_attr(masks.METHOD)()
+        else:
+            self._read_mask = _mask_in
 
     def has_method(self, name: str) -> bool:
         return self.env.has_wrapper_attr(name) and self.env.get_wrapper_attr(name) is not None
@@ -78,6 +100,24 @@ class Host:
         if self._has_own_process and origin["process"] is not None:
             restore_globals(origin["process"])
         return plain_copy(observation), total
+
+    def _masked_step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        if self._read_mask is None or not isinstance(result, tuple | list) or len(result) != 5:
+            return result
+        observation, reward, terminated, truncated, info = result
+        is_over, mask = to_flag(terminated) or to_flag(truncated), None
+        try:
+            mask = self._read_mask(info)
+        except Exception:
+            # After its last step, an environment may have no state to tell a mask from.
+            if not is_over:
+                raise
+        return (observation, mask, is_over), reward, terminated, truncated, info
+
+
+def _mask_in(info: Any) -> Any:
+    return info.get(MASK) if isinstance(info, Mapping) else None
 
 
 def _seed_unwrapped(env: Any, seed: int) -> None:

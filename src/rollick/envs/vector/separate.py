@@ -122,10 +122,11 @@ class SeparateEnvs(EnvGroup):
         self._action_log.record(actions)
         layout = self.observation_layout
         packed, rewards, terminations, truncations, infos = layout.empty(self.size), [], [], [], []
+        write = layout.write if self.masks is None else self._write_with_mask
         for index, result in enumerate(self._hosts.step(self.action_layout.split(actions))):
             try:
                 observation, reward, terminated, truncated, info = result
-                layout.write(packed, index, observation)
+                write(packed, index, observation)
             except (TypeError, ValueError) as error:
                 count = len(result) if isinstance(result, tuple | list) else None
                 problems = {5: str(error), 4: f"{_STEP_CONTRACT}. {OLD_GYM[:-1]}"}
@@ -135,6 +136,9 @@ class SeparateEnvs(EnvGroup):
             truncations.append(truncated)
             infos.append(info)
         return Outcome(packed, rewards, terminations, truncations, infos)
+
+    def offers_masks(self) -> bool:
+        return self._hosts.call("offers_masks", [0])[0]
 
     def has_method(self, name: str) -> bool:
         return self._hosts.call("has_method", [0], [name])[0]
@@ -158,15 +162,24 @@ class SeparateEnvs(EnvGroup):
     def close(self) -> None:
         self._hosts.close()
 
+    def _start_reading_masks(self) -> None:
+        self._hosts.call("use_masks", self._all_indices)
+
+    def _write_with_mask(self, packed: Arrays, row: int, given: Any) -> None:
+        assert self.masks is not None
+        self.observation_layout.write(packed, row, given[0])
+        self.masks.write(packed, row, *given[1:])
+
     def _reset(self, indices: list[int], seeds: Sequence[int | None]) -> Arrays:
         self._action_log.restart(indices)
         return self._pack(self._hosts.call("reset", indices, seeds), indices)
 
     def _pack(self, observations: Sequence[Any], indices: list[int]) -> Arrays:
         packed = self.observation_layout.empty(len(indices))
+        write = self.observation_layout.write if self.masks is None else self._write_with_mask
         for row, observation in enumerate(observations):
             try:
-                self.observation_layout.write(packed, row, observation)
+                write(packed, row, observation)
             except ValueError as error:
                 raise EnvFailure(indices[row], str(error)) from None
         return packed
