@@ -19,6 +19,10 @@ ACTIONS = {
     "Box": spaces.Box(-1, 2, (2,)),
     "MultiDiscrete": spaces.MultiDiscrete([2, 3]),
     "MultiBinary": spaces.MultiBinary(2),
+    "Dict of Box": spaces.Dict(arm=VECTOR, grip=spaces.Box(0, 5, ())),
+    "Mixed Dict": spaces.Dict(
+        mode=spaces.Discrete(3, start=1), pair=spaces.Tuple([VECTOR, spaces.MultiBinary(2)])
+    ),
 }
 NOTE = "`docs/generate.py` writes this page from the code."
 
@@ -31,6 +35,8 @@ def unsupported_reason(algo, actions, **options) -> str | None:
         resolve(algorithm.settings_class(), algo, {"env": None, **options})
     except InputError as error:
         return str(error)
+    if options.get("action_mask") and layout.is_continuous:
+        return "action_mask is for discrete actions"
     return algorithm.agent_class(layout).Actor.unsupported_reason(layout)
 
 
@@ -45,6 +51,7 @@ def combinations() -> str:
 
     options = {f"`{name}`": {"memory": name} for name in MEMORIES[1:]}
     options |= {"`rnd`": {"curiosity": "rnd"}, "`prioritized_replay`": {"prioritized_replay": True}}
+    options |= {"`action_mask`": {"action_mask": True}, "`critic_only`": {"critic_only": "mode"}}
     by_action, by_option = [], []
     for algo in ALGORITHMS:
         cells = {name: cell(algo, space) for name, space in ACTIONS.items()}
@@ -61,11 +68,13 @@ exactly resume each combination, or check that it is refused with the reason.
 
 ## Action spaces
 
-{table(["Algorithm", *(f"`{name}`" for name in ACTIONS)], by_action)}
+{table(["Algorithm", *ACTIONS], by_action)}
 
-## Memory, curiosity and prioritised replay
+## Options
 
 {table(["Algorithm", *options], by_option)}
+
+`action_mask` needs an action with a discrete part, and `critic_only` a Dict of observations.
 """
 
 

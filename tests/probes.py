@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 import rollick
+from rollick.envs.spaces.actions import ActionLayout
 
 
 class Counter(gymnasium.Env):
@@ -170,6 +171,42 @@ class Noise(gymnasium.Env):
         self.steps += 1
         reward, is_over = self.np_random.normal(), self.steps == self.length
         return self.observation_space.sample(), reward, is_over, False, {}
+
+
+class Guarded(Noise):
+    """It draws which choices are legal, offers that from a `source`, and insists on it."""
+
+    def __init__(self, observations, actions, source="method", length=7):
+        super().__init__(observations, actions, length)
+        self.source, self.layout = source, ActionLayout(actions)
+        if source == "method":
+            self.action_masks = lambda: self.mask
+        if source == "observation":
+            mask = spaces.MultiBinary(self.layout.choices)
+            self.observation_space = spaces.Dict(action_mask=mask, seen=self.observation_space)
+
+    def offer(self, observation):
+        parts = [self.np_random.random(size) for size in self.layout.sizes]
+        self.mask = np.concatenate([(part > 0.6) | (part == part.max()) for part in parts])
+        if self.source == "observation":
+            return observation | {"action_mask": self.mask.astype(np.int8)}, {}
+        return observation, {"action_mask": self.mask} if self.source == "info" else {}
+
+    def reset(self, *, seed=None, options=None):
+        return self.offer(super().reset(seed=seed)[0])
+
+    def step(self, action):
+        assert action in self.action_space, action
+        chosen = [
+            np.ravel(each.pick(action) - getattr(each.space, "start", 0))
+            for each in self.layout.segments
+            if not each.is_continuous
+        ]
+        masks = np.split(self.mask, self.layout.sizes.cumsum()[:-1])
+        assert all(x[i] for x, i in zip(masks, np.concatenate(chosen), strict=True)), "illegal"
+        observation, reward, is_over, _, _ = super().step(action)
+        observation, info = self.offer(observation)
+        return observation, reward, False, is_over, info
 
 
 class StopsAtOnce(rollick.Callback):

@@ -4,13 +4,14 @@ import itertools
 import re
 
 import pytest
+from gymnasium import spaces
 
 import rollick
 from rollick.algorithms import ALGORITHMS
 
 from generate import ACTIONS, CURIOSITIES, IMAGE, MEMORIES, NESTED, VECTOR, unsupported_reason
 from helpers import At, assert_same_run, train
-from probes import Noise
+from probes import Guarded, Noise
 
 
 def small(algo, memory, curiosity):
@@ -48,7 +49,8 @@ def rows():
             is_extra = pair in trained and not is_quick
             settings = small(algo, memory, curiosity)
             settings |= {"prioritized_replay": True} if sampling == "prioritized" else {}
-            name = "-".join([algo, memory, curiosity, sampling, *(type(x).__name__ for x in pair)])
+            kind = next(key for key, each in ACTIONS.items() if each is pair[1]).replace(" ", "_")
+            name = "-".join([algo, memory, curiosity, sampling, type(pair[0]).__name__, kind])
             yield pytest.param(algo, settings, pair, id=name, marks=[pytest.mark.slow] * is_extra)
 
 
@@ -61,12 +63,54 @@ def test_each_cell_resumes_exactly_or_is_refused(algo, settings, pair):
         with pytest.raises(rollick.InputError, match=re.escape(reason)):
             train(algo, make, 36, **settings)
         return
+    assert_resumes_and_acts(algo, make, settings)
+
+
+def assert_resumes_and_acts(algo, make, settings):
     for backend in ("torch", "kernels"):
         straight = train(algo, make, 36, backend=backend, **settings).path
         halted = train(algo, make, 36, backend=backend, callback=At(18), **settings).path
         assert rollick.resume(halted, env=make, callback=[]).backend == backend
         assert_same_run(straight, halted)
-        assert rollick.load(halted).predict(pair[0].sample())[0] in pair[1]
+        env, policy = make(), rollick.load(halted)
+        observation, info = env.reset(seed=0)
+        assert (
+            policy.predict(observation, action_mask=info.get("action_mask"))[0] in env.action_space
+        )
+        assert any(
+            each is not None
+            for each in vars(
+                policy.inspect(observation, action_mask=info.get("action_mask"))
+            ).values()
+        )
+
+
+OWN_TASK = spaces.Dict(camera=IMAGE, grid=spaces.MultiBinary((4, 4, 2)), secret=NESTED, seen=VECTOR)
+
+
+def own_task_rows():
+    for turn, (algo, memory) in enumerate(itertools.product(ALGORITHMS, MEMORIES)):
+        for curiosity in CURIOSITIES:
+            is_quick = turn % 8 == 1 and curiosity == CURIOSITIES[turn // 8 % 2]
+            yield pytest.param(algo, memory, curiosity, marks=[pytest.mark.slow] * (not is_quick))
+
+
+@pytest.mark.parametrize(("algo", "memory", "curiosity"), [*own_task_rows()])
+def test_masks_privileged_critics_grids_and_rescaling_combine(algo, memory, curiosity):
+    """Each algorithm with its richest action space, and all of these that it takes."""
+    actions = [each for each in ACTIONS.values() if not unsupported_reason(algo, each)][-1]
+    wanted = {"action_mask": True, "critic_only": ["camera", "secret"], "rescale_actions": True}
+    wanted |= {"grid_cnn": True, "frame_stack": 2, "normalize": True, "prioritized_replay": True}
+    options = {k: x for k, x in wanted.items() if not unsupported_reason(algo, actions, **{k: x})}
+    options |= {"n_steps": 3} if "prioritized_replay" in options else {}
+
+    def make():
+        if "action_mask" in options:
+            return Guarded(OWN_TASK, actions, "info")
+        return Noise(OWN_TASK, actions, length=7)
+
+    widths = {"features_extractor_kwargs": {"features_dim": 4}}
+    assert_resumes_and_acts(algo, make, small(algo, memory, curiosity) | options | widths)
 
 
 def test_prioritized_replay_is_refused_without_a_replay(algo):

@@ -13,9 +13,10 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 import rollick
 from rollick.cli.main import main
+from rollick.inference.export import export
 
-from helpers import At, finish, launch, train
-from probes import Noise
+from helpers import At, finish, launch, slow, train
+from probes import Guarded, Noise
 
 PIXELS = spaces.Box(0, 255, (3, 12, 14), np.uint8)
 NEAR_1000 = spaces.Box(999.9, 1000.1, (3,), np.float64)
@@ -140,7 +141,7 @@ def test_the_file_acts_as_predict_does(capfd, algo, observations, actions, setti
     assert [path.name for path in Path().glob("*.onnx*")] == ["policy.onnx"]
     assert b"/rollick/" not in Path("policy.onnx").read_bytes()
     session, policy = onnxruntime.InferenceSession("policy.onnx"), rollick.load(run.path)
-    kept = [name for name in inputs if name.startswith("state.")]
+    kept = [name for name in inputs if is_state(name)]
     assert bool(kept) == bool(settings.keys() & {"memory", "frame_stack"})
 
     seen = set()
@@ -165,6 +166,51 @@ def test_the_file_acts_as_predict_does(capfd, algo, observations, actions, setti
             np.testing.assert_allclose(action, expected, atol=2e-5)
             seen |= {each.tobytes() for each in action}
     assert len(seen) > 1
+
+
+MIXED = spaces.Dict(amount=LOPSIDED, pair=spaces.Tuple([SHIFTED, spaces.MultiBinary(2)]))
+PRIVILEGED = spaces.Dict(
+    camera=PIXELS, grid=spaces.Box(0, 1, (2, 4, 4), bool), hidden=NESTED["grid"], seen=NEAR_1000
+)
+OWN_TASK = {"critic_only": ["camera", "hidden"], "grid_cnn": True, "normalize": True}
+
+
+@pytest.mark.parametrize(
+    ("algo", "actions", "source", "settings"),
+    [
+        ("ppo", MIXED, "info", OWN_TASK | {"rescale_actions": True, "frame_stack": 2}),
+        ("dqn", spaces.MultiDiscrete([3, 3, 4]), "observation", {"dueling": True}),
+        slow("sac", MIXED, "method", OWN_TASK | {"memory": "gru"}),
+    ],
+)
+def test_masks_and_mixed_actions_export_without_the_critics_keys(algo, actions, source, settings):
+    env = Guarded(PRIVILEGED, actions, source)
+    policy = rollick.load(train(algo, env, 32, action_mask=True, **settings).path)
+    inputs = export(policy, Path("policy.onnx"))["inputs"]
+    assert ("action_mask" in inputs) == (source != "observation")
+    assert any("hidden" in name for name in inputs) == ("critic_only" not in settings)
+    session, kept = onnxruntime.InferenceSession("policy.onnx"), [*filter(is_state, inputs)]
+    theirs = {
+        name: np.zeros([1, *inputs[name]["shape"][1:]], inputs[name]["type"]) for name in kept
+    }
+    observation, ours = env.reset(seed=0)[0], None
+    for _ in range(7):
+        expected, ours = policy.predict(observation, ours, action_mask=env.mask)
+        given = leaves("obs", observation) | {"action_mask": env.mask}
+        given = {name: given[name][None] for name in inputs.keys() - kept} | theirs
+        parts = leaves("action", expected)
+        outputs = session.run([*parts, *(f"next_{name}" for name in kept)], given)
+        for output, part in zip(outputs, parts.values(), strict=False):
+            assert output.dtype == part.dtype
+            np.testing.assert_allclose(output[0], part, atol=2e-5)
+        theirs, observation = (
+            dict(zip(kept, outputs[len(parts) :], strict=True)),
+            env.step(expected)[0],
+        )
+
+
+def is_state(name):
+    return name.startswith("state.")
 
 
 def test_the_example_drives_the_robot_without_torch():

@@ -10,7 +10,6 @@ from torch import tensor
 
 from rollick.agents.off_policy import crr
 from rollick.agents.off_policy.batch import ReplayBatch
-from rollick.agents.off_policy.discrete_sac import expectation
 from rollick.agents.off_policy.dqn import dueling_q
 from rollick.agents.off_policy.sac import soft_actor_loss, soft_target
 from rollick.agents.off_policy.td3 import smoothed
@@ -19,7 +18,7 @@ from rollick.agents.on_policy.a2c import policy_gradient_loss
 from rollick.agents.on_policy.ppo import clip_values, clipped_surrogate_loss
 from rollick.arrays import VECTOR
 from rollick.data.dataset import Dataset
-from rollick.nets.choices import Choices
+from rollick.nets.choices import Choices, expectation
 from rollick.nets.distributions import log_tanh_slope, squashed_normal
 from rollick.recording.padding import masked_mean
 from rollick.settings.pretrain import Pretrain
@@ -62,7 +61,7 @@ def test_sacs_target_and_actor_loss():
 
 
 def test_an_expectation_over_discrete_actions():
-    assert_equal(expectation(tensor([[0.25, 0.75]]).log(), tensor([[8.0, -4.0]])), [[-1]])
+    assert_equal(expectation(tensor([[0.25, 0.75]]), tensor([[8.0, -4.0]])), [[-1]])
 
 
 def test_target_smoothing_clips_the_noise_and_then_the_action():

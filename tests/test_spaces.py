@@ -172,7 +172,7 @@ def test_an_observation_outside_a_discrete_space_is_named():
     ("arguments", "message"),
     [
         ({"observation_space": spaces.Dict(mission=spaces.Text(5))}, r"\['mission'\] is a Text"),
-        ({"action_space": spaces.Tuple([spaces.Discrete(2)])}, "action space is a Tuple"),
+        ({"action_space": spaces.Tuple([spaces.Text(2)])}, r"action\[0\] space is a Text"),
     ],
 )
 def test_other_spaces_are_refused_with_the_remedy(arguments, message, tmp_path):
