@@ -22,7 +22,7 @@ class Scheduled:
         self._on_device = dict(zip(schedules, self._values, strict=True))
         self._numbers, self._moving = self._host.numpy(), list(enumerate(schedules.values()))
         self.set(0.0)
-        self._moving = [(place, each) for place, each in self._moving if each.start != each.final]
+        self._moving = [(place, each) for place, each in self._moving if not each.is_constant]
 
     def __getattr__(self, name: str) -> Tensor:
         if name not in (tensors := vars(self).get("_on_device", {})):

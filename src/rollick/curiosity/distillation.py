@@ -39,7 +39,7 @@ class Distillation:
         }
         pair = build_pair(view, options)
         self.target, self.predictor = (each.to(backend.device).eval() for each in pair)
-        rate = torch.tensor(min(options.learning_rate or settings.learning_rate.at(0), 3e38))
+        rate = torch.tensor(min(options.learning_rate or settings.learning_rate.base_value, 3e38))
         self._optimizer = Optimizer(FlatParameters(self.predictor), OptimizerConfig(), rate.cpu())
         self._rows_at_once = 256 * max(1, _NUMBERS_AT_ONCE // (256 * view.size))
         self._compare = Recorded(self._compared, backend, "curiosity")

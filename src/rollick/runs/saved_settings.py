@@ -12,6 +12,7 @@ from rollick.settings import stored
 from rollick.settings.base import Settings
 from rollick.settings.fields import Section
 from rollick.settings.resolve import changed, validate
+from rollick.settings.schedules import FunctionSchedule
 from rollick.settings.traits import Trait
 
 
@@ -29,6 +30,7 @@ def resumed_settings(
     from_file = _file_settings(folder, original)
     settings, names = changed(from_file, changes), set(original.names())
     fixed = names.difference(original.names_with(Trait.CHANGEABLE))
+    fixed -= _functions_passed_again(original, settings)
     for name, (before, after) in differences(original, settings, fixed).items():
         weights = f" that keeps the weights, with trained_agent (-i) set to {folder.path}"
         raise InputError(
@@ -52,6 +54,24 @@ def resumed_settings(
     stored.require_consent(settings.model_copy(update=passed), settings.names())
     to_store = changed(settings, {"verbose": from_file.verbose})
     return runnable(settings), to_store
+
+
+def _functions_passed_again(original: Settings, settings: Settings) -> set[str]:
+    """The schedules that were functions, and still are.
+
+    One with other values is not refused: it may follow a variable of the user's.
+    """
+    names = set()
+    for name, before in original:
+        after = getattr(settings, name)
+        if isinstance(before, FunctionSchedule) and isinstance(after, FunctionSchedule):
+            names.add(name)
+            if before.samples != after.samples:
+                warn(
+                    f"the function for {name} gave {before.samples} over the run, and this one "
+                    f"gives {after.samples}. From here the run differs from one that never stopped."
+                )
+    return names
 
 
 def is_same_run(first: Settings, second: Settings) -> bool:

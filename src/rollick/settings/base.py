@@ -149,7 +149,8 @@ class Settings(Section):
     gamma: Fraction = 0.99
     """The discount factor."""
     learning_rate: Rate = constant(3e-4)
-    """A number, lin_X (from X down to 0) or lin_X_to_Y."""
+    """A number or a schedule: lin_X or cos_X (from X down to 0), lin_X_to_Y, cos_X_to_Y,
+    exp_X_to_Y, pieces such as lin_0_to_X_at_0.1_to_Y and step_X_to_Y_at_0.5, or a function."""
     critic_learning_rate: Rate | None = None
     """The critics' own, with any encoder or memory that serves only them; like learning_rate."""
     optimizer_class: OptimizerName = "adam"

@@ -6,6 +6,7 @@ import os
 import reprlib
 import typing
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -89,6 +90,21 @@ def number(value: Any) -> float:
         except (ValueError, OverflowError):
             pass
     raise ValueError(f"{reprlib.repr(value)} is not a finite number; write one such as 0.5 or 1e-4")
+
+
+def scalar(value: Any) -> float | None:
+    """A Python number, from any number, truth value, or array or tensor of one. Otherwise None."""
+    if hasattr(value, "item"):
+        try:
+            value = value.item()
+        except (TypeError, ValueError, RuntimeError):
+            return None
+    if not isinstance(value, numbers.Real):
+        return None
+    with suppress(OverflowError):
+        real = float(value)
+        return int(value) if isinstance(value, numbers.Integral) else real
+    return None
 
 
 def whole_number(value: Any) -> int:

@@ -10,6 +10,7 @@ from rollick.settings.fields import Section
 from rollick.settings.own_algorithm import OwnAlgorithm
 from rollick.settings.plain import Unsaved, from_plain
 from rollick.settings.references import Reference
+from rollick.settings.schedules import FunctionSchedule
 
 _OWN_PACKAGES = ("gymnasium", "rollick")
 
@@ -75,6 +76,8 @@ def _walk(value: Any) -> Iterator[Any]:
     yield value
     if isinstance(value, Reference):
         value = [value.target, value.keywords]
+    if isinstance(value, FunctionSchedule):
+        value = [value.function]
     if isinstance(value, Section):
         value = dict(value)
     if isinstance(value, dict | list | tuple):
