@@ -1,5 +1,6 @@
 """Schedules as text and as functions, and stopping at a return."""
 
+import json
 import math
 
 import numpy as np
@@ -17,6 +18,7 @@ from rollick.studies.report.labels import by_label
 from rollick.studies.report.runs import read_runs
 
 from helpers import At, assert_same_run, settings_for, table, train, weights
+from probes import Counter
 
 CURVES = {
     "lin_4": [4, 3, 2, 1, 0],
@@ -130,3 +132,53 @@ def test_a_report_tells_two_lambdas_apart(tmp_path):
         train("ppo", "CartPole-v1", 16, learning_rate=rate)
     labels = by_label(read_runs([tmp_path])[0])
     assert len(labels) == 3 and "ppo learning_rate:cos_0.001" in labels
+
+
+class Improving(Counter):
+    """Its k-th seeded episode returns k, and checking the environment takes the first."""
+
+    def __init__(self, episodes=0):
+        super().__init__(length=1)
+        self.episodes = episodes - 1
+
+    def reset(self, *, seed=None, options=None):
+        self.episodes += seed is not None
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.episodes, *rest
+
+
+def status(run):
+    return json.loads((run.path / "run.json").read_text())["status"]
+
+
+def test_a_run_ends_at_the_first_evaluation_that_reaches_stop_at_return(capsys):
+    options = {"eval_env": Improving, "eval_freq": 10, "eval_episodes": 1}
+    run = train("ppo", Counter, 100, stop_at_return=3, **options)
+    assert (run.timesteps, run.evaluation.mean_return, status(run)) == (30, 3, "finished")
+
+    again = rollick.resume(run.path, env=Counter, eval_env=Improving, verbose=1)
+    assert (again.timesteps, status(again)) == (30, "finished")
+    assert "has reached its stop_at_return, 3" in capsys.readouterr().err
+    objects = {"env": Counter, "eval_env": Improving}
+    assert rollick.resume(run.path, stop_at_return=4, **objects).timesteps == 70
+    assert rollick.resume(run.path, eval_env_kwargs={"episodes": 2}, **objects).timesteps == 90
+    assert rollick.resume(run.path, stop_at_return=None, **objects).timesteps == 100
+    assert_same_run(train("ppo", Counter, 100, **options).path, run.path)
+
+
+def test_stop_at_return_is_refused_without_evaluations(tmp_path):
+    with pytest.raises(rollick.InputError, match="Set eval_freq above 0"):
+        train("ppo", Counter, stop_at_return=3)
+    with pytest.raises(rollick.InputError, match="Pass eval_env"):
+        train("ppo", Counter(), stop_at_return=3, eval_freq=10)
+    assert not (tmp_path / "logs").exists()
+
+
+def test_the_zoos_reward_threshold(capsys):
+    name = "stable_baselines3.common.callbacks.StopTrainingOnRewardThreshold"
+    run = train("ppo", Counter, eval_freq=5, callback={name: {"reward_threshold": 3}})
+    assert (run.timesteps, status(run)) == (5, "finished")
+    assert "too small" not in capsys.readouterr().err

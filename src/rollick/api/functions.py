@@ -1,7 +1,6 @@
 """The public functions: `train`, `resume`, `load` and `evaluate`."""
 
 import copy
-import math
 from contextlib import closing
 from typing import Any
 
@@ -17,7 +16,7 @@ from rollick.inference.policy import (
     require_matching_spaces,
     stored_layouts,
 )
-from rollick.notices import awaiting_headline, notify, verbosity
+from rollick.notices import awaiting_headline, verbosity
 from rollick.randomness import own_globals
 from rollick.runs import checkpoint
 from rollick.runs.folder import RunFolder, find_checkpoint
@@ -103,14 +102,6 @@ def resume_with_callbacks(
                 loop.policy.load_state(policy_state)
                 loop.load_state(state)
             loop.callbacks += callbacks
-            if loop.is_finished:
-                by_episodes = (settings.n_episodes or math.inf) <= loop.training.episodes
-                budget = "n_episodes" if by_episodes else "total"
-                notify(
-                    "The run has done its %d steps. Give a larger %s to extend it.",
-                    done if by_episodes else total,
-                    budget,
-                )
             return resuming.resume(loop, folder, original, to_store, changes)
 
 

@@ -1,5 +1,6 @@
 """Taking up a stored run's folder again, as people, kills and strangers have left it."""
 
+import math
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -33,9 +34,27 @@ def resume(
         warn("outside its folder, this run also writes %s.", "; ".join(places))
     loop.signals.request_stop = loop.training.stop
     folder.tidy()
-    loop.best = _best_so_far(folder, original, loop.settings)
+    loop.evaluator.best = _best_so_far(folder, original, loop.settings)
+    if differences(original, loop.settings, original.names_with(Trait.TASK)):
+        loop.evaluator.mean_return = None
+    if loop.is_finished:
+        notify("%s", _why_finished(loop))
     folder.write_settings(to_store)
     return session.run(loop, folder, export, None)
+
+
+def _why_finished(loop: Loop) -> str:
+    settings, training = loop.settings, loop.training
+    if loop.evaluator.is_solved:
+        return (
+            f"The run has reached its stop_at_return, {settings.stop_at_return:g}. "
+            "Give a higher one, or None, to go on."
+        )
+    if (settings.n_episodes or math.inf) <= training.episodes:
+        steps, budget = training.timesteps, "n_episodes"
+    else:
+        steps, budget = settings.n_timesteps, "total"
+    return f"The run has done its {steps} steps. Give a larger {budget} to extend it."
 
 
 def _places_outside(loop: Loop, folder: RunFolder, given: Collection[str]) -> Iterator[str]:

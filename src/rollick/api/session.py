@@ -181,7 +181,8 @@ def run(
     _write_status(loop, folder, "finished" if loop.is_finished else "stopped")
     with signals.shielded():
         export(folder)
-    if loop.is_finished and not training.updates and loop.pretraining is None:
+    has_learned = training.updates or loop.pretraining is not None
+    if loop.is_finished and not (has_learned or loop.evaluator.is_solved):
         budget = "n_timesteps" if training.timesteps >= settings.n_timesteps else "n_episodes"
         state = "as it was" if settings.trained_agent else "untrained"
         warn(
@@ -190,7 +191,7 @@ def run(
         )
     backend = loop.policy.backend.name
     return Run(
-        folder.name, training.timesteps, loop.history.seconds, backend, loop.current_evaluation()
+        folder.name, training.timesteps, loop.history.seconds, backend, loop.evaluator.current
     )
 
 

@@ -117,6 +117,10 @@ def _callbacks(values: dict[str, Any]) -> dict[str, Any]:
             if not isinstance(count := keywords.get("max_episodes"), int):
                 raise InputError(f"callback: {name} needs max_episodes, a whole number.")
             settings[EPISODES_FOR_EACH_ENV] = count
+        elif name == "StopTrainingOnRewardThreshold":
+            if keywords.get("reward_threshold") is None:
+                raise InputError(f"callback: {name} needs reward_threshold, a number.")
+            settings["stop_at_return"] = keywords["reward_threshold"]
         else:
             raise InputError(
                 f"callback: {name} needs a Stable-Baselines3 model. Leave it out, or write it as a "

@@ -95,6 +95,8 @@ class Settings(Section):
     """Steps to train for, summed over the environments."""
     n_episodes: Annotated[Count | None, Trait.CHANGEABLE] = None
     """End sooner, after this many episodes. Schedules follow whichever budget is further spent."""
+    stop_at_return: Annotated[Number | None, Trait.CHANGEABLE, Trait.NOT_TUNABLE] = None
+    """End sooner, once an evaluation's mean return is at least this."""
     seed: Annotated[Integer, Field(lt=2**32), Trait.NOT_TUNABLE, Trait.BEFORE_PRESET] = -1
     """Seeds everything. A negative one is drawn at random and recorded."""
 

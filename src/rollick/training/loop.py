@@ -22,7 +22,8 @@ from rollick.runs import checkpoint
 from rollick.runs.folder import RunFolder
 from rollick.training.callbacks import Callback, Hooks, Training, asks_to_stop
 from rollick.training.collector import Collector, EnvError, Episode, PolicyFn
-from rollick.training.evaluation import Evaluation, hit_step_limit, rank, run_episodes, summary
+from rollick.training.evaluation import summary
+from rollick.training.evaluator import Evaluator
 from rollick.training.history import History, next_multiple
 from rollick.training.interference import Interference
 from rollick.training.pretraining import Pretraining
@@ -62,11 +63,8 @@ class Loop:
         self.training = Training(policy, self.settings.n_timesteps)
         self.history = History(self.training)
         self.pretraining = Pretraining(policy, agent) if self.settings.pretrain else None
-        self._evaluation: Evaluation | None = None
-        self.best: dict[str, Any] | None = None
-        """The summary of the evaluation that the best checkpoint had."""
-        self.saved_at = 0
-        self._evaluated_at = self._numbered_at = self._no_evaluation_before = 0
+        self.evaluator = Evaluator(self.training, eval_envs)
+        self.saved_at = self._numbered_at = 0
         self._is_update_due = self._keeps_earlier_checkpoint = False
         self._hooks = Hooks(callbacks, self.training)
         has_copies = eval_envs is not None and eval_envs is not collector.envs
@@ -78,7 +76,8 @@ class Loop:
     @property
     def is_finished(self) -> bool:
         has_pretrained = self.pretraining is None or self.pretraining.is_finished
-        return has_pretrained and self.training.progress >= 1 and not self._is_update_due
+        is_spent = self.training.progress >= 1 and not self._is_update_due
+        return has_pretrained and (is_spent or self.evaluator.is_solved)
 
     def run(self, folder: RunFolder, logs: CSVLogger, display: ConsoleLogger) -> None:
         """Train until the budget is spent, a stop is asked for or something fails, and save."""
@@ -117,18 +116,16 @@ class Loop:
         if self._hooks.error is not None:
             raise self._hooks.error
 
-    def current_evaluation(self) -> Evaluation | None:
-        """The latest evaluation, unless the run has moved on since."""
-        return self._evaluation if self._evaluated_at == self.training.timesteps else None
-
     def _train(self) -> None:
         training = self.training
         if self.pretraining is not None and not self.pretraining.is_finished:
             self._pretrain(self.pretraining)
+        if self.evaluator.is_solved:
+            return
         warm_up(self.agent.context.rewards, self.collector, training)
         if self.pretraining is None or self.pretraining.is_finished:
             self._steps()
-        if training.progress >= 1 and training.timesteps > self._evaluated_at:
+        if training.progress >= 1 and training.timesteps > self.evaluator.evaluated_at:
             self._evaluate()
 
     def _pretrain(self, pretraining: Pretraining) -> None:
@@ -263,50 +260,34 @@ class Loop:
         # A lone environment that also trains, such as a robot, finishes its episode first.
         is_busy = self.eval_envs is self.collector.envs and settings.n_envs == 1
         is_busy = is_busy and not self.collector.is_between_episodes()
-        if timesteps >= self._next_evaluation() and not is_busy:
+        if timesteps >= self.evaluator.next_step() and not is_busy:
             self._evaluate()
         if timesteps >= next_multiple(self._numbered_at, settings.save_freq):
             self._numbered_at = timesteps
             self.save(timesteps)
             if self.saver.save_seconds < 1 or time.monotonic() >= self.saver.next_autosave:
                 self.save("last")
-        return min(self._next_evaluation(), next_multiple(self._numbered_at, settings.save_freq))
-
-    def _next_evaluation(self) -> float:
-        every = self.settings.eval_freq if self.eval_envs is not None else 0
-        return next_multiple(max(self._evaluated_at, self._no_evaluation_before - 1), every)
+        return min(self.evaluator.next_step(), next_multiple(self._numbered_at, settings.save_freq))
 
     def _evaluate(self) -> bool:
         """False if it was cut short. It is then still due, so a resumed run starts with it."""
-        timesteps, settings = self.training.timesteps, self.settings
-        if self.eval_envs is None or settings.eval_freq < 1:
+        if not self.evaluator.is_on:
             return True
         self._free_evaluation_envs()
-        seed = derive_seed(settings.seed, "evaluation", timesteps)
         try:
-            self._evaluation = run_episodes(
-                self.policy,
-                self.eval_envs,
-                settings.eval_episodes,
-                seed,
-                check=self._raise_if_stopping,
-                at_end=self._interference.after_evaluation,
+            evaluation, is_best = self.evaluator.run(
+                self._raise_if_stopping, self._interference.after_evaluation
             )
         except _EvaluationInterrupted:
             return False
-        self._evaluated_at = timesteps
-        if hit_step_limit(self._evaluation, self.eval_envs):
-            self._no_evaluation_before = timesteps + sum(self._evaluation.lengths)
-        stats = summary(self._evaluation)
-        self.history.add("evaluations", {"timesteps": timesteps, **stats})
-        is_best = self.best is None or rank(stats) > rank(self.best)
-        notify(
-            "Evaluation at %s steps: %s%s", f"{timesteps:,}", self._evaluation, " (best)" * is_best
+        self.history.add(
+            "evaluations", {"timesteps": self.training.timesteps, **summary(evaluation)}
         )
         if is_best:
-            self.best = stats
             self.save("best")
-        self._hooks.emit("on_evaluation", self._evaluation)
+        if self.evaluator.is_solved:
+            self.training.stop()
+        self._hooks.emit("on_evaluation", evaluation)
         return True
 
     def _free_evaluation_envs(self) -> None:
@@ -337,19 +318,19 @@ class Loop:
         warm_start: State = {"agent": self.agent.warm_start(), "collector": scale}
         sections = {"warm_start": warm_start}
         if which == "best":
-            sections["evaluation"] = {"timesteps": self.training.timesteps, **(self.best or {})}
+            best = self.evaluator.best or {}
+            sections["evaluation"] = {"timesteps": self.training.timesteps, **best}
         return sections
 
     def state(self) -> State:
         return {
             "updates": self.training.updates,
             "episodes": self.training.episodes,
-            "evaluated_at": self._evaluated_at,
             "numbered_at": self._numbered_at,
-            "no_evaluation_before": self._no_evaluation_before,
             "is_update_due": self._is_update_due,
             "threads": self.threads,
             **self.history.state(),
+            **self.evaluator.state(),
             "agent": self.agent.state(),
             "rewards": self.agent.context.rewards.state(),
             "pretraining": self.pretraining and self.pretraining.state(),
@@ -365,7 +346,7 @@ class Loop:
         del fresh["collector"]["envs"]
         checkpoint.require_like(state, fresh, "training")
         training.updates, training.episodes = state["updates"], state["episodes"]
-        self._evaluated_at, self._numbered_at = state["evaluated_at"], state["numbered_at"]
+        self._numbered_at = state["numbered_at"]
         with_torch_defaults(self.agent.load_state)(state["agent"])
         if self.pretraining is not None:
             self.pretraining.load_state(state["pretraining"])
@@ -374,7 +355,7 @@ class Loop:
         self.collector.load_state(state["collector"])
         training.timesteps = self.saved_at = self.collector.timesteps
         self.history.load_state(state)
-        self._no_evaluation_before = state.get("no_evaluation_before", 0)
+        self.evaluator.load_state(state)
         self._is_update_due = state.get("is_update_due", False)
 
         if state["threads"] != self.threads and self.policy.backend.has_eager_parts:
