@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from rollick.inference.policy import Policy
     from rollick.offline.collecting import Collection, collect
     from rollick.training.callbacks import Callback, Training
-    from rollick.training.collector import Episode
+    from rollick.training.episodes import Episode
     from rollick.training.evaluation import Evaluation
 
 __all__ = [
@@ -57,7 +57,7 @@ _MODULES = {
     "inference.policy": ("Policy",),
     "offline.collecting": ("Collection", "collect"),
     "training.callbacks": ("Callback", "Training"),
-    "training.collector": ("Episode",),
+    "training.episodes": ("Episode",),
     "training.evaluation": ("Evaluation",),
 }
 

@@ -1,6 +1,7 @@
 """The public functions: `train`, `resume`, `load` and `evaluate`."""
 
 import copy
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
@@ -34,6 +35,7 @@ from rollick.settings.own_algorithm import is_own
 from rollick.settings.references import import_module
 from rollick.settings.resolve import changed
 from rollick.training.callbacks import Callback
+from rollick.training.episodes import InfoReader
 from rollick.training.evaluation import Evaluation, run_episodes
 
 __all__ = ["Run", "evaluate", "load", "resume", "train"]
@@ -144,19 +146,32 @@ def evaluate(
     deterministic: bool | None = None,
     env_kwargs: dict[str, Any] | None = None,
     env_wrapper: Any = None,
+    info_keywords: Sequence[str] | None = None,
 ) -> Evaluation:
     """Play whole episodes, the k-th from `seed + k`, and report the environment's own rewards.
 
     `env` is anything that `train` takes; left out, it is the one that the run evaluated on. All but
     a `VectorEnv` get the run's `env_wrapper`, and the run's own also gets its `env_kwargs`. Actions
     are `deterministic` unless that is false or, left out, the task is an Atari game.
+    `info_keywords`, whose means become the result's `info`, are the run's if they are left out.
     """
     if not isinstance(policy, Policy):
         raise InputError(f"policy is {policy!r:.80}; pass what rollick.load returns.")
     episodes, seed = at_least(1, "episodes", episodes), at_least(0, "seed", seed)
+    settings = policy.settings
+    if info_keywords is not None:
+        # The environments here are never compiled, even if the run's were.
+        settings = changed(settings, {"info_keywords": info_keywords, "vec_env": "dummy"})
+    info = InfoReader(settings.info_keywords)
     env, recipe = policy_task(policy, env, env_kwargs, env_wrapper)
     with own_globals(seed), closing(build_envs(env, 1, recipe)) as envs, reporting_divergence():
         require_matching_spaces(policy.preprocessor.layout, policy.action_layout, envs)
         return run_episodes(
-            policy, envs, episodes, seed, deterministic=deterministic, stop_if_stuck=False
+            policy,
+            envs,
+            episodes,
+            seed,
+            deterministic=deterministic,
+            stop_if_stuck=False,
+            info=info,
         )

@@ -15,7 +15,8 @@ from rollick.loggers.csv import back_up
 from rollick.notices import notify
 from rollick.randomness import own_globals
 from rollick.runs.storage import write_text, writing
-from rollick.training.collector import Collector, Episode
+from rollick.training.collector import Collector
+from rollick.training.episodes import Episode, InfoReader
 from rollick.training.evaluation import means, policy_fn
 
 _SECONDS_BETWEEN_REFRESHES = 0.25
@@ -66,6 +67,7 @@ def play(
     require_matching_spaces(policy.preprocessor.layout, policy.action_layout, group)
     collector = Collector(group, policy.preprocessor, seed)
     act = policy_fn(policy, seed, deterministic)
+    info = InfoReader(policy.settings.info_keywords)
     finished: list[Episode] = []
     total, next_refresh, is_done = steps * len(envs), 0.0, False
     display = ConsoleLogger(
@@ -73,8 +75,9 @@ def play(
     )
     with closing(display), own_globals(seed), reporting_divergence():
         while not is_done:
-            _, ended = collector.step(act)
+            step, ended = collector.step(act)
             for episode in ended[: episodes and episodes - len(finished)]:
+                info.read(episode, step.infos[episode.env_index])
                 finished.append(episode)
                 if shows_episodes:
                     notify("Episode %d: return %.2f in %d steps", len(finished), *episode[1:3])

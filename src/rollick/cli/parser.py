@@ -118,6 +118,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     evaluate.add_argument(
         "--seed", default=0, metavar="S", help="episode k starts from S + k (default: 0)"
     )
+    evaluate.add_argument(
+        "--info-keywords", nargs="+", metavar="KEY", help="of the last info, in place of the run's"
+    )
     flags.add_sampling(evaluate)
     flags.add_policy(evaluate)
     flags.add_own_class(evaluate)

@@ -28,8 +28,7 @@ from rollick.settings.fields import at_least
 from rollick.settings.file_names import safe_name
 from rollick.settings.flag_values import parse_pairs
 from rollick.settings.own_algorithm import is_own
-from rollick.training.collector import Episode
-from rollick.training.evaluation import summarize, summary
+from rollick.training.evaluation import Evaluation, summarize, summary
 
 _MOST_ENVS = 1024
 
@@ -42,8 +41,9 @@ def evaluate(arguments: Namespace) -> Result:
         arguments.seed,
         deterministic=arguments.deterministic,
         env_kwargs=parse_pairs(arguments.env_kwargs),
+        info_keywords=arguments.info_keywords,
     )
-    return Result(f"Evaluation: {evaluation}", summary(evaluation))
+    return Result(f"Evaluation: {evaluation}", _figures(evaluation))
 
 
 def enjoy(arguments: Namespace) -> Result:
@@ -60,9 +60,9 @@ def enjoy(arguments: Namespace) -> Result:
         if arguments.reward_log:
             folder = as_path(arguments.reward_log, "--reward-log")
             monitor = MonitorFiles(folder, count, str(task[0]))
-        steps, episodes = _play(arguments, policy, envs, 1000, None, monitor)
-    text = f": {summarize(episodes)}" if episodes else ", and no episode ended"
-    return Result(f"Played {steps:,} steps{text}", _stats(steps, episodes))
+        steps, played = _play(arguments, policy, envs, 1000, None, monitor)
+    text = f": {played}" if played else ", and no episode ended"
+    return Result(f"Played {steps:,} steps{text}", _stats(steps, played))
 
 
 def record(arguments: Namespace) -> Result:
@@ -74,8 +74,8 @@ def record(arguments: Namespace) -> Result:
         VideoRecorder(*task) as recorder,
         recorder.recording(path, every, fps),
     ):
-        steps, episodes = _play(arguments, policy, [recorder], LONGEST, 1)
-    stats = {"path": str(path), "frames": recorder.frames} | _stats(steps, episodes)
+        steps, played = _play(arguments, policy, [recorder], LONGEST, 1)
+    stats = {"path": str(path), "frames": recorder.frames} | _stats(steps, played)
     return Result(f"Recorded {recorder.frames:,} frames in {path}", stats)
 
 
@@ -161,7 +161,7 @@ def _play(
     steps: int,
     episodes: int | None,
     monitor: MonitorFiles | None = None,
-) -> tuple[int, list[Episode]]:
+) -> tuple[int, Evaluation | None]:
     """`steps` and `episodes` are the limits where the flags give neither."""
     if arguments.n_timesteps or arguments.episodes:
         steps = at_least(1, "-n", arguments.n_timesteps or 2**62)
@@ -171,7 +171,7 @@ def _play(
     limits = _seed(arguments), steps, episodes, arguments.deterministic
     verbose, progress = _verbose(arguments), arguments.progress
     with verbosity(verbose or progress), limited:
-        return play(
+        steps, finished = play(
             policy,
             envs,
             *limits,
@@ -179,6 +179,7 @@ def _play(
             shows_progress=progress,
             shows_episodes=verbose > 0,
         )
+    return steps, summarize(finished, policy.settings.info_keywords) if finished else None
 
 
 def _within(lowest: int, highest: int, flag: str, text: Any) -> int:
@@ -195,8 +196,10 @@ def _seed(arguments: Namespace) -> int:
     return at_least(0, "--seed", arguments.seed)
 
 
-def _stats(steps: int, episodes: list[Episode]) -> dict[str, Any]:
+def _figures(evaluation: Evaluation) -> dict[str, Any]:
+    return summary(evaluation) | ({"info": evaluation.info} if evaluation.info else {})
+
+
+def _stats(steps: int, played: Evaluation | None) -> dict[str, Any]:
     unknown = dict.fromkeys(("mean_return", "std_return", "mean_length", "success_rate"))
-    return {"timesteps": steps} | (
-        summary(summarize(episodes)) if episodes else unknown | {"episodes": 0}
-    )
+    return {"timesteps": steps} | (_figures(played) if played else unknown | {"episodes": 0})

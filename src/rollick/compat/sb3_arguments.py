@@ -31,7 +31,6 @@ _WITHOUT_EFFECT = {
     "lstm_kwargs": "the LSTM has only a size and a number of layers",
     "copy_info_dict": "compute_reward always gets an empty info",
     "handle_timeout_termination": "a time limit never counts as termination",
-    "monitor_kwargs": "episodes.csv always has the return, length and success",
     "stats_window_size": "recent means are always over 100 episodes",
     "create_eval_env": "eval_freq decides whether there is one",
     "share_features_extractor": "policy gradients always share their encoder, and the rest never",
@@ -136,6 +135,14 @@ def _buffers(values: dict[str, Any]) -> dict[str, Any]:
     return {"her": her} if her or name == "HerReplayBuffer" else {}
 
 
+def _monitor(values: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(options := values.pop("monitor_kwargs", None) or {}, Mapping):
+        raise InputError(f"monitor_kwargs: {options!r:.60} is not a mapping, or dict(...).")
+    for key in (key for key in options if key != "info_keywords"):
+        notify("monitor_kwargs's %s has no effect: only info_keywords adds to episodes.csv.", key)
+    return {key: options[key] for key in options.keys() & {"info_keywords"}}
+
+
 def _updates_by_episode(values: dict[str, Any]) -> dict[str, Any]:
     """Before 1.0, episodes had an argument of their own, and -1 turned either one off."""
     episodes = at_least(-1, "n_episodes_rollout", values.pop("n_episodes_rollout", -1))
@@ -175,4 +182,4 @@ def _optimizer(values: dict[str, Any]) -> dict[str, Any]:
     return {}
 
 
-PARTS = (_memory, _buffers, _updates_by_episode, _network, _optimizer)
+PARTS = (_memory, _buffers, _monitor, _updates_by_episode, _network, _optimizer)

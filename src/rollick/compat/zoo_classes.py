@@ -149,6 +149,8 @@ def _references(
             yield given, None, keywords
             continue
         if name in _LEFT_OUT:
+            if name.endswith("Monitor") and "info_keywords" in keywords:
+                values.setdefault("info_keywords", keywords["info_keywords"])
             notify("%s: %s is left out: %s.", key, name, _LEFT_OUT[name])
         else:
             yield given, name, keywords

@@ -129,8 +129,10 @@ def _recover_rows(
     if len(kept) >= rows and sheet.torn_line:
         del sheet.problems[sheet.torn_line]
 
+    # And so does the row for what callbacks recorded after the last update.
+    count = len(order) - (path.stem == "metrics" and len(order) - 1 == len(kept) == rows)
     notices = sheet.messages()
-    if rows and rows != (count := len(order)):
+    if rows and rows != count:
         notices.append(f"{path} has {count:,} rows up to the checkpoint, which counted {rows:,}.")
     if notices:
         copy = f", and the old one is {back_up(path)}" if path.is_file() else ""

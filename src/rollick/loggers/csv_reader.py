@@ -29,6 +29,8 @@ _NUMERIC = {*CLOCKS, "return", "length", "success", "seconds", "mean_return"}
 _NUMERIC |= {"success_rate", "is_success"}
 """Text in these is a mistake. In any other column it may be somebody's note."""
 _WHOLE = {*CLOCKS, *_TIE_BREAKERS, "length", "l"}
+MEANINGFUL = (_NUMERIC | _WHOLE) - {"is_success"}
+"""A column with one of these names cannot hold just any number."""
 _MOST_SUMMARIES = 2
 _FEWEST_SUMMED = 3
 """The step 30 is the sum of 10 and 20."""

@@ -25,7 +25,8 @@ from rollick.runs.paths import pinned_cwd
 from rollick.runs.storage import PathLike
 from rollick.settings.families import Atari
 from rollick.settings.fields import at_least, number
-from rollick.training.collector import Collector, Episode, PolicyFn
+from rollick.training.collector import Collector, PolicyFn
+from rollick.training.episodes import Episode
 from rollick.training.evaluation import summarize
 from rollick.training.signals import Signals
 

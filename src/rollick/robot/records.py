@@ -15,7 +15,7 @@ from rollick.robot import plots
 from rollick.settings.replay import DQN
 from rollick.studies.tables import read_numbers
 from rollick.training.callbacks import Callback, Training
-from rollick.training.collector import Episode
+from rollick.training.episodes import Episode
 
 _WINDOW = 100
 

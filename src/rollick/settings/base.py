@@ -9,7 +9,14 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, InstanceOf, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    InstanceOf,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
 
 from rollick.settings.curiosity import Curiosity, Stream
 from rollick.settings.families import Atari, MiniGrid, robot_interface
@@ -254,6 +261,13 @@ class Settings(Section):
     """The run's label in reports, and its group in Weights & Biases."""
     capture_video: Annotated[bool, Trait.CHANGEABLE, Trait.INCIDENTAL] = False
     """Record a video of an episode after each evaluation, to videos/ in the run folder."""
+    info_keywords: Annotated[
+        list[Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]],
+        BeforeValidator(as_items),
+        Trait.CHANGEABLE,
+        Trait.INCIDENTAL,
+    ] = Field(default_factory=list)
+    """Keys of each episode's last info to log, with their means in metrics and evaluations."""
     log_resources: bool = False
     """Add acting latency, update time, parameter counts and memory use to the metrics."""
     log_interval: Annotated[Integer, Trait.CHANGEABLE, Trait.INCIDENTAL] = 1
@@ -318,6 +332,14 @@ class Settings(Section):
         options = self.cnn_options()
         if options.features_dim and options.cnn_output_dim:
             raise ValueError("features_dim and cnn_output_dim are the same width; give only one")
+        return self
+
+    @model_validator(mode="after")
+    def _check_info_keywords(self) -> Self:
+        if self.info_keywords and self.vec_env == "compiled":
+            raise ValueError(
+                "info_keywords: the steps of vec_env=compiled have no info; use vec_env=dummy"
+            )
         return self
 
     def cnn_options(self) -> CNNOptions:

@@ -20,7 +20,7 @@ from rollick.settings.resolve import validate
 from rollick.settings.stored import named_modules
 from rollick.settings.traits import Trait
 from rollick.training.callbacks import Callback, Training
-from rollick.training.collector import Episode
+from rollick.training.episodes import Episode
 from rollick.training.evaluation import Evaluation, summary
 
 SendMessage = Callable[[str, Any], bool]

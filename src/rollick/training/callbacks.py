@@ -11,8 +11,9 @@ from rollick.errors import InputError, describe
 from rollick.inference.policy import Policy
 from rollick.notices import warn
 from rollick.runs.folder import RunFolder
+from rollick.settings.fields import scalar
 from rollick.settings.references import Reference
-from rollick.training.collector import Episode
+from rollick.training.episodes import Episode
 from rollick.training.evaluation import Evaluation
 from rollick.training.signals import Abort, ShutdownTimeout
 
@@ -34,6 +35,10 @@ class Training:
         self.notes: dict[str, str] = {}
         """What a callback puts here is shown beside the progress, by name."""
         self.is_stopping = False
+        self.recorded: dict[str, dict[str, float]] = {
+            table: {} for table in ("episodes", "metrics", "evaluations")
+        }
+        """Internal: by table, what `record` has for its next row."""
 
     @property
     def path(self) -> Path:
@@ -49,6 +54,21 @@ class Training:
     def stop(self) -> None:
         """End the run after this step. It is saved as usual, and can be resumed."""
         self.is_stopping = True
+
+    def record(self, name: str, value: float) -> None:
+        """Log a number in the next row of the metrics, and in that of the evaluations.
+
+        In `on_episode`, it is also in that episode's row. Each row has a name's latest value.
+        """
+        if not (isinstance(name, str) and name.strip()):
+            raise InputError(f"record: the name is {name!r:.60}; give one such as 'level'.")
+        if (number := scalar(value)) is None:
+            raise InputError(
+                f"record: {name!r:.60} is {value!r:.60}, but it must be one number. "
+                "Record an array's mean, or show text with training.notes."
+            )
+        for values in self.recorded.values():
+            values[name] = number
 
 
 class Callback:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,21 +19,12 @@ from rollick.errors import TrainingError
 from rollick.kernels import rollout
 from rollick.notices import warn
 from rollick.settings.families import Atari
+from rollick.training.episodes import Episode
 
 PolicyFn = Callable[[Arrays, Carry, Array], tuple[Array, Carry]]
 """(inputs, carry, first) -> (actions, carry)"""
 PlanFn = Callable[[Arrays, Carry, Array], tuple[rollout.Actor, Carry] | None]
 """The same for a span. See `Agent.plan_span`."""
-
-
-class Episode(NamedTuple):
-    """A finished episode, in the environment's own rewards."""
-
-    env_index: int
-    total_reward: float
-    length: int
-    success: bool | None
-    """The last step's `info["is_success"]` or else `info["success"]`, where there is one."""
 
 
 class EnvError(TrainingError):

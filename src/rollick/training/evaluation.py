@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ from rollick.arrays import Arrays
 from rollick.data.recorder import Recorder
 from rollick.envs.vector.group import EnvGroup
 from rollick.inference.policy import Policy
-from rollick.notices import warn
+from rollick.notices import printable, warn
 from rollick.randomness import derive_seed, own_globals
-from rollick.training.collector import Collector, Episode, PolicyFn
+from rollick.training.collector import Collector, PolicyFn
+from rollick.training.episodes import Episode, InfoReader, InfoValues, info_means
 
 STEP_LIMIT = 30_000
 """Ends episodes in environments that state no limit, where a fixed policy can circle for ever."""
@@ -32,12 +33,15 @@ class Evaluation:
     episodes: int
     returns: tuple[float, ...]
     lengths: tuple[int, ...]
+    info: InfoValues = field(default_factory=dict, kw_only=True, hash=False)
+    """The mean of each of `info_keywords`, or None where no episode had a number for it."""
 
     def __str__(self) -> str:
         success = "" if self.success_rate is None else f", success {self.success_rate:.0%}"
+        info = "".join(f"{key} {x:.4g}, " for key, x in self.info.items() if x is not None)
         return (
             f"mean return {self.mean_return:.2f} +/- {self.std_return:.2f}{success}, "
-            f"mean length {self.mean_length:.1f}, over {self.episodes} episodes"
+            f"mean length {self.mean_length:.1f}, {printable(info)}over {self.episodes} episodes"
         )
 
 
@@ -52,7 +56,7 @@ def means(episodes: Sequence[Episode]) -> dict[str, Any]:
     return dict(zip(names, (math.fsum(returns) / count, sum(lengths) / count, rate), strict=True))
 
 
-def summarize(episodes: Sequence[Episode]) -> Evaluation:
+def summarize(episodes: Sequence[Episode], info_keywords: Sequence[str] = ()) -> Evaluation:
     _, returns, lengths, _ = zip(*episodes, strict=True)
     return Evaluation(
         **means(episodes),
@@ -60,6 +64,7 @@ def summarize(episodes: Sequence[Episode]) -> Evaluation:
         episodes=len(episodes),
         returns=returns,
         lengths=lengths,
+        info=info_means(episodes, info_keywords),
     )
 
 
@@ -97,12 +102,15 @@ def run_episodes(
     recorder: Recorder | None = None,
     at_end: Callable[[Arrays], None] = lambda observations: None,
     stop_if_stuck: bool = True,
+    info: InfoReader | None = None,
 ) -> Evaluation:
     """Episode k starts from `seed + k`. `check` is called before each step, and may raise.
 
     Environments that finish early wait for the rest, or short episodes would be over-represented.
     If it `stop_if_stuck`, no episode follows one that `STEP_LIMIT` has cut off.
+    Without a reader of `info`, the policy's own `info_keywords` are read.
     """
+    info = info or InfoReader(policy.settings.info_keywords)
     act = policy_fn(policy, seed, deterministic)
     collector = Collector(envs, policy.preprocessor, seed, role="evaluation env")
     limit = envs.step_limit or STEP_LIMIT
@@ -120,6 +128,7 @@ def run_episodes(
                 for episode in finished:
                     if episode.env_index in playing:
                         playing.remove(episode.env_index)
+                        info.read(episode, step.infos[episode.env_index])
                         episodes[offset + episode.env_index] = episode
                 if not playing:
                     break
@@ -135,4 +144,4 @@ def run_episodes(
             f"{cut} of {len(episodes)} evaluation episodes were cut off after {limit:,} steps. Set "
             "a limit of your own: wrap the environment in gymnasium.wrappers.TimeLimit."
         )
-    return summarize([episodes[number] for number in range(len(episodes))])
+    return summarize([episodes[number] for number in range(len(episodes))], info.keywords)

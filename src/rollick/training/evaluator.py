@@ -9,12 +9,14 @@ from rollick.errors import InputError
 from rollick.notices import notify
 from rollick.randomness import derive_seed
 from rollick.training.callbacks import Training
+from rollick.training.episodes import InfoReader
 from rollick.training.evaluation import Evaluation, hit_step_limit, rank, run_episodes, summary
 from rollick.training.history import next_multiple
 
 
 class Evaluator:
-    def __init__(self, training: Training, envs: EnvGroup | None) -> None:
+    def __init__(self, training: Training, envs: EnvGroup | None, info: InfoReader) -> None:
+        self._info = info
         self._training, self._settings = training, training.policy.settings
         self._envs = envs if self._settings.eval_freq > 0 else None
         if self._envs is None and self._settings.stop_at_return is not None:
@@ -64,7 +66,13 @@ class Evaluator:
         )
         seed = derive_seed(settings.seed, "evaluation", timesteps)
         self._latest = evaluation = run_episodes(
-            policy, self._envs, settings.eval_episodes, seed, check=check, at_end=at_end
+            policy,
+            self._envs,
+            settings.eval_episodes,
+            seed,
+            check=check,
+            at_end=at_end,
+            info=self._info,
         )
         self.evaluated_at, self.mean_return = timesteps, evaluation.mean_return
         if hit_step_limit(evaluation, self._envs):

@@ -3,17 +3,20 @@
 import collections
 import math
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rollick import clock
 from rollick.arrays import State
 from rollick.errors import RollickError
+from rollick.loggers.columns import Columns
 from rollick.loggers.console import ConsoleLogger
 from rollick.loggers.csv import TABLES, CSVLogger
+from rollick.notices import warn
+from rollick.settings.fields import scalar
 from rollick.training.callbacks import Training
-from rollick.training.collector import Episode
-from rollick.training.evaluation import means
+from rollick.training.episodes import Episode, info_means
+from rollick.training.evaluation import Evaluation, means, summary
 
 _RECENT_EPISODES = 100
 _LONG_EPISODE = 1000
@@ -29,6 +32,7 @@ class History:
         self.run_id = secrets.token_hex(8)
         """What Weights & Biases knows the run by. Empty for a stored run that has none."""
         self.has_lost_rows = False
+        self._columns = Columns()
         self._logged_at = self._quiet_since = 0
         self._earlier_seconds, self._started = 0.0, clock.now()
 
@@ -39,9 +43,6 @@ class History:
 
     def begin(self, logs: CSVLogger, display: ConsoleLogger) -> None:
         self._logs, self.display, self._started = logs, display, clock.now()
-
-    def add(self, table: str, row: dict[str, Any]) -> None:
-        self._write(self._logs.add, table, row)
 
     def flush(self) -> None:
         self._write(self._logs.flush)
@@ -56,7 +57,18 @@ class History:
             "length": episode.length,
             "success": None if episode.success is None else int(episode.success),
         }
-        self.add("episodes", row)
+        if episode.info or self._training.recorded["episodes"]:
+            self._add("episodes", row, episode.info)
+        else:
+            self._write(self._logs.add, "episodes", row)
+
+    def add_evaluation(self, evaluation: Evaluation) -> None:
+        row = {"timesteps": self._training.timesteps, **summary(evaluation)}
+        self._add("evaluations", row, evaluation.info)
+
+    def add_round(self, row: dict[str, Any], evaluation: Evaluation | None) -> None:
+        """Of pretraining."""
+        self._add("pretraining", row, evaluation.info if evaluation else {})
 
     def are_metrics_due(self) -> bool:
         training, settings, interval = self._training, self._settings, self._settings.log_interval
@@ -78,8 +90,22 @@ class History:
             **means(self.recent),
             **metrics,
         }
-        self.add("metrics", row)
-        self.display.show_metrics(row)
+        info = info_means(self.recent, self._settings.info_keywords)
+        self.display.show_metrics(self._add("metrics", row, info))
+
+    def add_leftovers(self) -> None:
+        """Log what was recorded after the last row of metrics.
+
+        The checkpoint does not count this row. A resumed run drops it, and has the values for its
+        next one, like a run that never stopped.
+        """
+        if not (names := ", ".join(self._training.recorded["metrics"])):
+            return
+        if self._settings.log_interval > 0:
+            self.add_metrics({})
+            self.flush()
+        else:
+            warn("log_interval is below 1, so no metrics hold what was recorded: %s.", names)
 
     def begin_steps(self) -> None:
         training, episodes = self._training, self._settings.n_episodes
@@ -102,6 +128,10 @@ class History:
             "run_id": self.run_id,
             "recent": list(self.recent),
             "rows": self.rows,
+            "columns": self._columns.state(),
+            # As pairs, since some keys have a meaning in a checkpoint.
+            "recent_info": [[*each.info.items()] for each in self.recent],
+            "recorded": {name: [*each.items()] for name, each in self._training.recorded.items()},
         }
 
     def load_state(self, state: State) -> None:
@@ -113,6 +143,20 @@ class History:
             Episode(int(index), float(total), int(length), success)
             for index, total, length, success in state["recent"]
         )
+        for episode, pairs in zip(self.recent, state.get("recent_info", ()), strict=False):
+            episode.info = _numbers(pairs)
+        for table, pairs in state.get("recorded", {}).items():
+            self._training.recorded[table] |= _numbers(pairs)
+        self._columns.load_state(state.get("columns", []))
+
+    def _add(
+        self, table: str, own: dict[str, Any], info: Mapping[str, float | None]
+    ) -> dict[str, Any]:
+        recorded = self._training.recorded.get(table, {})
+        row = self._columns.row(table, own, info=info, recorded=recorded)
+        self._write(self._logs.add, table, row)
+        recorded.clear()
+        return row
 
     def _count(self) -> int:
         """Of what `log_interval` counts."""
@@ -125,6 +169,10 @@ class History:
         except RollickError:
             self.has_lost_rows = True
             raise
+
+
+def _numbers(pairs: list[list[Any]]) -> dict[str, Any]:
+    return {str(name): scalar(value) for name, value in pairs}
 
 
 def next_multiple(done_at: int, every: int) -> float:

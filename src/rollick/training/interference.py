@@ -12,7 +12,7 @@ import numpy as np
 from rollick.arrays import Arrays
 from rollick.data.transition import Transition
 from rollick.notices import warn
-from rollick.training.collector import Episode
+from rollick.training.episodes import Episode
 
 _SIGNS_NEEDED = 2
 """From the first evaluations in a row. One sign is often chance."""

@@ -21,7 +21,8 @@ from rollick.recording.defaults import with_torch_defaults
 from rollick.runs import checkpoint
 from rollick.runs.folder import RunFolder
 from rollick.training.callbacks import Callback, Hooks, Training, asks_to_stop
-from rollick.training.collector import Collector, EnvError, Episode, PolicyFn
+from rollick.training.collector import Collector, EnvError, PolicyFn
+from rollick.training.episodes import Episode, InfoReader
 from rollick.training.evaluation import summary
 from rollick.training.evaluator import Evaluator
 from rollick.training.history import History, next_multiple
@@ -63,7 +64,8 @@ class Loop:
         self.training = Training(policy, self.settings.n_timesteps)
         self.history = History(self.training)
         self.pretraining = Pretraining(policy, agent) if self.settings.pretrain else None
-        self.evaluator = Evaluator(self.training, eval_envs)
+        self._info = InfoReader(self.settings.info_keywords)
+        self.evaluator = Evaluator(self.training, eval_envs, self._info)
         self.saved_at = self._numbered_at = 0
         self._is_update_due = self._keeps_earlier_checkpoint = False
         self._hooks = Hooks(callbacks, self.training)
@@ -115,6 +117,7 @@ class Loop:
             self._hooks.emit("on_end")
         if self._hooks.error is not None:
             raise self._hooks.error
+        self.history.add_leftovers()
 
     def _train(self) -> None:
         training = self.training
@@ -140,14 +143,13 @@ class Loop:
                 self._free_evaluation_envs()
                 try:
                     losses, evaluation = pretraining.finish_round(
-                        self.eval_envs, self._raise_if_stopping
+                        self.eval_envs, self._raise_if_stopping, self._info
                     )
                 except _EvaluationInterrupted:
                     return
                 latest = summary(evaluation) if evaluation else {}
-                self.history.add(
-                    "pretraining", {"gradient_steps": pretraining.steps, **latest, **losses}
-                )
+                row = {"gradient_steps": pretraining.steps, **latest, **losses}
+                self.history.add_round(row, evaluation)
                 if evaluation:
                     notify("Pretraining, after %s steps: %s", f"{pretraining.steps:,}", evaluation)
                     self._hooks.emit("on_evaluation", evaluation)
@@ -203,6 +205,7 @@ class Loop:
             self._interference.observe(transition)
         for episode in episodes:
             self.training.info = transition.infos[episode.env_index]
+            self._info.read(episode, self.training.info)
             self._end_episode(episode)
 
     def _span(self, until: float) -> bool:
@@ -243,16 +246,20 @@ class Loop:
         self._is_update_due = False
         if metrics:
             self.training.updates += 1
+            row = None
             if self.history.are_metrics_due():
                 timers = (self._acting, self._updating) if self.settings.log_resources else None
-                resources = resource_metrics(self.policy, *timers) if timers else {}
-                self.history.add_metrics(metrics | resources)
+                row = metrics | (resource_metrics(self.policy, *timers) if timers else {})
+            # Each kind of row follows its hook, which may record something for it.
             self._hooks.emit("on_update", metrics)
+            if row is not None:
+                self.history.add_metrics(row)
 
     def _end_episode(self, episode: Episode) -> None:
         self.training.episodes += 1
-        self.history.add_episode(episode)
+        self.training.recorded["episodes"].clear()
         self._hooks.emit("on_episode", episode)
+        self.history.add_episode(episode)
 
     def _evaluate_and_save(self) -> float:
         """Evaluate and save if it is time to, and return the step at which to look again."""
@@ -280,14 +287,12 @@ class Loop:
             )
         except _EvaluationInterrupted:
             return False
-        self.history.add(
-            "evaluations", {"timesteps": self.training.timesteps, **summary(evaluation)}
-        )
         if is_best:
             self.save("best")
         if self.evaluator.is_solved:
             self.training.stop()
         self._hooks.emit("on_evaluation", evaluation)
+        self.history.add_evaluation(evaluation)
         return True
 
     def _free_evaluation_envs(self) -> None:

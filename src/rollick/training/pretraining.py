@@ -15,6 +15,7 @@ from rollick.envs.vector.group import EnvGroup
 from rollick.inference.policy import Policy
 from rollick.notices import notify, warn
 from rollick.randomness import derive_seed
+from rollick.training.episodes import InfoReader
 from rollick.training.evaluation import Evaluation, run_episodes
 
 _STEPS_AT_ONCE = 25
@@ -64,7 +65,7 @@ class Pretraining:
         self.steps = end
 
     def finish_round(
-        self, envs: EnvGroup | None, check: Callable[[], None]
+        self, envs: EnvGroup | None, check: Callable[[], None], info: InfoReader
     ) -> tuple[dict[str, Any], Evaluation | None]:
         """The round's mean losses, and its evaluation on `envs`."""
         options, evaluation = self._options, None
@@ -79,6 +80,7 @@ class Pretraining:
                 deterministic=options.deterministic,
                 check=check,
                 recorder=recorder,
+                info=info,
             )
             if recorder is not None:
                 self._agent.add_dataset(self._as_learned(recorder.take(envs.size)))

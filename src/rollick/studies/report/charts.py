@@ -8,10 +8,12 @@ import numpy as np
 from matplotlib.ticker import EngFormatter
 
 from rollick.arrays import Array
+from rollick.notices import printable
 from rollick.studies.figures import drawing, rolling_mean
 from rollick.studies.report.runs import RunLogs
 
 _POINTS = 150
+_MOST_OWN_CURVES = 6
 _KINDS = {
     "Training return": ("episodes", "return"),
     "Training success": ("episodes", "success"),
@@ -21,11 +23,24 @@ _KINDS = {
 
 def curve(run: RunLogs, kind: str) -> tuple[Array, Array] | None:
     """Steps and values. Training's are averaged over a tenth of the episodes, up to 100."""
+    if kind not in _KINDS:
+        return _own_curve(run, kind)
     table, column = getattr(run, _KINDS[kind][0]), _KINDS[kind][1]
     if column not in table or np.isnan(table[column]).all():
         return None
-    window = min(100, 1 + len(table[column]) // 10) if table is run.episodes else 1
-    return table["timesteps"], rolling_mean(np.nan_to_num(table[column]), window)
+    return table["timesteps"], _smoothed(np.nan_to_num(table[column]), table is run.episodes)
+
+
+def _own_curve(run: RunLogs, column: str) -> tuple[Array, Array] | None:
+    """Of a column that the user has named: from the episodes, or else the evaluations."""
+    for table in (run.episodes, run.evaluations):
+        if column in table and (known := np.isfinite(table[column])).any():
+            return table["timesteps"][known], _smoothed(table[column][known], table is run.episodes)
+    return None
+
+
+def _smoothed(values: Array, is_by_episode: bool) -> Array:
+    return rolling_mean(values, min(100, 1 + len(values) // 10) if is_by_episode else 1)
 
 
 def band(curves: list[tuple[Array, Array]]) -> tuple[Array, Array, Array, Array]:
@@ -40,16 +55,17 @@ def band(curves: list[tuple[Array, Array]]) -> tuple[Array, Array, Array, Array]
 
 def draw_curves(path: Path, methods: dict[str, list[RunLogs]], colors: dict[str, Any]) -> None:
     runs = [run for own in methods.values() for run in own]
+    own_columns = [*dict.fromkeys(name for run in runs for name in run.own_columns)]
     kinds = [
         kind
-        for number, kind in enumerate(_KINDS)
+        for number, kind in enumerate([*_KINDS, *own_columns[:_MOST_OWN_CURVES]])
         if not number or any(len((curve(run, kind) or [()])[0]) > 1 for run in runs)
     ]
     legend_rows = (len(methods) + 1) // 2
     with drawing(path, 10, 2.7 * len(kinds) + 0.3 * legend_rows) as figure:
         panels, lines = figure.subplots(len(kinds), 2, sharey="row", squeeze=False), {}
         for kind, (by_steps, by_time) in zip(kinds, panels, strict=True):
-            by_steps.set(xlabel="Steps", ylabel=kind)
+            by_steps.set(xlabel="Steps", ylabel=printable(kind)[:40])
             by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
             by_time.set(xlabel="Seconds")
             for name, own in methods.items():

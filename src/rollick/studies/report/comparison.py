@@ -85,6 +85,19 @@ def score_table(groups: Groups) -> list[dict[str, Any]]:
     return rows
 
 
+def own_value_table(methods: dict[str, list[RunLogs]]) -> list[dict[str, Any]]:
+    """For each column that the user has named, each method's mean of its runs' final values."""
+    names = dict.fromkeys(
+        name for own in methods.values() for run in own for name in run.own_columns
+    )
+    rows = (
+        {"value": name, "method": method, "mean": _mean(run.final_value(name) for run in runs)}
+        for name in names
+        for method, runs in methods.items()
+    )
+    return [row for row in rows if row["mean"] is not None]
+
+
 def _mean(values: Iterable[float]) -> float | None:
     known = [value for value in values if np.isfinite(value)]
     return float(np.mean(known)) if known else None

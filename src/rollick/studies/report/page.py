@@ -23,6 +23,10 @@ _ABOUT_CURVES = (
     "Each line is a mean over runs, and its band their range. "
     "A run that ends before the others keeps its last value."
 )
+_ABOUT_OWN_VALUES = (
+    "The values that these runs logged from info or recorded: "
+    "in the latest evaluation or, with none, over the last 100 episodes."
+)
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -105,6 +109,8 @@ def write_report(
         note = f" These are the best {len(best)} methods." * (len(best) < len(methods))
         parts += [_text("h2", env), _image(path, f"Learning curves in {env}")]
         parts.append(_text("p", _ABOUT_CURVES + note))
+        if values := comparison.own_value_table(methods):
+            parts += [_text("p", _ABOUT_OWN_VALUES), _table(values)]
         if len(groups) > 1 and len(methods) > 1:
             parts += _compared({env: methods}, folder, colors, f"-{number}")
         if differing := comparison.differing_settings(methods):

@@ -13,6 +13,7 @@ import numpy as np
 from rollick.algorithms import ALGORITHMS
 from rollick.arrays import Array, Arrays
 from rollick.errors import InputError
+from rollick.loggers.columns import STANDARD
 from rollick.loggers.csv_reader import read_csv
 from rollick.runs.folder import RunFolder, env_name, read_settings
 from rollick.settings.plain import from_plain
@@ -47,6 +48,19 @@ class RunLogs:
         if self.evaluations:
             return float(self.evaluations.get(evaluated, [np.nan])[-1])
         return float(np.mean(self.episodes.get(trained, [np.nan])[-_LAST_EPISODES:]))
+
+    @property
+    def own_columns(self) -> list[str]:
+        """Those of its episodes and evaluations that the user has named."""
+        return [name for name in self.episodes | self.evaluations if name not in STANDARD]
+
+    def final_value(self, name: str) -> float:
+        """Like `final`, for one of those. It passes over empty cells."""
+        for table, count in ((self.evaluations, 1), (self.episodes, _LAST_EPISODES)):
+            column = table.get(name, _NOTHING)
+            if len(known := column[np.isfinite(column)]):
+                return float(known[-count:].mean())
+        return np.nan
 
     @property
     def steps_per_second(self) -> float:
