@@ -76,7 +76,7 @@ def test_values_read_the_same_in_files_and_flags(key, text, value):
         ({"gamma": float("nan")}, "gamma: nan is not a finite number"),
         ({"gamma": "0,99"}, "gamma: '0,99' is not a finite number"),
         ({"learning_rate": -1}, "learning_rate: -1.0 is negative"),
-        ({"learning_rate": "cos_1"}, "learning_rate: 'cos_1' is not a number, lin_X"),
+        ({"learning_rate": "cosine_1"}, "learning_rate: 'cosine_1' is not a number, lin_X"),
         ({"learning_rate": lambda: 1}, "the progress that remains"),
         ({"n_envs": 0}, "n_envs: 0 cannot be used"),
         ({"net_arch": [64, 0]}, "net_arch.pi: 0 cannot be used"),
