@@ -64,20 +64,33 @@ def train(
 
 
 @pinned_cwd()
-def resume(path: PathLike, n_timesteps: int | None = None, **changes: Any) -> Run:
+def resume(
+    path: PathLike,
+    n_timesteps: int | None = None,
+    *,
+    allow_env_calls: Sequence[str] = (),
+    **changes: Any,
+) -> Run:
     """Continue from a run's last checkpoint, exactly as if it had never stopped.
 
     `n_timesteps` is a new total, to which the schedules stretch. Pass again whatever was a Python
     object, such as `env=make_env` or `algo=MyPPO`. `changes` may also set how it is evaluated,
     saved and shown.
+
+    The methods that `call_env` has called are called again if a callback's code names them, or
+    if they are among `allow_env_calls`.
     """
     changes |= {} if n_timesteps is None else {"n_timesteps": n_timesteps}
-    return resume_with_callbacks(RunFolder.open(as_path(path, "path")), changes, [])
+    folder = RunFolder.open(as_path(path, "path"))
+    return resume_with_callbacks(folder, changes, [], [*map(str, as_list(allow_env_calls))])
 
 
 @pinned_cwd()
 def resume_with_callbacks(
-    folder: RunFolder, changes: dict[str, Any], callbacks: list[Callback]
+    folder: RunFolder,
+    changes: dict[str, Any],
+    callbacks: list[Callback],
+    allow_env_calls: Sequence[str] = (),
 ) -> Run:
     """`callbacks` are no part of the run's settings."""
     with folder.locked():
@@ -102,7 +115,7 @@ def resume_with_callbacks(
                         f"the run has done {done} steps. n_timesteps is the new total; give more."
                     )
                 loop.policy.load_state(policy_state)
-                loop.load_state(state)
+                loop.load_state(state, allow_env_calls)
             loop.callbacks += callbacks
             return resuming.resume(loop, folder, original, to_store, changes)
 

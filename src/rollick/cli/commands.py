@@ -50,6 +50,8 @@ def resume(arguments: Namespace) -> Result:
     changes = requests.settings(arguments)
     if arguments.algo is not None:
         changes["algo"] = arguments.algo
+    if arguments.allow_env_calls:
+        changes["allow_env_calls"] = arguments.allow_env_calls
     if "path" in changes:
         raise InputError("path is not a setting. Name the run as `rollick resume RUN`.")
     return _report(rollick.resume(arguments.run, **changes))

@@ -111,6 +111,12 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     flags.add_settings(resume, flags.ONLY_FOR_NEW_RUNS)
     flags.add_replay_export(resume)
     flags.add_own_class(resume)
+    resume.add_argument(
+        "--allow-env-calls",
+        nargs="+",
+        metavar="METHOD",
+        help="methods of the environment that the checkpoint may call again",
+    )
 
     evaluate = commands.add_parser("eval", help="measure a saved policy")
     evaluate.add_argument("run", metavar="RUN", help="a run folder or a checkpoint file")

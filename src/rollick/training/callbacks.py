@@ -13,6 +13,7 @@ from rollick.notices import warn
 from rollick.runs.folder import RunFolder
 from rollick.settings.fields import scalar
 from rollick.settings.references import Reference
+from rollick.training.curriculum import Curriculum
 from rollick.training.episodes import Episode
 from rollick.training.evaluation import Evaluation
 from rollick.training.signals import Abort, ShutdownTimeout
@@ -22,6 +23,7 @@ class Training:
     """A run in progress, as callbacks see it. Its attributes are for reading, but for `notes`."""
 
     folder: RunFolder
+    curriculum: Curriculum
 
     def __init__(self, policy: Policy, n_timesteps: int) -> None:
         self.policy = policy
@@ -70,6 +72,18 @@ class Training:
         for values in self.recorded.values():
             values[name] = number
 
+    def get_env_attr(self, name: str) -> list[Any]:
+        """Each training environment's value of an attribute, or that of a wrapper around it."""
+        return self.curriculum.get(name)
+
+    def set_env_attr(self, name: str, value: Any) -> None:
+        """Set an attribute that each training environment, or a wrapper around it, has already."""
+        self.curriculum.set(name, value)
+
+    def call_env(self, name: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        """Call a method of each training environment, and return the results."""
+        return self.curriculum.call(name, arguments, keywords)
+
 
 class Callback:
     """Override any of these, and pass an instance or a list of them as `callback=`."""
@@ -98,6 +112,15 @@ class Callback:
     def on_end(self, training: Training) -> None:
         """Last of all, however the run ended."""
 
+    def state_to_save(self) -> Any:
+        """What to keep in the checkpoint: JSON's values, tuples and NumPy arrays, nested freely.
+
+        It is asked for at any time after `on_start`, and must change nothing.
+        """
+
+    def load_saved_state(self, state: Any) -> None:
+        """Before a resumed run's `on_start`, with what `state_to_save` returned last."""
+
 
 class Hooks:
     """Calls callbacks so that none can keep a step from its end, where the run can be saved."""
@@ -113,6 +136,11 @@ class Hooks:
             self._is_overdue = False
         for callback in self._callbacks:
             self.call(getattr(callback, event), *details)
+
+    def after_step(self, hooks: list[Callable[..., Any]]) -> None:
+        for hook in hooks:
+            if asks_to_stop(self.call(hook)):
+                self._training.stop()
 
     def call(self, hook: Callable[..., Any], *details: Any) -> Any:
         try:
@@ -144,10 +172,21 @@ class _AfterUpdates(Callback):
 
 def build_callback(reference: Reference) -> Callback:
     """From a callback, its class or that class's name; or from a function of the `Training`."""
-    target = reference.resolve("callback", Callback)
+    callback = _built(reference.resolve("callback", Callback), reference.keywords)
+    kind = type(callback)
+    saves = kind.state_to_save is not Callback.state_to_save
+    if saves != (kind.load_saved_state is not Callback.load_saved_state):
+        raise InputError(
+            f"callback: {kind.__name__} has only one of state_to_save and load_saved_state. "
+            "Give it both."
+        )
+    return callback
+
+
+def _built(target: Any, keywords: dict[str, Any]) -> Callback:
     if isinstance(target, type) and issubclass(target, Callback):
         try:
-            return target(**reference.keywords)
+            return target(**keywords)
         except Exception as error:
             raise InputError(f"callback: {target.__name__} raised {describe(error)}.") from error
     if isinstance(target, Callback):

@@ -232,6 +232,7 @@ class Collector:
             "starts": self._starts,
             "reward_scaler": self.reward_scaler and self.reward_scaler.state(),
             "envs": self._snapshot(),
+            "changes": self.envs.changes.state(),
         }
 
     def load_state(self, state: State) -> None:

@@ -3,6 +3,7 @@
 import functools
 import math
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -20,14 +21,17 @@ from rollick.randomness import derive_seed, global_state, restore_globals
 from rollick.recording.defaults import with_torch_defaults
 from rollick.runs import checkpoint
 from rollick.runs.folder import RunFolder
-from rollick.training.callbacks import Callback, Hooks, Training, asks_to_stop
+from rollick.training.callback_states import CallbackStates
+from rollick.training.callbacks import Callback, Hooks, Training
 from rollick.training.collector import Collector, EnvError, PolicyFn
+from rollick.training.curriculum import Curriculum
 from rollick.training.episodes import Episode, InfoReader
 from rollick.training.evaluation import summary
 from rollick.training.evaluator import Evaluator
 from rollick.training.history import History, next_multiple
 from rollick.training.interference import Interference
 from rollick.training.pretraining import Pretraining
+from rollick.training.restoring import methods_called_by, restore_envs
 from rollick.training.saving import Saver
 from rollick.training.signals import Abort, ShutdownTimeout, Signals
 from rollick.training.warm_up import warm_up
@@ -62,6 +66,8 @@ class Loop:
         self.signals = signals
         self.saver = Saver(policy, self._sections, signals)
         self.training = Training(policy, self.settings.n_timesteps)
+        is_shared = eval_envs is collector.envs
+        self.training.curriculum = Curriculum(collector.envs, serves_evaluation=is_shared)
         self.history = History(self.training)
         self.pretraining = Pretraining(policy, agent) if self.settings.pretrain else None
         self._info = InfoReader(self.settings.info_keywords)
@@ -69,7 +75,8 @@ class Loop:
         self.saved_at = self._numbered_at = 0
         self._is_update_due = self._keeps_earlier_checkpoint = False
         self._hooks = Hooks(callbacks, self.training)
-        has_copies = eval_envs is not None and eval_envs is not collector.envs
+        self._callback_states = CallbackStates(callbacks, self._hooks)
+        has_copies = eval_envs is not None and not is_shared
         self._interference = Interference(
             self.history.recent, is_possible=has_copies and bool(collector.envs.identities)
         )
@@ -87,7 +94,7 @@ class Loop:
         self.history.begin(logs, display)
         self.saver.schedule()
         try:
-            self._hooks.emit("on_start")
+            self._callback_states.start()
             self._train()
             self.save("last")
             self.history.show(final=True)
@@ -169,6 +176,7 @@ class Loop:
         explore = self._acting if self.settings.log_resources else agent.explore
         if self._is_update_due:  # It was cut short before the run was saved.
             self._update()
+            self._hooks.after_step(step_hooks)
         next_due, next_refresh = self._evaluate_and_save(), 0.0
         needs_each_step = self.settings.n_episodes or self.settings.log_resources
         takes_spans = collector.takes_spans and not needs_each_step
@@ -180,9 +188,8 @@ class Loop:
             if self._is_update_due:
                 self._update()
 
-            for hook in step_hooks:
-                if asks_to_stop(self._hooks.call(hook)):
-                    training.stop()
+            if step_hooks:
+                self._hooks.after_step(step_hooks)
             if training.timesteps >= next_due:
                 next_due = self._evaluate_and_save()
             if (now := time.monotonic()) >= next_refresh:
@@ -341,10 +348,11 @@ class Loop:
             "pretraining": self.pretraining and self.pretraining.state(),
             "agent_random": self.agent.random.bit_generator.state,
             "collector": self.collector.state(),
+            "callbacks": self._callback_states.state(),
             "process_random": global_state(),
         }
 
-    def load_state(self, state: State) -> None:
+    def load_state(self, state: State, allow_env_calls: Collection[str] = ()) -> None:
         training, settings = self.training, self.settings
         fresh = self.state()
         # The environments may be of another kind now, and are checked by replaying them.
@@ -361,6 +369,7 @@ class Loop:
         training.timesteps = self.saved_at = self.collector.timesteps
         self.history.load_state(state)
         self.evaluator.load_state(state)
+        self._callback_states.load_state(state.get("callbacks", []))
         self._is_update_due = state.get("is_update_due", False)
 
         if state["threads"] != self.threads and self.policy.backend.has_eager_parts:
@@ -368,14 +377,13 @@ class Loop:
                 f"the run had {state['threads']} threads and now has {self.threads}, which changes "
                 f"rounding. To go on bit for bit, set num_threads to {state['threads']}."
             )
-        shares_env_with_evaluation = (
-            settings.eval_env == "train" or self.eval_envs is self.collector.envs
-        )
         replays = settings.replay_on_resume
-        if replays or (replays is None and not shares_env_with_evaluation):
-            reason = self.collector.replay(state["collector"])
-        else:
-            reason = None if state["collector"]["seed"] is not None else "replay_on_resume is off"
+        if replays is None:
+            replays = not (settings.eval_env == "train" or self.eval_envs is self.collector.envs)
+        allowed = {*allow_env_calls, *methods_called_by(self.callbacks)}
+        reason = restore_envs(
+            self.collector, state["collector"], settings.seed, replays=replays, allowed=allowed
+        )
         if reason:
             warn(
                 f"the environments were not restored: {reason}. Their open episodes are closed "

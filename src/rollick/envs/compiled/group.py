@@ -1,5 +1,6 @@
 """Copies of a compiled environment, whose states are the rows of one array."""
 
+import copy
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from rollick.envs.compiled.classic import COUNTERPARTS
 from rollick.envs.compiled.interface import CompiledEnv, rules_of
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
+from rollick.envs.vector.changes import Change
 from rollick.envs.vector.group import EnvFailure, EnvGroup, Outcome
 from rollick.envs.vector.host import Host
 from rollick.errors import InputError
@@ -39,6 +41,9 @@ class CompiledEnvs(EnvGroup):
             np.array([np.broadcast_to(each, actions.shape).ravel() for each in bounds], np.float32),
             self.step_limit or _NO_LIMIT,
         )
+        self._source = original.unwrapped
+        self._observed_with: Array | None = None
+        """The constants behind the latest observations, if they have been changed since."""
         self._infos: list[Any] = [{}] * size
         self._machine = rollout.machine(self.rules, self.world, self.random)
 
@@ -53,6 +58,7 @@ class CompiledEnvs(EnvGroup):
         return observations
 
     def step(self, actions: Array) -> Outcome:
+        self._observed_with = None
         observations, rewards = self.observation_layout.empty(self.size), np.empty(self.size)
         terminated, ended = np.empty((2, self.size), bool)
         actions = np.ascontiguousarray(actions, np.float32)
@@ -71,7 +77,7 @@ class CompiledEnvs(EnvGroup):
         returns: Array,
     ) -> tuple[rollout.Span, int, int]:
         """The span that `rollout.run` fills, and its two results."""
-        span = self._blank_span(len(actor.schedule))
+        span, self._observed_with = self._blank_span(len(actor.schedule)), None
         span.observations[0], span.first[0] = observations, first
         steps, status = _guarded(rollout.run, self._machine, actor, scaling, returns, span)
         return span, steps, status
@@ -101,24 +107,66 @@ class CompiledEnvs(EnvGroup):
     def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         raise EnvFailure(0, f"a compiled environment has no {name}")
 
+    def refusal(self, name: str, is_call: bool) -> str | None:
+        source = self._source
+        counterpart = COUNTERPARTS.get(type(source).__module__)
+        names = counterpart.attributes if counterpart else ("constants",)
+        if name in names and not is_call:
+            return None
+        return (
+            f"vec_env=compiled runs no Python methods, and of the attributes of {self.name} it "
+            f"reads {' and '.join(names) or 'none'}. For {name}, use vec_env=dummy."
+        )
+
+    def get_attr(self, name: str) -> list[Any]:
+        return [copy.copy(getattr(self._source, name)) for _ in range(self.size)]
+
+    def apply(self, change: Change) -> list[Any]:
+        self._set_constants(change)
+        self.changes.record(change)
+        return [None] * self.size
+
+    def _set_constants(self, change: Change) -> None:
+        constants, changed = self.world.constants, copy.copy(self._source)
+        try:
+            change.apply(changed)
+            values = np.array(_compiled(changed, self.name).constants, np.float64)
+            if values.shape != constants.shape or not np.isfinite(values).all():
+                raise ValueError(f"there must be {len(constants)} finite constants, as before")
+        except (AttributeError, TypeError, ValueError) as error:
+            raise InputError(f"compiled code cannot use that {change.name}: {error}.") from None
+        if self._observed_with is None:
+            self._observed_with = constants.copy()
+        self._source, constants[:] = changed, values
+
     def snapshot(self) -> State:
         world = self.world
         return {
             "states": world.states,
             "ages": world.ages,
+            "observed_with": self._observed_with,
             "random": self.random.bit_generator.state,
         }
 
     def restore(self, snapshot: State) -> tuple[Arrays, Array | None] | None:
         if np.shape(snapshot.get("states", ())) != self.world.states.shape:
             return None
+        for change in (each for each in self.changes.changes if each.is_storable):
+            if refusal := self.refusal(change.name, change.is_call):
+                raise EnvFailure(None, refusal.removesuffix("."))
+            self._set_constants(change)
+        self.changes.mark_replayed()
+        constants, self._observed_with = self.world.constants.copy(), None
+        if snapshot.get("observed_with") is not None:
+            restore(constants, snapshot["observed_with"])
+            self._observed_with = constants
         restore(self.world.states, snapshot["states"])
         restore(self.world.ages, snapshot["ages"])
         self.random.bit_generator.state = snapshot["random"]
         observations = self.observation_layout.empty(self.size)
         observations[VECTOR][:] = 0
         for state, observation in zip(self.world.states, observations[VECTOR], strict=True):
-            _guarded(self.rules.observe, state, self.world.constants, observation)
+            _guarded(self.rules.observe, state, constants, observation)
         return observations, None
 
     def close(self) -> None:

@@ -18,6 +18,11 @@ class ActionLog:
         self._batches: list[Array] = []
         self._starts = [0] * size
         """Where each environment's actions begin in `_batches`; negative once some are dropped."""
+        self._forgotten = 0
+
+    def steps(self) -> int:
+        """A count that rises by one with each step."""
+        return self._forgotten + len(self._batches)
 
     def record(self, actions: Array) -> None:
         """Keep a step's actions [size, components], which the caller must not change afterwards."""
@@ -48,4 +53,5 @@ class ActionLog:
 
     def _forget(self, steps: int) -> None:
         del self._batches[:steps]
+        self._forgotten += steps
         self._starts = [start - steps for start in self._starts]

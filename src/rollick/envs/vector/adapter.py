@@ -13,7 +13,10 @@ from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
 from rollick.envs.spaces.values import to_array, to_flag, to_reward
 from rollick.envs.vector.action_log import ActionLog
+from rollick.envs.vector.change_log import ChangeLog
+from rollick.envs.vector.changes import Change
 from rollick.envs.vector.group import EnvFailure, EnvGroup, Outcome
+from rollick.envs.vector.reaching import VectorReach
 from rollick.errors import InputError, describe
 from rollick.notices import warn
 
@@ -30,11 +33,16 @@ class VectorEnvs(EnvGroup):
         self._mode = _autoreset_mode(envs)
         self.resets_on_next_step = self._mode == AutoresetMode.NEXT_STEP
         self._action_log = ActionLog(self.size, self.action_layout.components)
+        self.changes, self._reach = ChangeLog(1, self._action_log.steps), VectorReach(envs)
         self._seed = 0
         self._latest: Arrays = {}
         self._has_mask_in_info = self._calls_for_masks = False
 
     def start(self, seed: int) -> Arrays:
+        self.changes.restart([0])
+        return self._start(seed)
+
+    def _start(self, seed: int) -> Arrays:
         self._seed = seed
         self._action_log.restart(list(range(self.size)))
         return self._reset(range(self.size), seed=seed)
@@ -91,15 +99,34 @@ class VectorEnvs(EnvGroup):
         except Exception as error:
             raise EnvFailure(None, f"it raised {describe(error)}") from error
 
+    def refusal(self, name: str, is_call: bool) -> str | None:
+        return _guarded(self._reach.refusal, name, is_call)
+
+    def get_attr(self, name: str) -> list[Any]:
+        return _guarded(self._reach.get_attr, name)
+
+    def apply(self, change: Change) -> list[Any]:
+        results = _guarded(self._reach.apply, change)
+        self.changes.record(change)
+        return results
+
     def snapshot(self) -> State:
         return {"seed": self._seed, "actions": self._action_log.actions()}
 
     def restore(self, snapshot: State) -> tuple[Arrays, Array] | None:
         if snapshot.get("seed") is None or snapshot["actions"] is None:
             return None
-        observations, returns = self.start(snapshot["seed"]), np.zeros(self.size)
+        steps = np.stack(snapshot["actions"], axis=1)
+        if (scripts := self.changes.scripts([len(steps)])) is None:
+            return None
+        ((before, during),) = scripts
+        if before:
+            self._start(snapshot["seed"])  # Methods may count on an earlier reset.
+            self._apply_again([change for change, _ in before])
+        observations, returns = self._start(snapshot["seed"]), np.zeros(self.size)
         ended: list[int] = []
-        for actions in np.stack(snapshot["actions"], axis=1):
+        for number, actions in enumerate(steps):
+            self._apply_again(during.get(number, []))
             if ended and not self.resets_on_next_step:
                 self.reset(ended)
             observations, rewards, terminated, truncated, _ = self.step(actions)
@@ -108,6 +135,8 @@ class VectorEnvs(EnvGroup):
             if self.resets_on_next_step:
                 returns[ended] = 0
             ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
+        self._apply_again(during.get(len(steps), []))
+        self.changes.mark_replayed()
         return observations, returns
 
     def close(self) -> None:
@@ -150,6 +179,12 @@ class VectorEnvs(EnvGroup):
             except ValueError as error:
                 raise EnvFailure(index, str(error)) from None
 
+    def _apply_again(self, changes: list[Change]) -> None:
+        for change in changes:
+            if refusal := self.refusal(change.name, change.is_call):
+                raise EnvFailure(None, refusal.removesuffix("."))
+            _guarded(self._reach.apply, change)
+
     def _owner(self, name: str) -> Any:
         """The outermost vector wrapper that has an attribute, or the environment inside them."""
         layer = self._envs
@@ -190,6 +225,13 @@ class VectorEnvs(EnvGroup):
             mask = info.get("final_info", {}).get(MASK) if is_in_info else None
             self.masks.write(final, 0, mask, is_over=True)
         return final
+
+
+def _guarded(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except Exception as error:
+        raise EnvFailure(None, f"it raised {describe(error)}") from error
 
 
 def _autoreset_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:

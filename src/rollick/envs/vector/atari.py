@@ -17,6 +17,7 @@ from rollick.randomness import derive_seed
 from rollick.settings.families import Atari
 
 _KEYWORDS = {"game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
+_INFO_KEYS = ("lives", "frame_number", "episode_frame_number")
 _STEPS_BETWEEN_SEEDS = 5000
 """An emulator can be replayed only from a seeded reset, which takes as long as 250 steps. So each
 gets a new seed at the first reset after this many."""
@@ -81,6 +82,8 @@ class AtariEnvs(EnvGroup):
         lost_life = info["lives"] < self._lives
         self._lives[:], self._is_waiting = info["lives"], lost_life & self._fires_each_life
         infos = [{LIFE_LOST: lost} for lost in lost_life.tolist()]
+        for index in np.flatnonzero(terminated | truncated).tolist():
+            infos[index] |= {key: info[key][index].item() for key in _INFO_KEYS if key in info}
         return Outcome(_pack(screens), rewards, terminated, truncated, infos)
 
     def has_method(self, name: str) -> bool:
@@ -88,6 +91,12 @@ class AtariEnvs(EnvGroup):
 
     def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         raise AttributeError(name)
+
+    def refusal(self, name: str, is_call: bool) -> str:
+        return (
+            "these Atari games run in ale-py's C++, and have no attributes or methods. With an "
+            "env_wrapper, or vec_env=subproc, each is a Python environment."
+        )
 
     def snapshot(self) -> State:
         return {"seeds": self._seeds, "actions": self._action_log.actions()}

@@ -1,5 +1,6 @@
 """What the collector needs from environments that run side by side."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,6 +9,8 @@ from rollick.arrays import Array, Arrays, State
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.masks import MaskLayout
 from rollick.envs.spaces.observations import ObservationLayout
+from rollick.envs.vector.change_log import ChangeLog
+from rollick.envs.vector.changes import Change
 from rollick.errors import InputError
 from rollick.notices import warn
 
@@ -84,6 +87,23 @@ class EnvGroup(ABC):
     @abstractmethod
     def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Call it on the first environment, once with each tuple of arguments."""
+
+    @functools.cached_property
+    def changes(self) -> ChangeLog:
+        """What `apply` has done. Once a checkpoint's are loaded, `restore` does them again."""
+        return ChangeLog(0)
+
+    def refusal(self, name: str, is_call: bool) -> str | None:
+        """Why an attribute or a method is out of reach. Ask before `get_attr` or `apply`."""
+        return f"the copies of {self.name} cannot be reached from Python. Use vec_env=dummy."
+
+    def get_attr(self, name: str) -> list[Any]:
+        """Each environment's value."""
+        raise NotImplementedError
+
+    def apply(self, change: Change) -> list[Any]:
+        """Make it in each environment, record it in `changes`, and return their results."""
+        raise NotImplementedError
 
     @abstractmethod
     def snapshot(self) -> State:

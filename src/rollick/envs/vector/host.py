@@ -10,6 +10,8 @@ from rollick.arrays import MASK, State
 from rollick.envs.foreign import OLD_GYM
 from rollick.envs.spaces import masks
 from rollick.envs.spaces.values import plain_copy, to_flag, to_reward
+from rollick.envs.vector import changes
+from rollick.envs.vector.change_log import Script
 from rollick.randomness import global_state, restore_globals
 
 
@@ -83,23 +85,49 @@ class Host:
         method = self.env.get_wrapper_attr(name)
         return [method(*arguments) for arguments in calls]
 
+    def refusal(self, name: str, is_call: bool) -> str | None:
+        return changes.refusal(self.env, name, is_call)
+
+    def get_attr(self, name: str) -> Any:
+        return getattr(changes.owner(self.env, name), name)
+
+    def apply(self, change: changes.Change) -> tuple[Any, Any]:
+        """Its result and, if it drew from the generator, the state that this had before."""
+        before = _generator_state(self.env.np_random) if change.is_call else None
+        result = change.apply(self.env)
+        has_drawn = before and repr(before) != repr(_generator_state(self.env.np_random))
+        return result, before if has_drawn else None
+
     def origin(self) -> State:
         process = global_state() if self._has_own_process else None
         return {"seed": self._seed, "generator": self._generator, "process": process}
 
-    def replay(self, origin: State, actions: Sequence[Any]) -> tuple[Any, float]:
+    def replay(self, origin: State, actions: Sequence[Any], script: Script) -> tuple[Any, float]:
         observation, total = self.reset(origin["seed"]), 0.0
+        # These come after a first reset, which a method may count on.
+        for change, generator in script.before:
+            if generator is not None:
+                self.env.np_random.bit_generator.state = generator
+            change.apply(self.env)
         if origin["generator"] is not None and _generator_state(self.env.np_random):
             self.env.np_random.bit_generator.state = origin["generator"]
             observation = self.reset(None)
+        elif script.before:
+            observation = self.reset(origin["seed"])
         for number, action in enumerate(actions, 1):
+            for change in script.during.get(number - 1, ()):
+                change.apply(self.env)
             observation, reward, terminated, truncated, _ = self.step(action)
             total += to_reward(reward)
             if (to_flag(terminated) or to_flag(truncated)) and number < len(actions):
                 raise RuntimeError("the episode ended sooner than it did before")
+        # The last changes must not show in an observation that came before them.
+        observation = plain_copy(observation)
+        for change in script.during.get(len(actions), ()):
+            change.apply(self.env)
         if self._has_own_process and origin["process"] is not None:
             restore_globals(origin["process"])
-        return plain_copy(observation), total
+        return observation, total
 
     def _masked_step(self, action: Any) -> Any:
         result = self.env.step(action)

@@ -12,6 +12,8 @@ from rollick.envs.foreign import OLD_GYM
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
 from rollick.envs.vector.action_log import ActionLog
+from rollick.envs.vector.change_log import ChangeLog
+from rollick.envs.vector.changes import Change
 from rollick.envs.vector.group import EnvFailure, EnvGroup, Outcome
 from rollick.envs.vector.host import Host
 from rollick.errors import InputError, describe
@@ -111,6 +113,7 @@ class SeparateEnvs(EnvGroup):
             if not agrees or actions != action_space:
                 raise InputError(f"environment {index} has other spaces than environment 0.")
         self._action_log = ActionLog(self.size, self.action_layout.components)
+        self.changes = ChangeLog(self.size, self._action_log.steps)
 
     def start(self, seed: int) -> Arrays:
         return self._reset(self._all_indices, range(seed, seed + self.size))
@@ -146,6 +149,17 @@ class SeparateEnvs(EnvGroup):
     def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         return self._hosts.call("call_method", [0], [name], [calls])[0]
 
+    def refusal(self, name: str, is_call: bool) -> str | None:
+        return next(filter(None, self._call_each("refusal", name, is_call)), None)
+
+    def get_attr(self, name: str) -> list[Any]:
+        return self._call_each("get_attr", name)
+
+    def apply(self, change: Change) -> list[Any]:
+        results, generators = map(list, zip(*self._call_each("apply", change), strict=True))
+        self.changes.record(change._replace(generators=generators) if any(generators) else change)
+        return results
+
     def snapshot(self) -> State:
         origins = self._hosts.call("origin", self._all_indices)
         return {"origins": origins, "actions": self._action_log.actions()}
@@ -153,9 +167,14 @@ class SeparateEnvs(EnvGroup):
     def restore(self, snapshot: State) -> tuple[Arrays, Array] | None:
         if snapshot.get("origins") is None or snapshot["actions"] is None:
             return None
+        if (scripts := self.changes.scripts(map(len, snapshot["actions"]))) is None:
+            return None
         self._action_log.load(snapshot["actions"])
         actions = [self.action_layout.split(taken) for taken in snapshot["actions"]]
-        results = self._hosts.call("replay", self._all_indices, snapshot["origins"], actions)
+        results = self._hosts.call(
+            "replay", self._all_indices, snapshot["origins"], actions, scripts
+        )
+        self.changes.mark_replayed()
         observations, returns = zip(*results, strict=True)
         return self._pack(observations, self._all_indices), np.array(returns)
 
@@ -170,8 +189,12 @@ class SeparateEnvs(EnvGroup):
         self.observation_layout.write(packed, row, given[0])
         self.masks.write(packed, row, *given[1:])
 
+    def _call_each(self, method: str, *arguments: Any) -> list[Any]:
+        return self._hosts.call(method, self._all_indices, *([x] * self.size for x in arguments))
+
     def _reset(self, indices: list[int], seeds: Sequence[int | None]) -> Arrays:
         self._action_log.restart(indices)
+        self.changes.restart(indices)
         return self._pack(self._hosts.call("reset", indices, seeds), indices)
 
     def _pack(self, observations: Sequence[Any], indices: list[int]) -> Arrays:

@@ -1,0 +1,68 @@
+"""A callback's way to the training environments."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rollick.envs.vector.changes import Change, check_name
+from rollick.envs.vector.group import EnvFailure, EnvGroup
+from rollick.errors import InputError, TrainingError
+from rollick.notices import warn
+from rollick.storable import STORABLE, pack
+
+
+class Curriculum:
+    """Each change goes in the group's log, from which a resumed run makes it again."""
+
+    def __init__(self, envs: EnvGroup, *, serves_evaluation: bool) -> None:
+        self._envs, self._warns_of_evaluation = envs, serves_evaluation
+        self._unstorable: set[str] = set()
+
+    def get(self, name: str) -> list[Any]:
+        with self._reaching("get_env_attr", name, is_call=False):
+            return self._envs.get_attr(name)
+
+    def set(self, name: str, value: Any) -> None:
+        self._change("set_env_attr", name, [value], {}, is_call=False)
+
+    def call(self, name: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+        return self._change("call_env", name, list(arguments), keywords, is_call=True)
+
+    def _change(self, function: str, name: str, *content: Any, is_call: bool) -> list[Any]:
+        try:
+            change, obstacle = Change(name, is_call, pack(list(content))), None
+        except ValueError as error:
+            change, obstacle = Change(name, is_call, content, is_storable=False), error
+        with self._reaching(function, name, is_call=is_call):
+            results = self._envs.apply(change)
+        if obstacle and name not in self._unstorable:
+            self._unstorable.add(name)
+            warn(
+                f"{function}: {name} gets {obstacle}, which a checkpoint cannot hold, so a resumed "
+                f"run will lack this change. For an exact resume, give only {STORABLE}."
+            )
+        if self._warns_of_evaluation:
+            self._warns_of_evaluation = False
+            warn(
+                f"{function}: evaluation uses the training environment, so it gets the changes "
+                "too. For scores that compare across the run, give it an eval_env of its own."
+            )
+        return results
+
+    @contextmanager
+    def _reaching(self, function: str, name: str, *, is_call: bool) -> Iterator[None]:
+        try:
+            try:
+                check_name(name, is_call)
+            except ValueError as error:
+                raise InputError(f"{error}.") from None
+            if refusal := self._envs.refusal(name, is_call):
+                raise InputError(refusal)
+            yield
+        except InputError as error:
+            raise InputError(f"{function}: {error}") from None
+        except EnvFailure as failure:
+            who = "the env" if failure.index is None else f"env {failure.index}"
+            raise TrainingError(
+                f"{function}: {who} ({self._envs.name}) failed at {name}: {failure.problem}."
+            ) from failure
