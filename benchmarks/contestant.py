@@ -11,6 +11,23 @@ import sys
 import tempfile
 import time
 
+import gymnasium
+
+
+class MaskFromInfo(gymnasium.Wrapper):
+    """MaskablePPO needs a method. This one costs next to nothing."""
+
+    def reset(self, **arguments):
+        observation, self.info = self.env.reset(**arguments)
+        return observation, self.info
+
+    def step(self, action):
+        *results, self.info = self.env.step(action)
+        return *results, self.info
+
+    def action_masks(self):
+        return self.info["action_mask"]
+
 
 def train_rollick(job: dict, steps: int, seed: int) -> int:
     import rollick
@@ -42,6 +59,11 @@ def build_peer(library, job: dict, seed: int):
         import ale_py  # noqa: F401  (it registers the games)
 
         envs, policy = VecFrameStack(make_atari_env(job["env"], size, seed=seed), 4), "CnnPolicy"
+    elif job.get("is_masked"):
+        from sb3_contrib import MaskablePPO
+
+        algorithm = MaskablePPO
+        envs = make_vec_env(job["env"], size, seed=seed, wrapper_class=MaskFromInfo)
     else:
         envs = make_vec_env(job["env"], size, seed=seed)
     if "net_arch" in settings:

@@ -34,6 +34,17 @@ PONG = {
     "steps": 8192,
     "warm_up_steps": 1024,
 }
+TAXI = {
+    "algo": "ppo",
+    "env": "Taxi-v4",
+    "settings": {
+        **{"n_envs": 8, "n_steps": 128, "batch_size": 256, "n_epochs": 4},
+        **{"learning_rate": 1e-3, "ent_coef": 0.01},
+    },
+    "is_masked": True,
+    "steps": 40_960,
+    "warm_up_steps": 2048,
+}
 # The memory of `ppo-trxl`.
 TRXL = {"kind": "trxl", "layers": 3, "heads": 4, "dim": 384, "length": 119, "positions": "absolute"}
 

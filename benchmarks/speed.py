@@ -14,7 +14,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from jobs import CARTPOLE, CHEETAH, DQN, PONG, lstm, pendulum
+from jobs import CARTPOLE, CHEETAH, DQN, PONG, TAXI, lstm, pendulum
 from limits import limit
 from stopwatch import measure_process
 
@@ -38,11 +38,14 @@ CASES = {
         ["SB3"],
     ),
     "rnd": (CARTPOLE, ["kernels", "rnd"], []),
+    "taxi": (TAXI, ["unmasked", "masked"], ["SB3"]),
     "pong": (PONG, ["auto"], ["SB3"]),
 }
 # Rollick's contestants that are more than a backend. RND's time includes its warm-up.
 OPTIONS = {
     "rnd": {"backend": "kernels", "curiosity": "rnd", "activation_fn": "tanh"},
+    "masked": {"action_mask": True},
+    "unmasked": {},
     "compiled": {"vec_env": "compiled"},
     "compiled, 1 thread": {"vec_env": "compiled", "num_threads": 1},
 }
@@ -84,7 +87,7 @@ def warm_case(name: str, peer_python: str, rounds: int) -> None:
     best = {
         peer: max(medians[f"{peer}, {count} threads"] for count in THREAD_COUNTS) for peer in peers
     }
-    best = best or {backends[0]: medians[backends[0]]}
+    best |= {backends[0]: medians[backends[0]]} if len(backends) > 1 else {}
     most, parts = limit(case, is_compiled="compiled" in backends)
     print(f"| {name} | the limit | {most:,.0f} steps/s | {parts} |")
     for label, values in speeds.items():

@@ -9,9 +9,12 @@ from pydantic import Field, PositiveFloat
 from torch.nn import functional
 
 import rollick
+from rollick.agents import mask_actions
 
 
 class Munchausen(rollick.OffPolicy):
+    uses_action_masks = True
+
     class Settings(rollick.OffPolicy.Settings):
         temperature: PositiveFloat = 0.03
         """Of the policy, which is the softmax of Q / temperature."""
@@ -36,9 +39,11 @@ class Munchausen(rollick.OffPolicy):
         """target = R + alpha clip(t log pi(a | s), -1, 0) + gamma t logsumexp(Q(s') / t)"""
         t, actions = self.settings.temperature, batch.actions.long()
         with torch.no_grad():
-            log_probs = (self.q.target(batch.observations) / t).log_softmax(1).gather(1, actions)
+            q = mask_actions(self.q.target(batch.observations), batch.action_masks)
+            next_q = mask_actions(self.q.target(batch.next_observations), batch.next_action_masks)
+            log_probs = (q / t).log_softmax(1).gather(1, actions)
             bonus = self.settings.alpha * (t * log_probs).clamp(-1, 0)
-            next_value = t * (self.q.target(batch.next_observations) / t).logsumexp(1, keepdim=True)
+            next_value = t * (next_q / t).logsumexp(1, keepdim=True)
             target_q = batch.returns + bonus + batch.discounts * next_value
         q = self.q.network(batch.observations).gather(1, actions)
         loss = batch.mean(batch.weights * functional.huber_loss(q, target_q, reduction="none"))

@@ -34,6 +34,11 @@ def test_python_examples(text):
     assert runpy.run_path("example.py", run_name="example")["run"].timesteps > 0
 
 
+@pytest.mark.parametrize("text", blocks("py"))
+def test_excerpts_are_from_the_example(text):
+    assert text in (ROOT / "examples" / "inventory.py").read_text()
+
+
 @pytest.mark.parametrize("text", blocks("yaml"))
 def test_settings_files(text):
     Path("example.yaml").write_text(text)
@@ -57,6 +62,7 @@ def test_commands_have_flags_that_exist(text):
     ("script", "flags", "last"),
     [
         ("compiled_env.py", "--steps 2000", "mean return"),
+        ("inventory.py", "--steps 4096 --episodes 5", "PPO: "),
         slow("robot_tutorial.py", "--scale 0.004", "Sparse reward, curiosity rnd"),
     ],
 )

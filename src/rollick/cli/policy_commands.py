@@ -140,7 +140,8 @@ def _named_as_in_the_zoo(arguments: Namespace) -> Path:
         raise InputError("a hindsight run is filed under its learner. Name that, as --algo sac.")
     algo, implied = zoo.algorithm(arguments.algo)
     env = (arguments.env or requests.DEFAULTS["env"]).rpartition(":")[2]
-    number, option = at_least(-1, "--exp-id", arguments.exp_id), "memory" if implied else None
+    number = at_least(-1, "--exp-id", arguments.exp_id)
+    option = next((name for name in ("memory", "action_mask") if name in implied), None)
     if number < 0:
         return as_path(arguments.folder, "--folder") / safe_name(algorithm_name(algo))
     run = find_run(arguments.folder, algorithm_name(algo), env, number, option)
