@@ -144,7 +144,7 @@ def test_a_mask_without_a_legal_action_names_the_environment_and_step():
     message = r"env 1 \(Corridor\) failed at step 2: the action mask allows no action"
     with pytest.raises(rollick.TrainingError, match=message):
         train("ppo", lambda: next(copies), action_mask=True, n_envs=2)
-    with pytest.raises(rollick.InputError, match="at the reset .* allows no action"):
+    with pytest.raises(rollick.InputError, match=r"at the reset .* allows no action"):
         train("ppo", lambda: Corridor(blocked_at=0), action_mask=True)
 
 
