@@ -10,6 +10,12 @@ from gymnasium.wrappers import TransformReward
 
 import rollick
 from rollick.arrays import VECTOR
+from rollick.data import replay
+from rollick.data.infos import Infos
+from rollick.envs.spaces.observations import ObservationLayout
+from rollick.offline.datasets import read_dataset
+from rollick.runs import checkpoint
+from rollick.runs.folder import find_checkpoint
 
 from bit_flipping import BitFlipping
 from helpers import assembled, assert_resumes_exactly, assert_same_run, gather, slow, table, train
@@ -216,3 +222,176 @@ def test_it_is_refused_where_it_cannot_work(algo, env, message, tmp_path):
     with pytest.raises(rollick.InputError, match=message):
         train(algo, env, her=True)
     assert not list(tmp_path.iterdir())
+
+
+WITH_INFO = {"copy_info_dict": True}
+
+
+class Toll(WalkThatEnds):
+    """Each step costs the place that it reaches, which only its info tells. It takes no batch."""
+
+    def __init__(self):
+        super().__init__()
+        self.info = {}
+
+    def step(self, action):
+        observation, _, terminated, truncated, _ = super().step(action)
+        # One dict for every step, and a key that comes late and only now and then.
+        self.info.clear()
+        self.info["toll"] = {"paid": observation["achieved_goal"].item()}
+        if self.episode and self.count == 3:
+            self.info["fine"] = 1000
+        goals = observation["achieved_goal"], observation["desired_goal"]
+        reward = self.compute_reward(*goals, self.info)
+        return observation, reward, terminated, truncated, self.info
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        prize = 0.5 * (achieved_goal == desired_goal).all()
+        return prize - info["toll"]["paid"] - info.get("fine", 0)
+
+
+class BatchedToll(Toll):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        if isinstance(info, dict):
+            return super().compute_reward(achieved_goal, desired_goal, info)
+        assert info.dtype == object
+        return list(map(super().compute_reward, achieved_goal, desired_goal, info))
+
+
+def toll(reached, goal):
+    return 0.5 * (reached == goal) - reached - 1000 * (reached > 100 and reached % 100 == 3)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        (Toll, {}),
+        (BatchedToll, {"buffer_size": 16, "prioritized_replay": True}),
+        (Toll, {"n_steps": 3, "n_envs": 2, "frame_stack": 2, "buffer_size": 50}),
+        slow(BatchedToll, {"n_envs": 2, "vec_env": "subproc"}),
+        ("NextStep", {"n_envs": 2}),
+        ("SameStep", {"n_envs": 2}),
+        ("Disabled", {"n_envs": 2}),
+    ],
+)
+def test_relabelled_rewards_read_the_info_of_their_own_step(env, settings, capsys):
+    if isinstance(env, str):
+        env = SyncVectorEnv([Toll] * 2, autoreset_mode=env)
+    rows, share = relabelled(env, 30, her=WITH_INFO, **settings)
+    for place, goal, total, _, later in rows:
+        reached = np.arange(place, later) + 1
+        assert total == sum(0.5**index * toll(each, goal) for index, each in enumerate(reached))
+    assert min(row[2] for row in rows) < -1000
+    assert share > 0.7
+    assert not capsys.readouterr().err
+
+
+def test_windows_of_a_memory_read_the_infos_too():
+    memory = {"kind": "gru", "dim": 4, "burn_in": 2, "chunk_length": 4}
+    with assembled("dqn", Toll, her=WITH_INFO, memory=memory, buffer_size=24) as loop:
+        gather(loop, 40)
+        sample = loop.agent.sampler.draw(400, np.random.default_rng(0))
+    places, goals = sample.inputs[VECTOR][sample.windows.rows].T
+    assert (goals != UNREACHED).any()
+    assert sample.returns.ravel().tolist() == list(map(toll, places + 1, goals))
+
+
+@pytest.mark.parametrize(("env", "takes_batches"), [(Toll, False), (BatchedToll, True)])
+def test_the_trial_for_batches_waits_for_real_infos_and_is_kept(env, takes_batches):
+    run = train("dqn", env, 40, her=WITH_INFO)
+    (state,) = checkpoint.read(find_checkpoint(run.path), "training")
+    assert state["agent"]["goals"] == {"compute_reward": takes_batches, "compute_terminated": False}
+
+
+def test_compute_terminated_reads_the_info_too():
+    class Fined(Toll):
+        def compute_terminated(self, achieved_goal, desired_goal, info):
+            return "fine" in info
+
+    rows, _ = relabelled(Fined, 22, her=WITH_INFO)
+    assert {place for place, _, _, discount, _ in rows if not discount} == {102}
+
+
+def test_infos_resume_exactly():
+    options = {"her": WITH_INFO, "n_steps": 2, "prioritized_replay": True, "buffer_size": 40}
+
+    class Repeatable(BatchedToll):
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.episode, self.length = int(self.np_random.integers(2)), 10
+            return self.observe(), {}
+
+    assert_resumes_exactly("dqn", lambda: Repeatable, 120, (2, 77), **options)
+
+
+def test_every_kind_of_value_returns_as_it_was_given(tmp_path):
+    given = [
+        {"cost": 1, "hit": True, "at": [1.5, 2.5], 7: np.float32([[1, 2]]), "why": None},
+        {"cost": 0.5, "hit": np.True_, "at": [3.0], "why": "crème", "more": {"a": {"b": 2**40}}},
+        {"at": [], "why": "", "more": {}},
+        {},
+    ]
+    layout = ObservationLayout(spaces.Box(0, 1))
+    saved, loaded = (replay.Replay(layout, 1, 1, 8, keeps_infos=True) for _ in range(2))
+    with assembled("dqn", lambda: Counter(10)) as loop:
+        for step, info in zip(gather(loop, 4), given, strict=True):
+            saved.add(step._replace(infos=[info]), step.actions)
+    checkpoint.write(tmp_path / "file", {"replay": saved.state()})
+    loaded.load_state(*checkpoint.read(tmp_path / "file", "replay"))
+    for found, info in zip(loaded.infos.read(np.arange(4)), given, strict=True):
+        assert {key: repr(each) for key, each in found.items()} == {
+            key: repr(each) for key, each in info.items()
+        }
+
+
+def test_what_cannot_be_kept_is_named_once(capsys):
+    infos = Infos(20, lambda *_: None)
+    for slot in range(20):
+        infos.write(slot, {"kept": slot, "body": object(), "path": [0] * slot, (1, 2): 3})
+    assert infos.read(np.array([15, 16])).tolist() == [{"kept": 15, "path": [0] * 15}, {"kept": 16}]
+    errors = capsys.readouterr().err
+    assert errors.count("Warning") == 3
+    assert all(f"cannot keep info[{key!r}]" in errors for key in ("body", "path", (1, 2)))
+
+
+def test_infos_count_towards_the_replays_memory(monkeypatch):
+    class Filmed(Walk):
+        def step(self, action):
+            return *super().step(action)[:4], {"frame": np.zeros(10**6, np.uint8)}
+
+    monkeypatch.setattr(replay, "machine_memory", lambda: 10**9)
+    with pytest.raises(rollick.InputError, match=r"1,000,036,000 bytes.*drop info\['frame'\]"):
+        train("dqn", Filmed, her=WITH_INFO)
+
+
+def test_steps_without_infos_keep_their_goals(capsys):
+    run = train("dqn", Toll, 10, her=WITH_INFO)
+    with assembled("dqn", Toll, her=WITH_INFO, buffer_size=30) as loop:
+        gather(loop, 22)
+        # This goes over slots that have infos.
+        loop.agent.add_dataset(read_dataset(str(run.path), loop.collector.envs))
+        sample = loop.agent.sampler.draw(2000, np.random.default_rng(0))
+    places, goals = sample.inputs[VECTOR].T
+    is_logged = (sample.slots >= 24) | (sample.slots < 4)
+    assert set(places[is_logged]) == set(range(10))
+    assert set(goals[is_logged]) == {UNREACHED} != set(goals)
+    assert sample.returns.ravel().tolist() == list(map(toll, places + 1, goals))
+    assert capsys.readouterr().err.count("holds no infos") == 1
+
+
+def test_without_the_option_both_messages_name_it(capsys):
+    class Lenient(Toll):
+        def compute_reward(self, achieved_goal, desired_goal, info):
+            return super().compute_reward(
+                achieved_goal, desired_goal, info or {"toll": {"paid": 0}}
+            )
+
+    with pytest.raises(rollick.InputError, match=r"empty info.*set her\.copy_info_dict"):
+        train("dqn", Toll, her=True)
+    train("dqn", Lenient, 40, her=True)
+    assert "if it reads info, set her.copy_info_dict" in capsys.readouterr().err
+
+
+def test_a_key_that_no_step_gave_fails_with_the_reason():
+    with pytest.raises(rollick.TrainingError, match=r"KeyError.*only the keys that its step gave"):
+        train("dqn", NeedsInfo, her=WITH_INFO)

@@ -175,7 +175,8 @@ def _require_suitable(settings: Settings, envs: EnvGroup) -> None:
 
 def _goals(settings: Settings, envs: EnvGroup) -> Goals | None:
     try:
-        return Goals(envs) if getattr(settings, "her", None) else None
+        her = getattr(settings, "her", None)
+        return Goals(envs, reads_infos=her.copy_info_dict) if her else None
     except InputError as error:
         raise InputError(
             f"her needs a goal environment, and {envs.name} is not one: {error}. "

@@ -1,5 +1,6 @@
 """A ring of past experience, in which each observation is stored once."""
 
+import functools
 import itertools
 import math
 
@@ -8,11 +9,13 @@ import numpy as np
 from rollick.arrays import Array, Arrays, State, restore, take
 from rollick.capacity import machine_memory
 from rollick.data.dataset import Dataset
+from rollick.data.infos import Infos
 from rollick.data.priorities import Priorities
 from rollick.data.transition import Transition
 from rollick.envs.spaces.observations import ObservationLayout
 from rollick.errors import InputError
 from rollick.kernels import replay as kernels
+from rollick.notices import warn
 
 _CHUNK_BYTES = 1 << 26
 """A checkpoint holds the replay in pieces, so that loading never needs room for two copies."""
@@ -34,13 +37,16 @@ class Replay:
         size: int,
         frame_stack: int = 1,
         prioritized: bool = False,
+        keeps_infos: bool = False,
     ) -> None:
         self.envs, self.length = envs, size // envs
         self.capacity = self.length * envs
         self._frame_stack = frame_stack
         examples = layout.empty(1)
         slot_bytes = sum(array.nbytes for array in examples.values()) + 4 * components + 22
-        _require_memory(self.capacity, slot_bytes + prioritized * Priorities.MOST_BYTES_FOR_A_SLOT)
+        slot_bytes += prioritized * Priorities.MOST_BYTES_FOR_A_SLOT
+        require_room = functools.partial(_require_memory, self.capacity, slot_bytes)
+        require_room()
 
         # Pages of zeros cost nothing until they are written.
         self.observations = {
@@ -51,6 +57,7 @@ class Replay:
         self.rewards = np.zeros(self.capacity, np.float32)
         self.terminated = np.zeros(self.capacity, bool)
         self.priorities = Priorities(self.capacity) if prioritized else None
+        self.infos = Infos(self.capacity, require_room) if keeps_infos else None
         self.is_step = np.zeros(self.capacity, bool)
         self.ages = np.zeros(self.capacity, np.int32)
         """Steps since the episode's start."""
@@ -73,6 +80,8 @@ class Replay:
                 self._write(env, transition.observations, 0)
                 self._is_open[env] = True
             slot = self._newest(env)
+            if self.infos is not None:
+                self.infos.write(slot, transition.infos[env])
             self.actions[slot] = actions[env]
             self.rewards[slot] = transition.rewards[env]
             self.terminated[slot] = transition.terminated[env]
@@ -88,6 +97,11 @@ class Replay:
     def extend(self, data: Dataset) -> int:
         """Store logged episodes, shared among the rings. Returns how many of their steps fit."""
         self.truncate()
+        if self.infos is not None:
+            warn(
+                "a dataset or an inherited replay holds no infos, so with her.copy_info_dict its "
+                "steps keep their own goals and rewards. Only this run's steps are relabelled."
+            )
         starts = np.flatnonzero(data.starts())
         even = np.arange(self.envs + 1) * data.size // self.envs
         # A cut goes back to its episode's start, unless that is far.
@@ -179,10 +193,13 @@ class Replay:
             "counts": self._counts,
             "is_open": self._is_open,
             "priorities": self.priorities and self.priorities.state(filled),
+            **({"infos": self.infos.state()} if self.infos else {}),
         }
 
     def load_state(self, state: State) -> None:
         """This empties `state` as it goes."""
+        if self.infos is not None:
+            self.infos.load_state(state["infos"])
         for name, array in self._arrays().items():
             pieces, start = state["arrays"][name], 0
             while pieces:
@@ -204,6 +221,7 @@ class Replay:
             "ages": self.ages,
             "remaining": self._remaining,
             "queue": self._queue.reshape(-1),
+            **(self.infos.arrays() if self.infos else {}),
         }
 
     def _stored_around(self, slots: Array) -> tuple[Array, Array]:
@@ -242,6 +260,8 @@ class Replay:
             array[slots], array[finals] = data.observations[key], data.next_observations[key][ends]
         self.actions[slots], self.rewards[slots] = data.actions, data.rewards
         self.terminated[slots], self.is_step[slots] = data.terminated, True
+        if self.infos is not None:
+            self.infos.is_known[slots] = False
         self.ages[slots] = rows - np.append(0, ends + 1)[episodes]
         self.ages[finals] = self.ages[slots[ends]] + 1
         self._remaining[slots], self._remaining[finals] = ends[episodes] + 1 - rows, 0
@@ -258,12 +278,15 @@ class Replay:
         self._is_open[env] = False
 
 
-def _require_memory(slots: int, slot_bytes: int) -> None:
+def _require_memory(slots: int, slot_bytes: int, info_bytes: int = 0, entry: str = "") -> None:
+    slot_bytes += info_bytes
     needed, memory = slots * slot_bytes, machine_memory()
     if needed > memory:
+        advice = "If a wrapper stacks frames, use frame_stack instead, which stores each only once."
+        if entry:
+            advice = f"Or drop {entry} with a wrapper, since her.copy_info_dict keeps every entry."
         raise InputError(
             f"buffer_size: a replay of {slots:,} observations needs {needed:,} bytes "
             f"({needed / 1e9:,.1f} GB), but this machine has room for {memory / 1e9:,.1f} GB. "
-            f"Lower buffer_size, to {math.floor(0.75 * memory / slot_bytes):,} at most. "
-            "If a wrapper stacks frames, use frame_stack instead, which stores each only once."
+            f"Lower buffer_size, to {math.floor(0.75 * memory / slot_bytes):,} at most. {advice}"
         )

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollick.arrays import Array, Arrays
+from rollick.arrays import Array, Arrays, State
 from rollick.data import hindsight
 from rollick.data.normalizers import RewardScaler
 from rollick.data.preprocessor import Preprocessor
@@ -76,6 +76,14 @@ class Sampler:
         alpha = self._settings.prioritized_replay_alpha
         self._replay.priorities.update(sample.drawn, errors, alpha)
 
+    def state(self) -> State:
+        goals = self._goals
+        return {"goals": goals.state()} if goals and goals.reads_infos else {}
+
+    def load_state(self, state: State) -> None:
+        if self._goals and self._goals.reads_infos:
+            self._goals.load_state(state["goals"])
+
     def __call__(self, slots: Array, random: np.random.Generator) -> Sample:
         """The steps at `slots` or, with memory, the chunks of steps that begin there."""
         replay, settings, goals = self._replay, self._settings, self._goals
@@ -132,11 +140,17 @@ class Sampler:
         )
 
     def _check_rewards(self, slots: Array, goals: Goals) -> None:
-        if not self._has_checked_rewards and not hindsight.rewards_agree(
-            self._replay, slots, goals
-        ):
+        replay = self._replay
+        if self._has_checked_rewards:
+            return
+        if not len(slots := slots[hindsight.can_relabel(replay, slots)]):
+            return
+        if not hindsight.rewards_agree(replay, slots, goals):
+            advice = "if it reads info, set her.copy_info_dict"
+            if replay.infos is not None:
+                advice = "for state that it reads from outside its three arguments"
             warn(
                 "compute_reward does not give the rewards that step gave, so relabelled samples "
-                "have another reward than the rest. Check for reward wrappers, or a use of info."
+                f"have another reward than the rest. Check for reward wrappers, and {advice}."
             )
         self._has_checked_rewards = True

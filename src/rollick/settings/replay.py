@@ -35,6 +35,8 @@ class Hindsight(Section):
     goal_selection_strategy: Annotated[
         Literal["future", "final", "episode"], BeforeValidator(choice)
     ] = "future"
+    copy_info_dict: bool = False
+    """Keep each step's info in the replay, for compute_reward and compute_terminated."""
 
     @classmethod
     def long_form(cls, value: Any) -> Any:
@@ -119,7 +121,7 @@ class ReplaySettings(Settings):
     curiosity: ReplayCuriosity | None = None
     her: Hindsight | None = None
     """Hindsight experience replay (HER): true, future, final, episode, or a mapping with
-    goal_selection_strategy and n_sampled_goal."""
+    goal_selection_strategy, n_sampled_goal and copy_info_dict (compute_reward reads info)."""
     prioritized_replay: bool = False
     """Prioritised experience replay: sample transitions by their latest TD error."""
     prioritized_replay_alpha: Fraction = 0.6

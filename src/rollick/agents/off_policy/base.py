@@ -48,6 +48,7 @@ class OffPolicy(Agent):
             settings.buffer_size,
             settings.frame_stack,
             settings.prioritized_replay,
+            keeps_infos=bool(settings.her and settings.her.copy_info_dict),
         )
         self.sampler = Sampler(
             self.replay,
@@ -203,6 +204,7 @@ class OffPolicy(Agent):
             "learners": {name: learner.state() for name, learner in self.learners.items()},
             "replay": self.replay.state(),
             "latest": self._latest,
+            **self.sampler.state(),
         }
 
     def load_state(self, state: State) -> None:
@@ -212,6 +214,7 @@ class OffPolicy(Agent):
         for name, learner in self.learners.items():
             learner.load_state(state["learners"][name])
         self.replay.load_state(state["replay"])
+        self.sampler.load_state(state)
         # The release's runs have these two in other places.
         counts = (each["optimizer"]["count"] for each in state["learners"].values())
         self._gradient_steps = state.get("gradient_steps", max(counts))

@@ -70,9 +70,9 @@ class VectorEnvs(EnvGroup):
             over = [] if self._mode == AutoresetMode.SAME_STEP else ended
             self._write_masks(observations, range(self.size), info, over)
         infos: list[Any] = [{}] * self.size
-        for index in ended:
+        for index in range(self.size) if self.gives_every_info else ended:
             infos[index] = _unbatch(info, index)
-            if self._mode == AutoresetMode.SAME_STEP:
+            if self._mode == AutoresetMode.SAME_STEP and index in ended:
                 observations = replace_rows(observations, [index], self._final(infos[index], index))
                 infos[index] = infos[index].get("final_info", infos[index])
         return Outcome(observations, rewards, terminated, truncated, infos)

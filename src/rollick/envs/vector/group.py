@@ -47,6 +47,8 @@ class EnvGroup(ABC):
     """The `id` of each of its environments that lives in this process."""
     resets_on_next_step = False
     """The step after an episode's end only resets that environment, and ignores its action."""
+    gives_every_info = False
+    """Set by whoever needs complete infos on every step, and not only at an episode's end."""
     masks: MaskLayout | None = None
     """Once it is asked to `use_masks`."""
 
