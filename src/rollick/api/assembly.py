@@ -30,6 +30,7 @@ from rollick.runs.paths import pinned_cwd
 from rollick.settings.base import Settings
 from rollick.training.callbacks import build_callback
 from rollick.training.collector import Collector
+from rollick.training.diagnostics import diagnostic_callbacks
 from rollick.training.loop import Loop
 from rollick.training.signals import Signals
 
@@ -98,6 +99,7 @@ def assemble(
             atari=settings.atari,
         )
         callbacks = [build_callback(reference) for reference in settings.callback]
+        callbacks += diagnostic_callbacks(agent, collector)
         if settings.capture_video:
             callbacks.append(stack.enter_context(closing(VideoCallback(settings))))
         if settings.track:

@@ -62,6 +62,7 @@ class Collector:
         self._learns = learns
         self.reward_scaler = reward_scaler
         self._all_false, self._all_true = np.zeros(envs.size, bool), np.ones(envs.size, bool)
+        self.observer: Callable[[Transition], None] = lambda transition: None
         self._steps = 0
         self._has_warned_of_success = False
         self._observations: Arrays = {}
@@ -167,6 +168,7 @@ class Collector:
             valid,
             outcome.infos,
         )
+        self.observer(transition)
         return transition, [
             self._finish_episode(index, outcome.infos[index]) for index in self._finished
         ]
@@ -215,7 +217,8 @@ class Collector:
         self._observations = self._frames = {VECTOR: span.next_observations[-1]}
         self._inputs, self._first = {VECTOR: span.next_inputs[-1]}, self._all_false
         self._finished = span.ended[-1].nonzero()[0].tolist()
-        return _as_transition(flat), episodes
+        self.observer(transition := _as_transition(flat))
+        return transition, episodes
 
     def state(self) -> State:
         return {
