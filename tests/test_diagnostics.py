@@ -10,10 +10,10 @@ from gymnasium import spaces
 
 import rollick
 from rollick.runs.folder import RunFolder
-from rollick.training.collector import Episode
 from rollick.training.diagnostics.returns import Baseline
 from rollick.training.diagnostics.scales import ScaleCheck
 from rollick.training.diagnostics.stalls import StallCheck
+from rollick.training.episodes import Episode
 
 from helpers import At, assembled, assert_same_run, gather, train
 from probes import Counter
@@ -129,6 +129,11 @@ def test_pixels_are_not_far_from_unit_scale():
 )
 def test_action_bounds(bounds, settings, expected):
     assert_says(scale_warnings({"actions": spaces.Box(*bounds)}, steps=0, **settings), expected)
+
+
+def test_a_box_among_nested_actions_is_checked():
+    actions = spaces.Dict(supplier=spaces.Discrete(600), order=spaces.Box(0, 50))
+    assert "from 0 to 50" in scale_warnings({"actions": actions}, steps=0)
 
 
 def test_each_comes_once_however_the_run_is_resumed(capsys):

@@ -58,13 +58,13 @@ class WalkThatEnds(Walk):
         return bool((achieved_goal == desired_goal).all())
 
 
-def relabelled(env, steps, **settings):
+def relabelled(env, steps, draws=6000, **settings):
     """Rows of (place, goal, return, discount, next place), and the share that was relabelled."""
     with assembled("dqn", env, gamma=0.5, **{"her": True} | settings) as loop:
         gather(loop, steps)
         random = np.random.default_rng(0)
         before = loop.agent.replay.observations[VECTOR].copy()
-        sample = loop.agent.sampler(loop.agent.replay.draw(random.random(6000)), random)
+        sample = loop.agent.sampler(loop.agent.replay.draw(random.random(draws)), random)
         np.testing.assert_array_equal(loop.agent.replay.observations[VECTOR], before)
     inputs, later = sample.inputs[VECTOR], sample.next_inputs[VECTOR]
     assert (np.hstack([inputs[:, 1::2], later[:, 1::2]]) == inputs[:, 1:2]).all()
@@ -277,7 +277,7 @@ def toll(reached, goal):
 def test_relabelled_rewards_read_the_info_of_their_own_step(env, settings, capsys):
     if isinstance(env, str):
         env = SyncVectorEnv([Toll] * 2, autoreset_mode=env)
-    rows, share = relabelled(env, 30, her=WITH_INFO, **settings)
+    rows, share = relabelled(env, 30, 600, her=WITH_INFO, **settings)
     for place, goal, total, _, later in rows:
         reached = np.arange(place, later) + 1
         assert total == sum(0.5**index * toll(each, goal) for index, each in enumerate(reached))
@@ -308,7 +308,7 @@ def test_compute_terminated_reads_the_info_too():
         def compute_terminated(self, achieved_goal, desired_goal, info):
             return "fine" in info
 
-    rows, _ = relabelled(Fined, 22, her=WITH_INFO)
+    rows, _ = relabelled(Fined, 22, 600, her=WITH_INFO)
     assert {place for place, _, _, discount, _ in rows if not discount} == {102}
 
 

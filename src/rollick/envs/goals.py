@@ -11,7 +11,7 @@ from rollick.envs.spaces.values import to_array
 from rollick.envs.vector.group import EnvFailure, EnvGroup
 from rollick.errors import InputError, TrainingError
 
-_TRIAL_ROWS = 7
+_TRIAL_ROWS, _MOST_TRIAL_ROWS = 7, 256
 
 
 class Goals:
@@ -91,7 +91,7 @@ class GoalFunction:
         who = f"{self.name} of {self._envs.name}"
         try:
             if self.takes_batches is None:
-                self.takes_batches = self._try_batches(infos)
+                self.takes_batches = self._try_batches(infos[:_MOST_TRIAL_ROWS])
             compute = self._at_once if self.takes_batches else self._one_by_one
             results = compute(self._leaf.unpack(achieved), self._leaf.unpack(desired), infos)
         except EnvFailure as failure:

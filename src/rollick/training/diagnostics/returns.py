@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from rollick.training.callbacks import Training
-from rollick.training.collector import Episode
+from rollick.training.episodes import Episode
 
 FEWEST_EPISODES = 10
 _FIRST_EPISODES = 20

@@ -13,10 +13,10 @@ from rollick.data.transition import Transition
 from rollick.settings.policy_gradient import PolicyGradientSettings
 from rollick.settings.replay import DQN, SAC
 from rollick.training.callbacks import Callback, Training
-from rollick.training.collector import Episode
 from rollick.training.diagnostics.once import warn_once
 from rollick.training.diagnostics.returns import FEWEST_EPISODES, Baseline, has_risen, returns_of
 from rollick.training.diagnostics.tap import Tap
+from rollick.training.episodes import Episode
 
 _PERIODS = 20
 """In a run's budget, unless they would be shorter than `_FEWEST_STEPS`."""
@@ -161,7 +161,7 @@ class StallCheck(Callback):
     def _gradient_symptoms(self, period: _Period, training: Training) -> Iterator[str]:
         settings, actions, entropy = self._settings, self._actions, period.median("entropy")
         low, high = actions.bounds
-        if not len(low) and entropy < _LOW_ENTROPY:
+        if actions.is_discrete and entropy < _LOW_ENTROPY:
             yield (
                 f"the entropy has collapsed to {abs(entropy):.2g}. Start a run with a lower "
                 "learning_rate, or a higher ent_coef"
