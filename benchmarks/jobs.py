@@ -38,8 +38,8 @@ TAXI = {
     "algo": "ppo",
     "env": "Taxi-v4",
     "settings": {
-        **{"n_envs": 8, "n_steps": 128, "batch_size": 256, "n_epochs": 4},
-        **{"learning_rate": 1e-3, "ent_coef": 0.01},
+        **{"n_envs": 8, "n_steps": 128, "batch_size": 256, "n_epochs": 10},
+        **{"learning_rate": 1e-3, "gamma": 0.9, "ent_coef": 0.03},
     },
     "is_masked": True,
     "steps": 40_960,

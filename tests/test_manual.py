@@ -34,7 +34,7 @@ def test_python_examples(text):
     assert runpy.run_path("example.py", run_name="example")["run"].timesteps > 0
 
 
-@pytest.mark.parametrize("text", blocks("py"))
+@pytest.mark.parametrize("text", [x for x in blocks("py") if x.id == "own_environment.md"])
 def test_excerpts_are_from_the_example(text):
     assert text in (ROOT / "examples" / "inventory.py").read_text()
 

@@ -14,7 +14,7 @@ from rollick.settings.fields import at_least, choice
 
 NESTED = ("policy_kwargs", "replay_buffer_kwargs", "rollout_buffer_kwargs")
 EXPRESSIONS = (*NESTED, "monitor_kwargs", "env_kwargs")
-_HINDSIGHT = ("n_sampled_goal", "goal_selection_strategy")
+_HINDSIGHT = ("n_sampled_goal", "goal_selection_strategy", "copy_info_dict")
 _POLICY = re.compile(
     r"(Mlp|Cnn|MultiInput)(Lstm)?Policy|(Recurrent)?(MultiInput)?ActorCritic(Cnn)?Policy"
     r"|(DQN|SAC|TD3|TQC)Policy"
@@ -29,7 +29,6 @@ _WITHOUT_EFFECT = {
     "squash_output": "the actions of a replay learner are always within their bounds",
     "sde_net_arch": "gSDE reads the actor's last hidden layer",
     "lstm_kwargs": "the LSTM has only a size and a number of layers",
-    "copy_info_dict": "compute_reward always gets an empty info",
     "handle_timeout_termination": "a time limit never counts as termination",
     "stats_window_size": "recent means are always over 100 episodes",
     "create_eval_env": "eval_freq decides whether there is one",
