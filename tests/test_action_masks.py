@@ -18,7 +18,16 @@ from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.masks import MaskLayout
 from rollick.envs.spaces.observations import ObservationLayout
 
-from helpers import assembled, assert_resumes_exactly, gather, slow, table, train
+from helpers import (
+    At,
+    assembled,
+    assert_resumes_exactly,
+    assert_same_run,
+    gather,
+    slow,
+    table,
+    train,
+)
 from probes import Counter, Guarded, Noise
 
 SEEN, FIVE = spaces.Box(-1, 1, (2,)), spaces.Discrete(5, start=-2)
@@ -40,6 +49,7 @@ def layout_for(actions):
         (PAIR, (np.int8([1, 0]), np.int8([0, 1, 1]))),
         (PAIR, [[1, 0], [0, 1, 1]]),
         (MIXED, [1, 0, 0, 1, 1]),
+        (spaces.Tuple([FIVE, *[SEEN] * 4]), [1, 0, 0, 1, 1]),
         (MIXED, {"amount": None, "pair": ([1, 0], [0, 1, 1])}),
         (MIXED["pair"], ([1, 0], [0, 1, 1])),
     ],
@@ -63,6 +73,7 @@ def test_a_part_without_a_mask_is_free():
         (FIVE, np.zeros(5, bool), "allows no action"),
         (PAIR, [1, 1, 0, 0, 0], r"allows no choice of action\[1\]"),
         (MIXED, {"pair": ([0, 0], None)}, r"allows no choice of action\['pair'\]\[0\]"),
+        (PAIR, ([1, 0, 1], [0, 1]), r"parts of \[3, 2\] entries, for \[2, 3\] choices"),
         (MIXED, {"pairs": None}, "has the key 'pairs', which actions lack"),
         (MIXED, {"amount": [1, 1]}, "which has no choices"),
         (MIXED, {"pair": [1, 0, 0, 1, 1]}, "not nested as"),
@@ -224,13 +235,59 @@ def test_predict_obeys_a_mask_for_one_observation_or_a_batch():
         np.testing.assert_array_equal(pair, [np.arange(20) % 2, np.arange(20) % 3])
     with pytest.raises(rollick.InputError, match="Pass the environment's mask"):
         policy.predict(seen[0])
-    with pytest.raises(rollick.InputError, match="has 3 rows, not 20"):
+    with pytest.raises(rollick.InputError, match="20 observations needs a mask for each"):
         policy.predict(seen, action_mask=np.ones((3, 5)))
 
 
 def test_a_policy_that_learned_without_masks_can_still_be_given_one():
     policy = rollick.load(train("dqn", lambda: Noise(SEEN, FIVE), 0).path)
     assert [policy.predict([0, 0], action_mask=x)[0] for x in np.eye(5)] == [-2, -1, 0, 1, 2]
+    rows = tuple(np.roll(np.eye(5), 1, axis=1))
+    assert policy.predict(np.zeros((5, 2)), action_mask=rows)[0].tolist() == [-1, 0, 1, 2, -2]
+    with pytest.raises(rollick.InputError, match="needs a mask for each"):
+        policy.predict(np.zeros((5, 2)), action_mask=[1, 0, 0, 0, 0])
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+def test_so_can_its_evaluation_and_a_run_that_starts_from_it(algo, capsys):
+    run = train(algo, lambda: Lenient(SEEN, FIVE), 48)
+    policy, _ = rollick.load(run.path), capsys.readouterr()
+    rollick.evaluate(policy, lambda: Lenient(SEEN, FIVE), 1)
+    assert "offers action masks, but they are off" in capsys.readouterr().err
+    assert rollick.evaluate(policy, lambda: Guarded(SEEN, FIVE), 3, action_mask=True).episodes == 3
+    again = train(algo, lambda: Guarded(SEEN, FIVE), 48, trained_agent=run.path, action_mask=True)
+    assert rollick.load(again.path).settings.action_mask
+
+
+class Levels(Counter):
+    """The only legal action is that of its level."""
+
+    action_space, level = spaces.Discrete(3), 0
+
+    def action_masks(self):
+        return np.arange(3) == self.level
+
+    def step(self, action):
+        assert action == self.level
+        return super().step(action)
+
+
+class NextLevel(rollick.Callback):
+    def on_step(self, training):
+        training.set_env_attr("level", training.timesteps // 4 % 3)
+
+
+@pytest.mark.parametrize("mode", [None, *AutoresetMode])
+def test_a_curriculum_that_changes_what_is_legal_is_obeyed_at_once(mode):
+    def make():
+        return Levels if mode is None else SyncVectorEnv([Levels] * 2, autoreset_mode=mode)
+
+    options = {"action_mask": True, "n_envs": 2}
+    straight = train("dqn", make(), 60, callback=NextLevel, **options)
+    halted = train("dqn", make(), 60, callback=[NextLevel, At(28)], **options)
+    rollick.resume(halted.path, env=make(), callback=NextLevel)
+    assert_same_run(straight.path, halted.path)
+    assert train("dqn", make(), 8, n_envs=2, trained_agent=straight.path).timesteps == 8
 
 
 def test_predict_finds_a_mask_in_the_observation():
@@ -262,6 +319,12 @@ def test_masks_that_are_offered_but_off_get_a_warning(source, is_vector, capsys)
         ("ppo", "CartPole-v1", {"vec_env": "compiled"}, "compiled environments .* have no masks"),
         ("sac", "Pendulum-v1", {}, "action_mask is for discrete actions"),
         ("ppo", lambda: Noise(spaces.Dict(action_mask=SEEN), FIVE), {}, "has 2 entries, but"),
+        (
+            "ppo",
+            lambda: Noise(spaces.Dict(action_mask=spaces.Dict(other=spaces.MultiBinary(5))), MIXED),
+            {},
+            "is the mask of no part",
+        ),
         (
             "ppo",
             lambda: Guarded(SEEN, FIVE, "observation"),

@@ -376,3 +376,17 @@ def test_a_callback_that_fails_to_load_its_state_leaves_it_in_the_checkpoint(mon
 def test_a_released_callbacks_own_state_attribute_is_left_alone():
     callback = type("Old", (rollick.Callback,), {"state": object(), "load_state": None})
     rollick.resume(train("ppo", "lab/Store-v0", 4, callback=callback).path, 8, callback=callback)
+
+
+def test_an_on_start_that_undoes_what_resuming_restored_gets_a_warning(capsys):
+    class Forgetful(rollick.Callback):
+        def on_start(self, training):
+            training.set_env_attr("length", 5)
+
+        def on_update(self, training, metrics):
+            training.set_env_attr("length", 6)
+
+    run = train("ppo", Counter, 20, callback=Forgetful())
+    assert "on_start replaces" not in capsys.readouterr().err
+    rollick.resume(run.path, 24, env=Counter, callback=Forgetful())
+    assert "on_start replaces the length that resuming has restored" in capsys.readouterr().err

@@ -35,6 +35,11 @@ def test_a_policys_numbers_come_first_and_its_choices_last():
     assert layout.from_unit(np.float32([[1, 0, -1, 2, 1, 0]])).tolist() == [[600, 1, -1, 2, 1, 0]]
 
 
+def test_a_part_may_be_empty():
+    space = spaces.Dict(none=spaces.MultiDiscrete([]), some=SEEN)
+    assert ActionLayout(space).split(np.zeros((3, 2), np.float32))[2] in space
+
+
 def test_choices_of_unequal_sizes_are_handled_one_component_at_a_time():
     choices, values = Choices([2, 2, 3]), torch.tensor([[1.0, 2, 4, 3, 0, 9, 5]])
     assert choices.argmax(values).tolist() == [[1, 0, 1]]

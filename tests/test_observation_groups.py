@@ -50,6 +50,21 @@ def test_the_actor_never_sees_critic_only_keys(algo, settings):
     assert policy.predict([bare, bare])[0].shape == (2, 1)
 
 
+def test_a_policy_plays_where_the_critics_keys_do_not_exist():
+    def real():
+        return Noise(spaces.Dict(seen=SEEN), PUSH)
+
+    space = spaces.Dict(map=PIXELS, seen=SEEN, state=SEEN)
+    options = {"critic_only": ["map", "state"], "eval_env": real, "eval_freq": 16, "frame_stack": 2}
+    run = train("ppo", lambda: Noise(space, PUSH), 16, **options, **NARROW)
+    policy = rollick.load(run.path)
+    assert run.evaluation.mean_length == rollick.evaluate(policy, real, 2).mean_length == 14
+    _, state = policy.predict({"seen": [0, 0]})
+    assert policy.inspect(space.sample(), state).value is None
+    _, state = policy.predict(space.sample(), state)
+    assert policy.inspect(space.sample(), state).value is not None
+
+
 class Hidden(Counter):
     """Two steps. The second pays a number that only `state` shows."""
 
@@ -115,6 +130,8 @@ def one_hot(cells):
     [
         (spaces.Box(0, 1, (10, 10, 4), bool), lambda cells: cells),
         (spaces.Box(-1, 1, (2, 6, 7)), lambda cells: np.moveaxis(cells, 0, -1)),
+        (spaces.Box(0, 1, (4, 4, 6)), lambda cells: cells),
+        (spaces.Box(0, 1, (7, 4, 4)), lambda cells: np.moveaxis(cells, 0, -1)),
         (spaces.MultiBinary((3, 5)), lambda cells: cells[..., None]),
         (spaces.MultiDiscrete(np.tile([2, 3], (4, 5, 1))), one_hot),
     ],

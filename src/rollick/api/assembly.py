@@ -86,7 +86,12 @@ def assemble(
             eval_envs = _evaluation_envs(settings, envs)
         if eval_envs is not None and eval_envs is not envs:
             stack.enter_context(closing(eval_envs))
-            require_matching_spaces(envs.observation_layout, envs.action_layout, eval_envs)
+            # Episodes that are learned from need the critic's keys too.
+            is_learned = settings.pretrain and settings.pretrain.add_to_buffer
+            may_lack = () if is_learned else settings.critic_only
+            require_matching_spaces(
+                envs.observation_layout, envs.action_layout, eval_envs, may_lack
+            )
             require_reset(
                 Collector(eval_envs, policy.preprocessor, settings.seed, role="evaluation env")
             )

@@ -9,12 +9,12 @@ from rollick.api import resuming, session
 from rollick.api.assembly import assemble
 from rollick.api.session import Run
 from rollick.envs.building import build_envs
+from rollick.envs.vector.group import warn_of_unused_masks
 from rollick.errors import InputError
 from rollick.inference.environment import policy_task
 from rollick.inference.policy import (
     Policy,
     reporting_divergence,
-    require_matching_spaces,
     stored_layouts,
 )
 from rollick.notices import awaiting_headline, verbosity
@@ -160,6 +160,7 @@ def evaluate(
     env_kwargs: dict[str, Any] | None = None,
     env_wrapper: Any = None,
     info_keywords: Sequence[str] | None = None,
+    action_mask: bool = False,
 ) -> Evaluation:
     """Play whole episodes, the k-th from `seed + k`, and report the environment's own rewards.
 
@@ -167,6 +168,7 @@ def evaluate(
     a `VectorEnv` get the run's `env_wrapper`, and the run's own also gets its `env_kwargs`. Actions
     are `deterministic` unless that is false or, left out, the task is an Atari game.
     `info_keywords`, whose means become the result's `info`, are the run's if they are left out.
+    `action_mask` holds a policy that learned without masks to the legal actions too.
     """
     if not isinstance(policy, Policy):
         raise InputError(f"policy is {policy!r:.80}; pass what rollick.load returns.")
@@ -178,8 +180,10 @@ def evaluate(
     info = InfoReader(settings.info_keywords)
     env, recipe = policy_task(policy, env, env_kwargs, env_wrapper)
     with own_globals(seed), closing(build_envs(env, 1, recipe)) as envs, reporting_divergence():
-        require_matching_spaces(policy.preprocessor.layout, policy.action_layout, envs)
-        return run_episodes(
+        policy.fit_to(envs)
+        if action_mask:
+            envs.use_masks()
+        evaluation = run_episodes(
             policy,
             envs,
             episodes,
@@ -188,3 +192,5 @@ def evaluate(
             stop_if_stuck=False,
             info=info,
         )
+        warn_of_unused_masks(envs)
+    return evaluation

@@ -31,6 +31,9 @@ def _encoder_notices(settings: Settings, layout: ObservationLayout) -> Iterator[
         if settings.grid_cnn:
             yield "grid_cnn has no effect on what your own encoder reads."
         return
+    for leaf in (leaf for leaf in layout.leaves if settings.grid_cnn and leaf.is_grid):
+        if len(leaf.shape) == 3 and len(set(leaf.cells)) > 1:
+            yield f"The {leaf.name} is read as {leaf.cells[0]} by {leaf.cells[1]} cells."
     for leaf in () if settings.grid_cnn else filter(_looks_like_a_picture, layout.leaves):
         remedy = "Set grid_cnn" if leaf.is_grid else "Give it three axes and set grid_cnn"
         yield (

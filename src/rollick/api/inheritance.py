@@ -39,7 +39,10 @@ def inherit(loop: Loop, source: str) -> None:
     if not isinstance(agent, OffPolicy):
         return
     del saved  # Its replay is about to be read again.
-    if has_replay:
+    if has_replay and loop.settings.action_mask and not original.action_mask:
+        notify("The saved run had no action masks, so its replay is not used.")
+        has_learned = False
+    elif has_replay:
         kept = agent.add_dataset(read_dataset(str(file), collector.envs))
         notify("The replay starts with %s of the saved run's steps.", f"{kept:,}")
     if not has_learned and loop.pretraining is None and (steps := agent.wait_for_replay()):

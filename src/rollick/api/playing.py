@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 
 from rollick.envs.vector.separate import LocalHosts, SeparateEnvs
-from rollick.inference.policy import Policy, reporting_divergence, require_matching_spaces
+from rollick.inference.policy import Policy, reporting_divergence
 from rollick.loggers.console import ConsoleLogger
 from rollick.loggers.csv import back_up
 from rollick.notices import notify
@@ -64,7 +64,7 @@ def play(
     """
     envs = env if isinstance(env, list) else [env]
     group = SeparateEnvs(LocalHosts(iter(envs).__next__, len(envs), owned=False))
-    require_matching_spaces(policy.preprocessor.layout, policy.action_layout, group)
+    policy.fit_to(group)
     collector = Collector(group, policy.preprocessor, seed)
     act = policy_fn(policy, seed, deterministic)
     info = InfoReader(policy.settings.info_keywords)

@@ -127,6 +127,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     evaluate.add_argument(
         "--info-keywords", nargs="+", metavar="KEY", help="of the last info, in place of the run's"
     )
+    evaluate.add_argument(
+        "--action-mask", action="store_true", help="take only legal actions, as a masked run does"
+    )
     flags.add_sampling(evaluate)
     flags.add_policy(evaluate)
     flags.add_own_class(evaluate)

@@ -42,6 +42,7 @@ def evaluate(arguments: Namespace) -> Result:
         deterministic=arguments.deterministic,
         env_kwargs=parse_pairs(arguments.env_kwargs),
         info_keywords=arguments.info_keywords,
+        action_mask=arguments.action_mask,
     )
     return Result(f"Evaluation: {evaluation}", _figures(evaluation))
 

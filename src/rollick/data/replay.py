@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from rollick.arrays import Array, Arrays, State, restore, take
+from rollick.arrays import MASK, Array, Arrays, State, restore, take
 from rollick.capacity import machine_memory
 from rollick.data.dataset import Dataset
 from rollick.data.infos import Infos
@@ -80,6 +80,8 @@ class Replay:
                 self._write(env, transition.observations, 0)
                 self._is_open[env] = True
             slot = self._newest(env)
+            if MASK in self.observations:  # A curriculum may have changed it since it was stored.
+                self.observations[MASK][slot] = transition.observations[MASK][env]
             if self.infos is not None:
                 self.infos.write(slot, transition.infos[env])
             self.actions[slot] = actions[env]

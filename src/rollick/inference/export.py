@@ -183,7 +183,7 @@ def export(policy: Policy, path: Path) -> dict[str, dict[str, Any]]:
             f"the network cannot be exported: {reason}. Check your encoder."
         ) from error
     assert program is not None
-    model = program.model_proto
+    model: Any = program.model_proto
     for part in (model.graph, *model.graph.node, *model.graph.value_info):
         del part.metadata_props[:]  # They hold stack traces, with this machine's paths.
     with atomic_write(path) as temporary:

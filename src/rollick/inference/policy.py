@@ -1,8 +1,9 @@
 """A policy together with everything it needs to act on raw observations."""
 
 import functools
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -40,6 +41,8 @@ class PolicyState(NamedTuple):
 
     frames: Arrays
     carry: Carry
+    whole_frames: float = math.inf
+    """How many of the newest frames have the `critic_only` keys."""
 
 
 class Policy:
@@ -74,6 +77,11 @@ class Policy:
         self.random: np.random.Generator | None = None
         """For `predict` to sample from, in place of torch's generator."""
 
+    def fit_to(self, envs: EnvGroup) -> None:
+        """Internal: refuse environments that it cannot play in, and prepare the others."""
+        layout, may_lack = self.preprocessor.layout, self.settings.critic_only
+        require_matching_spaces(layout, self.action_layout, envs, may_lack)
+
     def act(
         self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
     ) -> tuple[Array, Carry]:
@@ -106,10 +114,10 @@ class Policy:
                 "place; here, pass it by name: predict(obs, state, episode_start=...)."
             )
         reading = self._reader(obs, action_mask)
-        inputs, (frames, carry), first = self._advance(reading, state, episode_start)
+        inputs, state, first = self._advance(reading, state, episode_start)
         random = None if deterministic else self.random or _from_torch()
         try:
-            actions, carry = self._act_on_any(inputs, carry, first, random)
+            actions, carry = self._act_on_any(inputs, state.carry, first, random)
         except Diverged:
             raise InputError(
                 "the policy's output is not finite. Check the observation's scale."
@@ -117,7 +125,7 @@ class Policy:
         layout = self.action_layout
         action = layout.to_env(actions) if reading.is_batch else layout.split(actions)[0]
         remembers = carry or self.preprocessor.frame_stack > 1
-        return action, PolicyState(frames, carry) if remembers else None
+        return action, state._replace(carry=carry) if remembers else None
 
     def inspect(
         self,
@@ -129,8 +137,9 @@ class Policy:
     ) -> Inspection:
         """What `predict` would choose from, given the same arguments. It changes nothing."""
         reading = self._reader(obs, action_mask)
-        inputs, (_, carry), first = self._advance(reading, state, episode_start)
-        flat = self._inspector.inspect(inputs, carry, first, reading.is_whole)
+        inputs, state, first = self._advance(reading, state, episode_start)
+        sees_all = state.whole_frames >= self.preprocessor.frame_stack
+        flat = self._inspector.inspect(inputs, state.carry, first, sees_all)
         return to_inspection(flat, self.action_layout, reading.is_batch)
 
     def _advance(
@@ -160,7 +169,9 @@ class Policy:
                 raise InputError("state is from another policy. Pass None to start anew.")
             frames = self.preprocessor.push(state.frames, observations, first)
         masks = {} if reading.masks is None else {MASK: reading.masks}
-        return self.preprocessor.inputs(frames) | masks, PolicyState(frames, carry), first
+        whole = math.inf if state is None or first.all() else state.whole_frames + 1
+        state = PolicyState(frames, carry, whole if reading.is_whole else 0)
+        return self.preprocessor.inputs(frames) | masks, state, first
 
     def _act_on_any(
         self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
@@ -252,12 +263,19 @@ def stored_layouts(state: State) -> tuple[ObservationLayout, ActionLayout]:
 
 
 def require_matching_spaces(
-    observations: ObservationLayout, actions: ActionLayout, envs: EnvGroup
+    observations: ObservationLayout,
+    actions: ActionLayout,
+    envs: EnvGroup,
+    may_lack: Sequence[str] = (),
 ) -> None:
     """Refuse environments whose spaces are not the ones that a policy was made for.
 
-    If it learned with action masks, they then give those.
+    If it learned with action masks, they then give those. Where it only acts, they `may_lack` its
+    `critic_only` keys.
     """
+    own = envs.observation_layout
+    if may_lack and ObservationLayout(observations.space_without(may_lack)).agrees_with(own):
+        envs.observation_layout = ObservationLayout(observations.space, absent=may_lack)
     if sees_categories_as_pixels(observations.space, envs.observation_layout.space):
         envs.observation_layout = ObservationLayout(observations.space)
     if not observations.agrees_with(envs.observation_layout):

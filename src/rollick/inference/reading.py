@@ -31,8 +31,7 @@ class Reader:
     ) -> None:
         self._settings, self._preprocessor, self._actions = settings, preprocessor, actions
         self._layout = layout = preprocessor.layout
-        self._actor_leaves, _ = layout.groups(settings.critic_only)
-        self._actor_layout = ObservationLayout(layout.space_without(settings.critic_only))
+        self._actor_layout = ObservationLayout(layout.space, absent=settings.critic_only)
         self.masks = None if actions.is_continuous else MaskLayout(layout, actions)
 
     def __call__(self, given: Any, action_mask: Any) -> Reading:
@@ -40,7 +39,7 @@ class Reader:
         try:
             if self._settings.atari:
                 given = from_screens(to_array(given), self._settings.atari.screen_size)
-            packed, is_batch = self._layout.read(given) if is_whole else self._read_part(given)
+            packed, is_batch = (self._layout if is_whole else self._actor_layout).read(given)
             if invalid := self._preprocessor.find_invalid(packed):
                 raise ValueError(invalid[1])
         except ValueError as error:
@@ -52,16 +51,6 @@ class Reader:
         members = given if isinstance(given, list) else [given]
         keys = self._settings.critic_only
         return all(isinstance(each, Mapping) and key in each for key in keys for each in members)
-
-    def _read_part(self, given: Any) -> tuple[Arrays, bool]:
-        part, is_batch = self._actor_layout.read(given)
-        packed = {key: np.zeros_like(x) for key, x in self._layout.empty(len(part[VECTOR])).items()}
-        for ours, theirs in zip(self._actor_leaves, self._actor_layout.leaves, strict=True):
-            if ours.key == VECTOR:
-                packed[VECTOR][:, ours.columns] = part[VECTOR][:, theirs.columns]
-            else:
-                packed[ours.key] = part[theirs.key]
-        return packed, is_batch
 
     def _read_masks(self, packed: Arrays, given: Any, is_batch: bool) -> Array | None:
         if given is None and not self._settings.action_mask:

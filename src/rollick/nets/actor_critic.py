@@ -23,7 +23,8 @@ class ActorCritic(Network):
         is_separate = settings.memory and settings.baseline and not settings.memory.shared
         super().__init__(preprocessor, settings, memories=2 if is_separate else 1, values=True)
         if settings.net_arch is None:
-            actor_widths = critic_widths = default_widths(preprocessor, settings)
+            actor_widths = default_widths(preprocessor, settings)
+            critic_widths = default_widths(preprocessor, settings, is_critic=True)
         else:
             actor_widths, critic_widths = settings.net_arch.pi, settings.net_arch.vf
 

@@ -20,9 +20,12 @@ from rollick.settings.base import Settings
 _GRID_FEATURES = 128
 
 
-def default_widths(preprocessor: Preprocessor, settings: Settings) -> list[int]:
+def default_widths(
+    preprocessor: Preprocessor, settings: Settings, *, is_critic: bool = False
+) -> list[int]:
     """The hidden layers of a head: none straight after the standard CNN's wide one."""
-    is_cnn = not _plain(preprocessor.layout.leaves, settings)
+    leaves, _ = preprocessor.layout.groups([] if is_critic else settings.critic_only)
+    is_cnn = not _plain(leaves, settings)
     is_cnn = is_cnn and settings.features_extractor_class is None and not settings.memory
     return [] if is_cnn else [64, 64]
 

@@ -167,6 +167,7 @@ def _with_saved_architecture(settings: Settings, source: str) -> Settings:
     saved = stored_settings(checkpoint.read(file, "policy")[0], file, settings.algo)
     kept = {name: getattr(saved, name) for name in saved.names_with(Trait.ARCHITECTURE)}
     kept["normalize"] = saved.normalize  # The weights have learned these scales.
+    kept["action_mask"] |= settings.action_mask  # Masks can be turned on, as they need no weights.
     if not (saved.curiosity and settings.curiosity) and not isinstance(saved, ReplaySettings):
         kept["curiosity"] = saved.curiosity  # Its critic has an output for each stream.
     if isinstance(saved.features_extractor_class, Reference) and settings.features_extractor_class:

@@ -21,7 +21,7 @@ class CallbackStates:
         self._packed: dict[str, Any] = {}
         self._started: dict[str, Callback] = {}
 
-    def start(self) -> None:
+    def start(self, training: Training) -> None:
         """Give the callbacks their states, and start them."""
         keepers = dict(self._keepers())
         if unclaimed := sorted(self._packed.keys() - keepers.keys()):
@@ -33,7 +33,9 @@ class CallbackStates:
             self._hooks.call(self._hand_over, name, keepers[name])
         # One that has not got its state must not replace it, nor act without it.
         if self._hooks.error is None:
+            training.curriculum.is_resuming = training.timesteps > 0
             self._hooks.emit("on_start")
+            training.curriculum.is_resuming = False
             self._started = keepers
             self.state()  # What cannot be stored shows now, and not an hour into the run.
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rollick.agents.actor import Diverged
-from rollick.arrays import VECTOR, Array, Arrays, Carry, State, replace_rows
+from rollick.arrays import MASK, VECTOR, Array, Arrays, Carry, State, replace_rows
 from rollick.data.normalizers import RewardScaler
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.transition import Transition
@@ -63,6 +63,8 @@ class Collector:
         self.reward_scaler = reward_scaler
         self._all_false, self._all_true = np.zeros(envs.size, bool), np.ones(envs.size, bool)
         self.observer: Callable[[Transition], None] = lambda transition: None
+        self.has_stale_masks = False
+        """The environments have been changed since they gave their action masks."""
         self._steps = 0
         self._has_warned_of_success = False
         self._observations: Arrays = {}
@@ -122,6 +124,8 @@ class Collector:
         """Step every environment once. Also returns the episodes that this step ended."""
         if self._finished or self._seed is not None:
             self.prepare()
+        if self.has_stale_masks:
+            self._renew_masks()
         observations, inputs, first = self._observations, self._inputs, self._first
         actions, self.carry = act(inputs, self.carry, first)
         self._steps += 1
@@ -230,6 +234,7 @@ class Collector:
             "inputs": self._inputs,
             "carry": self.carry,
             "first": self._first,
+            "has_stale_masks": self.has_stale_masks,
             "finished": self._finished,
             "returns": self._returns,
             "starts": self._starts,
@@ -244,7 +249,7 @@ class Collector:
         self._observations, self._frames = state["observations"], state["frames"]
         self._inputs, self.carry, self._first = state["inputs"], state["carry"], state["first"]
         self._finished, self._returns = state["finished"], state["returns"]
-        self._starts = state["starts"]
+        self._starts, self.has_stale_masks = state["starts"], state.get("has_stale_masks", False)
         if self.reward_scaler is not None:
             self.reward_scaler.load_state(state["reward_scaler"])
 
@@ -259,9 +264,8 @@ class Collector:
         if reached is None:
             return "their actions were not kept, or were too many to replay"
         observations, returns = reached
-        if not all(
-            np.array_equal(observations[key], rows) for key, rows in self._observations.items()
-        ):
+        seen = self._observations.keys() - {MASK}
+        if not all(np.array_equal(observations[key], self._observations[key]) for key in seen):
             return "replaying the same actions led to another observation"
         if returns is not None and np.delete(returns != self._returns, self._finished).any():
             warn(
@@ -269,6 +273,15 @@ class Collector:
                 "If the environments keep a state of their own, the run may differ from here on."
             )
         return None
+
+    def _renew_masks(self) -> None:
+        renewed = self._observations | {MASK: self._observations[MASK].copy()}
+        try:
+            self.envs.renew_masks(renewed, np.flatnonzero(~self._mask(self._finished)).tolist())
+        except EnvFailure as failure:
+            raise self._error(failure, f"once it was changed after step {self._steps}") from failure
+        self._observations, self.has_stale_masks = renewed, False
+        self._inputs = self._inputs | {MASK: renewed[MASK].astype(np.float32)}
 
     def _snapshot(self) -> State:
         # A worker that has died must not cost the checkpoint too.

@@ -67,7 +67,7 @@ class Loop:
         self.saver = Saver(policy, self._sections, signals)
         self.training = Training(policy, self.settings.n_timesteps)
         is_shared = eval_envs is collector.envs
-        self.training.curriculum = Curriculum(collector.envs, serves_evaluation=is_shared)
+        self.training.curriculum = Curriculum(collector, serves_evaluation=is_shared)
         self.history = History(self.training)
         self.pretraining = Pretraining(policy, agent) if self.settings.pretrain else None
         self._info = InfoReader(self.settings.info_keywords)
@@ -94,7 +94,7 @@ class Loop:
         self.history.begin(logs, display)
         self.saver.schedule()
         try:
-            self._callback_states.start()
+            self._callback_states.start(self.training)
             self._train()
             self.save("last")
             self.history.show(final=True)

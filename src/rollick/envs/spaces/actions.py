@@ -50,16 +50,16 @@ class Segment:
         """Each component's number of choices; empty for a Box."""
         self.is_continuous = isinstance(space, spaces.Box)
         self.components = math.prod(self.space.shape)
-        self._shape, self._dtype = (-1, *self.space.shape), np.dtype(space.dtype)
+        self._shape, self._dtype = self.space.shape, np.dtype(space.dtype)
         self._start = self.space.start if np.any(getattr(space, "start", 0)) else None
 
     def to_env(self, actions: Array) -> Array:
         """A new array [batch, *space.shape] in the space's dtype, whose rows are all members."""
         if not self.is_continuous:
-            choices = actions.reshape(self._shape).astype(self._dtype)
+            choices = actions.reshape(len(actions), *self._shape).astype(self._dtype)
             return choices if self._start is None else choices + self._start
-        if actions.shape[1:] != self._shape[1:]:
-            actions = actions.reshape(len(actions), *self._shape[1:])
+        if actions.shape[1:] != self._shape:
+            actions = actions.reshape(len(actions), *self._shape)
         if self._dtype.kind != "f":
             # Clipping before the cast keeps it from wrapping around.
             actions = np.rint(actions.astype(np.float64)).clip(self._low, self._high)

@@ -1,6 +1,7 @@
 """The one conversion from the action masks that environments and users give to Rollick's."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,6 +34,7 @@ class MaskLayout:
                 f"action_mask is for discrete actions, and {actions.space} has none. Leave it out."
             )
         self._space, self.size = actions.space, actions.choices
+        self._sizes = actions.sizes.tolist()
         self._segments = [each for each in actions.segments if not each.is_continuous]
         self._spans = [*itertools.pairwise([0, *actions.sizes.cumsum().tolist()])]
         self.columns: Array | None = None
@@ -71,29 +73,31 @@ class MaskLayout:
                 raise ValueError(f"the action mask allows no {self._component_name(number)}")
         return mask
 
-    def rows(self, given: Any, count: int) -> list[Any]:
-        """Each row's mask, from a list or an array of them, or from a dict or tuple of those."""
+    def rows(self, given: Any, count: int, space: Any = None) -> list[Any]:
+        """Each row's mask, from a sequence of them, or from a dict or tuple of such sequences."""
+        space = self._space if space is None else space
         if given is None:
             return [None] * count
         if isinstance(given, Mapping):
-            parts = {key: self.rows(part, count) for key, part in given.items()}
+            self._require_known_keys(dict.fromkeys(given), space)
+            parts = {key: self.rows(part, count, space[key]) for key, part in given.items()}
             return [{key: part[row] for key, part in parts.items()} for row in range(count)]
-        if isinstance(given, tuple):
-            return [*zip(*(self.rows(part, count) for part in given), strict=True)]
-        rows = given if isinstance(given, list) else [*np.atleast_1d(to_array(given))]
+        if isinstance(given, tuple) and (inner := _parts_of(space)) and len(inner) == len(given):
+            return [*zip(*map(self.rows, given, [count] * len(given), inner), strict=True)]
+        rows = [*(given if isinstance(given, list | tuple) else np.atleast_1d(to_array(given)))]
         if count == 1 and len(rows) > 1:
             return [given]
-        if len(rows) != count:
-            raise ValueError(f"the action mask has {len(rows)} rows, not {count}")
+        if len(rows) != count or all(map(np.isscalar, rows)):
+            raise ValueError(f"a batch of {count} observations needs a mask for each")
         return rows
 
     def _convert(self, given: Any) -> Array:
-        is_by_position = isinstance(self._space, spaces.Tuple) and isinstance(given, list | tuple)
+        is_by_position = isinstance(self._space, spaces.Tuple) and _has_parts(given)
         if isinstance(given, Mapping) or (is_by_position and len(given) == len(self._space)):
             self._require_known_keys(given, self._space)
             parts = [self._part(given, segment) for segment in self._segments]
             return np.concatenate(parts)
-        return _flags(given, self.size, "the action mask")
+        return _flags(given, self._sizes, "the action mask")
 
     def _part(self, given: Any, segment: Segment) -> Array:
         """A segment that the mask leaves out, or has None for, is free."""
@@ -101,9 +105,8 @@ class MaskLayout:
             part = segment.pick(given)
         except (LookupError, TypeError):
             part = None
-        size = int(segment.sizes.sum())
-        name = f"the mask of {segment.name}"
-        return np.ones(size, bool) if part is None else _flags(part, size, name)
+        sizes, name = segment.sizes.tolist(), f"the mask of {segment.name}"
+        return np.ones(sum(sizes), bool) if part is None else _flags(part, sizes, name)
 
     def _require_known_keys(self, given: Any, space: Any) -> None:
         if given is None:
@@ -134,7 +137,10 @@ class MaskLayout:
     def _find_columns(self, observations: ObservationLayout) -> Array:
         def place(leaf: Leaf) -> int:
             paths = [segment.path for segment in self._segments]
-            return next((n for n, x in enumerate(paths) if leaf.path[1:][: len(x)] == x), 0)
+            places = [n for n, path in enumerate(paths) if leaf.path[1:][: len(path)] == path]
+            if not places and leaf.path != (MASK,):
+                raise InputError(f"{leaf.name} is the mask of no part of {self._space}. Rename it.")
+            return places[0] if places else 0
 
         leaves = sorted((leaf for leaf in observations.leaves if leaf.path[0] == MASK), key=place)
         columns = np.r_[tuple(leaf.columns for leaf in leaves)]
@@ -146,10 +152,28 @@ class MaskLayout:
         return columns
 
 
-def _flags(given: Any, size: int, name: str) -> Array:
+def _has_parts(given: Any) -> bool:
+    """It is a sequence of masks, and not of flags."""
+    return isinstance(given, list | tuple) and not all(map(np.isscalar, given))
+
+
+def _parts_of(space: Any) -> list[Any]:
+    """The spaces that a tuple of masks is for."""
+    if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
+        return [spaces.Discrete(1)] * math.prod(space.shape)
+    return [*space] if isinstance(space, spaces.Tuple) else []
+
+
+def _flags(given: Any, sizes: list[int], name: str) -> Array:
+    size = sum(sizes)
     try:
-        is_ragged = isinstance(given, list | tuple) and len(given) != size
-        values = _flattened(given) if is_ragged else to_array(given).ravel()
+        if not _has_parts(given):
+            values = to_array(given).ravel()
+        else:
+            parts = [*map(_flattened, given)]
+            if len(parts) == len(sizes) and (lengths := [*map(len, parts)]) != sizes:
+                raise ValueError(f"has parts of {lengths} entries, for {sizes} choices")
+            values = np.concatenate(parts)
     except ValueError as error:
         raise ValueError(f"{name} {error}") from None
     if len(values) != size:

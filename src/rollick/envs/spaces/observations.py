@@ -41,8 +41,15 @@ class Leaf:
 
     @property
     def has_channels_first(self) -> bool:
-        """As an image or a grid. The channels are the shorter of the first and the last axis."""
-        return len(self.shape) == 3 and self.shape[0] < self.shape[2]
+        """As a grid. The channels are what is left beside a square, or else the shorter end."""
+        if len(self.shape) != 3 or self.shape[0] == self.shape[1]:
+            return False
+        return self.shape[1] == self.shape[2] or self.shape[0] < self.shape[2]
+
+    @property
+    def cells(self) -> tuple[int, ...]:
+        """A grid's rows and columns."""
+        return self.shape[1:] if self.has_channels_first else self.shape[:2]
 
     @property
     def is_grid(self) -> bool:
@@ -54,7 +61,7 @@ class Leaf:
             sizes = self.space.nvec
             if self.has_channels_first or (sizes != sizes[0, 0]).any():
                 return False
-        return min(self.shape[1:] if self.has_channels_first else self.shape[:2]) >= _SMALLEST_GRID
+        return min(self.cells) >= _SMALLEST_GRID
 
     def unpack(self, columns: Array) -> Array:
         """From this leaf's columns of `VECTOR` back to the environment's form, [rows, *shape].
@@ -130,9 +137,14 @@ class Leaf:
 class ObservationLayout:
     """Copies observations into `Arrays`, with categories from 0 and images channels-last."""
 
-    def __init__(self, space: spaces.Space[Any], mask_size: int = 0) -> None:
-        """With a `mask_size`, the arrays have room for action masks. `MaskLayout` fills those."""
-        self.space, self.mask_size = space, mask_size
+    def __init__(
+        self, space: spaces.Space[Any], mask_size: int = 0, absent: Sequence[str] = ()
+    ) -> None:
+        """With a `mask_size`, the arrays have room for action masks. `MaskLayout` fills those.
+
+        The keys of a Dict that are `absent` are never read, and zeros stand in for them.
+        """
+        self.space, self.mask_size, self.absent = space, mask_size, absent
         self.leaves: list[Leaf] = []
         self.image_shapes: dict[str, tuple[int, ...]] = {}
         categories: list[int] = []
@@ -148,6 +160,8 @@ class ObservationLayout:
             self.leaves.append(Leaf(path, part, key, slice(start, len(categories))))
         if not categories and not self.image_shapes:
             raise InputError(f"the observation space {space} is empty, so there is nothing to see.")
+        self._present, _ = self.groups(absent)
+        self._blank: Any = np.zeros if absent else np.empty
         self.categories = np.array(categories, np.int64)
         """For each column of `VECTOR`: its number of categories, or 0 if it is a plain number."""
         is_flat = isinstance(space, spaces.Box) and len(space.shape) == 1
@@ -180,9 +194,9 @@ class ObservationLayout:
             )
 
     def empty(self, size: int) -> Arrays:
-        arrays: Arrays = {VECTOR: np.empty((size, len(self.categories)), np.float32)}
+        arrays: Arrays = {VECTOR: self._blank((size, len(self.categories)), np.float32)}
         for key, shape in self.image_shapes.items():
-            arrays[key] = np.empty((size, *shape), np.uint8)
+            arrays[key] = self._blank((size, *shape), np.uint8)
         if self.mask_size:
             arrays[MASK] = np.empty((size, self.mask_size), np.uint8)
         return arrays
@@ -193,7 +207,7 @@ class ObservationLayout:
         if is_flat and observation.dtype in self._flat_dtypes:
             packed[VECTOR][row] = observation
             return
-        for leaf in self.leaves:
+        for leaf in self._present:
             leaf.write(packed, slice(row, row + 1), leaf.pick(observation)[None])
 
     def pack(self, observation: Any) -> Arrays:
@@ -205,7 +219,7 @@ class ObservationLayout:
     def pack_batch(self, batch: Any, size: int) -> Arrays:
         """Convert a batch as vector environments give it: each leaf has `size` rows."""
         packed = self.empty(size)
-        for leaf in self.leaves:
+        for leaf in self._present:
             values = leaf.pick(batch)
             if values.shape[:1] != (size,):
                 raise ValueError(f"{leaf.name} has shape {values.shape}, not {size} rows")
@@ -232,7 +246,7 @@ class ObservationLayout:
             raise ValueError(
                 f"observation has {len(given)} parts, but its space has {len(self.space)}"
             )
-        shapes = [(leaf.pick(given).shape, leaf.shape) for leaf in self.leaves]
+        shapes = [(leaf.pick(given).shape, leaf.shape) for leaf in self._present]
         sizes = {shape[0] for shape, own in shapes if len(shape) == len(own) + 1}
         is_single = all(_squeezed(shape) == _squeezed(own) for shape, own in shapes)
         # Spare axes make a batch of one only where they lead every part.

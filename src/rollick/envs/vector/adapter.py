@@ -81,6 +81,10 @@ class VectorEnvs(EnvGroup):
         is_observed = masks.is_in_observation(self.observation_layout.space)
         return is_observed or self.has_method(masks.METHOD) or self._has_mask_in_info
 
+    def renew_masks(self, packed: Arrays, indices: list[int]) -> None:
+        if self._calls_for_masks:
+            self._write_masks(packed, indices, None, [])
+
     def has_method(self, name: str) -> bool:
         core: Any = self._envs.unwrapped
         if self._owner(name) is not None:

@@ -56,13 +56,18 @@ class EnvGroup(ABC):
         """From the next reset on, each observation comes with its action mask."""
         if self.masks is not None:
             return
-        layout = ObservationLayout(self.observation_layout.space, self.action_layout.choices)
+        before = self.observation_layout
+        layout = ObservationLayout(before.space, self.action_layout.choices, before.absent)
         self.masks, self.observation_layout = MaskLayout(layout, self.action_layout), layout
         self._start_reading_masks()
 
     def offers_masks(self) -> bool:
         """Whether the environments have action masks, as far as their resets have shown."""
         return False
+
+    def renew_masks(self, packed: Arrays, indices: list[int]) -> None:
+        """Ask those environments for their masks again, if those come from a method."""
+        raise NotImplementedError
 
     def _start_reading_masks(self) -> None:
         raise InputError(

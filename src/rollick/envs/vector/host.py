@@ -74,9 +74,13 @@ class Host:
         if masks.is_in_observation(self.env.observation_space):
             self._read_mask = lambda info: None
         elif self.has_method(masks.METHOD):
-            self._read_mask = lambda info: self.env.get_wrapper_attr(masks.METHOD)()
+            self._read_mask = self._call_for_mask
         else:
             self._read_mask = _mask_in
+
+    def present_mask(self) -> Any:
+        """None unless it comes from the method."""
+        return plain_copy(self._call_for_mask()) if self._read_mask == self._call_for_mask else None
 
     def has_method(self, name: str) -> bool:
         return self.env.has_wrapper_attr(name) and self.env.get_wrapper_attr(name) is not None
@@ -128,6 +132,9 @@ class Host:
         if self._has_own_process and origin["process"] is not None:
             restore_globals(origin["process"])
         return observation, total
+
+    def _call_for_mask(self, info: Any = None) -> Any:
+        return self.env.get_wrapper_attr(masks.METHOD)()
 
     def _masked_step(self, action: Any) -> Any:
         result = self.env.step(action)

@@ -143,6 +143,15 @@ class SeparateEnvs(EnvGroup):
     def offers_masks(self) -> bool:
         return self._hosts.call("offers_masks", [0])[0]
 
+    def renew_masks(self, packed: Arrays, indices: list[int]) -> None:
+        assert self.masks is not None
+        for index, mask in zip(indices, self._hosts.call("present_mask", indices), strict=True):
+            try:
+                if mask is not None:
+                    self.masks.write(packed, index, mask)
+            except ValueError as error:
+                raise EnvFailure(index, str(error)) from None
+
     def has_method(self, name: str) -> bool:
         return self._hosts.call("has_method", [0], [name])[0]
 
