@@ -1,5 +1,7 @@
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -106,3 +108,36 @@ def screen():
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         yield {"DISPLAY": f":{server.stdout.readline().strip()}"}
         server.terminate()
+
+
+@pytest.fixture
+def two_nodes(monkeypatch):
+    for name, value in {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps Ray on loopback.
+        "RAY_AUTH_MODE": "disabled",
+        "RAY_worker_niceness": "0",  # Otherwise the other tests starve its workers.
+        "RAY_health_check_initial_delay_ms": "0",
+        "RAY_health_check_period_ms": "500",
+        "PYTHONPATH": str(Path(__file__).parent),
+        "GATE": str(Path("gate").absolute()),
+    }.items():
+        monkeypatch.setenv(name, value)
+    from ray.cluster_utils import Cluster
+
+    node = {
+        "num_cpus": 1,
+        "num_gpus": 1,
+        "node_ip_address": "127.0.0.1",
+        "object_store_memory": 10**8,
+    }
+    # The nodes work in a folder of their own, where a relative path finds nothing of ours.
+    with tempfile.TemporaryDirectory() as elsewhere, monkeypatch.context() as moved:
+        moved.chdir(elsewhere)
+        cluster = Cluster(True, head_node_args=node | {"include_dashboard": False})
+        try:
+            second = cluster.add_node(**node)
+            moved.undo()
+            yield cluster, second
+        finally:
+            cluster.shutdown()

@@ -200,7 +200,7 @@ def test_nothing_of_a_faulty_step_reaches_the_statistics():
 
 def test_a_worker_that_dies_is_named():
     with pytest.raises(rollick.TrainingError, match=r"env 1 .* died with exit status 7"):
-        train("a2c", lambda: Faulty("die", victim=1), n_envs=2, vec_env="subproc")
+        train("a2c", lambda: Faulty("die", victim=1), n_envs=2, vec_env="subproc", n_workers=2)
 
 
 @pytest.mark.parametrize("rate", [1e12, 1e300])

@@ -27,7 +27,7 @@ TRANSFORMER = {"kind": "trxl", "length": 100_000, "dim": 256, "layers": 4}
     [
         ("ppo", {"n_envs": 10**9}, "1,000,000,000,000 bytes"),
         ("ppo", {"n_envs": 10**9, "vec_env": "compiled"}, "Lower n_envs"),
-        ("ppo", {"n_envs": 1000, "vec_env": "subproc"}, "Lower n_envs"),
+        ("ppo", {"n_envs": 1000, "vec_env": "subproc", "n_workers": "each"}, "Lower n_envs"),
         ("ppo", {"n_eval_envs": 10**9, "eval_freq": 9}, "n_eval_envs"),
         ("ppo", {"frame_stack": 10**9}, "24,000,000,000 bytes"),
         ("ppo", {"n_epochs": 10**9}, "128,000,000,000 bytes"),

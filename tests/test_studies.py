@@ -557,39 +557,6 @@ def test_a_missing_extra_gives_its_command(capfd, monkeypatch, words, extra):
     assert status == 2 and f'pip install ".[{extra}]"' in errors
 
 
-@pytest.fixture
-def two_nodes(monkeypatch):
-    for name, value in {
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps Ray on loopback.
-        "RAY_AUTH_MODE": "disabled",
-        "RAY_worker_niceness": "0",  # Otherwise the other tests starve its workers.
-        "RAY_health_check_initial_delay_ms": "0",
-        "RAY_health_check_period_ms": "500",
-        "PYTHONPATH": str(Path(__file__).parent),
-        "GATE": str(Path("gate").absolute()),
-    }.items():
-        monkeypatch.setenv(name, value)
-    from ray.cluster_utils import Cluster
-
-    node = {
-        "num_cpus": 1,
-        "num_gpus": 1,
-        "node_ip_address": "127.0.0.1",
-        "object_store_memory": 10**8,
-    }
-    # The nodes work in a folder of their own, where a relative path finds nothing of ours.
-    with tempfile.TemporaryDirectory() as elsewhere, monkeypatch.context() as moved:
-        moved.chdir(elsewhere)
-        cluster = Cluster(True, head_node_args=node | {"include_dashboard": False})
-        try:
-            second = cluster.add_node(**node)
-            moved.undo()
-            yield cluster, second
-        finally:
-            cluster.shutdown()
-
-
 @pytest.mark.slow
 def test_ray_brings_every_result_back_though_a_node_is_killed(two_nodes):
     cluster, second = two_nodes

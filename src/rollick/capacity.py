@@ -1,11 +1,17 @@
-"""How much memory there is, and refusing what cannot fit in it."""
+"""How much memory and how many cores there are, and refusing what cannot fit."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from rollick.errors import InputError
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def machine_memory() -> int:

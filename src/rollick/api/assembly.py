@@ -15,7 +15,7 @@ from rollick.arrays import MASK
 from rollick.curiosity.rnd import RND
 from rollick.data.normalizers import RewardScaler
 from rollick.data.rewards import Rewards
-from rollick.envs.building import Recipe, build_envs, ready_made_size
+from rollick.envs.building import SITES, Recipe, build_envs, ready_made_size
 from rollick.envs.goals import Goals
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
@@ -201,6 +201,8 @@ def _build(
         kind=kind,
         seed=settings.seed,
         threads=settings.num_threads,
+        workers=settings.n_workers,
+        timeout=settings.worker_timeout,
     )
 
 
@@ -217,7 +219,7 @@ def _evaluation_envs(settings: Settings, envs: EnvGroup) -> EnvGroup | None:
         return None
     env = settings.env if env is None else env
     # Scores come from Gymnasium's own environment, never from its compiled counterpart.
-    kind = "subproc" if settings.vec_env == "subproc" and not ready_made_size(env) else "dummy"
+    kind = settings.vec_env if settings.vec_env in SITES and not ready_made_size(env) else "dummy"
     copies = _build(settings, env, settings.n_eval_envs, settings.evaluation_keywords(env), kind)
     if copies.identities & envs.identities:
         notify("There is only one copy of the environment, so it serves for evaluation too.")

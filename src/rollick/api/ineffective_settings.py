@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gymnasium import spaces
 
 from rollick.arrays import VECTOR
+from rollick.envs.building import SITES
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import Leaf, ObservationLayout
 from rollick.notices import notify
@@ -65,6 +66,13 @@ def _other_notices(settings: Settings, layout: ObservationLayout) -> Iterator[st
         for name in settings.names_with(Trait.NEEDS_SDE):
             if getattr(settings, name) != type(settings).model_fields[name].default:
                 yield f"{name} has no effect without use_sde."
+    has_workers = settings.vec_env in SITES
+    if isinstance(settings.n_workers, int) and not has_workers:
+        yield "n_workers has no effect: it is for vec_env subproc and ray."
+    elif isinstance(settings.n_workers, int) and settings.n_workers > settings.n_envs:
+        yield "n_workers is above n_envs, so there is one worker for each environment."
+    if settings.worker_timeout and not has_workers:
+        yield "worker_timeout has no effect: it is for vec_env subproc and ray."
     keys = settings.normalize.norm_obs_keys or ()
     if keys and not settings.normalize.norm_obs:
         yield "norm_obs_keys has no effect without norm_obs."

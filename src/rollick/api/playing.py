@@ -8,7 +8,8 @@ from typing import Any
 
 import gymnasium
 
-from rollick.envs.vector.separate import LocalHosts, SeparateEnvs
+from rollick.envs.vector.hosts import LocalHosts
+from rollick.envs.vector.separate import SeparateEnvs
 from rollick.inference.policy import Policy, reporting_divergence
 from rollick.loggers.console import ConsoleLogger
 from rollick.loggers.csv import back_up

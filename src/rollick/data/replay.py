@@ -75,6 +75,8 @@ class Replay:
         """Store a step of every environment, with `actions` in the form that the learner reads."""
         for env, is_valid in enumerate(transition.valid.tolist()):
             if not is_valid:
+                if self._is_open[env]:
+                    self._close(env)
                 continue
             if not self._is_open[env]:
                 self._write(env, transition.observations, 0)

@@ -94,6 +94,8 @@ class Rollout:
         self._finished = np.zeros(envs, bool)
 
     def add(self, step: Transition) -> None:
+        if len(step.valid) == self._envs and False in step.valid.tolist():
+            self.truncate(~step.valid)
         self._parts.append(_keep(step))
         self.steps_needed -= len(step.ended) // self._envs
         if self._whole_episodes and True in step.ended.tolist():
@@ -104,12 +106,13 @@ class Rollout:
             return False
         return not self._whole_episodes or False not in self._finished.tolist()
 
-    def truncate(self) -> None:
-        """End every open episode at the latest step, as a time limit would."""
-        self._parts = steps = self._steps()
-        if steps:
-            *rest, ended, valid = steps[-1]
-            steps[-1] = (*rest, ended | valid, valid)
+    def truncate(self, which: Array | bool = True) -> None:
+        """End open episodes at the latest step, as a time limit would: those of `which` [envs]."""
+        if self._parts and len(self._parts[-1][-1]) > self._envs:
+            self._parts = self._steps()
+        if self._parts:
+            *rest, ended, valid = self._parts[-1]
+            self._parts[-1] = (*rest, ended | (valid & which), valid)
 
     def take(self) -> Batch:
         """Hand over what has been gathered, and begin the next rollout."""

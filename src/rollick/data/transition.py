@@ -32,5 +32,7 @@ class Transition(NamedTuple):
     ended: Array
     """The episode is over, for whatever reason."""
     valid: Array
-    """False where the step only reset its environment. Such a row is not experience."""
+    """False where the step only reset its environment. Such a row is not experience, and it
+    truncates an episode that was still open.
+    """
     infos: Sequence[Any]

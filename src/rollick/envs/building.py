@@ -17,9 +17,12 @@ from rollick.envs.foreign import OLD_GYM, conversion_hint
 from rollick.envs.registry import family, find_spec
 from rollick.envs.vector.adapter import VectorEnvs
 from rollick.envs.vector.atari import AtariEnvs
+from rollick.envs.vector.cluster import Cluster
 from rollick.envs.vector.group import EnvFailure, EnvGroup
-from rollick.envs.vector.processes import ProcessHosts
-from rollick.envs.vector.separate import Hosts, LocalHosts, SeparateEnvs, require_copies_fit
+from rollick.envs.vector.hosts import Hosts, LocalHosts, require_copies_fit
+from rollick.envs.vector.processes import Processes
+from rollick.envs.vector.separate import SeparateEnvs
+from rollick.envs.vector.workers import WorkerHosts
 from rollick.envs.wrappers.atari import AtariScreens, screen_space, shows_screens
 from rollick.envs.wrappers.minigrid import prepare_minigrid
 from rollick.errors import InputError, describe
@@ -29,8 +32,10 @@ from rollick.settings.families import Atari, MiniGrid
 from rollick.settings.plain import copy_containers
 from rollick.settings.references import Reference, import_module
 
-_LEAST_BYTES_FOR_A_COPY = {"dummy": 1000, "subproc": 10_000_000, "compiled": 100}
+_LEAST_BYTES_FOR_A_COPY = {"dummy": 1000, "subproc": 1000, "ray": 100, "compiled": 100}
 _LEAST_BYTES_FOR_AN_EMULATOR = 500_000
+SITES = {"subproc": Processes, "ray": Cluster}
+"""The kinds of `vec_env` that have workers."""
 
 
 class Recipe(NamedTuple):
@@ -64,13 +69,15 @@ def build_envs(
     kind: str = "dummy",
     seed: int = 0,
     threads: int = 0,
+    workers: int | str = "auto",
+    timeout: float | None = None,
 ) -> EnvGroup:
     """`size` copies of an id or a function's result; a ready environment stands for itself.
 
     `kind` is the setting `vec_env`. `threads` limits those that step Atari games; below 1, there
-    is one for each core.
+    is one for each core. `workers` and `timeout` are `n_workers` and `worker_timeout`.
     """
-    recipe, in_processes = recipe or Recipe(), kind == "subproc"
+    recipe, in_processes = recipe or Recipe(), kind in SITES
     is_ready, keywords = ready_made_size(env) is not None, recipe.keywords or {}
     if is_ready and (keywords or kind != "dummy"):
         setting = "env_kwargs" if keywords else f"vec_env={kind}"
@@ -104,7 +111,7 @@ def build_envs(
     hosts: Hosts | None = None
     try:
         if in_processes:
-            hosts = ProcessHosts(make, size, seed)
+            hosts = WorkerHosts(SITES[kind](), make, size, seed, workers, timeout)
         else:
             hosts = LocalHosts(make, 1 if is_ready else size, owned=not is_ready)
         return SeparateEnvs(hosts)

@@ -7,12 +7,14 @@ Each field's docstring is its line in `rollick train --algo NAME --help`.
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BeforeValidator,
     Field,
     InstanceOf,
+    PlainValidator,
     StringConstraints,
     field_validator,
     model_validator,
@@ -34,6 +36,7 @@ from rollick.settings.fields import (
     as_items,
     as_list,
     choice,
+    whole_number,
 )
 from rollick.settings.memory import MemorySettings
 from rollick.settings.merging import merge
@@ -52,6 +55,13 @@ ActivationName = Annotated[
     ],
     BeforeValidator(choice),
 ]
+
+
+def _worker_count(value: Any) -> int | str:
+    with suppress(ValueError):
+        if value in ("auto", "each") or (value := whole_number(value)) >= 1:
+            return value
+    raise ValueError(f"{value!r:.60} is not auto, each or a number from 1")
 
 
 class Normalize(Section):
@@ -110,10 +120,17 @@ class Settings(Section):
     n_envs: Count = 1
     """The number of parallel environments."""
     vec_env: Annotated[
-        Literal["dummy", "subproc", "compiled"], Trait.CHANGEABLE, Trait.INCIDENTAL
+        Literal["dummy", "subproc", "ray", "compiled"], Trait.CHANGEABLE, Trait.INCIDENTAL
     ] = "dummy"
-    """dummy steps them in this process; subproc gives each its own; compiled runs classic
-    control and your own CompiledEnv in Numba."""
+    """dummy steps them in this process; subproc in worker processes; ray in workers on a Ray
+    cluster; compiled runs classic control and your own CompiledEnv in Numba."""
+    n_workers: Annotated[
+        int | str, PlainValidator(_worker_count), Trait.CHANGEABLE, Trait.INCIDENTAL
+    ] = "each"
+    """The workers that share the environments, for subproc and ray: a number, each (one for each
+    environment) or auto (one for each core). New runs have auto."""
+    worker_timeout: Annotated[Positive | None, Trait.CHANGEABLE, Trait.INCIDENTAL] = None
+    """Seconds to wait for a worker's answer, before the run is saved and fails. None: for ever."""
     env_kwargs: Annotated[Keywords, Trait.CHANGEABLE, Trait.TASK, Trait.BEFORE_PRESET] = Field(
         default_factory=dict
     )
@@ -348,6 +365,7 @@ class Settings(Section):
     @classmethod
     def for_new_run(cls, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """`values`, over the defaults that must not reach a stored run that lacks them."""
+        values = {"n_workers": "auto", **values}
         if isinstance(values.get("atari"), Mapping):
             return merge({"atari": {"forced_fire": True}}, values)
         return values

@@ -12,8 +12,8 @@ from rollick.data.normalizers import RewardScaler
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.transition import Transition
 from rollick.envs.compiled.group import CompiledEnvs
-from rollick.envs.spaces.values import LARGEST_FLOAT32, to_flag, to_reward, to_success
-from rollick.envs.vector.group import EnvFailure, EnvGroup, Outcome
+from rollick.envs.spaces.values import to_flag, to_success
+from rollick.envs.vector.group import EnvFailure, EnvGroup, Outcome, checked_rewards
 from rollick.envs.wrappers.atari import LIFE_LOST
 from rollick.errors import TrainingError
 from rollick.kernels import rollout
@@ -131,7 +131,7 @@ class Collector:
         self._steps += 1
         try:
             outcome = self.envs.step(actions)
-            rewards = _checked_rewards(outcome.rewards)
+            rewards = checked_rewards(outcome.rewards)
             terminated, ended = self._done_flags(outcome)
             self._observations = self._check_observations(outcome.observations)
         except EnvFailure as failure:
@@ -139,6 +139,8 @@ class Collector:
 
         # Whatever is still waiting for its reset got it in this step, which is then not experience.
         valid, resetting = self._all_true, None
+        if outcome.lost:
+            self._finished, self._returns[outcome.lost] = [*outcome.lost], 0
         if self._finished:
             resetting = self._mask(self._finished)
             valid = ~resetting
@@ -198,7 +200,7 @@ class Collector:
             if status == rollout.BAD_RESET:
                 self._check_observations({VECTOR: span.observations[steps]})
             elif status == rollout.BAD_STEP:
-                _checked_rewards(span.rewards[steps].tolist())
+                checked_rewards(span.rewards[steps].tolist())
                 self._check_observations({VECTOR: span.next_observations[steps]})
             elif status == rollout.DIVERGED:
                 raise Diverged("the policy's output")
@@ -356,20 +358,3 @@ def _as_transition(span: rollout.Span) -> Transition:
         valid=np.ones_like(span.ended),
         infos=(),
     )
-
-
-def _checked_rewards(rewards: Sequence[Any]) -> Array:
-    """float64 [envs]."""
-    try:
-        values = np.array(rewards, np.float64)
-        if values.ndim == 1 and sum(map(abs, values.tolist())) < LARGEST_FLOAT32:
-            return values
-    except (TypeError, ValueError, RuntimeError, OverflowError):
-        pass
-    checked = np.empty(len(rewards))
-    for index, reward in enumerate(rewards):
-        try:
-            checked[index] = to_reward(reward)
-        except ValueError as error:
-            raise EnvFailure(index, str(error)) from None
-    return checked

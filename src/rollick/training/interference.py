@@ -60,7 +60,8 @@ class Interference:
             warn(
                 "after each evaluation, the training episode has ended or jumped to where "
                 "evaluation stopped, so the environment's copies seem to share one simulator. "
-                "Give each a process with vec_env=subproc, or set eval_env=train and n_envs=1."
+                "Give each a process with vec_env=subproc and n_workers=each, "
+                "or set eval_env=train and n_envs=1."
             )
 
 

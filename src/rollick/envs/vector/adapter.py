@@ -133,7 +133,7 @@ class VectorEnvs(EnvGroup):
             self._apply_again(during.get(number, []))
             if ended and not self.resets_on_next_step:
                 self.reset(ended)
-            observations, rewards, terminated, truncated, _ = self.step(actions)
+            observations, rewards, terminated, truncated, *_ = self.step(actions)
             returns[ended] = 0
             returns += rewards
             if self.resets_on_next_step:

@@ -114,7 +114,7 @@ class AtariEnvs(EnvGroup):
                 self._reset(indices, [seeds[index] if joins[index] else -1 for index in indices])
                 returns[indices] = 0
             chosen = [taken[-left] if len(taken) >= left else [0] for taken in actions]
-            observations, rewards, terminated, truncated, _ = self.step(
+            observations, rewards, terminated, truncated, *_ = self.step(
                 np.array(chosen, np.float32)
             )
             returns += rewards

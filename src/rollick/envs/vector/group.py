@@ -5,10 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rollick.arrays import Array, Arrays, State
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.masks import MaskLayout
 from rollick.envs.spaces.observations import ObservationLayout
+from rollick.envs.spaces.values import LARGEST_FLOAT32, to_reward
 from rollick.envs.vector.change_log import ChangeLog
 from rollick.envs.vector.changes import Change
 from rollick.errors import InputError
@@ -19,11 +22,13 @@ class Outcome(NamedTuple):
     """One step of every environment. At an episode's end, the observation is its final one."""
 
     observations: Arrays
-    rewards: Sequence[float]
+    rewards: Sequence[float] | Array
     terminated: Sequence[bool]
     truncated: Sequence[bool]
     infos: Sequence[Any]
     """A mapping for each environment; complete at least where the episode ended."""
+    lost: Sequence[int] = ()
+    """Those that were lost with their worker. Their observations begin new episodes."""
 
 
 class EnvFailure(Exception):  # noqa: N818
@@ -131,3 +136,20 @@ def warn_of_unused_masks(envs: EnvGroup) -> None:
             f"{envs.name} offers action masks, but they are off, so it will get illegal actions. "
             "Set action_mask=True."
         )
+
+
+def checked_rewards(rewards: Sequence[Any] | Array) -> Array:
+    """float64 [envs]."""
+    try:
+        values = np.array(rewards, np.float64)
+        if values.ndim == 1 and sum(map(abs, values.tolist())) < LARGEST_FLOAT32:
+            return values
+    except (TypeError, ValueError, RuntimeError, OverflowError):
+        pass
+    checked = np.empty(len(rewards))
+    for index, reward in enumerate(rewards):
+        try:
+            checked[index] = to_reward(reward)
+        except ValueError as error:
+            raise EnvFailure(index, str(error)) from None
+    return checked

@@ -18,9 +18,9 @@ from rollick.randomness import global_state, restore_globals
 class Host:
     """One environment, and how its current episode began."""
 
-    def __init__(self, env: gymnasium.Env[Any, Any], *, has_own_process: bool = False) -> None:
+    def __init__(self, env: gymnasium.Env[Any, Any], *, is_in_worker: bool = False) -> None:
         self.env = env
-        self._has_own_process = has_own_process
+        self._is_in_worker = is_in_worker
         self.step: Callable[[Any], Any] = env.step
         self.close = env.close
         self._seed = 0
@@ -37,7 +37,7 @@ class Host:
                 limits.append(env._max_episode_steps)
             env = env.env
         spaces = self.env.observation_space, self.env.action_space
-        return *spaces, name, min(limits, default=None), None if self._has_own_process else id(env)
+        return *spaces, name, min(limits, default=None), None if self._is_in_worker else id(env)
 
     def reset(self, seed: int | None) -> Any:
         if seed is None:
@@ -103,7 +103,7 @@ class Host:
         return result, before if has_drawn else None
 
     def origin(self) -> State:
-        process = global_state() if self._has_own_process else None
+        process = global_state() if self._is_in_worker else None
         return {"seed": self._seed, "generator": self._generator, "process": process}
 
     def replay(self, origin: State, actions: Sequence[Any], script: Script) -> tuple[Any, float]:
@@ -129,7 +129,7 @@ class Host:
         observation = plain_copy(observation)
         for change in script.during.get(len(actions), ()):
             change.apply(self.env)
-        if self._has_own_process and origin["process"] is not None:
+        if self._is_in_worker and origin["process"] is not None:
             restore_globals(origin["process"])
         return observation, total
 

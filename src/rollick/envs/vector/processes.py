@@ -1,34 +1,37 @@
-"""Hosting each environment in a process of its own.
+"""Workers in processes on this machine.
 
-Workers are new interpreters that are spoken to through their standard streams. Unlike forked ones
-they inherit no threads or CUDA state, and unlike `multiprocessing`'s they do not run the user's
-script again, so it needs no `__main__` guard. A worker exits when its input closes, which also
-happens when the trainer is killed; one that hangs is killed instead. Pickle is used only in these
-pipes.
+They are new interpreters that are spoken to through their standard streams. Unlike forked ones they
+inherit no threads or CUDA state, and unlike `multiprocessing`'s they do not run the user's script
+again, so it needs no `__main__` guard. A worker exits when its input closes, which also happens
+when the trainer is killed; one that hangs is killed instead. A step's arrays lie in a file without
+a name, which the system frees with its last process.
 """
 
 import contextlib
+import mmap
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import IO, Any, cast
 
 import cloudpickle
 
-from rollick.capacity import resident_memory
+from rollick.capacity import cores, require_memory, resident_memory
 from rollick.envs.vector.group import EnvFailure
-from rollick.envs.vector.host import Host
-from rollick.envs.vector.separate import require_copies_fit
+from rollick.envs.vector.worker import Answer, Worker
+from rollick.envs.vector.workers import Site, WorkerLost
 from rollick.errors import InputError, describe
-from rollick.randomness import seed_globals
 
 _SECONDS_TO_CLOSE = 5
 _MOST_UNMEASURED = 32
+_LEAST_BYTES_FOR_A_WORKER = 10_000_000
 _LAUNCH = (
     "import sys; sys.path[:] = sys.argv[1:]; "
     "from rollick.envs.vector.processes import serve; serve()"
@@ -36,94 +39,96 @@ _LAUNCH = (
 _SINGLE_THREADED = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
-class ProcessHosts:
-    def __init__(self, make: Callable[[], Any], size: int, seed: int) -> None:
-        try:
-            recipe = cloudpickle.dumps(make)
-        except Exception as error:
-            raise InputError(
-                f"the environment cannot be sent to a subprocess: {error}. Use vec_env=dummy."
-            ) from error
+class Processes(Site):
+    def __init__(self) -> None:
         self._workers: list[subprocess.Popen[bytes]] = []
-        self._busy: set[int] = set()
-        """Those whose answer has not been read."""
+        self._polls: list[Any] = []
+        self._file = _nameless_file()
+
+    def usual_count(self) -> int:
+        return cores()
+
+    def start(self, count: int, make: Callable[[range], None]) -> None:
+        what, remedy = f"{count:,} workers", "Lower n_envs or n_workers."
+        require_memory(count * _LEAST_BYTES_FOR_A_WORKER, what, remedy)
+        if count > _MOST_UNMEASURED:
+            make(self._add(1))
+            require_memory((count - 1) * resident_memory(self._workers[0].pid), what, remedy)
+        make(self._add(count - len(self._workers)))
+
+    def send(self, number: int, message: tuple[Any, ...]) -> None:
+        with contextlib.suppress(OSError):  # A dead worker is reported when its answer is due.
+            _send(cast(IO[bytes], self._workers[number].stdin), message)
+
+    def receive(self, number: int, seconds: float) -> Answer | None:
+        worker = self._workers[number]
+        if self._polls and not self._polls[number].poll(1000 * seconds):
+            return None
         try:
-            if size > _MOST_UNMEASURED:
-                self._add(1, recipe, seed)
-                require_copies_fit(size, (size - 1) * resident_memory(self._workers[0].pid))
-            self._add(size - len(self), recipe, seed)
-        except BaseException:
-            self.close()
-            raise
+            return pickle.load(cast(IO[bytes], worker.stdout))  # noqa: S301
+        except (EOFError, pickle.UnpicklingError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                worker.wait(_SECONDS_TO_CLOSE)
+            raise WorkerLost(f"died with exit status {worker.returncode}") from None
 
-    def __len__(self) -> int:
-        return len(self._workers)
+    def share(self, size: int) -> tuple[mmap.mmap, int] | None:
+        if self._file is None:
+            return None
+        file = self._file.fileno()
+        os.ftruncate(file, max(size, os.fstat(file).st_size))
+        return mmap.mmap(file, size), file
 
-    def call(self, method: str, indices: Sequence[int], *arguments: Sequence[Any]) -> list[Any]:
-        if self._busy:
-            raise EnvFailure(min(self._busy), "its process has not answered")
-        self._busy.update(indices)
-        for index, *values in zip(indices, *arguments, strict=True):
-            with contextlib.suppress(OSError):  # A dead worker is reported when its answer is due.
-                _send(cast(IO[bytes], self._workers[index].stdin), (method, values))
-        # Every answer is read before any failure is raised, so that none is left in a pipe.
-        answers = []
-        for index in indices:
-            answers.append(self._receive(index))
-            self._busy.remove(index)
-        for index, (problem, _) in zip(indices, answers, strict=True):
-            if problem is not None:
-                raise problem if isinstance(problem, InputError) else EnvFailure(index, problem)
-        return [result for _, result in answers]
-
-    def step(self, actions: Sequence[Any]) -> list[Any]:
-        return self.call("step", range(len(self)), actions)
-
-    def close(self) -> None:
+    def stop(self, is_overdue: bool) -> None:
+        workers, self._workers, self._polls = self._workers, [], []
         try:
-            for worker in self._workers:
+            for worker in workers:
                 for pipe in (worker.stdout, worker.stdin):
                     with contextlib.suppress(OSError):
                         cast(IO[bytes], pipe).close()
-            # Someone has tired of waiting for a busy one already.
-            deadline = time.monotonic() + (1 if self._busy else _SECONDS_TO_CLOSE)
-            for worker in self._workers:
+            deadline = time.monotonic() + (1 if is_overdue else _SECONDS_TO_CLOSE)
+            for worker in workers:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     worker.wait(max(0, deadline - time.monotonic()))
         finally:
-            for worker in self._workers:
+            for worker in workers:
                 if worker.poll() is None:
                     _kill(worker.pid)
                     worker.wait()
 
-    def _add(self, count: int, recipe: bytes, seed: int) -> None:
-        indices = range(len(self), len(self) + count)
-        for index in indices:
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    def _add(self, count: int) -> range:
+        numbers = range(len(self._workers), len(self._workers) + count)
+        for number in numbers:
             try:
                 worker = subprocess.Popen(
                     [sys.executable, "-c", _LAUNCH, *map(str, sys.path)],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     env=_SINGLE_THREADED | dict(os.environ),
+                    pass_fds=[self._file.fileno()] if self._file else [],
                     # Ctrl-C must reach only the trainer, which needs its workers to save.
                     start_new_session=True,
                 )
             except OSError as error:
                 raise InputError(
-                    f"the system allows only {index:,} workers: {error.strerror}. "
-                    "Lower n_envs, or use vec_env=dummy."
+                    f"the system allows only {number:,} workers: {error.strerror}. "
+                    "Lower n_workers, or use vec_env=dummy."
                 ) from error
             self._workers.append(worker)
-        self.call("make", indices, [recipe] * count, [seed + index for index in indices])
+            if hasattr(select, "poll"):
+                self._polls.append(select.poll())
+                self._polls[-1].register(cast(IO[bytes], worker.stdout), select.POLLIN)
+        return numbers
 
-    def _receive(self, index: int) -> tuple[Any, Any]:
-        worker = self._workers[index]
-        try:
-            return pickle.load(cast(IO[bytes], worker.stdout))  # noqa: S301
-        except (EOFError, pickle.UnpicklingError):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                worker.wait(_SECONDS_TO_CLOSE)
-            return f"its process died with exit status {worker.returncode}", None
+
+def _nameless_file() -> IO[bytes] | None:
+    """None on Windows, where a process cannot hand one down."""
+    if sys.platform == "linux":
+        return os.fdopen(os.memfd_create("rollick"), "r+b")
+    return None if sys.platform == "win32" else tempfile.TemporaryFile()
 
 
 def _send(pipe: IO[bytes], message: Any) -> None:
@@ -162,18 +167,12 @@ def serve() -> None:
     # Whatever the environment prints or reads must stay out of the pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    host = None
+    worker = Worker()
     with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), answers:
         while True:
-            method, values = pickle.load(requests)  # noqa: S301
+            answer = worker.answer(*pickle.load(requests))  # noqa: S301
             try:
-                if method == "make":
-                    seed_globals(values[1])
-                    host = Host(pickle.loads(values[0])(), has_own_process=True)  # noqa: S301
-                _send(answers, (None, None if method == "make" else getattr(host, method)(*values)))
-            except InputError as error:
-                _send(answers, (error, None))
-            except Exception as error:
-                _send(answers, (f"it raised {describe(error)}", None))
-    if host is not None:
-        host.close()
+                _send(answers, answer)
+            except (TypeError, ValueError, pickle.PicklingError) as error:
+                _send(answers, (EnvFailure(None, f"it raised {describe(error)}"), None))
+    worker.close()

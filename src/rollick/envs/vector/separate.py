@@ -1,106 +1,25 @@
-"""A group of separate environments, each in this process or in one of its own."""
+"""A group of separate environments, in this process or in workers."""
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from rollick.arrays import Array, Arrays, State
-from rollick.capacity import require_memory, resident_memory
-from rollick.envs.foreign import OLD_GYM
+from rollick.arrays import Array, Arrays, State, replace_rows
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
 from rollick.envs.vector.action_log import ActionLog
 from rollick.envs.vector.change_log import ChangeLog
 from rollick.envs.vector.changes import Change
 from rollick.envs.vector.group import EnvFailure, EnvGroup, Outcome
-from rollick.envs.vector.host import Host
-from rollick.errors import InputError, describe
-
-_STEP_CONTRACT = "step must return (observation, reward, terminated, truncated, info)"
-_MEASURABLE_BYTES = 1 << 24
-
-
-class Hosts(Protocol):
-    """Where a group's environments live."""
-
-    def __len__(self) -> int: ...
-
-    def call(self, method: str, indices: Sequence[int], *arguments: Sequence[Any]) -> list[Any]:
-        """Call a `Host` method on some of them. Each of `arguments` has an item for each."""
-
-    def step(self, actions: Sequence[Any]) -> Iterable[Any]:
-        """Each one's result. Read it before the next: environments may share their arrays."""
-
-    def close(self) -> None: ...
-
-
-class LocalHosts:
-    def __init__(self, make: Callable[[], Any], size: int, *, owned: bool = True) -> None:
-        self._hosts: list[Host] = []
-        self._owned = owned
-        try:
-            self._hosts.append(Host(make()))
-            before = resident_memory()
-            for made in range(1, size):
-                self._hosts.append(Host(_make_another(make)))
-                # What the first few copies have taken tells whether the rest will fit.
-                is_due = made >= 4 and made.bit_count() == 1
-                if is_due and (taken := resident_memory() - before) > _MEASURABLE_BYTES:
-                    require_copies_fit(size, taken / made * (size - made - 1))
-            if len({id(host.env.unwrapped) for host in self._hosts}) < size:
-                raise InputError(
-                    "the function returns the same environment on every call. "
-                    "Have it make a new one each time, or set n_envs=1."
-                )
-        except BaseException:
-            self.close()
-            raise
-
-    def __len__(self) -> int:
-        return len(self._hosts)
-
-    def call(self, method: str, indices: Sequence[int], *arguments: Sequence[Any]) -> list[Any]:
-        results = []
-        for index, *values in zip(indices, *arguments, strict=True):
-            try:
-                results.append(getattr(self._hosts[index], method)(*values))
-            except Exception as error:
-                raise EnvFailure(index, f"it raised {describe(error)}") from error
-        return results
-
-    def step(self, actions: Sequence[Any]) -> Iterator[Any]:
-        for index, host in enumerate(self._hosts):
-            try:
-                yield host.step(actions[index])
-            except Exception as error:
-                raise EnvFailure(index, f"it raised {describe(error)}") from error
-
-    def close(self) -> None:
-        for host in self._hosts if self._owned else ():
-            # One environment that fails to close must not keep the others open.
-            with contextlib.suppress(Exception):
-                host.close()
-
-
-def require_copies_fit(size: int, needed: float) -> None:
-    require_memory(needed, f"{size:,} copies of the environment", "Lower n_envs or n_eval_envs.")
-
-
-def _make_another(make: Callable[[], Any]) -> Any:
-    try:
-        return make()
-    except InputError as error:
-        raise InputError(
-            f"{error} Its first copy was made. If a process can have only one, set "
-            "vec_env=subproc; if there can be only one at all, set n_envs=1 and eval_env=train."
-        ) from error
+from rollick.envs.vector.hosts import Hosts, Layouts
+from rollick.errors import InputError
+from rollick.randomness import derive_seed
 
 
 class SeparateEnvs(EnvGroup):
     def __init__(self, hosts: Hosts) -> None:
-        self._hosts = hosts
+        self._hosts, self._replacements = hosts, 0
         self.size = len(hosts)
         self._all_indices = list(range(self.size))
         facts = hosts.call("facts", self._all_indices)
@@ -114,8 +33,10 @@ class SeparateEnvs(EnvGroup):
                 raise InputError(f"environment {index} has other spaces than environment 0.")
         self._action_log = ActionLog(self.size, self.action_layout.components)
         self.changes = ChangeLog(self.size, self._action_log.steps)
+        hosts.on_replaced = self._set_up_replacements
 
     def start(self, seed: int) -> Arrays:
+        self._use_layouts()
         return self._reset(self._all_indices, range(seed, seed + self.size))
 
     def reset(self, indices: list[int]) -> Arrays:
@@ -123,22 +44,13 @@ class SeparateEnvs(EnvGroup):
 
     def step(self, actions: Array) -> Outcome:
         self._action_log.record(actions)
-        layout = self.observation_layout
-        packed, rewards, terminations, truncations, infos = layout.empty(self.size), [], [], [], []
-        write = layout.write if self.masks is None else self._write_with_mask
-        for index, result in enumerate(self._hosts.step(self.action_layout.split(actions))):
-            try:
-                observation, reward, terminated, truncated, info = result
-                write(packed, index, observation)
-            except (TypeError, ValueError) as error:
-                count = len(result) if isinstance(result, tuple | list) else None
-                problems = {5: str(error), 4: f"{_STEP_CONTRACT}. {OLD_GYM[:-1]}"}
-                raise EnvFailure(index, problems.get(count or 0, _STEP_CONTRACT)) from None
-            rewards.append(reward)
-            terminations.append(terminated)
-            truncations.append(truncated)
-            infos.append(info)
-        return Outcome(packed, rewards, terminations, truncations, infos)
+        outcome = self._hosts.step(actions)
+        if not outcome.lost:
+            return outcome
+        fresh = self.reset([*outcome.lost])
+        return outcome._replace(
+            observations=replace_rows(outcome.observations, outcome.lost, fresh)
+        )
 
     def offers_masks(self) -> bool:
         return self._hosts.call("offers_masks", [0])[0]
@@ -178,6 +90,7 @@ class SeparateEnvs(EnvGroup):
             return None
         if (scripts := self.changes.scripts(map(len, snapshot["actions"]))) is None:
             return None
+        self._use_layouts()
         self._action_log.load(snapshot["actions"])
         actions = [self.action_layout.split(taken) for taken in snapshot["actions"]]
         results = self._hosts.call(
@@ -193,10 +106,23 @@ class SeparateEnvs(EnvGroup):
     def _start_reading_masks(self) -> None:
         self._hosts.call("use_masks", self._all_indices)
 
-    def _write_with_mask(self, packed: Arrays, row: int, given: Any) -> None:
-        assert self.masks is not None
-        self.observation_layout.write(packed, row, given[0])
-        self.masks.write(packed, row, *given[1:])
+    def _use_layouts(self) -> None:
+        """They are settled by the time that the environments start."""
+        layouts = self.observation_layout, self.action_layout, self.masks, self.gives_every_info
+        self._layouts = Layouts(*layouts)
+        self._hosts.use(self._layouts)
+
+    def _set_up_replacements(self, indices: list[int]) -> None:
+        """New copies get seeds of their own, and the changes that the lost ones had."""
+        self._replacements += 1
+        if self.masks is not None:
+            self._hosts.call("use_masks", indices)
+        seed = derive_seed(self._action_log.steps(), "replacement", self._replacements)
+        self._action_log.restart(indices)
+        self._hosts.call("reset", indices, [seed + index for index in indices])
+        for change in (each for each in self.changes.changes if each.is_storable):
+            self._hosts.call("apply", indices, [change._replace(generators=None)] * len(indices))
+        self.changes.restart(indices)
 
     def _call_each(self, method: str, *arguments: Any) -> list[Any]:
         return self._hosts.call(method, self._all_indices, *([x] * self.size for x in arguments))
@@ -208,7 +134,7 @@ class SeparateEnvs(EnvGroup):
 
     def _pack(self, observations: Sequence[Any], indices: list[int]) -> Arrays:
         packed = self.observation_layout.empty(len(indices))
-        write = self.observation_layout.write if self.masks is None else self._write_with_mask
+        write = self._layouts.writer()
         for row, observation in enumerate(observations):
             try:
                 write(packed, row, observation)
