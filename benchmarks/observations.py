@@ -57,7 +57,7 @@ TASKS = {
         PPO
         | {
             "env": breakout,
-            "n_timesteps": 1_000_000,
+            "n_timesteps": 500_000,
             "n_epochs": 4,
             "ent_coef": 0.01,
             "activation_fn": "relu",

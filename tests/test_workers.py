@@ -47,9 +47,7 @@ def pids(env, **settings):
         return loop.training.get_env_attr("pid")
 
 
-@pytest.mark.parametrize(
-    ("workers", "shares"), [("auto", [2, 3]), slow("each", [1] * 5)]
-)
+@pytest.mark.parametrize(("workers", "shares"), [("auto", [2, 3]), slow("each", [1] * 5)])
 def test_workers_share_the_copies_evenly(workers, shares, monkeypatch):
     monkeypatch.setattr(processes, "cores", lambda: 2)
     found = pids(Located, n_envs=5, n_workers=workers)

@@ -1,0 +1,117 @@
+"""What workers gain: on a simulator that computes, and on simulators that wait. Run it idle.
+
+Speeds are in the steady state, from the second update on, so they leave out starting the workers.
+"""
+
+import argparse
+import os
+import statistics
+import tempfile
+import time
+from contextlib import contextmanager, nullcontext
+
+import gymnasium
+import psutil
+
+import rollick
+
+WAIT_SECONDS, COPIES = 0.01, 16
+
+
+class Stopwatch(rollick.Callback):
+    def __init__(self):
+        self.marks = []
+
+    def on_update(self, training, metrics):
+        self.marks.append((time.perf_counter(), training.timesteps))
+
+
+class Memory(rollick.Callback):
+    def on_end(self, training):
+        self.bytes = sum(each.memory_info().rss for each in psutil.Process().children())
+
+
+def train(env, steps, callback, **settings):
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"preset": "none", "eval_freq": -1, "verbose": 0, "log_folder": folder, "seed": 0}
+        rollick.train("ppo", env, n_timesteps=steps, callback=callback, **options, **settings)
+    return callback
+
+
+def speed(env, steps, **settings) -> float:
+    (start, first), *_, (end, last) = train(env, steps, Stopwatch(), **settings).marks
+    return (last - first) / (end - start)
+
+
+def waiting_cartpole():
+    def wait(action):
+        time.sleep(WAIT_SECONDS)
+        return action
+
+    return gymnasium.wrappers.TransformAction(gymnasium.make("CartPole-v1"), wait, None)
+
+
+@contextmanager
+def two_nodes():
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    import ray
+    from ray.cluster_utils import Cluster
+
+    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 10**8}
+    cluster = Cluster(True, head_node_args=node | {"include_dashboard": False})
+    try:
+        cluster.add_node(**node)
+        ray.init(cluster.address, logging_level="error")
+        yield
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
+
+
+def cheetah(rounds: int) -> None:
+    settings = {"n_envs": COPIES, "n_steps": 128, "batch_size": 256, "n_epochs": 4}
+    speeds = {"dummy": [], "subproc": []}
+    for _ in range(rounds):
+        for kind, values in speeds.items():
+            values.append(speed("HalfCheetah-v5", 61_440, vec_env=kind, **settings))
+    dummy, subproc = map(statistics.median, speeds.values())
+    print(f"| cheetah | dummy {dummy:,.0f} | subproc {subproc:,.0f} | {subproc / dummy:.2f}x |")
+
+
+def waiting(kind: str, rounds: int) -> None:
+    settings = {"n_envs": COPIES, "n_workers": "each", "n_steps": 128, "batch_size": 256}
+    with two_nodes() if kind == "ray" else nullcontext():
+        speeds = [
+            speed(waiting_cartpole, 12_288, vec_env=kind, n_epochs=4, **settings)
+            for _ in range(rounds)
+        ]
+    median = statistics.median(speeds)
+    print(f"| waiting, {kind} | {median:,.0f} | {median * WAIT_SECONDS / COPIES:.0%} of the most |")
+
+
+def memory(rounds: int) -> None:
+    for copies in (16, 256, 1024):
+        settings = {"n_envs": copies, "n_steps": 8, "vec_env": "subproc"}
+        used = train("CartPole-v1", 8 * copies, Memory(), **settings).bytes
+        print(f"| memory | {copies:,} copies | {used / 2**20:.0f} MiB in the workers |")
+
+
+CASES = {
+    "cheetah": cheetah,
+    "waiting": lambda rounds: waiting("subproc", rounds),
+    "waiting-ray": lambda rounds: waiting("ray", rounds),
+    "memory": memory,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    for name in arguments.cases:
+        CASES[name](arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()
