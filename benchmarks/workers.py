@@ -53,7 +53,9 @@ def waiting_cartpole():
 
 @contextmanager
 def two_nodes():
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # The second keeps Ray on loopback.
+    os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    os.environ |= {"RAY_AUTH_MODE": "disabled"}
     import ray
     from ray.cluster_utils import Cluster
 
