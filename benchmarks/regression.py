@@ -40,6 +40,11 @@ def defaults(algo: str, env: str = "CartPole-v1") -> dict:
 WIDE = [256, 256]
 SAC, SAC_WIDE = pendulum("sac", 64, 100, 0), pendulum("sac", 256, 256, 0)
 RECURRENT = lstm(64, 0, n_envs=8, n_steps=32, batch_size=256, n_epochs=20, net_arch=[64])
+# The sizes of the preset. The release has no EnvPool, and steps Gymnasium's.
+DOOR_KEY = defaults("ppo", "MiniGrid-DoorKey-8x8-v0") | {
+    "settings": {"n_envs": 32, "n_steps": 64, "batch_size": 512, "n_epochs": 4},
+    "checkout_settings": {"vec_env": "envpool"},
+}
 # A round of pretraining shows only by its evaluation, which the time limit keeps to one step.
 CRR = {
     "pretrain": {"n_iterations": 5, "n_steps": 250, "n_eval_episodes": 1},
@@ -53,6 +58,7 @@ CASES = {
     "ppo-compiled": (vary(CARTPOLE, 409_600, vec_env="compiled"), LEAST_SPEED),
     "ppo-cheetah": (vary(CHEETAH, 20_480), LEAST_SPEED),
     "ppo-rnd": (vary(CARTPOLE, 51_200, curiosity={"warm_up_rollouts": 1}), LEAST_SPEED),
+    "ppo-envpool": (vary(DOOR_KEY, 81_920, 4096), 4),
     "a2c": (vary(defaults("a2c"), 60_000, 2000, n_envs=8), LEAST_SPEED),
     "a2c-compiled": (
         vary(defaults("a2c"), 160_000, 2000, n_envs=8, vec_env="compiled"),
@@ -113,14 +119,16 @@ def run_cached_job(job: dict, env: Environment) -> dict:
     return run_job(job, env) if figures["compile_seconds"] > 1 else figures
 
 
-def take_turns(measure: Callable, versions: list[Environment], rounds: int) -> list[tuple]:
+def take_turns(measure: Callable, versions: list, rounds: int) -> list[tuple]:
     """Each version's results."""
     return list(zip(*([measure(env) for env in versions] for _ in range(rounds)), strict=True))
 
 
 def speed_row(name: str, versions: list[Environment], rounds: int) -> Row:
     job, least = CASES[name]
-    runs = take_turns(lambda env: run_cached_job(job, env), versions, rounds)
+    jobs = [job, job | {"settings": job["settings"] | job.get("checkout_settings", {})}]
+    turns = list(zip(jobs, versions, strict=True))
+    runs = take_turns(lambda turn: run_cached_job(*turn), turns, rounds)
     (old, new), start_ups, memories = (
         [best(run[key] for run in each) for each in runs]
         for best, key in ((max, "speed"), (min, "start_up"), (min, "memory"))

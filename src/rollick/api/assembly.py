@@ -19,6 +19,7 @@ from rollick.envs.building import SITES, Recipe, build_envs, ready_made_size
 from rollick.envs.goals import Goals
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
+from rollick.envs.vector.envpool import PoolEnvs
 from rollick.envs.vector.group import EnvGroup
 from rollick.errors import InputError, TrainingError
 from rollick.extras import import_extra
@@ -172,6 +173,8 @@ def _require_suitable(settings: Settings, envs: EnvGroup) -> None:
         )
     if settings.action_mask and MASK in settings.critic_only:
         raise InputError(f"critic_only: the actor needs {MASK} to act. Leave that key out.")
+    if isinstance(envs, PoolEnvs):
+        envs.require_info(settings.info_keywords)
     leaves = envs.observation_layout.leaves
     if settings.grid_cnn and not any(leaf.is_grid for leaf in leaves):
         raise InputError(

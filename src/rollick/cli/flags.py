@@ -15,7 +15,7 @@ SETTING_FLAGS = {
     "backend": ([], "NAME", "auto, kernels or torch"),
     "device": ([], "NAME", "auto, cpu, cuda, cuda:N or mps"),
     "num_threads": ([], "N", "threads for matrix work"),
-    "vec_env": ([], "KIND", "dummy (in this process), subproc, ray or compiled"),
+    "vec_env": ([], "KIND", "dummy (in this process), subproc, ray, compiled or envpool"),
     "eval_env": ([], "ID", "evaluate on another id, or on the training environment: train"),
     "eval_freq": ([], "STEPS", "steps between evaluations; negative: never"),
     "eval_episodes": ([], "N", "episodes in each evaluation"),

@@ -18,6 +18,9 @@ from rollick.envs.registry import family, find_spec
 from rollick.envs.vector.adapter import VectorEnvs
 from rollick.envs.vector.atari import AtariEnvs
 from rollick.envs.vector.cluster import Cluster
+from rollick.envs.vector.envpool import PoolEnvs
+from rollick.envs.vector.envpool_catalog import find_task
+from rollick.envs.vector.envpool_ready import ReadyPool, is_pool
 from rollick.envs.vector.group import EnvFailure, EnvGroup
 from rollick.envs.vector.hosts import Hosts, LocalHosts, require_copies_fit
 from rollick.envs.vector.processes import Processes
@@ -74,8 +77,9 @@ def build_envs(
 ) -> EnvGroup:
     """`size` copies of an id or a function's result; a ready environment stands for itself.
 
-    `kind` is the setting `vec_env`. `threads` limits those that step Atari games; below 1, there
-    is one for each core. `workers` and `timeout` are `n_workers` and `worker_timeout`.
+    `kind` is the setting `vec_env`. `threads` limits those that step Atari games or a pool;
+    below 1, there is one for each core. `workers` and `timeout` are `n_workers` and
+    `worker_timeout`.
     """
     recipe, in_processes = recipe or Recipe(), kind in SITES
     is_ready, keywords = ready_made_size(env) is not None, recipe.keywords or {}
@@ -94,7 +98,9 @@ def build_envs(
         }
         for name in filter(given.get, given):
             raise InputError(f"{name} cannot apply to a VectorEnv. Wrap its environments yourself.")
-        return VectorEnvs(env)
+        return ReadyPool(env) if is_pool(env) else VectorEnvs(env)
+    if kind == "envpool":
+        return PoolEnvs(find_task(source, recipe, _maker(source, recipe), size), threads)
     require_copies_fit(size, size * _LEAST_BYTES_FOR_A_COPY[kind])
     if kind == "compiled":
         with _maker(source, recipe)() as original:
@@ -185,7 +191,7 @@ def _make(
             env = source if isinstance(source, gymnasium.Env) else source(**keywords)
     except Exception as error:
         raise InputError(_explain(name, source, error)) from error
-    if not isinstance(env, gymnasium.Env):
+    if not isinstance(env, gymnasium.Env) or isinstance(env, VectorEnv):  # EnvPool's are both.
         raise InputError(
             f"{name} returned a {type(env).__name__}; it must return a gymnasium.Env."
             f"{conversion_hint(env)}"

@@ -13,6 +13,7 @@ _HINTS = {
         "A Stable-Baselines3 VecEnv is not Gymnasium's. Pass the id or the function that makes one "
         "environment, with n_envs; normalize and frame_stack replace its wrappers."
     ),
+    "envpool": "Pass what envpool.make_gymnasium returns as env, or an id with vec_env=envpool.",
     "dm_env": "Convert a DeepMind environment with Shimmy (pip install shimmy).",
     "pettingzoo": "Rollick trains one agent. Wrap PettingZoo's environment as a gymnasium.Env.",
 }
@@ -20,6 +21,10 @@ _HINTS = {
 
 def conversion_hint(value: Any) -> str:
     """A sentence to append, if `value` or its class derives from one of another library's."""
+    return next((f" {_HINTS[name]}" for name in packages_of(value) if name in _HINTS), "")
+
+
+def packages_of(value: Any) -> list[str]:
+    """Those that define a class, or an object's class, and its bases."""
     kind = value if isinstance(value, type) else type(value)
-    packages = (str(each.__module__).partition(".")[0] for each in kind.__mro__)
-    return next((f" {_HINTS[name]}" for name in packages if name in _HINTS), "")
+    return [str(each.__module__).partition(".")[0] for each in kind.__mro__]

@@ -120,10 +120,13 @@ class Settings(Section):
     n_envs: Count = 1
     """The number of parallel environments."""
     vec_env: Annotated[
-        Literal["dummy", "subproc", "ray", "compiled"], Trait.CHANGEABLE, Trait.INCIDENTAL
+        Literal["dummy", "subproc", "ray", "compiled", "envpool"],
+        Trait.CHANGEABLE,
+        Trait.INCIDENTAL,
     ] = "dummy"
     """dummy steps them in this process; subproc in worker processes; ray in workers on a Ray
-    cluster; compiled runs classic control and your own CompiledEnv in Numba."""
+    cluster; compiled runs classic control and your own CompiledEnv in Numba; envpool runs
+    EnvPool's version of an id in C++."""
     n_workers: Annotated[
         int | str, PlainValidator(_worker_count), Trait.CHANGEABLE, Trait.INCIDENTAL
     ] = "each"

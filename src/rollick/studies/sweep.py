@@ -102,7 +102,7 @@ def match(jobs: list[Job], folder: Path, varied: Collection[str] = ()) -> list[J
 
     def identity(values: dict[str, Any]) -> str:
         own = {key: values[key] for key in sorted(values.keys() - ignored)}
-        return json.dumps([own, values["vec_env"] == "compiled"])
+        return json.dumps([own, *(values["vec_env"] == kind for kind in ("compiled", "envpool"))])
 
     unique = {identity(job.values): job for job in jobs}
     for file in sorted(folder.glob("*/[!.]*/settings.yaml")):

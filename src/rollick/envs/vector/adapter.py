@@ -27,7 +27,7 @@ class VectorEnvs(EnvGroup):
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
         self._envs = envs
         self.size = envs.num_envs
-        self.name = envs.spec.id if envs.spec else type(envs.unwrapped).__name__
+        self.name = getattr(envs.spec, "id", type(envs.unwrapped).__name__)
         self.observation_layout = ObservationLayout(envs.single_observation_space)
         self.action_layout = ActionLayout(envs.single_action_space)
         self._mode = _autoreset_mode(envs)

@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from rollick.arrays import Array
 from rollick.envs.spaces.observations import is_image
 from rollick.envs.wrappers.borrowing import call_with
 from rollick.errors import InputError
@@ -14,6 +15,7 @@ from rollick.notices import warn
 from rollick.settings.families import MiniGrid
 
 _OBJECTS, _COLOURS, _STATES = 11, 6, 4
+_WALL, _DOOR, _OPEN = 2, 4, 0
 
 
 def prepare_minigrid(env: gymnasium.Env[Any, Any], settings: MiniGrid) -> gymnasium.Env[Any, Any]:
@@ -44,6 +46,40 @@ def sees_categories_as_pixels(policy_space: Any, env_space: Any) -> bool:
         and pixels.shape[2:] == (3,)
         and env_space["image"] == _categories(pixels.shape)
     )
+
+
+def narrow_views(views: Array, side: int, sees_through_walls: bool) -> Array:
+    """What MiniGrid shows in a smaller view: [batch, side, side, 3], from [batch, x, y, 3].
+
+    Cropping is not enough, because sight may have reached a cell by way of those that are cut off.
+    """
+    margin = (views.shape[1] - side) // 2
+    views = views[:, margin : margin + side, -side:]
+    if sees_through_walls:
+        return views
+    objects, states = views[..., 0], views[..., 2]
+    is_clear = (objects != _WALL) & ((objects != _DOOR) | (states == _OPEN))
+    bits = 1 << np.arange(side)
+    clear, seen = bits @ is_clear, np.empty((len(views), side), np.int64)
+    # The agent is in the middle of the last row.
+    entering, (within, onward) = bits[side // 2], _sight(side)
+    for row in reversed(range(side)):
+        seen[:, row], entering = within[entering, clear[:, row]], onward[entering, clear[:, row]]
+    return views * ((seen[:, None] & bits[:, None]) > 0)[..., None]
+
+
+@functools.cache
+def _sight(side: int) -> tuple[Array, Array]:
+    """The cells that are seen in a row, and those where sight enters the next one.
+
+    A set of cells is a number's bits. Both tables are [where sight enters, the clear cells].
+    """
+    seen, clear = np.indices((2**side, 2**side))
+    for _ in range(side):
+        passing = seen & clear
+        onward = (passing | passing << 1 | passing >> 1) % 2**side
+        seen = seen | onward
+    return seen, onward
 
 
 def _categories(shape: tuple[int, ...]) -> spaces.MultiDiscrete:
@@ -84,7 +120,7 @@ class View(gymnasium.ObservationWrapper[Any, Any, Any]):
 
     def observation(self, observation: dict[str, Any]) -> dict[str, Any]:
         if self._mission not in (None, observation["mission"]):
-            _warn_of_missions()
+            warn_of_missions()
         self._mission = observation["mission"]
         if self._settings.pixels:
             return {
@@ -94,7 +130,7 @@ class View(gymnasium.ObservationWrapper[Any, Any, Any]):
 
 
 @functools.cache
-def _warn_of_missions() -> None:
+def warn_of_missions() -> None:
     warn(
         "this task's mission changes between episodes, and the agent does not see it. If it "
         "matters, set env_wrapper to minigrid.wrappers.FlatObsWrapper."
