@@ -44,6 +44,8 @@ RECURRENT = lstm(64, 0, n_envs=8, n_steps=32, batch_size=256, n_epochs=20, net_a
 DOOR_KEY = defaults("ppo", "MiniGrid-DoorKey-8x8-v0") | {
     "settings": {"n_envs": 32, "n_steps": 64, "batch_size": 512, "n_epochs": 4},
     "checkout_settings": {"vec_env": "envpool"},
+    # Importing EnvPool loads all its families. The bound on memory leaves that out.
+    "library_mib": 100,
 }
 # A round of pretraining shows only by its evaluation, which the time limit keeps to one step.
 CRR = {
@@ -135,7 +137,8 @@ def speed_row(name: str, versions: list[Environment], rounds: int) -> Row:
     )
     cells = [f"{old:,.0f}", f"{new:,.0f}", f"{new / old:.2f}x", f"{least}x"]
     cells += ["{:.1f}, {:.1f}".format(*start_ups), memory_cell(*memories), runs[1][0]["backend"]]
-    return cells, new / old >= least and memories[1] / memories[0] <= MOST_MEMORY
+    growth = (memories[1] - job.get("library_mib", 0)) / memories[0]
+    return cells, new / old >= least and growth <= MOST_MEMORY
 
 
 def process_row(name: str, versions: list[Environment], rounds: int) -> Row:

@@ -44,6 +44,8 @@ class PoolEnvs(EnvGroup):
         self.action_layout = ActionLayout(task.action_space)
         affordable = MAX_NUMBERS // (4 * self.size * self.action_layout.components)
         self._period = max(_SHORTEST_GENERATION, min(_LONGEST_GENERATION, affordable))
+        self._pools: dict[int, _Pool]
+        """By generation."""
         self._clear(0)
 
     def require_info(self, keywords: Sequence[str]) -> None:
@@ -141,7 +143,7 @@ class PoolEnvs(EnvGroup):
 
     def _clear(self, seed: int) -> None:
         self._seed, self._steps = seed, 0
-        self._pools: dict[int, _Pool] = {}
+        self._pools = {}
         self._generations = np.full(self.size, _ABSENT)
         self._ages = np.zeros(self.size, np.int64)
         """The steps in each copy's episode."""

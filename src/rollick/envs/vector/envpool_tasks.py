@@ -146,6 +146,9 @@ class MujocoTask(PoolTask):
 
 
 class MiniGridTask(PoolTask):
+    _mission: Array | None = None
+    """The first episode's, as bytes."""
+
     def columns(self, observations: Any, info: dict[str, Any]) -> Arrays:
         return {_OBSERVATION: observations["image"], _MISSION: observations["mission"]}
 
@@ -163,6 +166,8 @@ class MiniGridTask(PoolTask):
 
     def rewards(self, rewards: Array, ages: Array) -> Array:
         """A success pays by the share of `max_steps` that it took, and the pool's is one longer."""
+        if not rewards.any():
+            return rewards
         return np.where(rewards > 0, 1 - 0.9 * (ages / self._max_steps), rewards)
 
     def _configure(self, original: Any, given: dict[str, Any]) -> None:
@@ -172,7 +177,6 @@ class MiniGridTask(PoolTask):
             raise refusal(f"has no views wider than {_VIEW_SIZE}, and this one is {self._side}")
         self._max_steps: int = original.unwrapped.max_steps
         self._sees_through_walls: bool = original.unwrapped.see_through_walls
-        self._mission: Array | None = None
         self.longest_episode = min(self.longest_episode, self._max_steps)
         self._config["max_episode_steps"] = min(self._max_steps, _ENDLESS) + 1
 
