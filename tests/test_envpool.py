@@ -34,7 +34,7 @@ def pool(env, size=1, keywords=None, **recipe):
 
 def step(envs, action):
     """The only copy's outcome, with the observation flat."""
-    observations, *rest = envs.step(np.array(action, np.float32).reshape(1, -1))
+    observations, *rest = envs.step(np.array(action, np.float32).reshape(1, -1))[:5]
     return flat(observations), *(column[0] for column in rest)
 
 

@@ -80,7 +80,7 @@ class PoolEnvs(EnvGroup):
             for index in np.flatnonzero(terminated | truncated).tolist():
                 last = {key: columns[key].item(index) for key in task.info_keys}
                 infos[index] = infos[index] | last
-        rewards: Any = task.rewards(columns[REWARD], self._ages)
+        rewards = task.rewards(columns[REWARD], self._ages)
         return Outcome(self._pack(columns), rewards, terminated.tolist(), truncated.tolist(), infos)
 
     def has_method(self, name: str) -> bool:
@@ -126,7 +126,7 @@ class PoolEnvs(EnvGroup):
                 fresh = self._reset(rows, generation)
                 observations, returns[rows] = replace_rows(observations, rows.tolist(), fresh), 0
             if left:
-                observations, rewards, terminated, truncated, _ = self.step(steps[-left])
+                observations, rewards, terminated, truncated, *_ = self.step(steps[-left])
                 returns += rewards
                 ended = np.logical_or(terminated, truncated) & (counts >= left)
         self._steps = snapshot["steps"]
