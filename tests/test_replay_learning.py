@@ -207,7 +207,7 @@ POLICY_GRADIENTS = "ppo, a2c, maa2c, reinforce"
             f"a Discrete one.*{POLICY_GRADIENTS}, sac, tqc, td3, ddpg\\.",
         ),
         ("tqc td3 ddpg", spaces.Discrete(2), f"needs a Box.*{POLICY_GRADIENTS}, dqn, sac\\."),
-        ("dqn sac td3", spaces.MultiDiscrete([2, 2]), f"{POLICY_GRADIENTS}\\."),
+        ("tqc td3", spaces.MultiDiscrete([2, 2]), f"{POLICY_GRADIENTS}, dqn, sac\\."),
         ("sac tqc td3 ddpg", spaces.Box(0, np.inf, (1,)), f"finite bounds.*{POLICY_GRADIENTS}\\."),
         ("sac", spaces.Box(0, np.finfo(np.float32).max, (1,)), "finite bounds"),
     ],

@@ -155,7 +155,7 @@ def test_a_lost_worker_costs_only_its_open_episodes(algo, during, site, capsys):
         Path("lengths").write_text(" ".join(rest))
         return Counter(int(length))
 
-    with assembled(algo, make, n_envs=4, vec_env="ray", gamma=0.5) as loop:
+    with assembled(algo, make, n_envs=4, vec_env="ray", n_workers=2) as loop:
         steps = gather(loop, 2)
         site.doomed[1] = [during]
         steps += gather(loop, 3)

@@ -12,7 +12,7 @@ from rollick.agents import actor
 from rollick.agents.actor import Diverged, runs_users_code
 from rollick.agents.attributes import OwnAttributes
 from rollick.agents.scheduled import Scheduled
-from rollick.arrays import Array, Arrays, Carry, State
+from rollick.arrays import VECTOR, Array, Arrays, Carry, State
 from rollick.data.dataset import Dataset
 from rollick.data.normalizers import RewardScaler
 from rollick.data.rewards import Rewards
@@ -55,7 +55,10 @@ class Agent(ABC):
         self.scheduled = Scheduled(settings, self.device)
         self._progress, is_users = 0.0, runs_users_code(self, settings)
         step = self._checked_step if is_users else self._step
-        self._recorded = Recorded(step, actor.backend, "the update", is_users=is_users)
+        sparse = [f"inputs/{VECTOR}"] * actor.preprocessor.is_mostly_zeros
+        self._recorded = Recorded(
+            step, actor.backend, "the update", is_users=is_users, sparse=sparse
+        )
         self._set_up()
         self._own = OwnAttributes(self, {*vars(self), "_own"} - given) if is_users else None
         self.build()

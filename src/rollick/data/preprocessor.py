@@ -60,6 +60,8 @@ class Preprocessor:
         self.widths = np.maximum(self._categories, 1)
         """How many inputs each column of one frame's `VECTOR` becomes."""
         self.vector_size = frame_stack * int(self.widths.sum())
+        self.is_mostly_zeros = bool(4 * len(self.widths) < self.widths.sum())
+        """Its inputs are, as one-hot categories."""
         if masked and max(masked) >= len(self.widths):
             raise InputError(
                 f"masked_indices: there is no entry {max(masked)}. They count from 0, and the "

@@ -2,7 +2,7 @@
 
 import hashlib
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,8 +68,13 @@ class Recorded:
         what: str,
         *,
         is_users: bool = False,
+        sparse: Collection[str] = (),
     ) -> None:
-        """`what` names it in notices. A user's function is checked for Python state."""
+        """`what` names it in notices. A user's function is checked for Python state.
+
+        The inputs that are `sparse` hold mostly zeros, which products then skip.
+        """
+        self._sparse = sparse
         self.function, self._backend, self._what, self._is_users = function, backend, what, is_users
         self.is_eager, self.eager_reason = backend.name == "torch", ""
         self._programs: dict[Hashable, Program] = {}
@@ -172,7 +177,7 @@ class Recorded:
 
     @with_torch_defaults
     def _record(self, inputs: Arrays, state: Tensors) -> Recording:
-        return record(self.function, inputs, state, is_users=self._is_users)
+        return record(self.function, inputs, state, is_users=self._is_users, sparse=self._sparse)
 
     def _tensors(self, inputs: Arrays) -> Tensors:
         # Flags stay on the host, where a memory can plan with them without waiting for a GPU.

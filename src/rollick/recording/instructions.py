@@ -184,8 +184,12 @@ class Code:
             return self.apply("fma", a, b, added) if depth else self.full(shape, added)
         b, is_plain = b.to_last(-2), not isinstance(added, View) and added == 0
         is_dot = a.strides[-1] == b.strides[-1] == 1 and (rows <= 2 or columns <= 4)
-        if into is None and is_plain and not is_dot and columns < 16 <= rows and a.strides[-2] == 1:
-            return self.multiply(b, a.to_last(-2)).to_last(-2)  # Rows fill vectors better there.
+        # Swapped, the rows fill vectors better, or the zeros are in the factor that can skip them.
+        swaps = columns < 16 <= rows or (
+            b.buffer.is_sparse and not a.buffer.is_sparse and rows >= 64
+        )
+        if into is None and is_plain and not is_dot and swaps and a.strides[-2] == 1:
+            return self.multiply(b, a.to_last(-2)).to_last(-2)
         first = (self.zeros(columns) if is_plain else self.floats(added)).expand(shape)
         if first.strides[-1] != 1 and columns > 1:
             first = first.copied()

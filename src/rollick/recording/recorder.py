@@ -5,7 +5,7 @@ import math
 import mmap
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -61,7 +61,12 @@ def to_tensor(array: Array) -> Tensor:
 
 
 def record(
-    function: Callable[..., Tensors], inputs: Arrays, state: Tensors, *, is_users: bool
+    function: Callable[..., Tensors],
+    inputs: Arrays,
+    state: Tensors,
+    *,
+    is_users: bool,
+    sparse: Collection[str] = (),
 ) -> Recording:
     """Record `function(inputs)` or, if there is a `state`, `function(inputs, state)`.
 
@@ -74,6 +79,8 @@ def record(
         recorder.view(tensor)
     tensors = {name: to_tensor(np.array(x, order="C")) for name, x in inputs.items()}
     views = {name: recorder.add_input(tensor) for name, tensor in tensors.items()}
+    for name in views.keys() & sparse:
+        views[name].buffer.is_sparse = True
     _active.recorder = recorder
     try:
         with _Escapes() if is_users else nullcontext(), recorder:

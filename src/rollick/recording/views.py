@@ -24,13 +24,15 @@ class NotRecordable(Exception):  # noqa: N818
 class Buffer:
     """`size` floats, or bytes, from byte `start` of a slot. Planning places those in `SCRATCH`."""
 
-    __slots__ = ("code", "itemsize", "origin", "size", "slot", "start")
+    __slots__ = ("code", "is_sparse", "itemsize", "origin", "size", "slot", "start")
 
     def __init__(
         self, code: "Code", size: int, slot: int = SCRATCH, start: int = 0, itemsize: int = 4
     ) -> None:
         self.code, self.size, self.itemsize = code, size, itemsize
         self.slot, self.start = slot, start
+        self.is_sparse = False
+        """It is known to hold mostly zeros."""
         self.origin: tuple[Buffer, int] | None = None
         """The bytes, and the offset into them, of which it is still just a copy."""
 

@@ -63,11 +63,11 @@ class MaskLayout:
 
     def read(self, given: Any) -> Array:
         """From flags side by side, from a sequence of components, or nested as an action is."""
-        mask = given
-        if type(mask) is not np.ndarray or mask.shape != (self.size,) or mask.dtype != bool:
-            mask = self._convert(given)
         # On one row, the methods of bytes take a fraction of the time of NumPy's.
-        flags = mask.tobytes()
+        is_row = type(given) is np.ndarray and given.shape == (self.size,) and given.itemsize == 1
+        mask, flags = given, given.tobytes() if is_row else b""
+        if flags.count(0) + flags.count(1) != self.size:
+            flags = (mask := self._convert(given)).tobytes()
         for number, (start, stop) in enumerate(self._spans):
             if flags.find(1, start, stop) < 0:
                 raise ValueError(f"the action mask allows no {self._component_name(number)}")

@@ -1,6 +1,8 @@
 """The one conversion from an environment's observations to Rollick's `Arrays`."""
 
+import functools
 import math
+import operator
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +19,7 @@ from rollick.notices import warn
 
 _SMALLEST_GREY_IMAGE = 8
 _SMALLEST_GRID = 3
+_INT64 = np.dtype(np.int64)
 
 
 @dataclass(eq=False)
@@ -103,6 +106,28 @@ class Leaf:
             self._check_type(values, "They are used as they are. Correct them")
         width = self.columns.stop - self.columns.start
         packed[VECTOR][rows, self.columns] = values.reshape(len(values), width)
+
+    def write_one(self, packed: Arrays, row: int, observation: Any) -> None:
+        """Copy this leaf of one observation. The usual types need no look, which is much faster."""
+        try:
+            value = functools.reduce(operator.getitem, self.path, observation)
+        except (LookupError, TypeError, ValueError):
+            value = None  # `pick` says what is wrong.
+        shape, dtypes = self._usual
+        if type(value) is np.ndarray and value.shape == shape and value.dtype in dtypes:
+            packed[VECTOR][row, self.columns] = value if value.ndim == 1 else value.ravel()
+        elif type(value) in (int, np.int64) and _INT64 in dtypes and not shape:
+            packed[VECTOR][row, self.columns.start] = value
+        else:
+            self.write(packed, slice(row, row + 1), self.pick(observation)[None])
+
+    @functools.cached_property
+    def _usual(self) -> tuple[tuple[int, ...], set[np.dtype[Any]]]:
+        """The shape and the dtypes of values that go into `VECTOR` as they are."""
+        if self.key != VECTOR or np.any(_start(self.space)):
+            return self.shape, set()
+        own = np.dtype(self.space.dtype)
+        return self.shape, {own, *map(np.dtype, ("f4", "f8") if own.kind == "f" else ())}
 
     def pick(self, observation: Any) -> Array:
         """This leaf's part of one observation or of a batch."""
@@ -208,7 +233,7 @@ class ObservationLayout:
             packed[VECTOR][row] = observation
             return
         for leaf in self._present:
-            leaf.write(packed, slice(row, row + 1), leaf.pick(observation)[None])
+            leaf.write_one(packed, row, observation)
 
     def pack(self, observation: Any) -> Arrays:
         """Convert one observation to a batch of one."""
