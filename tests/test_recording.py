@@ -188,9 +188,3 @@ def test_a_dead_buffers_place_is_reused_by_its_own_thread_alone(size):
 
     one, _ = planned([0])
     assert planned([0, 1, 0, 1]) == (2 * one, [{}, {}, {0: 0}, {1: 0}])
-
-
-def test_an_update_on_one_hot_inputs_takes_the_steps_that_torch_takes():
-    options = {"n_envs": 2, "n_steps": 64, "batch_size": 128}
-    runs = [train("ppo", "Taxi-v4", 256, backend=each, **options) for each in ("kernels", "torch")]
-    np.testing.assert_allclose(*(weights(run.path) for run in runs), atol=1e-4)

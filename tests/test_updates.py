@@ -398,3 +398,9 @@ def test_whole_runs_on_the_two_backends_agree(algo, env):
     untrained = weights(train(algo, env, 0).path)
     ours, theirs = (weights(run.path) - untrained for run in runs)
     assert np.linalg.norm(ours - theirs) < 0.01 * np.linalg.norm(theirs)
+
+
+def test_an_update_on_one_hot_inputs_takes_the_steps_that_torch_takes():
+    options = {"n_envs": 2, "n_steps": 64, "batch_size": 128}
+    runs = [train("ppo", "Taxi-v4", 256, backend=each, **options) for each in ("kernels", "torch")]
+    np.testing.assert_allclose(*(weights(run.path) for run in runs), atol=1e-4)

@@ -30,6 +30,7 @@ from rollick.envs.vector.workers import Site, WorkerLost
 from rollick.errors import InputError, describe
 
 _SECONDS_TO_CLOSE = 5
+_SECONDS_AWAKE = 0.001
 _MOST_UNMEASURED = 32
 _LEAST_BYTES_FOR_A_WORKER = 10_000_000
 _LAUNCH = (
@@ -157,6 +158,13 @@ def _follow(trainer: int) -> None:
     _kill(os.getpid())
 
 
+def _stay_awake(requests: IO[bytes]) -> None:
+    """Until the next request, for a moment. A core that has gone idle is slow to wake."""
+    deadline = time.perf_counter() + _SECONDS_AWAKE
+    while not select.select([requests], [], [], 0)[0] and time.perf_counter() < deadline:
+        os.sched_yield()
+
+
 def serve() -> None:
     """A worker's whole life."""
     # Job schedulers signal every process of a job at once; the trainer decides when this one ends.
@@ -167,9 +175,15 @@ def serve() -> None:
     # Whatever the environment prints or reads must stay out of the pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    worker = Worker()
+    if hasattr(os, "SCHED_BATCH"):
+        # A worker that took the trainer's core as it woke would keep the others from being asked.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    worker, spare = Worker(), cores() if hasattr(os, "sched_yield") else 0
     with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), answers:
         while True:
+            if 0 < worker.neighbours <= spare:
+                _stay_awake(requests)
             answer = worker.answer(*pickle.load(requests))  # noqa: S301
             try:
                 _send(answers, answer)

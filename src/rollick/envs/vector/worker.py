@@ -62,10 +62,12 @@ def _aligned(size: int) -> int:
 
 
 class Worker:
-    """Its copies count from 0. Only `answer` and `close` are called from outside."""
+    """Its copies count from 0. Requests come through `answer`."""
 
     def __init__(self) -> None:
         self._hosts: LocalHosts | None = None
+        self.neighbours = 0
+        """The workers on its machine, with itself."""
 
     def answer(self, method: str, *arguments: Any) -> Answer:
         try:
@@ -82,6 +84,7 @@ class Worker:
     def _make(self, recipe: bytes, count: int, seed: int, neighbours: int) -> bool:
         """Returns whether its copies may be sharing one simulator."""
         seed_globals(seed)
+        self.neighbours = neighbours
         self._hosts = LocalHosts(pickle.loads(recipe), count, workers=neighbours)  # noqa: S301
         # PyBullet's functions all go to one client, unless each call names another.
         is_ours = type(self._hosts.first.unwrapped).__module__.startswith("rollick.")
