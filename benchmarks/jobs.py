@@ -42,7 +42,7 @@ TAXI = {
         **{"learning_rate": 1e-3, "gamma": 0.9, "ent_coef": 0.03},
     },
     "is_masked": True,
-    "steps": 40_960,
+    "steps": 20_480,
     "warm_up_steps": 2048,
 }
 # The memory of `ppo-trxl`.

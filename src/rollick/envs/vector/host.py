@@ -138,12 +138,14 @@ class Host:
 
     def _masked_step(self, action: Any) -> Any:
         result = self.env.step(action)
-        if self._read_mask is None or not isinstance(result, tuple | list) or len(result) != 5:
-            return result
-        observation, reward, terminated, truncated, info = result
-        is_over, mask = to_flag(terminated) or to_flag(truncated), None
         try:
-            mask = self._read_mask(info)
+            observation, reward, terminated, truncated, info = result
+        except (TypeError, ValueError):
+            return result  # The caller says what is wrong with it.
+        goes_on = terminated is truncated is False
+        is_over, mask = not goes_on and (to_flag(terminated) or to_flag(truncated)), None
+        try:
+            mask = self._read_mask and self._read_mask(info)
         except Exception:
             # After its last step, an environment may have no state to tell a mask from.
             if not is_over:
@@ -152,7 +154,7 @@ class Host:
 
 
 def _mask_in(info: Any) -> Any:
-    return info.get(MASK) if isinstance(info, Mapping) else None
+    return info.get(MASK) if hasattr(info, "get") else None
 
 
 def _seed_unwrapped(env: Any, seed: int) -> None:
