@@ -5,6 +5,7 @@ each line of standard input, and prints the steps a second. The time covers the 
 the environments and the network, training and, for Rollick, writing the run folder.
 """
 
+import contextlib
 import json
 import os
 import sys
@@ -126,9 +127,36 @@ def train_rejax(job: dict, steps: int, seed: int) -> int:
     return steps
 
 
+def train_rltools(job: dict, steps: int, seed: int) -> int:
+    """SAC. Its settings are C++ constants, so the warm-up compiles it for the timed run's size."""
+    if "model" not in job:
+        os.environ["MKL_NUM_THREADS"] = str(job["threads"])
+        import rltools
+
+        def make():
+            # Its own examples stretch the actions like this.
+            return gymnasium.wrappers.RescaleAction(gymnasium.make(job["env"]), -1, 1)
+
+        size, (width, _) = job["settings"]["batch_size"], job["settings"]["net_arch"]
+        with contextlib.redirect_stdout(sys.stderr):
+            job["model"] = rltools.SAC(
+                make,
+                enable_evaluation=False,
+                **dict.fromkeys(["ACTOR_BATCH_SIZE", "CRITIC_BATCH_SIZE"], size),
+                **dict.fromkeys(["ACTOR_HIDDEN_DIM", "CRITIC_HIDDEN_DIM"], width),
+                N_WARMUP_STEPS=job["settings"]["learning_starts"],
+                STEP_LIMIT=job["steps"],
+            )
+    state = job["model"].State(seed)
+    for _ in range(steps):
+        state.step()
+    return steps
+
+
 def main() -> None:
     job = json.loads(sys.argv[1])
     peers = {"SB3": train_stable_baselines, "SBX": train_sbx, "Rejax": train_rejax}
+    peers |= {"RLtools": train_rltools}
     train = peers.get(job["library"], train_rollick)
     train(job, job["warm_up_steps"], seed=0)
     print("ready", flush=True)

@@ -65,7 +65,7 @@ def no_waiting_for_the_disk(monkeypatch):
 
 @pytest.fixture
 def everything_is_shared_among_threads(monkeypatch):
-    monkeypatch.setattr("rollick.recording.program._SHORTEST_TO_SHARE", 0)
+    monkeypatch.setattr("rollick.recording.program._FOR_EACH_THREAD", 1)
     for name, value in {"SMALLEST_PIECE": 20, "LEAST_GAIN": 9, "TO_HAND_OVER": 1}.items():
         monkeypatch.setattr(f"rollick.recording.scheduling._{name}", value)
 

@@ -11,8 +11,14 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 
 import rollick
+from rollick.agents.base import SpanLimits
+from rollick.agents.off_policy.base import OffPolicy
 from rollick.arrays import VECTOR
 from rollick.envs.building import Recipe, build_envs
+from rollick.envs.vector.group import EnvFailure
+from rollick.recording.threads import torch_team
+from rollick.runs import checkpoint
+from rollick.runs.folder import find_checkpoint
 from rollick.training.collector import Collector
 
 from helpers import At, assembled, assert_same_run, slow, table, train
@@ -68,7 +74,7 @@ def test_each_task_follows_gymnasium_step_for_step(name, keywords, steer):
     for _ in range(1500):
         np.testing.assert_allclose(seen, expected, atol=2e-6, rtol=1e-6)
         # Chaos would blow rounding up, so each step starts from the same state.
-        ours.world.states[0] = theirs.unwrapped.state
+        ours.copies.states[0] = theirs.unwrapped.state
         action = ours.action_layout.sample(1, random)
         if steer and random.random() < 0.8:  # Pushing along the motion reaches limits and goals.
             push = np.sign(expected[steer])
@@ -84,6 +90,7 @@ def test_each_task_follows_gymnasium_step_for_step(name, keywords, steer):
     assert (name != "Pendulum-v1") in endings
 
 
+SHORT = {"max_episode_steps": 16}
 LONG = {"n_steps": 50, "batch_size": 150, "net_arch": [8]}
 TRANSFORMER = {"kind": "trxl", "dim": 4, "length": 4, "shared": True}
 
@@ -91,7 +98,7 @@ TRANSFORMER = {"kind": "trxl", "dim": 4, "length": 4, "shared": True}
 @pytest.mark.parametrize(
     ("algo", "env", "settings"),
     [
-        ("ppo", "CartPole-v1", {"env_kwargs": {"max_episode_steps": 16}, "eval_freq": 250}),
+        ("ppo", "CartPole-v1", {"env_kwargs": SHORT, "eval_freq": 250}),
         ("ppo", "Pendulum-v1", {"normalize": True, "masked_indices": [2], "save_freq": 100}),
         ("a2c", "Acrobot-v1", {"curiosity": {"warm_up_rollouts": 1}}),
         ("reinforce", "CartPole-v1", {"n_steps": 30}),
@@ -103,6 +110,7 @@ TRANSFORMER = {"kind": "trxl", "dim": 4, "length": 4, "shared": True}
         ("a2c", "Pendulum-v1", {"n_steps": 50, "use_sde": True, "sde_sample_freq": 1}),
         ("a2c", "Pendulum-v1", {"n_steps": 20, "use_sde": True, "sde_sample_freq": 45}),
         ("reinforce", "Pendulum-v1", {"n_steps": 30, "use_sde": True, "sde_sample_freq": 9}),
+        ("reinforce", "Pendulum-v1", {"n_steps": 30, "use_sde": True, "env_kwargs": SHORT}),
     ],
 )
 def test_spans_equal_single_steps_and_resume_exactly(monkeypatch, algo, env, settings):
@@ -126,6 +134,110 @@ def test_spans_equal_single_steps_and_resume_exactly(monkeypatch, algo, env, set
     assert table(short.path, "episodes") == table(stepped.path, "episodes")
 
 
+@pytest.fixture
+def spans(monkeypatch):
+    """The steps in each span so far, and the updates within it."""
+    counts, store = [], OffPolicy.store
+
+    def counted(agent, transition):
+        updates = store(agent, transition)
+        counts.extend([(len(transition.valid), updates)] * (not transition.infos))
+        return updates
+
+    counted.__module__ = store.__module__
+    monkeypatch.setattr(OffPolicy, "store", counted)
+    return counts
+
+
+GRU = {"kind": "gru", "dim": 4, "chunk_length": 4}
+FALLING = {"learning_rate": "lin_0.01", "train_freq": 1}
+BY_EPISODE = {"train_freq": [2, "episode"], "gradient_steps": 3}
+
+
+@pytest.mark.parametrize(
+    ("algo", "env", "settings", "updates_within"),
+    [
+        ("sac", "Pendulum-v1", FALLING | {"normalize": True, "n_steps": 3, "n_envs": 1}, True),
+        ("sac", "Pendulum-v1", {"use_sde": True, "train_freq": 5, "gradient_steps": -1}, True),
+        ("sac", "Acrobot-v1", FALLING | {"target_update_interval": 3, "buffer_size": 60}, True),
+        ("td3", "Pendulum-v1", FALLING | {"noise_type": "ornstein-uhlenbeck"}, True),
+        ("ddpg", "Pendulum-v1", FALLING | {"noise_type": "linear-normal", "eval_freq": 99}, True),
+        ("tqc", "Pendulum-v1", {"train_freq": 2, "masked_indices": [1], "log_interval": 0}, True),
+        ("dqn", "CartPole-v1", {"target_update_interval": 40, "exploration_fraction": 1}, True),
+        ("dqn", "CartPole-v1", {"target_update_interval": 2, "tau": 0.1, "train_freq": 9}, False),
+        ("dqn", "CartPole-v1", {"prioritized_replay": True, "buffer_size": 30}, False),
+        ("dqn", "CartPole-v1", {"memory": GRU, "train_freq": 7}, False),
+        ("dqn", "CartPole-v1", {"curiosity": {"warm_up_rollouts": 0}, "train_freq": 7}, False),
+        ("sac", "Pendulum-v1", BY_EPISODE | {"use_sde": True}, False),
+    ],
+)
+def test_a_replay_learners_spans_equal_single_steps(spans, algo, env, settings, updates_within):
+    usual = {"vec_env": "compiled", "n_envs": 3, "env_kwargs": SHORT, "eval_episodes": 1}
+    settings = usual | {"learning_starts": 20, "train_freq": 4, "gradient_steps": 1} | settings
+    stepped = train(algo, env, 600, callback=EveryStep(), **settings)
+    halted = train(algo, env, 600, callback=At(250), **settings)
+    assert not spans
+    whole = train(algo, env, 600, **settings)
+    steps, updates = np.sum(spans, 0)
+    assert steps > 400 and (updates > 15) == updates_within
+    for path in (whole.path, rollick.resume(halted.path, callback=[]).path):
+        assert_same_run(stepped.path, path)
+        agents = (checkpoint.read(find_checkpoint(x), "training")[0] for x in (stepped.path, path))
+        np.testing.assert_equal(*([each["agent"], each["updates"]] for each in agents))
+
+
+@pytest.mark.parametrize("event", ["on_update", "on_episode"])
+def test_a_callback_sees_the_same_run_with_spans_as_without(spans, event):
+    def seen(*others):
+        def note(_, training, details):
+            weights = float(training.policy.actor.parameters.values.sum())
+            notes.append((training.timesteps, training.updates, weights))
+
+        notes, callbacks = [], [type("Watcher", (rollick.Callback,), {event: note})(), *others]
+        settings = {"train_freq": 4, "learning_starts": 9, "target_update_interval": 500}
+        train("dqn", "CartPole-v1", 300, vec_env="compiled", callback=callbacks, **settings)
+        return notes
+
+    assert seen(EveryStep()) == seen() and spans
+
+
+def test_divergence_within_a_span_is_named():
+    settings = {"learning_rate": "step_0.001_to_1e30_at_0.5", "learning_starts": 9, "train_freq": 1}
+    with pytest.raises(rollick.TrainingError, match="diverged at step 1"):
+        train("sac", "Pendulum-v1", 300, vec_env="compiled", **settings)
+
+
+@pytest.mark.usefixtures("everything_is_shared_among_threads")
+@pytest.mark.parametrize(
+    ("algo", "settings"),
+    [("ppo", {"n_steps": 5, "normalize": True}), ("dqn", {"learning_starts": 40, "train_freq": 2})],
+)
+def test_any_number_of_threads_steps_the_copies_alike(algo, settings):
+    settings = settings | {"vec_env": "compiled", "n_envs": 35, "env_kwargs": SHORT}
+    alone = train(algo, "CartPole-v1", 2100, num_threads=1, **settings)
+    halted = train(algo, "CartPole-v1", 2100, num_threads=5, callback=At(700), **settings)
+    assert_same_run(alone.path, rollick.resume(halted.path, callback=[], num_threads=3).path)
+
+
+def test_blocks_of_copies_draw_apart_and_a_stored_single_block_stays_one():
+    envs, single = (build_envs("CartPole-v1", size, kind="compiled") for size in (24, 8))
+    starts = envs.start(5)[VECTOR]
+    assert len(np.unique(starts)) == starts.size and (starts[:8] == single.start(5)[VECTOR]).all()
+    stored = envs.snapshot()
+    del stored["other_randoms"]
+    envs.restore(stored)
+    assert (envs.reset([23])[VECTOR] == single.reset([0])[VECTOR]).all()
+
+
+def test_an_exception_on_another_thread_is_named():
+    envs = build_envs(lambda: Counter(3), 16, kind="compiled")
+    envs.use_threads(torch_team(2))
+    envs.start(0)
+    envs.copies.states[8:, 0] = 6
+    with pytest.raises(EnvFailure, match="IndexError"):
+        envs.step(np.zeros((16, 1)))
+
+
 def test_evaluation_is_on_gymnasiums_own_environment():
     with assembled("ppo", "CartPole-v1", vec_env="compiled", eval_freq=10) as loop:
         assert type(loop.eval_envs).__name__ == "SeparateEnvs"
@@ -135,7 +247,9 @@ def test_evaluation_is_on_gymnasiums_own_environment():
 def test_an_environment_of_your_own_gets_members_of_its_space(actions):
     check_env(Counter(actions=actions), skip_render_check=True)
     with assembled("ppo", lambda: Counter(actions=actions), vec_env="compiled", n_envs=2) as loop:
-        steps, episodes = loop.collector.span(functools.partial(loop.agent.plan_span, most=99))
+        steps, episodes = loop.collector.span(
+            functools.partial(loop.agent.plan_span, limits=SpanLimits(99))
+        )
     counts, taken = steps.next_observations[VECTOR].T
     assert counts[::2].tolist() == [*range(1, 10), *range(1, 8)]
     assert (counts - steps.observations[VECTOR][:, 0] == 1).all()

@@ -8,6 +8,7 @@ from gymnasium import spaces
 import rollick
 from rollick.agents.exploration import action_noise, epsilon
 from rollick.arrays import VECTOR
+from rollick.kernels.acting import add_action_noise
 
 from helpers import assembled, assert_resumes_exactly, gather, settings_for, slow, train
 from probes import Constant, Echo
@@ -50,7 +51,10 @@ def noise_series(steps, first_at=None, progress=0.0, **settings):
     series = [np.zeros((3000, 1))]
     for step in range(steps):
         first = (np.arange(3000) < 1500) & (step == first_at)
-        series.append(action_noise(settings, series[-1], first, progress, random))
+        series.append(noise := series[-1].copy())
+        actions, normals = np.zeros(noise.shape, np.float32), random.standard_normal(noise.shape)
+        add_action_noise(actions, noise, normals, first, *action_noise(settings, progress))
+        np.testing.assert_allclose(actions, noise.clip(-1, 1), rtol=1e-6)
     return np.hstack(series[1:])
 
 

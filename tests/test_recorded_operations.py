@@ -35,7 +35,7 @@ LAYOUTS = {
 
 @pytest.fixture(autouse=True)
 def everything_is_shared_among_threads(monkeypatch):
-    monkeypatch.setattr(program, "_SHORTEST_TO_SHARE", 0)
+    monkeypatch.setattr(program, "_FOR_EACH_THREAD", 1)
     for name, value in {"SMALLEST_PIECE": 20, "LEAST_GAIN": 9, "TO_HAND_OVER": 1}.items():
         monkeypatch.setattr(scheduling, f"_{name}", value)
 

@@ -8,14 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rollick.arrays import MASK, Array, Arrays, Carry
+from rollick.arrays import MASK, VECTOR, Array, Arrays, Carry
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.spaces.actions import ActionLayout
+from rollick.kernels import acting
 from rollick.nets.choices import mask_actions
 from rollick.nets.network import Network
 from rollick.nets.parameters import FlatParameters
 from rollick.recording.backend import Backend, Recorded
 from rollick.recording.defaults import with_torch_defaults
+from rollick.recording.program import Program
 from rollick.recording.recorder import Tensors
 
 
@@ -29,6 +31,11 @@ def runs_users_code(part: object, settings: Any) -> bool:
     return not is_ours or settings.features_extractor_class is not None
 
 
+def inherits(part: object, *methods: str) -> bool:
+    """Whether those are all Rollick's own, so that a kernel may stand in for them."""
+    return all(getattr(part, name).__module__.startswith("rollick.") for name in methods)
+
+
 class Actor(ABC):
     """A network, and a function from its outputs and noise to actions.
 
@@ -37,6 +44,8 @@ class Actor(ABC):
 
     noise_shape: tuple[int, ...] = (0,)
     """Of one environment's noise."""
+    normal_noise = acting.SINGLE_NORMAL
+    """How `noise` draws it for continuous actions, for a span to do the same."""
 
     def __init__(
         self, settings: Any, preprocessor: Preprocessor, actions: ActionLayout, backend: Backend
@@ -100,6 +109,35 @@ class Actor(ABC):
         if not math.isfinite(sum(actions.ravel().tolist())):
             raise Diverged("the policy's output")
         return actions, carry
+
+    def for_span(
+        self, inputs: Arrays, carry: Carry, first: Array
+    ) -> tuple[acting.Actor, Program, Carry] | None:
+        """`act` for a compiled span, its recording, and the carry, which the span changes."""
+        envs, state, size = len(first), Tensors(), math.prod(self.noise_shape)
+        noise, ages = np.zeros((envs, *self.noise_shape), np.float32), np.full(envs, -1)
+        example, period = {**inputs, "noise": noise}, 1
+        if self.settings.use_sde:
+            noise, ages = carry.get("noise", noise).copy(), carry.get("noise_age", ages).copy()
+            carry, period = carry | {"noise": noise, "noise_age": ages}, self.settings.sde_hold()
+        if self._memory is not None:
+            (state, carry), example["first"] = self._memory_state(carry, envs), first
+        if (program := self._act.program(example, state)) is None or program.draws_noise:
+            return None
+        program.prepare(1, state)
+        rows = {name: each[0] for name, each in program.inputs.items()}
+        actor = acting.Actor(
+            frame=program.frame_address,
+            inputs=rows[VECTOR],
+            first=rows.get("first", np.empty(envs, np.float32)),
+            noise=rows["noise"].reshape(-1),
+            actions=program.outputs["actions"][0],
+            distribution=acting.GUMBEL if self.actions.is_discrete else self.normal_noise,
+            held_noise=noise.reshape(envs, size),
+            noise_ages=ages,
+            period=period or 0,
+        )
+        return actor, program, carry
 
     def most_likely(self, outputs: Tensor, masks: Tensor | None) -> Tensor:
         """What `act` makes of the network's outputs without `random`, in torch, for export."""

@@ -1,5 +1,6 @@
 """What the loop needs from an algorithm, and what all algorithms have for their updates."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -9,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from rollick.agents import actor
-from rollick.agents.actor import Diverged, runs_users_code
+from rollick.agents.actor import Diverged, inherits, runs_users_code
 from rollick.agents.attributes import OwnAttributes
 from rollick.agents.scheduled import Scheduled
 from rollick.arrays import VECTOR, Array, Arrays, Carry, State
@@ -20,13 +21,27 @@ from rollick.data.transition import Transition
 from rollick.envs.goals import Goals
 from rollick.errors import InputError
 from rollick.kernels import rollout
+from rollick.kernels.held import Held, hold
 from rollick.nets.optimizer import Optimizer, optimizer_config
 from rollick.nets.parameters import FlatParameters
 from rollick.recording.backend import Recorded, Steps
 from rollick.recording.recorder import Tensors, is_recording
 from rollick.recording.views import NotRecordable
 
-SpanPlan = tuple[rollout.Actor, Carry]
+SpanPlan = tuple[rollout.Plan, Carry]
+NO_LIMIT = 2**62
+
+
+class SpanLimits(NamedTuple):
+    """How far a span may go before the loop has something to do."""
+
+    steps: int
+    """Of each environment."""
+    quiet_steps: int = 0
+    """Nobody needs to hear of the updates within so many steps, and before so many episodes end."""
+    quiet_episodes: int = 0
+    progress_after: Callable[[int], float] = float
+    """The run's progress once the span has taken so many steps."""
 
 
 class AgentContext(NamedTuple):
@@ -81,15 +96,15 @@ class Agent(ABC):
     def explore(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         """Choose the actions to train on."""
 
-    def plan_span(self, inputs: Arrays, carry: Carry, first: Array, most: int) -> SpanPlan | None:
-        """What `rollout.run` needs to explore in its place, until an update or for `most` steps.
-
-        None where only `explore` will do.
-        """
-        return None
+    @abstractmethod
+    def plan_span(
+        self, inputs: Arrays, carry: Carry, first: Array, limits: SpanLimits
+    ) -> SpanPlan | None:
+        """What `rollout.run` needs to take its place, or None where only `explore` will do."""
 
     @abstractmethod
-    def store(self, transition: Transition) -> None: ...
+    def store(self, transition: Transition) -> int:
+        """Keep a step or a span. Returns how many updates were made within that span."""
 
     @abstractmethod
     def truncate(self) -> None:
@@ -144,6 +159,22 @@ class Agent(ABC):
     @abstractmethod
     def _step(self, tensors: Tensors) -> Tensors:
         """One gradient step: the function that is recorded."""
+
+    @functools.cached_property
+    def _held_random(self) -> Held:
+        return hold(self.random)
+
+    def _plan_acting(
+        self, inputs: Arrays, carry: Carry, first: Array, steps: int
+    ) -> SpanPlan | None:
+        """A span of at most so many steps with the policy's own actions."""
+        if not (inherits(self, "explore") and inherits(self.actor, "act", "noise")):
+            return None
+        if (found := self.actor.for_span(inputs, carry, first)) is None:
+            return None
+        acting, program, carry = found
+        steps, is_shareable = min(steps, program.longest_call), program.threads > 1
+        return rollout.Plan(steps, NO_LIMIT, is_shareable, acting, self._held_random), carry
 
     def _optimizer(self, parameters: FlatParameters) -> Optimizer:
         config = optimizer_config(self.settings, self.settings.max_grad_norm)

@@ -2,9 +2,6 @@
 
 import math
 
-import numpy as np
-
-from rollick.arrays import Array
 from rollick.settings.replay import DQN, ActorCriticSettings
 
 # Ornstein-Uhlenbeck noise's pull towards zero and its time step, as in Stable-Baselines3.
@@ -32,18 +29,11 @@ def epsilon(settings: DQN, progress: float) -> float:
     return final + (settings.exploration_initial_eps - final) * left
 
 
-def action_noise(
-    settings: ActorCriticSettings,
-    previous: Array,
-    first: Array,
-    progress: float,
-    random: np.random.Generator,
-) -> Array:
-    """The noise after `previous` [envs, components]. It starts anew with each episode."""
-    std, normal = settings.noise_std, random.standard_normal(previous.shape)
+def action_noise(settings: ActorCriticSettings, progress: float) -> tuple[float, float]:
+    """The persistence and the standard deviation that `add_action_noise` takes."""
+    std = float(settings.noise_std)
     if settings.noise_type == "ornstein-uhlenbeck":
-        kept = previous * (1 - _PULL * _TIME_STEP) * ~first[:, None]
-        return kept + std * math.sqrt(_TIME_STEP) * normal
+        return 1 - _PULL * _TIME_STEP, std * math.sqrt(_TIME_STEP)
     if settings.noise_type == "linear-normal":
         std += (settings.noise_std_final - std) * min(progress, 1.0)
-    return std * normal
+    return 0.0, std

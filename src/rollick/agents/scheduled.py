@@ -1,8 +1,12 @@
 """Schedules as tensors, which a recording reads anew each time that it is replayed."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor
 
+from rollick.arrays import Array
 from rollick.settings.base import Settings
 from rollick.settings.schedules import Schedule
 
@@ -28,6 +32,13 @@ class Scheduled:
         if name not in (tensors := vars(self).get("_on_device", {})):
             raise AttributeError(f"{name} is not one of the schedules, {', '.join(tensors)}")
         return tensors[name]
+
+    def table(self, progresses: Sequence[float]) -> tuple[Array, Array]:
+        """The values at each of these, [progresses, schedules], and where on a CPU they belong."""
+        rows = np.tile(self._numbers, (len(progresses), 1))
+        for place, schedule in self._moving:
+            rows[:, place] = np.clip([*map(schedule.at, progresses)], -_LARGEST, _LARGEST)
+        return rows, self._numbers
 
     def set(self, progress: float) -> None:
         for place, schedule in self._moving:

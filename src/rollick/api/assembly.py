@@ -16,6 +16,7 @@ from rollick.curiosity.rnd import RND
 from rollick.data.normalizers import RewardScaler
 from rollick.data.rewards import Rewards
 from rollick.envs.building import SITES, Recipe, build_envs, ready_made_size
+from rollick.envs.compiled.group import CompiledEnvs
 from rollick.envs.goals import Goals
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
@@ -82,6 +83,8 @@ def assemble(
             clock.follow_torch_compile()
         deterministic = settings.torch_deterministic
         stack.enter_context(runtime.threads(policy.backend, count, deterministic=deterministic))
+        if isinstance(envs, CompiledEnvs):
+            envs.use_threads(policy.backend.workspace.team)
 
         with _making_copies_for_evaluation():
             eval_envs = _evaluation_envs(settings, envs)

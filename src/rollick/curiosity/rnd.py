@@ -70,9 +70,11 @@ class RND(Rewards):
         return np.stack([batch.rewards, bonuses.reshape(is_new.shape)], axis=2)
 
     def observe(self, transition: Transition) -> None:
-        self._waiting.append((transition.next_observations, transition.valid))
-        if len(self._waiting) >= _STEPS_BETWEEN_STATISTICS:
-            self._include(*self._take_waiting())
+        envs, observations = self._settings.n_envs, transition.next_observations
+        for rows in (slice(start, start + envs) for start in range(0, len(transition.valid), envs)):
+            self._waiting.append((take(observations, rows), transition.valid[rows]))
+            if len(self._waiting) >= _STEPS_BETWEEN_STATISTICS:
+                self._include(*self._take_waiting())
 
     def of_samples(self, rewards: Array, replay: Replay, paths: Array) -> Array:
         if not self._has_scale:

@@ -39,7 +39,7 @@ class RewardScaler:
         return (rewards / deviation).clip(-self._clip, self._clip)
 
     def for_kernels(self) -> tuple[float, float, Array, Array]:
-        """The last fields of `rollout.Scaling`."""
+        """The last fields of `statistics.Scaling`."""
         return float(self._gamma), float(self._clip), self._sums, self._moments
 
     def state(self) -> State:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.arrays import MASK, VECTOR, Array, Arrays, State, restore
-from rollick.data.normalizers import new_moments
+from rollick.data.normalizers import RewardScaler, new_moments
 from rollick.envs.spaces.observations import Leaf, ObservationLayout
 from rollick.errors import InputError
 from rollick.kernels import statistics
@@ -143,9 +143,12 @@ class Preprocessor:
         """The `image_shapes` of those leaves."""
         return {leaf.key: self.image_shapes[leaf.key] for leaf in leaves if leaf.key != VECTOR}
 
-    def for_kernels(self) -> tuple[Array, Array, float, Array]:
-        """The first fields of `rollout.Scaling`."""
-        return self._categories, self._moments, float(self._clip), self._masked
+    def for_kernels(self, rewards: RewardScaler | None) -> statistics.Scaling | None:
+        """None unless the inputs are one frame of a `VECTOR` whose numbers are all treated alike."""
+        if self.frame_stack > 1 or self.image_shapes or self.layout.mask_size or self._is_raw.any():
+            return None
+        own = self._categories, self._moments, float(self._clip), self._masked
+        return statistics.Scaling(*own, *(rewards or RewardScaler(1, 0, 0)).for_kernels())
 
     @functools.cached_property
     def size(self) -> int:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from rollick.arrays import MASK, Array, Arrays, State, restore, take
+from rollick.arrays import MASK, VECTOR, Array, Arrays, State, restore, take
 from rollick.capacity import machine_memory
 from rollick.data.dataset import Dataset
 from rollick.data.infos import Infos
@@ -15,6 +15,7 @@ from rollick.data.transition import Transition
 from rollick.envs.spaces.observations import ObservationLayout
 from rollick.errors import InputError
 from rollick.kernels import replay as kernels
+from rollick.kernels.held import hold
 from rollick.notices import warn
 
 _CHUNK_BYTES = 1 << 26
@@ -65,38 +66,34 @@ class Replay:
         """Steps until the episode's end; 0 while it is open."""
         self._queue = np.zeros((self.length, envs), np.int64)
         self._written, self._added, self._dropped = self._counts = np.zeros((3, envs), np.int64)
-        self._is_open = [False] * envs
+        self._is_open = np.zeros(envs, bool)
+        steps = self.observations[VECTOR], self.actions, self.rewards, self.terminated
+        places = self.is_step, self.ages, self._remaining, self._queue, self._counts, self._is_open
+        self.ring = kernels.Ring(*steps, *places, frame_stack)
+        self._held = hold(self.ring)
+        self._has_more = len(examples) > 1 or prioritized or keeps_infos
 
     def __len__(self) -> int:
         """The number of steps that can be drawn."""
         return int((self._added - self._dropped).sum())
 
     def add(self, transition: Transition, actions: Array) -> None:
-        """Store a step of every environment, with `actions` in the form that the learner reads."""
-        for env, is_valid in enumerate(transition.valid.tolist()):
-            if not is_valid:
-                if self._is_open[env]:
-                    self._close(env)
-                continue
-            if not self._is_open[env]:
-                self._write(env, transition.observations, 0)
-                self._is_open[env] = True
-            slot = self._newest(env)
-            if MASK in self.observations:  # A curriculum may have changed it since it was stored.
-                self.observations[MASK][slot] = transition.observations[MASK][env]
-            if self.infos is not None:
-                self.infos.write(slot, transition.infos[env])
-            self.actions[slot] = actions[env]
-            self.rewards[slot] = transition.rewards[env]
-            self.terminated[slot] = transition.terminated[env]
-            self.is_step[slot] = True
-            self._queue[self._added[env] % self.length, env] = slot
-            self._added[env] += 1
-            if self.priorities is not None:
-                self.priorities.add(slot)
-            self._write(env, transition.next_observations, self.ages[slot] + 1)
-            if transition.ended[env]:
-                self._close(env)
+        """Store a step or a span, with `actions` in the form that the learner reads."""
+        slots = np.empty(len(actions), np.int64)
+        kernels.add(
+            self._held,
+            transition.observations[VECTOR],
+            transition.next_observations[VECTOR],
+            actions,
+            transition.rewards,
+            transition.terminated,
+            transition.ended,
+            transition.valid,
+            slots,
+        )
+        if self._has_more:
+            rows = np.flatnonzero(transition.valid)
+            self._add_more(transition, rows, slots[rows])
 
     def extend(self, data: Dataset) -> int:
         """Store logged episodes, shared among the rings. Returns how many of their steps fit."""
@@ -141,9 +138,9 @@ class Replay:
 
     def truncate(self) -> None:
         """End every open episode at its latest observation."""
-        for env in range(self.envs):
-            if self._is_open[env]:
-                self._close(env)
+        vectors, nothing = self.ring.vectors[: self.envs], np.zeros(self.envs, bool)
+        rows = vectors, vectors, self.actions[: self.envs], np.zeros(self.envs)
+        kernels.add(self._held, *rows, nothing, nothing, nothing, np.empty(self.envs, np.int64))
 
     def draw(self, uniforms: Array) -> Array:
         """The slot of a step for each number in [0, 1)."""
@@ -195,7 +192,7 @@ class Replay:
         return {
             "arrays": arrays,
             "counts": self._counts,
-            "is_open": self._is_open,
+            "is_open": self._is_open.tolist(),
             "priorities": self.priorities and self.priorities.state(filled),
             **({"infos": self.infos.state()} if self.infos else {}),
         }
@@ -211,7 +208,7 @@ class Replay:
                 restore(array[start : start + len(piece)], piece)
                 start += len(piece)
         restore(self._counts, state["counts"])
-        self._is_open = state["is_open"]
+        restore(self._is_open, np.array(state["is_open"]))
         if self.priorities is not None:
             self.priorities.load_state(state["priorities"])
 
@@ -234,22 +231,22 @@ class Replay:
         newer = (written - 1 - positions) % self.length
         return np.minimum(written, self.length) - 1 - newer, newer
 
-    def _newest(self, env: int) -> int:
-        return (int(self._written[env]) - 1) % self.length * self.envs + env
-
-    def _write(self, env: int, observations: Arrays, age: int) -> None:
-        self._written[env] += 1
-        slot = self._newest(env)
-        # The oldest step that is left must still have all its frames.
-        doomed = (slot + (self._frame_stack - 1) * self.envs) % self.capacity
-        if self.is_step[doomed]:
-            self.is_step[doomed] = False
-            self._dropped[env] += 1
-            if self.priorities is not None:
-                self.priorities.remove(doomed)
-        for key, array in self.observations.items():
-            array[slot] = observations[key][env]
-        self.ages[slot], self._remaining[slot] = age, 0
+    def _add_more(self, transition: Transition, rows: Array, slots: Array) -> None:
+        """What the kernel leaves out: images, masks, infos and priorities."""
+        successors, begins = self.shift(slots, 1), self.ages[slots] == 0
+        for key in self.observations.keys() - {VECTOR}:
+            # A curriculum may have changed a mask since it was stored.
+            new = slice(None) if key == MASK else begins
+            self.observations[key][slots[new]] = transition.observations[key][rows[new]]
+            self.observations[key][successors] = transition.next_observations[key][rows]
+        if self.infos is not None:
+            for row, slot in zip(rows.tolist(), slots.tolist(), strict=True):
+                self.infos.write(slot, transition.infos[row])
+        if self.priorities is not None:
+            written = np.concatenate([slots[begins], successors])
+            doomed = self.shift(written, self._frame_stack - 1)
+            self.priorities.remove(doomed[~self.is_step[doomed]])
+            self.priorities.add(slots[self.is_step[slots]])
 
     def _extend_ring(self, env: int, data: Dataset) -> None:
         rows, ends = np.arange(data.size), np.flatnonzero(data.ended)
@@ -274,12 +271,6 @@ class Replay:
         if self.priorities is not None:
             self.priorities.remove(doomed)
             self.priorities.add(slots)
-
-    def _close(self, env: int) -> None:
-        final = self._newest(env)
-        distances = np.arange(1, min(self.ages[final] + 1, self.length))
-        self._remaining[(final - distances * self.envs) % self.capacity] = distances
-        self._is_open[env] = False
 
 
 def _require_memory(slots: int, slot_bytes: int, info_bytes: int = 0, entry: str = "") -> None:

@@ -24,7 +24,7 @@ class Rewards:
         return batch.rewards[..., None]
 
     def observe(self, transition: Transition) -> None:
-        """See a step on its way into a replay."""
+        """See a step or a span on its way into a replay."""
 
     def of_samples(self, rewards: Array, replay: Replay, paths: Array) -> Array:
         """In place of `rewards`, those of the replay's steps at the slots `paths` [rows, steps]."""

@@ -13,6 +13,7 @@ from rollick.data.rewards import Rewards
 from rollick.data.windows import Windows
 from rollick.envs.goals import Goals
 from rollick.kernels.returns import n_step_returns
+from rollick.kernels.statistics import Scaling
 from rollick.notices import warn
 from rollick.settings.replay import ReplaySettings
 
@@ -68,6 +69,13 @@ class Sampler:
         if (windows := sample.windows) is not None:
             weights = weights[windows.rows % windows.width]
         return sample._replace(weights=weights, drawn=slots)
+
+    def for_kernels(self) -> Scaling | None:
+        """None unless a sample is no more than n steps from uniform slots, with scaled vectors."""
+        settings = self._settings
+        if settings.prioritized_replay or settings.memory or settings.curiosity or self._goals:
+            return None
+        return self._preprocessor.for_kernels(self._reward_scaler)
 
     def reprioritize(self, sample: Sample, td_errors: Array) -> None:
         """Set the priorities of what was drawn, from an error for each row."""

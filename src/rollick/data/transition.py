@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rollick.arrays import Array, Arrays
+from rollick.arrays import Array, Arrays, take
 
 
 class Transition(NamedTuple):
@@ -36,3 +36,7 @@ class Transition(NamedTuple):
     truncates an episode that was still open.
     """
     infos: Sequence[Any]
+
+    def part(self, rows: slice) -> "Transition":
+        cut = (take(each, rows) if isinstance(each, dict) else each[rows] for each in self)  # type: ignore[index]
+        return Transition(*cut)

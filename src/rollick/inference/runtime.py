@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from threadpoolctl import ThreadpoolController
 
+from rollick.envs.compiled.group import block_count
 from rollick.envs.spaces.observations import ObservationLayout
 from rollick.errors import InputError
 from rollick.recording.backend import Backend
@@ -16,7 +17,6 @@ from rollick.settings.base import Settings
 
 # With fewer multiply-adds than this in the largest layer, a thread costs torch more than it saves.
 _WORK_FOR_EACH_THREAD = 2_000_000
-_MOST_THREADS_FOR_MLPS = 4
 
 
 def reason_for_torch(settings: Settings, device: torch.device) -> str | None:
@@ -65,16 +65,17 @@ def _device(name: str) -> torch.device:
 
 
 def choose_threads(settings: Settings, network: torch.nn.Module, backend: Backend) -> int:
-    """As many threads as an update may keep busy, up to torch's own limit."""
+    """As many threads as an update or a compiled rollout may keep busy, up to torch's own limit."""
     if settings.num_threads > 0:
         return settings.num_threads
     if any(isinstance(module, torch.nn.Conv2d) for module in network.modules()):
         return torch.get_num_threads()
-    work = settings.minibatch_size() * max(parameter.numel() for parameter in network.parameters())
+    rows = max(settings.minibatch_size(), settings.n_envs)
+    work = rows * max(parameter.numel() for parameter in network.parameters())
     # The kernels can give small networks a thread each, and use only those that pay.
-    least = 2 if backend.name == "kernels" else 1
-    wanted = min(max(least, work // _WORK_FOR_EACH_THREAD), _MOST_THREADS_FOR_MLPS)
-    return min(wanted, torch.get_num_threads())
+    blocks = block_count(settings.n_envs) if settings.vec_env == "compiled" else 1
+    least = max(2, blocks) if backend.name == "kernels" else 1
+    return min(max(least, work // _WORK_FOR_EACH_THREAD), torch.get_num_threads())
 
 
 @functools.cache

@@ -73,6 +73,12 @@ def in_place(function: Function) -> Function:
     return cast(Function, numba.njit(no_cpython_wrapper=True, **options)(function))
 
 
+def exact(function: Function) -> Function:
+    """`in_place`, and rounding after each operation, as NumPy does."""
+    options = _OPTIONS | {"_nrt": False, "fastmath": False}
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **options)(function))
+
+
 class _CompileNotice(event.Listener):  # type: ignore[misc]
     """Explains the pause. Numba raises the event only when the cache does not hold the kernel."""
 

@@ -32,11 +32,15 @@ RANK, GATHER, SCATTER, SCATTER_ADD, CONVOLVE, FIRST_FORMULA = range(9, 15)
     RECORD_SIZE,
     STOP,  # Where in the record a number that is not zero ends the call, or -1.
     BAD_INDEX,  # Set if an index was out of range.
-    THREADS,
-    THREAD_NUMBER,  # This and the next two are the addresses of C functions.
+    THREADS,  # That share this call.
+    PLANNED_THREADS,  # That the instructions are for.
+    TEAM,  # This and the next four are a `Team`.
+    PARALLEL,
+    THREAD_NUMBER,
     THREAD_COUNT,
     YIELD,
+    INTERPRETER,
     ROOM,  # Where each thread has `ROOM_SIZE` bytes of its own.
     BASES,
-) = range(12)
+) = range(16)
 ROOM_SIZE = 1 << 17

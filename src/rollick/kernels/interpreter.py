@@ -8,7 +8,7 @@ from numba import types
 
 from rollick.kernels import axes, product
 from rollick.kernels import encoding as e
-from rollick.kernels.compiler import c_function
+from rollick.kernels.compiler import c_function, kernel
 from rollick.kernels.convolution import convolve
 from rollick.kernels.elementwise import apply_formula
 from rollick.kernels.encoding import COLUMN_STRIDE, HEADER, OPERAND, ROW_STRIDE, STEP
@@ -16,6 +16,7 @@ from rollick.kernels.pointers import (
     call,
     floats,
     octets,
+    parallel,
     peek,
     publish,
     shift,
@@ -40,8 +41,8 @@ def _run(frame_address: int) -> int:
     if frame[e.THREADS] > 1:
         thread, threads = call(frame[e.THREAD_NUMBER], 0), call(frame[e.THREAD_COUNT], 0)
     is_alone = threads < frame[e.THREADS] or threads == 1
-    if is_alone and thread:
-        return 0  # OpenMP gave too few threads, so the first does it all.
+    if thread >= (1 if is_alone else frame[e.THREADS]):
+        return 0  # If OpenMP gave too few threads, the first does it all.
     room, size = frame[e.ROOM] + thread * e.ROOM_SIZE, frame[e.CODE_SIZE]
     at, mode = words(room + _ADDRESSES), swap_float_mode(_FLUSH_DENORMALS)
     steps = frame[e.STEPS]
@@ -110,6 +111,21 @@ def _run(frame_address: int) -> int:
     if thread == 0:
         frame[e.STEPS] = steps
     return 0
+
+
+@kernel
+def replay(frame_address: int, is_shared: bool) -> int:
+    """Run the interpreter, on its threads or on this one alone. Returns the steps that it took."""
+    frame = words(frame_address)
+    if is_shared and frame[e.PLANNED_THREADS] > 1:
+        frame[e.THREADS] = frame[e.PLANNED_THREADS]
+        for thread in range(frame[e.THREADS]):
+            words(frame[e.ROOM] + thread * e.ROOM_SIZE)[0] = 0
+        parallel(frame[e.PARALLEL], frame[e.INTERPRETER], frame_address, frame[e.TEAM])
+        frame[e.THREADS] = 1
+    else:
+        call(frame[e.INTERPRETER], frame_address)
+    return frame[e.STEPS]
 
 
 @functools.cache

@@ -51,6 +51,19 @@ def call(_: Any, function: Any, argument: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def parallel(_: Any, start: Any, function: Any, argument: Any, threads: Any) -> Any:
+    """`call(function, argument)` on so many threads. `start` is the address of `GOMP_parallel`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        word, half = ir.IntType(64), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [word, word, half, half])
+        given = [*arguments[1:3], builder.trunc(arguments[3], half), half(0)]
+        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), given)
+
+    return types.void(*[types.int64] * 4), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def publish(_: Any, cell: Any, value: Any) -> Any:
     """`cell[0] = value`, seen by other threads only after all earlier writes."""
 

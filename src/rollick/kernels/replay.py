@@ -1,9 +1,98 @@
-"""Drawing from a replay, whose layout `data.replay` describes."""
+"""Adding to a replay and drawing from it. `data.replay` describes its layout."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from rollick.arrays import Array
-from rollick.kernels.compiler import kernel
+from rollick.kernels.compiler import in_place, kernel
+from rollick.kernels.held import Held
+
+WRITTEN, ADDED, DROPPED = range(3)
+
+
+class Ring(NamedTuple):
+    """The arrays of a `Replay`, but for images and masks."""
+
+    vectors: Array
+    actions: Array
+    rewards: Array
+    terminated: Array
+    is_step: Array
+    ages: Array
+    remaining: Array
+    queue: Array
+    counts: Array
+    """[3, envs]: the observations `WRITTEN`, and the steps `ADDED` and `DROPPED`."""
+    is_open: Array
+    frame_stack: int
+
+
+@kernel
+def add(
+    ring: Held,
+    vectors: Array,
+    next_vectors: Array,
+    actions: Array,
+    rewards: Array,
+    terminated: Array,
+    ended: Array,
+    valid: Array,
+    slots: Array,
+) -> None:
+    add_steps(ring.value, vectors, next_vectors, actions, rewards, terminated, ended, valid, slots)
+
+
+@in_place
+def add_steps(
+    ring: Ring,
+    vectors: Array,
+    next_vectors: Array,
+    actions: Array,
+    rewards: Array,
+    terminated: Array,
+    ended: Array,
+    valid: Array,
+    slots: Array,
+) -> None:
+    """Store the rows of a `Transition`, and write the slot of each `valid` one to `slots`."""
+    for row in range(len(valid)):
+        env = row % len(ring.is_open)
+        if valid[row]:
+            if not ring.is_open[env]:
+                _write(ring, env, vectors[row], 0)
+                ring.is_open[env] = True
+            slots[row] = slot = _newest(ring, env)
+            for part in range(actions.shape[1]):
+                ring.actions[slot, part] = actions[row, part]
+            ring.rewards[slot], ring.terminated[slot] = rewards[row], terminated[row]
+            ring.is_step[slot] = True
+            ring.queue[ring.counts[ADDED, env] % len(ring.queue), env] = slot
+            ring.counts[ADDED, env] += 1
+            _write(ring, env, next_vectors[row], ring.ages[slot] + 1)
+        if ring.is_open[env] and (ended[row] or not valid[row]):
+            final, size = _newest(ring, env), len(ring.is_step)
+            for distance in range(1, min(ring.ages[final] + 1, len(ring.queue))):
+                ring.remaining[(final - distance * len(ring.is_open)) % size] = distance
+            ring.is_open[env] = False
+
+
+@in_place
+def _newest(ring: Ring, env: int) -> int:
+    return (ring.counts[WRITTEN, env] - 1) % len(ring.queue) * len(ring.is_open) + env
+
+
+@in_place
+def _write(ring: Ring, env: int, vector: Array, age: int) -> None:
+    ring.counts[WRITTEN, env] += 1
+    slot = _newest(ring, env)
+    # The oldest step that is left must still have all its frames.
+    doomed = (slot + (ring.frame_stack - 1) * len(ring.is_open)) % len(ring.is_step)
+    ring.counts[DROPPED, env] += ring.is_step[doomed]
+    ring.is_step[doomed] = False
+    for column in range(len(vector)):
+        ring.vectors[slot, column] = vector[column]
+    ring.ages[slot], ring.remaining[slot] = age, 0
 
 
 @kernel

@@ -1,77 +1,49 @@
-"""Stepping compiled environments: once, or for a span of steps with the policy inside.
+"""A span of steps in compiled environments, with the policy inside, and a replay learner's updates.
 
-A span has the same result as so many calls of `Collector.step`, and tests hold it to that.
-An environment's methods arrive as function pointers, so one cached kernel serves them all.
+It has the same result as so many turns of the loop, and tests hold it to that.
 """
 
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from numba import types
-from numba.experimental import structref
 
 from rollick.arrays import Array
-from rollick.kernels import statistics
+from rollick.kernels import learning, machines, replay, statistics
+from rollick.kernels.acting import Actor, Exploration, act, copy, explore
 from rollick.kernels.compiler import in_place, kernel
-from rollick.kernels.pointers import call
+from rollick.kernels.held import Held
+from rollick.kernels.machines import Fleet
+from rollick.kernels.statistics import Scaling
 
-_NUMBERS, _SINGLES = types.float64[::1], types.float32[::1]
-_GENERATOR = numba.typeof(np.random.default_rng(0))
 _LARGEST = float(np.finfo(np.float32).max)
-SIGNATURES = (
-    types.void(_NUMBERS, _NUMBERS, _GENERATOR),
-    types.Tuple([types.float64, types.boolean])(_NUMBERS, _SINGLES, _NUMBERS, _GENERATOR),
-    types.void(_NUMBERS, _NUMBERS, _SINGLES),
-)
 DONE, DIVERGED, BAD_RESET, BAD_STEP = range(4)
 
 
-class Rules(NamedTuple):
-    """The methods of a `CompiledEnv`, with those `SIGNATURES`."""
+class Updates(NamedTuple):
+    """The updates between a span's steps."""
 
-    begin: Any
-    advance: Any
-    observe: Any
-
-
-class World(NamedTuple):
-    states: Array
-    """[envs, size]"""
-    ages: Array
-    """The steps in each open episode."""
-    constants: Array
-    bounds: Array
-    """[3, components]: what is added to a policy's action, and then its least and greatest."""
-    step_limit: int
+    first: int
+    """The steps before the first of them."""
+    period: int
+    gradient_steps: int
+    schedules: Array
+    """[updates, schedules]: the values for each, which go to `scheduled`."""
+    scheduled: Array
 
 
-class Scaling(NamedTuple):
-    """The preprocessor's and the reward scaler's parts. A clip of 0 turns either off."""
+class Plan(NamedTuple):
+    """What an agent does in a span."""
 
-    categories: Array
-    moments: Array
-    clip: float
-    masked: Array
-    gamma: float
-    reward_clip: float
-    sums: Array
-    reward_moments: Array
-
-
-class Actor(NamedTuple):
-    """A recorded policy: the addresses to replay it by, and where its inputs and actions lie."""
-
-    interpreter: int
-    frame: int
-    inputs: Array
-    first: Array
-    noise: Array
-    actions: Array
-    draws: Array
-    """Each row is the noise for all environments."""
-    schedule: Array
-    """[time]: the row of `draws` that each step takes."""
+    steps: int
+    episodes: int
+    """It ends sooner, with the step by which so many have ended."""
+    is_shareable: bool
+    """One of its recordings has work for several threads."""
+    actor: Actor
+    random: Held
+    exploration: Exploration | None = None
+    learner: Held | None = None
+    updates: Updates | None = None
 
 
 class Span(NamedTuple):
@@ -92,142 +64,110 @@ class Span(NamedTuple):
     lengths: Array
 
 
-@structref.register
-class _MachineType(types.StructRef):  # type: ignore[misc]
-    pass
-
-
-class Machine(structref.StructRefProxy):  # type: ignore[misc]
-    """`Rules`, a `world` and a generator, `random`, already in the form that kernels use.
-
-    Converting them on each call would cost as much as a hundred steps.
-    """
-
-
-structref.define_proxy(Machine, _MachineType, [*Rules._fields, "world", "random"])
-
-
 @kernel
-def _machine(begin: Any, advance: Any, observe: Any, world: World, random: Any) -> Any:
-    return Machine(begin, advance, observe, world, random)
-
-
-def machine(rules: Rules, world: World, random: np.random.Generator) -> Any:
-    """The caller must keep the three alive."""
-    # Without these types, Numba would compile again for each environment, and could not cache.
-    kinds = (*map(types.FunctionType, SIGNATURES), numba.typeof(world), _GENERATOR)
-    return cast(Any, _machine).compile(kinds)(*rules, world, random)
-
-
-@kernel
-def restart(envs: Any, env: int, observation: Array) -> None:
-    """Begin an episode in one environment of a `Machine`, and write its `observation`."""
-    world = envs.world
-    world.states[env], world.ages[env], observation[:] = 0, 0, 0
-    envs.begin(world.states[env], world.constants, envs.random)
-    envs.observe(world.states[env], world.constants, observation)
-
-
-@kernel
-def step(
-    envs: Any, actions: Array, observations: Array, rewards: Array, terminated: Array, ended: Array
-) -> None:
-    """Take a policy's `actions` [envs, components], and write the other four."""
-    world, advance, observe, random = envs.world, envs.advance, envs.observe, envs.random
-    action, bounds = np.empty(actions.shape[1], np.float32), world.bounds
-    for env in range(len(actions)):
-        for part in range(len(action)):
-            shifted = actions[env, part] + bounds[0, part]
-            action[part] = min(max(shifted, bounds[1, part]), bounds[2, part])
-        rewards[env], terminated[env] = advance(world.states[env], action, world.constants, random)
-        observations[env] = 0
-        observe(world.states[env], world.constants, observations[env])
-        world.ages[env] += 1
-        ended[env] = terminated[env] or world.ages[env] >= world.step_limit
-
-
-@in_place
-def _copy(source: Array, target: Array) -> None:
-    """Assigning a slice would take seconds longer to compile, for its error messages."""
-    for index in np.ndindex(source.shape):
-        target[index] = source[index]
-
-
-@in_place
-def _to_inputs(scaling: Scaling, observations: Array, inputs: Array) -> None:
-    statistics.to_features(observations, scaling.categories, scaling.moments, scaling.clip, inputs)
-    for column in scaling.masked:
-        inputs[:, column] = 0
-
-
-@in_place
-def _admit(scaling: Scaling, observations: Array) -> bool:
-    is_valid = statistics.first_invalid(observations, scaling.categories) < 0
-    if is_valid and scaling.clip:
-        statistics.update_moments(scaling.moments, observations)
-    return is_valid
-
-
-@in_place
-def _act(actor: Actor, time: int, inputs: Array, first: Array, actions: Array) -> bool:
-    """Returns whether the actions are finite."""
-    _copy(inputs, actor.inputs)
-    noise, draw = actor.noise, actor.draws[actor.schedule[time]]
-    for index in range(len(noise)):
-        noise[index] = draw[index]
-    for env in range(len(first)):
-        actor.first[env] = first[env]
-    call(actor.interpreter, actor.frame)
-    _copy(actor.actions, actions)
-    is_finite = True
-    for action in actions.flat:
-        is_finite &= abs(action) <= _LARGEST
-    return is_finite
-
-
-@kernel
-def run(envs: Any, actor: Actor, scaling: Scaling, returns: Array, span: Span) -> tuple[int, int]:
+def run(
+    fleet: Fleet,
+    scaling: Scaling,
+    returns: Array,
+    span: Span,
+    is_shared: bool,
+    episodes: int,
+    actor: Actor,
+    held_random: Held,
+    exploration: Exploration | None,
+    learner: Held | None,
+    updates: Any,
+) -> tuple[int, int]:
     """Fill `span`, whose `observations` and `first` are given for its first step.
 
-    `returns` [envs] are those of the open episodes. Gives the steps taken, and why it ended.
+    `returns` [envs] are those of the open episodes, and the rest is a `Plan`'s. Gives the steps
+    taken, and why it ended. Steps after the last update are left for the agent to store.
     """
-    valid = np.ones(len(returns), np.bool_)
-    return _run(envs, actor, scaling, returns, span, envs.world.ages, valid)
+    random, valid = held_random.value, np.ones(span.first.shape, np.bool_)
+    time = stored = np.int64(0)  # Numba would compile once more for a literal 0.
+    while time < len(valid) and episodes > 0:
+        stop = len(valid)
+        if learner is not None:
+            number, rest = divmod(time - updates.first, updates.period)
+            if time and not rest:
+                _store(learner.value.ring, span, exploration, valid, stored, time)
+                copy(updates.schedules[number], updates.scheduled)
+                learning.learn(learner, updates.gradient_steps, is_shared)
+                stored = time
+                if not abs(learner.value.metrics[learning.TOTAL].sum()) < np.inf:
+                    break
+            stop = min(stop, time + updates.period - rest)
+        time, episodes, status = _collect(
+            *(fleet, scaling, returns, span, is_shared, episodes, actor, random, exploration),
+            *(valid[0], time, stop),
+        )
+        if status != DONE:
+            return time, status
+    return time, DONE
+
+
+@kernel
+def _store(
+    ring: replay.Ring, span: Span, how: Exploration, valid: Array, start: int, stop: int
+) -> None:
+    slots = np.empty(valid.shape[1], np.int64)
+    for time in range(start, stop):
+        vectors = span.observations[time], span.next_observations[time]
+        flags = span.terminated[time], span.ended[time], valid[time]
+        replay.add_steps(ring, *vectors, how.chosen[time], span.rewards[time], *flags, slots)
 
 
 @in_place
-def _run(
-    envs: Any, actor: Actor, scaling: Scaling, returns: Array, span: Span, ages: Array, valid: Array
-) -> tuple[int, int]:
-    steps, size = span.first.shape
-    for time in range(steps):
+def _collect(
+    fleet: Fleet,
+    scaling: Scaling,
+    returns: Array,
+    span: Span,
+    is_shared: bool,
+    episodes: int,
+    actor: Actor,
+    random: Any,
+    exploration: Exploration | None,
+    valid: Array,
+    start: int,
+    stop: int,
+) -> tuple[int, int, int]:
+    """Gives the step that it has come to, the episodes still to go, and why it ended."""
+    copies = fleet.copies
+    for time in range(start, stop):
         observations, first, rewards = span.observations[time], span.first[time], span.rewards[time]
         if time:
-            _copy(span.next_observations[time - 1], observations)
-            for env in range(size):
-                first[env] = span.ended[time - 1, env]
+            copy(span.next_observations[time - 1], observations)
+            copy(span.ended[time - 1], first)
+            for env in range(len(first)):
                 if first[env]:
-                    restart(envs, env, observations[env])
+                    machines.restart(fleet, env, observations[env])
                     if not _admit(scaling, observations[env : env + 1]):
-                        return time, BAD_RESET
-        _to_inputs(scaling, observations, span.inputs[time])
+                        return time, episodes, BAD_RESET
+        statistics.to_inputs(scaling, observations, span.inputs[time])
         actions, seen = span.actions[time], span.next_observations[time]
-        if not _act(actor, time, span.inputs[time], first, actions):
-            return time, DIVERGED
+        if not act(actor, random, span.inputs[time], first, actions, is_shared):
+            return time, episodes, DIVERGED
+        if exploration is not None:
+            explore(exploration, random, time, first, actions)
 
-        terminated, ended = span.terminated[time], span.ended[time]
-        step(envs, actions, seen, rewards, terminated, ended)
+        machines.step(fleet, actions, is_shared)
+        copy(copies.observations, seen)
+        copy(copies.rewards, rewards)
         for reward in rewards:
             if not abs(reward) < _LARGEST:
-                return time, BAD_STEP
+                return time, episodes, BAD_STEP
         if not _admit(scaling, seen):
-            return time, BAD_STEP
-        _to_inputs(scaling, seen, span.next_inputs[time])
-        for env in range(size):
+            return time, episodes, BAD_STEP
+        statistics.to_inputs(scaling, seen, span.next_inputs[time])
+        for env in range(len(first)):
+            span.terminated[time, env] = copies.terminated[env]
+            span.ended[time, env] = has_ended = copies.ended[env]
             span.scaled_rewards[time, env] = rewards[env]
             span.returns[time, env] = returns[env] + rewards[env]
-            span.lengths[time, env] = ages[env]
-            returns[env] = 0.0 if ended[env] else span.returns[time, env]
+            span.lengths[time, env] = copies.ages[env]
+            returns[env] = 0.0 if has_ended else span.returns[time, env]
+            episodes -= has_ended
         if scaling.reward_clip:
             statistics.scale_rewards(
                 rewards,
@@ -239,4 +179,14 @@ def _run(
                 scaling.reward_moments,
                 span.scaled_rewards[time],
             )
-    return steps, DONE
+        if episodes <= 0:
+            return time + 1, episodes, DONE
+    return stop, episodes, DONE
+
+
+@in_place
+def _admit(scaling: Scaling, observations: Array) -> bool:
+    is_valid = statistics.first_invalid(observations, scaling.categories) < 0
+    if is_valid and scaling.clip:
+        statistics.update_moments(scaling.moments, observations)
+    return is_valid

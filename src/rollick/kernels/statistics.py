@@ -4,6 +4,7 @@
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,19 @@ from rollick.kernels.compiler import in_place, kernel
 
 COUNT, MEAN, VARIANCE = range(3)
 EPSILON = 1e-8
+
+
+class Scaling(NamedTuple):
+    """The preprocessor's and the reward scaler's parts. A clip of 0 turns either off."""
+
+    categories: Array
+    moments: Array
+    clip: float
+    masked: Array
+    gamma: float
+    reward_clip: float
+    sums: Array
+    reward_moments: Array
 
 
 @in_place
@@ -56,6 +70,15 @@ def to_features(
                 elif categories[column] == 0:
                     features[row, position] = value
                 position += max(categories[column], 1)
+
+
+@in_place
+def to_inputs(scaling: Scaling, vectors: Array, inputs: Array) -> None:
+    """`Preprocessor.inputs`, for one frame."""
+    to_features(vectors, scaling.categories, scaling.moments, scaling.clip, inputs)
+    for column in scaling.masked:
+        for row in range(len(inputs)):
+            inputs[row, column] = 0
 
 
 @kernel

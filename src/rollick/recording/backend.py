@@ -141,6 +141,10 @@ class Recorded:
         program = None if self._is_users or self.is_eager else self._programs.get(key)
         return program or self._find(key, inputs, state)
 
+    def recorded(self, inputs: Arrays, variant: Hashable) -> Program | None:
+        """The recording that `steps` has made for such `inputs`, if any."""
+        return self._programs.get((variant, *(rows.shape[1:] for rows in inputs.values())))
+
     def run_eagerly(self, reason: str) -> None:
         """From now on, with a notice."""
         if self.is_eager:

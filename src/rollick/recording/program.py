@@ -1,5 +1,6 @@
 """A recording that is ready to replay."""
 
+import functools
 import math
 import threading
 from typing import Any
@@ -8,18 +9,20 @@ import numpy as np
 
 from rollick.arrays import Array, Arrays
 from rollick.kernels import encoding as e
-from rollick.kernels.interpreter import interpreter
+from rollick.kernels.interpreter import interpreter, replay
+from rollick.kernels.threads import Race
 from rollick.recording import linking, scheduling
 from rollick.recording.recorder import Recording, Tensors
 from rollick.recording.simplifying import simplify
-from rollick.recording.threads import Race, helper_addresses, openmp
+from rollick.recording.threads import torch_team
 from rollick.recording.views import View
 
 _LONGEST_CALL = 3e8
 """In the nanoseconds of `scheduling`. Python answers a signal only between calls."""
 _LARGEST_RECORD = 1 << 20
 _SCRATCH_BASE = e.BASES + e.SCRATCH
-_SHORTEST_TO_SHARE = 40_000
+_FOR_EACH_THREAD = 40_000
+"""With less work than this, another thread costs more in waiting than it saves."""
 
 
 def _aligned(size: int) -> Array:
@@ -31,7 +34,8 @@ class Workspace:
     """The memory that a run's programs take turns in. Hold the `lock` while using any of them."""
 
     def __init__(self, threads: int) -> None:
-        self.threads = threads if openmp() else 1
+        self.team = torch_team(threads)
+        self.threads = self.team.size
         self.lock = threading.RLock()
         self.rooms = _aligned(self.threads * e.ROOM_SIZE).view(np.int64).reshape(self.threads, -1)
         self._scratch = _aligned(0)
@@ -60,8 +64,8 @@ class Program:
         self.longest_call = max(1, int(_LONGEST_CALL / (duration + 1)))
         """In steps."""
         self.most_steps = min(self.longest_call, 1 + _LARGEST_RECORD // (recording.record_size + 1))
-        if workspace.threads > 1 and duration > _SHORTEST_TO_SHARE:
-            instructions = scheduling.schedule(instructions, workspace.threads)
+        if (threads := min(workspace.threads, 1 + int(duration / _FOR_EACH_THREAD))) > 1:
+            instructions = scheduling.schedule(instructions, threads)
         self.threads = 1 + max((each.thread for each in instructions), default=0)
         workspace.reserve(linking.allocate(instructions))
         self._words = linking.encode(instructions, self.threads)
@@ -70,8 +74,8 @@ class Program:
         self.names = [name for name, view in recording.outputs.items() if not view.shape]
         """Of the `scalars`."""
 
-        self._race = Race(self.threads) if self.threads > 1 else None
-        self._entry, self.interpreter_address = interpreter()
+        self._race = Race() if self.threads > 1 else None
+        self._entry, address = interpreter()
         bases = [0, 0, self._constants.ctypes.data, *(x.data_ptr() for x in recording.storages)]
         self._frame = frame = np.array([0] * e.BASES + bases, np.int64)
         self.frame_address = frame.ctypes.data
@@ -79,8 +83,7 @@ class Program:
         frame[e.RECORD_SIZE] = recording.record_size + -recording.record_size % 64
         frame[e.STOP] = recording.outputs["stop"].buffer.start if "stop" in self.names else -1
         frame[e.ROOM], frame[e.THREADS] = workspace.rooms.ctypes.data, 1
-        if self._race:
-            frame[e.THREAD_NUMBER : e.YIELD + 1] = helper_addresses()
+        frame[e.PLANNED_THREADS : e.INTERPRETER + 1] = self.threads, *workspace.team, address
         self._cells = frame.data  # It is read and written faster than the array.
         self._capacity = 0
         self.make_room(1)
@@ -108,7 +111,7 @@ class Program:
             self.scalars = part(recording.outputs[self.names[0]], (len(self.names),))
 
     def prepare(self, steps: int, state: Tensors) -> None:
-        """Everything but the replay itself, which a compiled rollout does by its addresses."""
+        """Everything but the replay itself, which a kernel can do by the `frame_address`."""
         cells = self._cells
         cells[e.STEPS], cells[_SCRATCH_BASE] = steps, self._workspace.scratch_address
         for slot, tensor in enumerate(state.values(), e.BASES + e.CONSTANTS + 1):
@@ -130,11 +133,19 @@ class Program:
         if self._race is None:
             self._entry(self.frame_address)
         else:
-            self._race.run(self._run_on)
+            self._race.run(functools.partial(replay, self.frame_address))
         if cells[e.BAD_INDEX]:
-            cells[e.BAD_INDEX] = 0
-            raise IndexError("an index of a tensor is out of range")
+            self.check_indices()
         return cells[e.STEPS]
+
+    def check_indices(self) -> None:
+        if self._cells[e.BAD_INDEX]:
+            self._cells[e.BAD_INDEX] = 0
+            raise IndexError("an index of a tensor is out of range")
+
+    def place_of(self, rows: Array) -> int:
+        """Where in the record one of its arrays begins."""
+        return rows.ctypes.data - self._record.ctypes.data
 
     def __call__(self, inputs: Arrays, state: Tensors) -> Arrays:
         """One step, with the least Python around it."""
@@ -145,14 +156,3 @@ class Program:
         for name, row in self._first_outputs:
             outputs[name] = row.copy()
         return outputs
-
-    def _run_on(self, threads: int) -> int:
-        if threads == 1:
-            self._entry(self.frame_address)
-            return self._cells[e.STEPS]
-        self._workspace.rooms[:, 0], self._cells[e.THREADS] = 0, threads
-        try:
-            openmp().GOMP_parallel(self.interpreter_address, self.frame_address, threads, 0)
-        finally:
-            self._cells[e.THREADS] = 1
-        return self._cells[e.STEPS]

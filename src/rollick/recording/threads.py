@@ -5,54 +5,21 @@ cores from any others.
 """
 
 import ctypes
-import functools
 import os
-import time
-from collections.abc import Callable
-from typing import Any
 
 import torch
 
-_TURNS_BETWEEN_TRIALS = 25
+from rollick.kernels.threads import Team
+
+_FUNCTIONS = "GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads", "sched_yield"
 
 
-@functools.cache
-def openmp() -> Any:
-    """torch's OpenMP, or None unless it has GNU's interface, as it does on Linux and macOS."""
+def torch_team(size: int) -> Team:
+    """One thread alone, unless torch's OpenMP has GNU's interface, as on Linux and macOS."""
+    if size == 1 or os.name != "posix":
+        return Team()
     library = ctypes.CDLL(torch._C.__file__)
-    if os.name != "posix" or not hasattr(library, "GOMP_parallel"):
-        return None
-    library.GOMP_parallel.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_uint] * 2
-    return library
-
-
-def helper_addresses() -> list[int]:
-    """The C functions that a frame names from `THREAD_NUMBER` on."""
-    functions = openmp().omp_get_thread_num, openmp().omp_get_num_threads, openmp().sched_yield
-    return [ctypes.cast(each, ctypes.c_void_p).value or 0 for each in functions]
-
-
-class Race:
-    """All threads or one, whichever has lately been faster. The result is the same either way.
-
-    Where other programs keep the cores busy, several threads would spend their time waiting.
-    """
-
-    def __init__(self, threads: int) -> None:
-        self._costs, self._turn = {threads: 0.0, 1: 0.0}, 0
-
-    def run(self, work: Callable[[int], int]) -> int:
-        """`work` takes the number of threads, and returns how many steps it took."""
-        self._turn += 1
-        costs = self._costs
-        # The slower gets a turn now and then, in case that has changed.
-        is_trial = self._turn % _TURNS_BETWEEN_TRIALS == 0 or self._turn == 4
-        threads, start = (
-            (max if is_trial else min)(costs, key=costs.__getitem__),
-            time.perf_counter(),
-        )
-        steps = work(threads)
-        cost = (time.perf_counter() - start) / steps
-        # A cost may rise only slowly, so that one interruption does not change the choice.
-        costs[threads] = min(cost, 1.05 * costs[threads] or cost)
-        return steps
+    if not hasattr(library, _FUNCTIONS[0]):
+        return Team()
+    functions = (ctypes.cast(getattr(library, name), ctypes.c_void_p) for name in _FUNCTIONS)
+    return Team(size, *(each.value or 0 for each in functions))

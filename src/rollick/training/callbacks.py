@@ -89,7 +89,7 @@ class Callback:
     """Override any of these, and pass an instance or a list of them as `callback=`."""
 
     allows_spans = False
-    """Internal: its `on_step` is content with one call for a compiled span of steps."""
+    """Internal: it is content to hear of a compiled span at its end, and not of updates within."""
 
     def on_start(self, training: Training) -> None:
         """Before the first step, of a resumed run too."""
@@ -130,6 +130,16 @@ class Hooks:
         self.error: BaseException | None = None
         """The first that one of them raised. It has stopped the run."""
         self._is_overdue = False
+
+    def need_each(self, event: str) -> bool:
+        """Whether any callback has to hear of it when it happens."""
+        return any(not callback.allows_spans for callback, _ in self.listeners(event))
+
+    def listeners(self, event: str) -> list[tuple[Callback, Callable[..., Any]]]:
+        """Each callback that has its own method for it, with that method."""
+        pairs = ((each, getattr(each, event)) for each in self._callbacks)
+        default = getattr(Callback, event)
+        return [pair for pair in pairs if getattr(pair[1], "__func__", None) is not default]
 
     def emit(self, event: str, *details: Any) -> None:
         if event == "on_end":

@@ -23,7 +23,7 @@ from rollick.training.episodes import Episode
 
 PolicyFn = Callable[[Arrays, Carry, Array], tuple[Array, Carry]]
 """(inputs, carry, first) -> (actions, carry)"""
-PlanFn = Callable[[Arrays, Carry, Array], tuple[rollout.Actor, Carry] | None]
+PlanFn = Callable[[Arrays, Carry, Array], tuple[rollout.Plan, Carry] | None]
 """The same for a span. See `Agent.plan_span`."""
 
 
@@ -70,9 +70,9 @@ class Collector:
         self._observations: Arrays = {}
         self._frames: Arrays = {}
         self._inputs: Arrays = {}
-        self.takes_spans = (
-            learns and isinstance(envs, CompiledEnvs) and preprocessor.frame_stack == 1
-        )
+        is_compiled = learns and isinstance(envs, CompiledEnvs)
+        self._scaling = preprocessor.for_kernels(reward_scaler) if is_compiled else None
+        self.takes_spans = self._scaling is not None
         self.restart(seed)
 
     def restart(self, seed: int) -> None:
@@ -179,22 +179,20 @@ class Collector:
             self._finish_episode(index, outcome.infos[index]) for index in self._finished
         ]
 
-    def span(self, plan: PlanFn) -> tuple[Transition, list[tuple[int, Episode]]] | None:
-        """Many steps in one kernel, with the same result as `step`. None if there is no `plan`.
+    def span(self, planner: PlanFn) -> tuple[Transition, list[tuple[int, Episode]]] | None:
+        """Many steps in one kernel, with the same result as `step`. None if there is no plan.
 
         Each episode comes with the `timesteps` at its end.
         """
         self.prepare()
-        if (planned := plan(self._inputs, self.carry, self._first)) is None:
+        if (planned := planner(self._inputs, self.carry, self._first)) is None:
             return None
-        actor, self.carry = planned
-        envs, scaler = self.envs, self.reward_scaler or RewardScaler(1, 0, 0)
-        assert isinstance(envs, CompiledEnvs)
-        scaling = rollout.Scaling(*self._preprocessor.for_kernels(), *scaler.for_kernels())
+        (plan, self.carry), envs = planned, self.envs
+        assert isinstance(envs, CompiledEnvs) and self._scaling is not None
         before, status = self._steps, None
         try:
             start = self._observations[VECTOR], self._first, self._returns
-            span, steps, status = envs.run(actor, scaling, *start)
+            span, steps, status = envs.run(plan, self._scaling, *start)
             self._steps += steps + (status == rollout.BAD_STEP)
             # The kernel only stops. These checks say why.
             if status == rollout.BAD_RESET:
@@ -209,9 +207,11 @@ class Collector:
                 f"{'at' if status == rollout.BAD_STEP else 'at the reset after'} step {self._steps}"
             )
             if status is None:
-                when = f"in steps {before + 1} to {before + len(actor.schedule)}"
+                when = f"in steps {before + 1} to {before + plan.steps}"
             raise self._error(failure, when) from failure
 
+        if steps < plan.steps:
+            span = rollout.Span(*(each[:steps] for each in span))
         flat = rollout.Span(*(each.reshape(-1, *each.shape[2:]) for each in span))
         episodes = []
         for row in flat.ended.nonzero()[0].tolist():

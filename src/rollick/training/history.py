@@ -3,6 +3,7 @@
 import collections
 import math
 import secrets
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -74,9 +75,17 @@ class History:
         training, settings, interval = self._training, self._settings, self._settings.log_interval
         if training.updates == 1 or self._count() >= next_multiple(self._logged_at, interval):
             return interval > 0
-        quiet = (training.timesteps - self._quiet_since) / settings.n_envs
-        is_long = quiet > _LONG_EPISODE * max(1, interval // 4)
-        return is_long and settings.logs_by_episode and interval > 0
+        return self._steps_until_long() < 0 and settings.logs_by_episode and interval > 0
+
+    def quiet_ahead(self) -> tuple[int, int]:
+        """No row of metrics is due within so many steps, until so many episodes have ended."""
+        settings, interval = self._settings, self._settings.log_interval
+        if interval < 1:
+            return sys.maxsize, sys.maxsize
+        if not (settings.logs_by_episode and self._training.updates):
+            return 0, 0
+        episodes = next_multiple(self._logged_at, interval) - self._count()
+        return int(self._steps_until_long()), int(episodes)
 
     def add_metrics(self, metrics: dict[str, float]) -> None:
         training, seconds = self._training, self.seconds
@@ -157,6 +166,10 @@ class History:
         self._write(self._logs.add, table, row)
         recorded.clear()
         return row
+
+    def _steps_until_long(self) -> float:
+        quiet = (self._training.timesteps - self._quiet_since) / self._settings.n_envs
+        return _LONG_EPISODE * max(1, self._settings.log_interval // 4) - quiet
 
     def _count(self) -> int:
         """Of what `log_interval` counts."""

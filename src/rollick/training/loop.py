@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from rollick.agents.actor import Diverged
-from rollick.agents.base import Agent
+from rollick.agents.base import Agent, SpanLimits
 from rollick.arrays import State
 from rollick.envs.vector.group import EnvGroup
 from rollick.errors import TrainingError
@@ -169,8 +169,7 @@ class Loop:
 
     def _steps(self) -> None:
         training, agent, collector = self.training, self.agent, self.collector
-        watchers = [each for each in self.callbacks if type(each).on_step is not Callback.on_step]
-        step_hooks = [each.on_step for each in watchers]
+        step_hooks = [hook for _, hook in self._hooks.listeners("on_step")]
         agent.progress = training.progress
         self.history.begin_steps()
         explore = self._acting if self.settings.log_resources else agent.explore
@@ -180,9 +179,10 @@ class Loop:
         next_due, next_refresh = self._evaluate_and_save(), 0.0
         needs_each_step = self.settings.n_episodes or self.settings.log_resources
         takes_spans = collector.takes_spans and not needs_each_step
-        takes_spans &= all(each.allows_spans for each in watchers)
+        awaited = {*filter(self._hooks.need_each, ["on_step", "on_episode", "on_update"])}
+        takes_spans &= "on_step" not in awaited
         while agent.progress < 1 and not training.is_stopping:
-            if not (takes_spans and self._span(min(next_due, training.n_timesteps))):
+            if not (takes_spans and self._span(min(next_due, training.n_timesteps), awaited)):
                 self._step(explore)
             agent.progress = training.progress
             if self._is_update_due:
@@ -215,17 +215,17 @@ class Loop:
             self._info.read(episode, self.training.info)
             self._end_episode(episode)
 
-    def _span(self, until: float) -> bool:
-        """Collect and store as far as an update or that step in one kernel, if the agent can."""
+    def _span(self, until: float, awaited: Collection[str]) -> bool:
+        """Go as far as that step, or an update that is `awaited`, in one kernel if it can."""
         training, collector = self.training, self.collector
-        most = math.ceil(min(until - training.timesteps, _LONGEST_SPAN) / collector.envs.size)
+        limits = self._span_limits(until, awaited)
         try:
             with self.policy.backend.workspace.lock:
-                span = collector.span(functools.partial(self.agent.plan_span, most=max(most, 1)))
+                span = collector.span(functools.partial(self.agent.plan_span, limits=limits))
             if span is None:
                 return False
             transition, episodes = span
-            self.agent.store(transition)
+            training.updates += self.agent.store(transition)
         except BaseException as error:
             self._abandon_step(error)
             raise
@@ -235,8 +235,19 @@ class Loop:
         training.timesteps = collector.timesteps
         return True
 
+    def _span_limits(self, until: float, awaited: Collection[str]) -> SpanLimits:
+        start, total = self.training.timesteps, self.training.n_timesteps
+        envs = self.collector.envs.size
+        most = max(math.ceil(min(until - start, _LONGEST_SPAN) / envs), 1)
+        steps, episodes = self.history.quiet_ahead()
+        if "on_update" in awaited:
+            steps = 0
+        if "on_episode" in awaited:
+            episodes = min(episodes, 1)
+        return SpanLimits(most, steps, episodes, lambda done: (start + done * envs) / total)
+
     def _abandon_step(self, error: BaseException) -> None:
-        """Nothing of it was learned, but where it has left the environments is unknown."""
+        """Where it has left the environments is unknown."""
         # Compilation comes at a run's start, where the earlier checkpoint is as good, and exact.
         self._keeps_earlier_checkpoint = isinstance(error, ShutdownTimeout) and error.was_compiling
         self._truncate_episodes()

@@ -1,11 +1,14 @@
 """What SAC, TQC and TD3 share besides: noise on the actions that they explore with."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from rollick.agents.exploration import action_noise
 from rollick.agents.off_policy.base import OffPolicy
 from rollick.arrays import Array, Arrays, Carry, State, restore
 from rollick.errors import InputError
+from rollick.kernels.acting import Exploration, add_action_noise
 
 
 class NoisyOffPolicy(OffPolicy):
@@ -19,10 +22,17 @@ class NoisyOffPolicy(OffPolicy):
 
     def exploration_action(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         actions, carry = super().exploration_action(inputs, carry, first)
+        if self.settings.noise_type is not None:
+            normals = self.random.standard_normal(actions.shape)
+            terms = action_noise(self.settings, self._progress)
+            add_action_noise(actions, self._noise, normals, first, *terms)
+        return actions, carry
+
+    def _exploration(self, progresses: Iterable[float]) -> Exploration:
         if self.settings.noise_type is None:
-            return actions, carry
-        self._noise = action_noise(self.settings, self._noise, first, self._progress, self.random)
-        return np.clip(actions + self._noise, -1, 1).astype(np.float32), carry
+            return Exploration()
+        terms = np.array([action_noise(self.settings, each) for each in progresses])
+        return Exploration(stds=terms[:, 1].copy(), persistence=terms.item(0), noise=self._noise)
 
     def state(self) -> State:
         return super().state() | {"noise": self._noise}

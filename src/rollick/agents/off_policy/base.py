@@ -1,19 +1,25 @@
 """What every off-policy algorithm shares: storing steps, deciding when to learn, and sampling."""
 
+import functools
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from torch import Tensor
 
-from rollick.agents.base import Agent, finite, require_metrics
+from rollick.agents.actor import inherits
+from rollick.agents.base import NO_LIMIT, Agent, SpanLimits, SpanPlan, finite, require_metrics
 from rollick.agents.off_policy.actor import ReplayActor
 from rollick.agents.off_policy.batch import ReplayBatch, to_batch, to_inputs
+from rollick.agents.off_policy.direct import DirectSteps, cases_of
 from rollick.arrays import MASK, Array, Arrays, Carry, State, take
 from rollick.data.dataset import Dataset
 from rollick.data.replay import Replay
 from rollick.data.sampler import Sampler
 from rollick.data.transition import Transition
+from rollick.kernels import rollout
+from rollick.kernels.acting import Exploration
+from rollick.kernels.learning import Learner
 from rollick.nets.compiling import compiled
 from rollick.nets.heads import Heads
 from rollick.nets.network import training_mode
@@ -25,6 +31,8 @@ from rollick.settings.replay import ReplaySettings
 
 _NUMBERS_AT_ONCE = 1 << 18
 """Minibatches are drawn for many gradient steps at a time, up to this many inputs."""
+_SHORTEST_SPAN, _LONGEST_SPAN = 3, 256
+"""Fewer steps are faster one by one. Schedules are worked out for all, though it may end sooner."""
 
 
 class OffPolicy(Agent):
@@ -65,6 +73,10 @@ class OffPolicy(Agent):
         is_warm = settings.pretrain or settings.trained_agent
         self._random_steps = self._learning_starts = 0 if is_warm else settings.learning_starts
         self._chosen = np.empty(0)
+        self._direct: dict[tuple[int, bool], DirectSteps] = {}
+        """By the size of a minibatch, and whether it imitates."""
+        self._in_span: tuple[DirectSteps, int] | None = None
+        """What updates within the span under way, and the steps before its first update."""
         self._periods: list[int] = []
         self._cases: set[tuple[bool, ...]] = set()
         self._imitates = False
@@ -142,8 +154,52 @@ class OffPolicy(Agent):
             self._chosen, carry = self.exploration_action(inputs, carry, first)
         return self.actor.actions.from_unit(self._chosen), carry
 
-    def store(self, transition: Transition) -> None:
-        self.replay.add(transition, self._chosen)
+    def plan_span(
+        self, inputs: Arrays, carry: Carry, first: Array, limits: SpanLimits
+    ) -> SpanPlan | None:
+        if self._timesteps < max(self._random_steps, self._learning_starts):
+            return None
+        if not (inherits(self, "exploration_action", "store") and inherits(self.actor, "choose")):
+            return None
+        (count, unit), most = self.settings.train_freq, min(limits.steps, _LONGEST_SPAN)
+        left = count - self._ticks if self._ticks < count else count
+        steps, episodes = (min(most, left), NO_LIMIT) if unit == "step" else (most, left)
+        direct, each = self._direct.get((self.settings.batch_size, False)), self._steps_per_update()
+        if direct is not None and unit == "step" and each and limits.quiet_episodes > 0:
+            ends = limits.quiet_steps, self._steps_until_needed()
+            if (longer := min(most, *ends, left + direct.longest_call // each * count)) > steps:
+                steps, episodes = longer, limits.quiet_episodes
+        if steps < _SHORTEST_SPAN or not (
+            planned := self._plan_acting(inputs, carry, first, steps)
+        ):
+            return None
+
+        (plan, carry), actions = planned, self.actor.actions
+        self._chosen = np.empty((plan.steps * len(first), actions.components), np.float32)
+        exploration = self._exploration(map(limits.progress_after, range(plan.steps)))._replace(
+            chosen=self._chosen.reshape(plan.steps, len(first), -1),
+            stretch=np.concatenate(actions.middle_and_half_range),
+        )
+        plan = plan._replace(episodes=episodes, exploration=exploration)
+        if direct is not None and unit == "step" and (times := range(left, plan.steps, count)):
+            schedules = self.scheduled.table([*map(limits.progress_after, times)])
+            direct.prepare(self._gradient_steps)
+            self._in_span = direct, left
+            plan = plan._replace(
+                is_shareable=plan.is_shareable or direct.is_shareable,
+                learner=direct.learner,
+                updates=rollout.Updates(left, count, each, *schedules),
+            )
+        return plan, carry
+
+    def store(self, transition: Transition) -> int:
+        envs, chosen, updates = self.settings.n_envs, self._chosen, 0
+        if len(transition.valid) < len(chosen):
+            chosen = chosen[: len(transition.valid)]
+        if self._in_span is not None:
+            updates, stored = self._finish_updates_in_span()
+            transition, chosen = transition.part(slice(stored, None)), chosen[stored:]
+        self.replay.add(transition, chosen)
         self.context.rewards.observe(transition)
         count, unit = self.settings.train_freq
         if self._ticks >= count:
@@ -151,9 +207,11 @@ class OffPolicy(Agent):
         steps = sum(transition.valid.tolist())
         self._timesteps += steps
         self._collected += steps
-        self._ticks += bool(steps) if unit == "step" else sum(transition.ended.tolist())
+        self._ticks += -(-steps // envs) if unit == "step" else sum(transition.ended.tolist())
+        return updates
 
     def truncate(self) -> None:
+        self._in_span = None
         self.replay.truncate()
 
     def is_ready(self) -> bool:
@@ -237,8 +295,44 @@ class OffPolicy(Agent):
         networks = {name: learner.network for name, learner in self.learners.items()}
         return {name: each for name, each in networks.items() if each is not self.actor.network}
 
+    def _exploration(self, progresses: Iterable[float]) -> Exploration:
+        """`exploration_action` for a span, whose steps come at these points of the run."""
+        return Exploration()
+
+    def _steps_until_needed(self) -> int:
+        """Until `store` does something that an update depends on."""
+        return NO_LIMIT
+
+    def _steps_per_update(self) -> int:
+        steps = self.settings.gradient_steps
+        return steps if steps >= 0 else self.settings.train_freq[0] * self.settings.n_envs
+
+    def _finish_updates_in_span(self) -> tuple[int, int]:
+        """How many there were, and the rows that the span has stored for them."""
+        assert self._in_span is not None
+        (direct, first), self._in_span, before = self._in_span, None, self._gradient_steps
+        self._gradient_steps, _ = direct.results(self._latest)
+        if not (updates := (self._gradient_steps - before) // self._steps_per_update()):
+            return 0, 0
+        rows = (first + (updates - 1) * self.settings.train_freq[0]) * self.settings.n_envs
+        self._timesteps, self._ticks, self._collected = self._timesteps + rows, 0, 0
+        return updates, rows
+
     def _learn(self, steps: int, size: int, imitates: bool) -> dict[str, float]:
         """That many gradient steps on minibatches of `size`. Returns their mean metrics."""
+        direct = self._direct.get((size, imitates))
+        if direct is not None and steps <= direct.longest_call:
+            self.scheduled.set(self._progress)
+            with self.actor.backend.workspace.lock:
+                direct.prepare(self._gradient_steps)
+                direct.take(steps)
+            self._gradient_steps, means = direct.results(self._latest)
+        else:
+            means = self._sample_and_learn(steps, size, imitates)
+        means["learning_rate"] = self.settings.learning_rate.at(self._progress)
+        return self._latest | means
+
+    def _sample_and_learn(self, steps: int, size: int, imitates: bool) -> dict[str, float]:
         self._imitates, sets, parts = imitates, self.noise_sets(imitates), []
         most = 1 + self._draws_many * _NUMBERS_AT_ONCE // (size * self.actor.preprocessor.size)
         for done in range(0, steps, most):
@@ -253,7 +347,25 @@ class OffPolicy(Agent):
             parts += self._steps_by_case(inputs, count)
             if sample.weights is not None:
                 self.sampler.reprioritize(sample, parts[-1].arrays["td_errors"][0, :rows])
-        return self._metrics(parts, steps)
+        means = self._means(parts, steps)
+        if (size, imitates) not in self._direct and (direct := self._find_direct(inputs, most)):
+            self._direct[size, imitates] = direct
+        return means
+
+    def _find_direct(self, inputs: Arrays, steps_at_once: int) -> DirectSteps | None:
+        """A user's algorithm has none, since its recordings are checked now and then."""
+        if self._own is not None or (scaling := self.sampler.for_kernels()) is None:
+            return None
+        programs = {}
+        for case in cases_of(self._periods):
+            program = self._recorded.recorded(inputs, (self._imitates, *case))
+            if program is None or program.draws_noise:
+                return None
+            programs[case] = program
+        gamma, size = float(self.settings.gamma), inputs["actions"].shape[1]
+        sampling = self.replay.ring, scaling, self.random, gamma, self.settings.n_steps, size
+        describe = functools.partial(Learner, *sampling, steps_at_once=steps_at_once)
+        return DirectSteps(programs, self._periods, [*self._latest], describe)
 
     def _steps_by_case(self, inputs: Arrays, steps: int) -> list[Steps]:
         """Steps for which `every` gives the same answers are taken in one call."""
@@ -270,7 +382,7 @@ class OffPolicy(Agent):
             self._gradient_steps += count
         return parts
 
-    def _metrics(self, parts: list[Steps], steps: int) -> dict[str, float]:
+    def _means(self, parts: list[Steps], steps: int) -> dict[str, float]:
         totals: dict[str, float] = {}
         counts: dict[str, int] = {}
         for names, scalars, _ in parts:
@@ -279,9 +391,7 @@ class OffPolicy(Agent):
                 for name, total in finite(names, scalars.sum(0, float).tolist()).items():
                     totals[name] = totals.get(name, 0.0) + total
                     counts[name] = counts.get(name, 0) + len(scalars)
-        metrics = self._latest | {k: x / steps for k, x in totals.items() if counts[k] == steps}
-        metrics["learning_rate"] = self.settings.learning_rate.at(self._progress)
-        return metrics
+        return {name: total / steps for name, total in totals.items() if counts[name] == steps}
 
     def _step(self, tensors: Tensors) -> Tensors:
         batch, is_prioritized = (

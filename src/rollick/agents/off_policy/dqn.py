@@ -7,6 +7,7 @@ each can be maximised alone: Seyde et al., arXiv 2210.12566.
 
 import collections
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from rollick.agents.off_policy.base import OffPolicy
 from rollick.agents.off_policy.batch import ReplayBatch
 from rollick.arrays import MASK, Array, Arrays, Carry
 from rollick.data.transition import Transition
+from rollick.kernels.acting import Exploration
 from rollick.nets.choices import Choices, mask_actions
 from rollick.nets.encoders import default_widths
 from rollick.nets.heads import Heads
@@ -109,11 +111,21 @@ class DQN(OffPolicy):
         now = epsilon(self.settings, self._progress)
         return self.actor.epsilon_greedy(actions, now, self.random, inputs.get(MASK)), carry
 
-    def store(self, transition: Transition) -> None:
+    def store(self, transition: Transition) -> int:
         interval, before = self.settings.target_update_interval, self._timesteps
-        super().store(transition)
-        if self._timesteps // interval > before // interval:
+        updates = super().store(transition)
+        steps = len(transition.valid) // self.settings.n_envs
+        for _ in range(min(self._timesteps // interval - before // interval, steps)):
             self.q.polyak_update(self.settings.tau)
+        return updates
+
+    def _exploration(self, progresses: Iterable[float]) -> Exploration:
+        epsilons = np.array([epsilon(self.settings, each) for each in progresses])
+        return Exploration(epsilons, self.actor.actions.sizes)
+
+    def _steps_until_needed(self) -> int:
+        interval = self.settings.target_update_interval
+        return math.ceil((interval - self._timesteps % interval) / self.settings.n_envs)
 
     def update(self) -> dict[str, float]:
         metrics = super().update()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rollick.agents.actor import runs_users_code
-from rollick.agents.base import Agent, SpanPlan, mean_metrics, require_metrics
+from rollick.agents.base import Agent, SpanLimits, SpanPlan, mean_metrics, require_metrics
 from rollick.agents.on_policy.actor import StochasticActor
 from rollick.agents.on_policy.batch import Prediction, RolloutBatch, minibatches, to_batch
 from rollick.agents.on_policy.chunks import Chunks
@@ -97,14 +97,15 @@ class OnPolicy(Agent):
     def explore(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         return self.actor.act(inputs, carry, first, self.random)
 
-    def plan_span(self, inputs: Arrays, carry: Carry, first: Array, most: int) -> SpanPlan | None:
-        if type(self).explore is not OnPolicy.explore:
-            return None
-        steps = min(most, max(self.rollout.steps_needed, 1))
-        return self.actor.plan_span(inputs, carry, first, self.random, steps)
+    def plan_span(
+        self, inputs: Arrays, carry: Carry, first: Array, limits: SpanLimits
+    ) -> SpanPlan | None:
+        steps = min(limits.steps, max(self.rollout.steps_needed, 1))
+        return self._plan_acting(inputs, carry, first, steps)
 
-    def store(self, transition: Transition) -> None:
+    def store(self, transition: Transition) -> int:
         self.rollout.add(transition)
+        return 0
 
     def truncate(self) -> None:
         self.rollout.truncate()

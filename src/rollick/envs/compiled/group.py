@@ -1,6 +1,7 @@
 """Copies of a compiled environment, whose states are the rows of one array."""
 
 import copy
+import math
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,25 +19,33 @@ from rollick.envs.vector.changes import Change
 from rollick.envs.vector.group import EnvFailure, EnvGroup, Outcome
 from rollick.envs.vector.host import Host
 from rollick.errors import InputError
-from rollick.kernels import rollout
+from rollick.kernels import machines, rollout
+from rollick.kernels.statistics import Scaling
+from rollick.kernels.threads import Race, Team
 
 _NO_LIMIT = 2**62
+_SMALLEST_BLOCK, _MOST_BLOCKS = 8, 256
+
+
+def block_count(size: int) -> int:
+    """Of so many copies, and so the most threads that can step them."""
+    return math.ceil(size / max(_SMALLEST_BLOCK, math.ceil(size / _MOST_BLOCKS)))
 
 
 class CompiledEnvs(EnvGroup):
-    """They share one generator, which `start` seeds."""
+    """The copies in a block share a generator, which `start` seeds."""
 
     def __init__(self, original: gymnasium.Env[Any, Any], size: int) -> None:
         observations, actions, self.name, self.step_limit, _ = Host(original).facts()
         env = _compiled(original, self.name)
-        self.size, self.rules, self.random = size, rules_of(env), np.random.default_rng(0)
+        self.size, self.rules = size, rules_of(env)
         self.observation_layout = ObservationLayout(observations)
         self.action_layout = ActionLayout(actions)
         bounds = [getattr(actions, *each) for each in (("start", 0), ("low", -np.inf))]
         bounds += [getattr(actions, "high", np.inf)]
-        self.world = rollout.World(
-            np.zeros((size, env.state_size)),
-            np.zeros(size, np.int64),
+        widths = self.action_layout.components, len(self.observation_layout.categories)
+        self.copies = machines.Copies.blank(size, env.state_size, *widths)
+        self.world = machines.World(
             np.array(env.constants, np.float64),
             np.array([np.broadcast_to(each, actions.shape).ravel() for each in bounds], np.float32),
             self.step_limit or _NO_LIMIT,
@@ -45,42 +54,73 @@ class CompiledEnvs(EnvGroup):
         self._observed_with: Array | None = None
         """The constants behind the latest observations, if they have been changed since."""
         self._infos: list[Any] = [{}] * size
-        self._machine = rollout.machine(self.rules, self.world, self.random)
+        self._team, self._race = Team(), Race()
+        self._divide(block_count(size))
+
+    def use_threads(self, team: Team) -> None:
+        self._team = team
+        if team.size > 1 and len(self._generators) > 1:
+            machines.enlist(self._fleet.roster, team)
 
     def start(self, seed: int) -> Arrays:
-        self.random.bit_generator.state = np.random.default_rng(seed).bit_generator.state
+        for number, generator in enumerate(self._generators):
+            generator.bit_generator.state = np.random.PCG64(seed).jumped(number).state
         return self.reset(list(range(self.size)))
 
     def reset(self, indices: list[int]) -> Arrays:
         observations = self.observation_layout.empty(len(indices))
         for index, observation in zip(indices, observations[VECTOR], strict=True):
-            _guarded(rollout.restart, self._machine, index, observation)
+            _guarded(machines.restart, self._fleet, index, observation)
         return observations
 
     def step(self, actions: Array) -> Outcome:
-        self._observed_with = None
-        observations, rewards = self.observation_layout.empty(self.size), np.empty(self.size)
-        terminated, ended = np.empty((2, self.size), bool)
+        self._observed_with, copies = None, self.copies
         actions = np.ascontiguousarray(actions, np.float32)
-        _guarded(
-            rollout.step, self._machine, actions, observations[VECTOR], rewards, terminated, ended
-        )
-        flags = terminated.tolist(), ended.tolist()
-        return Outcome(observations, rewards.tolist(), *flags, self._infos)
+        self._share(lambda is_shared: machines.step(self._fleet, actions, is_shared), False)
+        observations = {VECTOR: copies.observations.copy()}
+        flags = copies.terminated.tolist(), copies.ended.tolist()
+        return Outcome(observations, copies.rewards.copy(), *flags, self._infos)
 
     def run(
         self,
-        actor: rollout.Actor,
-        scaling: rollout.Scaling,
+        plan: rollout.Plan,
+        scaling: Scaling,
         observations: Array,
         first: Array,
         returns: Array,
     ) -> tuple[rollout.Span, int, int]:
         """The span that `rollout.run` fills, and its two results."""
-        span, self._observed_with = self._blank_span(len(actor.schedule)), None
+        span, self._observed_with, status = self._blank_span(plan.steps), None, rollout.DONE
         span.observations[0], span.first[0] = observations, first
-        steps, status = _guarded(rollout.run, self._machine, actor, scaling, returns, span)
+
+        def fill(is_shared: bool) -> int:
+            nonlocal status
+            given = self._fleet, scaling, returns, span, is_shared, plan.episodes, *plan[3:]
+            steps, status = rollout.run(*given)
+            return steps
+
+        steps = self._share(fill, plan.is_shareable)
         return span, steps, status
+
+    def _share(self, work: Callable[[bool], int], is_shareable: bool) -> int:
+        if is_shareable or self._fleet.roster[machines.THREADS] > 1:
+            return _guarded(self._race.run, work)
+        return _guarded(work, False)
+
+    def _divide(self, blocks: int) -> None:
+        size = math.ceil(self.size / blocks)
+        starts = range(0, self.size, size)
+        self._generators = [np.random.default_rng(0) for _ in starts]
+        parts = (
+            machines.Copies(*(x[start : start + size] for x in self.copies)) for start in starts
+        )
+        self._machines = [
+            machines.machine(self.rules, copies, self.world, generator)
+            for copies, generator in zip(parts, self._generators, strict=True)
+        ]
+        roster = machines.roster([address for _, address in self._machines])
+        self._fleet = machines.Fleet(self.copies, roster, size)
+        self.use_threads(self._team)
 
     def _blank_span(self, steps: int) -> rollout.Span:
         shape = steps, self.size
@@ -140,16 +180,17 @@ class CompiledEnvs(EnvGroup):
         self._source, constants[:] = changed, values
 
     def snapshot(self) -> State:
-        world = self.world
+        first, *others = (each.bit_generator.state for each in self._generators)
         return {
-            "states": world.states,
-            "ages": world.ages,
+            "states": self.copies.states,
+            "ages": self.copies.ages,
             "observed_with": self._observed_with,
-            "random": self.random.bit_generator.state,
+            "random": first,
+            "other_randoms": others,
         }
 
     def restore(self, snapshot: State) -> tuple[Arrays, Array | None] | None:
-        if np.shape(snapshot.get("states", ())) != self.world.states.shape:
+        if np.shape(snapshot.get("states", ())) != self.copies.states.shape:
             return None
         for change in (each for each in self.changes.changes if each.is_storable):
             if refusal := self.refusal(change.name, change.is_call):
@@ -160,12 +201,16 @@ class CompiledEnvs(EnvGroup):
         if snapshot.get("observed_with") is not None:
             restore(constants, snapshot["observed_with"])
             self._observed_with = constants
-        restore(self.world.states, snapshot["states"])
-        restore(self.world.ages, snapshot["ages"])
-        self.random.bit_generator.state = snapshot["random"]
+        restore(self.copies.states, snapshot["states"])
+        restore(self.copies.ages, snapshot["ages"])
+        # In the release's runs, all copies are one block.
+        states = [snapshot["random"], *snapshot.get("other_randoms", ())]
+        self._divide(len(states))
+        for generator, state in zip(self._generators, states, strict=True):
+            generator.bit_generator.state = state
         observations = self.observation_layout.empty(self.size)
         observations[VECTOR][:] = 0
-        for state, observation in zip(self.world.states, observations[VECTOR], strict=True):
+        for state, observation in zip(self.copies.states, observations[VECTOR], strict=True):
             _guarded(self.rules.observe, state, constants, observation)
         return observations, None
 

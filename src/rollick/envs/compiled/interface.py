@@ -12,7 +12,7 @@ from gymnasium import spaces
 from rollick.arrays import Array
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.errors import InputError
-from rollick.kernels import rollout
+from rollick.kernels import machines
 from rollick.kernels.compiler import cached
 
 
@@ -69,7 +69,7 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
         return observation.astype(self.observation_space.dtype, copy=False)
 
 
-def rules_of(env: CompiledEnv) -> rollout.Rules:
+def rules_of(env: CompiledEnv) -> machines.Rules:
     """The three methods as machine code."""
     name, space = type(env).__name__, getattr(env, "observation_space", None)
     if not isinstance(getattr(env, "state_size", None), int | np.integer):
@@ -87,9 +87,9 @@ def rules_of(env: CompiledEnv) -> rollout.Rules:
 
 
 @functools.cache
-def _compile(kind: type[CompiledEnv]) -> rollout.Rules:
+def _compile(kind: type[CompiledEnv]) -> machines.Rules:
     compiled = []
-    for name, signature in zip(rollout.Rules._fields, rollout.SIGNATURES, strict=True):
+    for name, signature in zip(machines.Rules._fields, machines.SIGNATURES, strict=True):
         method = getattr(kind, name)
         if method is getattr(CompiledEnv, name):
             raise InputError(f"{kind.__name__} needs the static method {name}.")
@@ -105,7 +105,7 @@ def _compile(kind: type[CompiledEnv]) -> rollout.Rules:
             raise InputError(f"Numba cannot compile {kind.__name__}.{name}: {error}") from error
         function.disable_compile()
         compiled.append(function)
-    return rollout.Rules(*compiled)
+    return machines.Rules(*compiled)
 
 
 def _check_order(advance: Any, signature: Any) -> None:

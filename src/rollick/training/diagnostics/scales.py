@@ -62,6 +62,8 @@ class _Sample:
 
 
 class ScaleCheck(Callback):
+    allows_spans = True
+
     def __init__(self, tap: Tap, envs: int) -> None:
         self._tap, self._envs = tap, envs
         self._next_sample = math.inf

@@ -55,6 +55,8 @@ class _Period:
 class StallCheck(Callback):
     """Judges the run period by period, from a few of its updates."""
 
+    allows_spans = True
+
     def __init__(self, tap: Tap, agent: Agent, env_name: str) -> None:
         self._tap, self._agent, self._env_name = tap, agent, env_name
         self._settings, self._actions = agent.settings, agent.actor.actions
