@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from rollick.kernels import product
+from rollick.kernels import tiles
 from rollick.kernels.compiler import in_place
 from rollick.kernels.encoding import (
     COLUMN_STRIDE,
     COLUMNS,
-    DOT,
     GATHER,
     HEADER,
     LENGTH,
@@ -27,21 +26,41 @@ _ZERO = np.float32(0)
 
 
 @in_place
+def _strides(operand: Pointer) -> tuple[int, int]:
+    """Read once. After each store, the compiler would have to read the instruction again."""
+    return operand[ROW_STRIDE], operand[COLUMN_STRIDE]
+
+
+@in_place
+def dots(code: Pointer, at: Pointer) -> None:
+    """The operands are the result, the two factors and what is added."""
+    out, x = shift(code, HEADER), shift(code, HEADER + OPERAND)
+    rows, columns, length = code[ROWS], code[COLUMNS], x[LENGTH]
+    (out_row, out_column), (x_row, x_column) = _strides(out), _strides(x)
+    y_row, y_column = _strides(shift(x, OPERAND))
+    z_row, z_column = _strides(shift(x, 2 * OPERAND))
+    results, xs, ys, zs = floats(at[0]), floats(at[1]), floats(at[2]), floats(at[3])
+    for row in range(rows):
+        for column in range(columns):
+            left = shift(xs, row * x_row + column * x_column)
+            total = tiles.dot(left, shift(ys, row * y_row + column * y_column), length)
+            results[row * out_row + column * out_column] = (
+                total + zs[row * z_row + column * z_column]
+            )
+
+
+@in_place
 def reduce(code: Pointer, at: Pointer) -> None:
-    """The operands are the result and the source; for `DOT`, then a second and what is added."""
+    """The operands are the result and the source."""
     opcode, out, x = code[OPCODE], shift(code, HEADER), shift(code, HEADER + OPERAND)
-    length, step = x[LENGTH], x[STEP]
-    y, z = shift(x, OPERAND), shift(x, 2 * OPERAND)
+    length, step, results, sources = x[LENGTH], x[STEP], floats(at[0]), floats(at[1])
+    (out_row, out_column), (x_row, x_column) = _strides(out), _strides(x)
     for row in range(code[ROWS]):
         for column in range(code[COLUMNS]):
-            source = floats(at[1] + 4 * (row * x[ROW_STRIDE] + column * x[COLUMN_STRIDE]))
-            result = floats(at[0] + 4 * (row * out[ROW_STRIDE] + column * out[COLUMN_STRIDE]))
+            source = shift(sources, row * x_row + column * x_column)
+            result = shift(results, row * out_row + column * out_column)
             total = _ZERO
-            if opcode == DOT:
-                other = floats(at[2] + 4 * (row * y[ROW_STRIDE] + column * y[COLUMN_STRIDE]))
-                total = floats(at[3])[row * z[ROW_STRIDE] + column * z[COLUMN_STRIDE]]
-                total += product.dot(source, other, length)
-            elif opcode == SUM:
+            if opcode == SUM:
                 for index in range(length):
                     total += source[index * step]
             elif opcode == RANK:

@@ -53,6 +53,14 @@ def c_function(function: Callable[..., Any], signature: Any) -> tuple[Any, int]:
     return entry, numba.types.CompileResultWAP(compiled.overloads[signature.args]).address
 
 
+def specialized(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]:
+    """A `kernel` for arguments of these very types, which it then does not check.
+
+    With tuples and held values, finding the types takes longer than most calls.
+    """
+    return cast(Any, function).compile(tuple(map(numba.typeof, examples)))
+
+
 def cached(compiled: Any) -> Any:
     users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, CACHE_FOLDER
     try:

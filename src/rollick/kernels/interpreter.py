@@ -95,6 +95,8 @@ def _run(frame_address: int) -> int:
                         numbers, pixels = floats(at[0]), octets(at[1])
                         for index in range(columns):
                             numbers[index] = np.float32(pixels[index])
+                    elif opcode == e.DOT:
+                        axes.dots(code, at)
                     elif opcode <= e.RANK:
                         axes.reduce(code, at)
                     elif opcode == e.CONVOLVE:

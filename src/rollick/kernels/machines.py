@@ -111,14 +111,30 @@ def _machine_at(_: Any, address: Any) -> Any:
     return _MACHINE(types.int64), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _uncounted(_: Any, fields: Any) -> Any:
+    """The tuple, with arrays that Numba counts no references to. That would outlast a step."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = cgutils.unpack_tuple(builder, arguments[0])
+        for index, kind in enumerate(fields):
+            if isinstance(kind, types.Array):
+                array = context.make_array(kind)(context, builder, values[index])
+                array.meminfo = array.meminfo.type(None)
+                values[index] = array._getvalue()
+        return context.make_tuple(builder, fields, values)
+
+    return fields(fields), generate
+
+
 @kernel
 def _machine(begin: Any, advance: Any, observe: Any, copies: Any, world: Any, random: Any) -> Any:
-    machine = Machine(begin, advance, observe, copies, world, random)
+    machine = Machine(begin, advance, observe, _uncounted(copies), _uncounted(world), random)
     return machine, _address_of(machine)
 
 
 def machine(rules: Rules, copies: Copies, world: World, random: Any) -> tuple[Machine, int]:
-    """With its address. The caller must keep it alive, and the `rules`."""
+    """With its address. The caller must keep it alive, and all that it is given."""
     # Without these types, Numba would compile again for each environment, and could not cache.
     return cast(Any, _machine).compile(tuple(_FIELDS.values()))(*rules, copies, world, random)
 
@@ -145,13 +161,20 @@ def restart(fleet: Fleet, env: int, observation: Array) -> None:
 
 @kernel
 def step(fleet: Fleet, actions: Array, is_shared: bool) -> int:
-    """Take a policy's `actions` [envs, components], which is 1 step. `copies` get the results."""
+    """`step_all`, for Python. It returns the steps taken, which a `Race` asks for."""
+    step_all(fleet, actions, is_shared)
+    return 1
+
+
+@in_place
+def step_all(fleet: Fleet, actions: Array, is_shared: bool) -> None:
+    """Take a policy's `actions` [envs, components]. The fleet's `copies` get the results."""
     copy(actions, fleet.copies.actions)
     roster = fleet.roster
     if not is_shared or roster[THREADS] == 1:
         for block in range(roster[BLOCKS]):
             _step_block(roster[MACHINES + block])
-        return 1
+        return
     roster[FAILED] = -1
     parallel(roster[PARALLEL], roster[SHARE], roster.ctypes.data, roster[THREADS])
     if roster[FAILED] >= 0:
@@ -159,7 +182,6 @@ def step(fleet: Fleet, actions: Array, is_shared: bool) -> int:
         _step_block(roster[MACHINES + roster[FAILED]])
     if roster[FAILED] >= 0:
         raise RuntimeError("it happened on another thread, so num_threads=1 would show it")
-    return 1
 
 
 @kernel

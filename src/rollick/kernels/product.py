@@ -17,7 +17,7 @@ import numpy as np
 
 from rollick.kernels import tiles
 from rollick.kernels.compiler import in_place
-from rollick.kernels.pointers import Pointer, floats, shift, words
+from rollick.kernels.pointers import floats, shift, words
 from rollick.kernels.tiles import BLOCK, SQUARE, STRIP
 from rollick.kernels.vectors import LANES
 
@@ -134,12 +134,3 @@ def _density(matrix: Matrix, rows: int, columns: int) -> float:
         row, column = sample * rows >> 6, (sample * 27 & 63) * columns >> 6
         count += matrix[0][row * matrix[1] + column * matrix[2]] != 0
     return count / BLOCK
-
-
-@in_place
-def dot(a: Pointer, b: Pointer, depth: int) -> Any:
-    """For a product with few rows or columns, whose tiles would be mostly empty."""
-    total = np.float32(0)
-    for index in range(depth):
-        total += a[index] * b[index]
-    return total

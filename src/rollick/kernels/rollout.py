@@ -151,7 +151,7 @@ def _collect(
         if exploration is not None:
             explore(exploration, random, time, first, actions)
 
-        machines.step(fleet, actions, is_shared)
+        machines.step_all(fleet, actions, is_shared)
         copy(copies.observations, seen)
         copy(copies.rewards, rewards)
         for reward in rewards:

@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from rollick.kernels.vectors import LANES, WORD, Vector, first_lanes, integers, load, splat
+from rollick.kernels.vectors import FLOAT, LANES, WORD, Vector, first_lanes, integers, load, splat
 
 BLOCK = 64
 """The bits in a mask, and as many sums as hide a multiply-add's delay and fit in AVX2 registers."""
@@ -66,6 +66,29 @@ def _tile(height: int, width: int, *, is_masked: bool = False) -> Any:
 
 tall_tile, wide_tile, row_tile = _tile(6, STRIP), _tile(4, STRIP), _tile(1, BLOCK)
 narrow_tile = _tile(8, LANES, is_masked=True)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def dot(_: Any, a: Any, b: Any, depth: Any) -> Any:
+    """For a product with few rows or columns, whose tiles would be mostly empty."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        *factors, depth = arguments
+        whole = builder.and_(depth, WORD(-BLOCK))
+
+        def total(start: Any, stop: Any, first: Vector, is_masked: bool) -> Vector:
+            sums, lanes = cgutils.alloca_once_value(builder, first.value), first.value.type.count
+            with cgutils.for_range_slice(builder, start, stop, WORD(lanes)) as (index, _):
+                mask = first_lanes(builder, builder.sub(stop, index)) if is_masked else None
+                x, y = (load(builder, builder.gep(each, [index]), lanes, mask) for each in factors)
+                builder.store(x.call("fmuladd", y, builder.load(sums)).value, sums)
+            return Vector(builder, builder.load(sums))
+
+        zeros = Vector(builder, ir.VectorType(FLOAT, BLOCK)(None))
+        sums = total(whole, depth, total(WORD(0), whole, zeros, False).folded(LANES), True)
+        return builder.extract_element(sums.folded(1).value, WORD(0))
+
+    return types.float32(_FLOATS, _FLOATS, types.int64), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]

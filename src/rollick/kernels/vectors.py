@@ -103,6 +103,14 @@ class Vector:
         options = self.like(chosen).value, self.like(otherwise).value
         return self.like(self.builder.select(truth, *options))
 
+    def folded(self, lanes: int) -> "Vector":
+        """Its halves added, again and again, until it has so many lanes."""
+        if (half := self.value.type.count // 2) < lanes:
+            return self
+        places = (integers([*range(start, start + half)]) for start in (0, half))
+        low, high = (self.builder.shuffle_vector(self.value, self.value, each) for each in places)
+        return (self.like(low) + high).folded(lanes)
+
     def on_bits(self, *steps: tuple[str, int]) -> "Vector":
         """After integer operations on its bits, such as `("shl", 23)`."""
         lanes = self.value.type.count

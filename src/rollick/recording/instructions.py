@@ -1,5 +1,6 @@
 """The interpreter's instructions, and emitting them for views of any shape and strides."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ LARGEST_INDEX = 2**24
 """Indices are floats, which count exactly up to here."""
 _SHORT = 8
 """A shorter row does not fill a vector."""
+_FEW, _PAIRWISE = 4, {"sum": "add", "max": "maximum"}
+"""So few numbers are reduced faster by a formula, for many rows at once."""
 
 Loop = tuple[int, Shape]
 """A length, and each operand's stride."""
@@ -222,6 +225,9 @@ class Code:
             elif how == "sum" and shape and shape[-1] >= _SHORT and strides[-1] == 1:
                 ones = self.floats(1).expand((*shape[:-1], 1, source.shape[-1]))
                 source = self.multiply(ones, source.to_last(-2)).select(-2, 0)
+            elif how in _PAIRWISE and source.shape[-1] <= _FEW and math.prod(shape) >= 4 * _SHORT:
+                parts = (source.select(-1, index) for index in range(source.shape[-1]))
+                source = functools.reduce(functools.partial(self.apply, _PAIRWISE[how]), parts)
             else:
                 result = self.empty(shape, dense_strides(shape, strides))
                 self.emit(how, _loops(shape, [result, source]), [result, source], own=(1,))

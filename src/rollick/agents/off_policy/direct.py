@@ -3,14 +3,13 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, cast
 
-import numba
 import numpy as np
 
 from rollick.agents.base import finite
 from rollick.arrays import VECTOR
 from rollick.kernels import learning
+from rollick.kernels.compiler import specialized
 from rollick.kernels.held import hold
 from rollick.kernels.threads import Race
 from rollick.recording.program import Program
@@ -61,9 +60,7 @@ class DirectSteps:
         self.longest_call = min(each.longest_call for each in self._programs)
         self.is_shareable = any(each.threads > 1 for each in self._programs)
         self._race = Race() if self.is_shareable else None
-        # Numba would take longer to find this among its compilations than to call it.
-        kinds = numba.typeof(self.learner), numba.int64, numba.boolean
-        self._learn = cast(Any, learning.learn).compile(kinds)
+        self._learn = specialized(learning.learn, self.learner, 1, False)
 
     def prepare(self, gradient_steps: int) -> None:
         """For steps that follow so many."""

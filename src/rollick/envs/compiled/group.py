@@ -20,6 +20,7 @@ from rollick.envs.vector.group import EnvFailure, EnvGroup, Outcome
 from rollick.envs.vector.host import Host
 from rollick.errors import InputError
 from rollick.kernels import machines, rollout
+from rollick.kernels.compiler import specialized
 from rollick.kernels.statistics import Scaling
 from rollick.kernels.threads import Race, Team
 
@@ -54,6 +55,7 @@ class CompiledEnvs(EnvGroup):
         self._observed_with: Array | None = None
         """The constants behind the latest observations, if they have been changed since."""
         self._infos: list[Any] = [{}] * size
+        self._runs: dict[tuple[type, ...], Callable[..., Any]] = {}
         self._team, self._race = Team(), Race()
         self._divide(block_count(size))
 
@@ -96,7 +98,9 @@ class CompiledEnvs(EnvGroup):
         def fill(is_shared: bool) -> int:
             nonlocal status
             given = self._fleet, scaling, returns, span, is_shared, plan.episodes, *plan[3:]
-            steps, status = rollout.run(*given)
+            if (kind := tuple(map(type, plan))) not in self._runs:
+                self._runs[kind] = specialized(rollout.run, *given)
+            steps, status = self._runs[kind](*given)
             return steps
 
         steps = self._share(fill, plan.is_shareable)

@@ -16,6 +16,7 @@ from rollick.errors import InputError
 
 HUGE = 1e30
 """Environments write the largest float for a bound that they do not have."""
+_MOST_MEMBERS = 1024
 
 
 class Segment:
@@ -52,6 +53,10 @@ class Segment:
         self.components = math.prod(self.space.shape)
         self._shape, self._dtype = self.space.shape, np.dtype(space.dtype)
         self._start = self.space.start if np.any(getattr(space, "start", 0)) else None
+        self._members: dict[float, Any] = {}
+        """Of a small Discrete space. Looking them up is faster than converting."""
+        if isinstance(space, spaces.Discrete) and space.n <= _MOST_MEMBERS:
+            self._members = dict(enumerate(self.to_env(np.arange(space.n))))
 
     def to_env(self, actions: Array) -> Array:
         """A new array [batch, *space.shape] in the space's dtype, whose rows are all members."""
@@ -74,6 +79,8 @@ class Segment:
 
     def split(self, actions: Array) -> Any:
         """`to_env`'s rows one by one, each as `space.sample()` would give it."""
+        if self._members:
+            return [*map(self._members.__getitem__, actions.ravel().tolist())]
         converted = self.to_env(actions)
         if self.is_continuous and converted.ndim == 1:
             return [np.array(action) for action in converted]

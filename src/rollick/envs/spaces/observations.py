@@ -191,10 +191,10 @@ class ObservationLayout:
         """For each column of `VECTOR`: its number of categories, or 0 if it is a plain number."""
         is_flat = isinstance(space, spaces.Box) and len(space.shape) == 1
         self._flat_shape = space.shape if is_flat else None
-        self._flat_dtypes = {space.dtype}
+        self._flat_dtypes = [space.dtype]
         """Arrays of that shape and one of these need no further look."""
         if is_flat and np.dtype(space.dtype).kind == "f":
-            self._flat_dtypes |= {np.dtype(np.float32), np.dtype(np.float64)}
+            self._flat_dtypes += [np.dtype(np.float32), np.dtype(np.float64)]
 
     def groups(self, critic_only: Sequence[str]) -> tuple[list[Leaf], list[Leaf]]:
         """The leaves that an actor sees, and those under the keys that are `critic_only`."""
@@ -228,8 +228,11 @@ class ObservationLayout:
 
     def write(self, packed: Arrays, row: int, observation: Any) -> None:
         """Copy one observation into a row. Raises ValueError if it does not fit."""
-        is_flat = type(observation) is np.ndarray and observation.shape == self._flat_shape
-        if is_flat and observation.dtype in self._flat_dtypes:
+        if (
+            type(observation) is np.ndarray
+            and observation.shape == self._flat_shape
+            and observation.dtype in self._flat_dtypes
+        ):
             packed[VECTOR][row] = observation
             return
         for leaf in self._present:
