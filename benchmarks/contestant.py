@@ -42,7 +42,7 @@ def train_rollick(job: dict, steps: int, seed: int) -> int:
             seed=seed,
             eval_freq=-1,
             verbose=0,
-            device="cpu",
+            device=job.get("device", "cpu"),
             log_folder=folder,
             **job["options"],
             **job["settings"],
@@ -78,7 +78,8 @@ def build_peer(library, job: dict, seed: int):
             memory["dim"],
         )
     settings.pop("noise_type", None)  # The cases turn it off, which is the peers' default.
-    return algorithm(policy, envs, seed=seed, device="cpu", policy_kwargs=network, **settings)
+    device = job.get("device", "cpu")
+    return algorithm(policy, envs, seed=seed, device=device, policy_kwargs=network, **settings)
 
 
 def train_stable_baselines(job: dict, steps: int, seed: int) -> int:
@@ -155,6 +156,8 @@ def train_rltools(job: dict, steps: int, seed: int) -> int:
 
 def main() -> None:
     job = json.loads(sys.argv[1])
+    if "cores" in job and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: job["cores"]])
     peers = {"SB3": train_stable_baselines, "SBX": train_sbx, "Rejax": train_rejax}
     peers |= {"RLtools": train_rltools}
     train = peers.get(job["library"], train_rollick)

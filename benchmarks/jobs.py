@@ -55,11 +55,11 @@ def lstm(dim: int, steps: int, **settings) -> dict:
     return CARTPOLE | {"settings": settings, "steps": steps, "warm_up_steps": 1024}
 
 
-def pendulum(algo: str, width: int, batch_size: int, steps: int) -> dict:
+def pendulum(algo: str, width: int, batch_size: int, steps: int, starts: int = 0) -> dict:
     settings = {
         "net_arch": [width, width],
         "batch_size": batch_size,
-        "learning_starts": 0,
+        "learning_starts": starts,
         "noise_type": None,
     }
     return {

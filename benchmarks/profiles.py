@@ -7,14 +7,14 @@ import time
 
 from contestant import train_rollick
 
-from speed import CASES, LONGER, OPTIONS
+from speed import CASES, OPTIONS, lengthened
 
 # A sample goes to the innermost function that is named here. Any other is start-up, logs or saving.
 PARTS = {
     "environment": ("Env.step", "Env.reset", "TimeLimit.step", "TimeLimit.reset"),
     "acting": ("Policy.explore", "CompiledEnvs.run"),
     "collecting": ("Collector.step", "Collector.span", ".store"),
-    "gradient steps": ("Agent._take_steps",),
+    "gradient steps": ("Agent._take_steps", "DirectSteps.take"),
     "recording": ("Recorded._record", "Program.__init__"),
     "batches": ("._update",),
 }
@@ -54,7 +54,7 @@ def main() -> None:
         case, backends, _ = CASES[name]
         for backend in backends:
             job = case | {"options": OPTIONS.get(backend, {"backend": backend})}
-            ticks = profile(job | (LONGER if backend.startswith("compiled") else {}))
+            ticks = profile(lengthened(job, backend))
             shares = " | ".join(f"{ticks[part] / ticks.total():.0%}" for part in parts)
             print(f"| {name} | {backend} | {shares} |", flush=True)
 

@@ -1,4 +1,4 @@
-"""Rollick's speed beside Stable-Baselines3, SBX, Rejax and RL Zoo. Run it on an idle machine.
+"""Rollick's speed beside Stable-Baselines3, SBX, Rejax, RLtools and RL Zoo. Run it idle.
 
 The contestants take turns, round after round, so that a slow minute on a shared machine hits them
 alike. Each figure is the median of the rounds; the peer's is that of its best thread count.
@@ -24,6 +24,11 @@ CASES = {
     "ppo-compiled": (CARTPOLE, ["compiled", "compiled, 1 thread"], ["SB3", "Rejax"]),
     "ppo-cheetah": (CHEETAH, ["kernels"], ["SB3"]),
     "sac-64": (pendulum("sac", 64, 100, 1500), ["kernels"], ["SB3", "SBX"]),
+    "sac-one-thread": (
+        pendulum("sac", 64, 100, 10_000, starts=100) | {"threads": 1},
+        ["1 thread", "compiled, 1 thread"],
+        ["RLtools"],
+    ),
     "sac-256": (pendulum("sac", 256, 256, 500), ["kernels"], ["SB3", "SBX"]),
     "td3-256": (pendulum("td3", 256, 256, 600), ["kernels"], ["SB3", "SBX"]),
     "dqn": (DQN, ["kernels"], ["SB3", "SBX"]),
@@ -46,31 +51,25 @@ OPTIONS = {
     "rnd": {"backend": "kernels", "curiosity": "rnd", "activation_fn": "tanh"},
     "masked": {"action_mask": True},
     "unmasked": {},
+    "1 thread": {"num_threads": 1},
     "compiled": {"vec_env": "compiled"},
     "compiled, 1 thread": {"vec_env": "compiled", "num_threads": 1},
 }
-# These would be done in a moment, so they take ten times the steps.
-LONGER = {"steps": 512_000, "warm_up_steps": 512_000}
 THREAD_COUNTS = sorted({1, 2, min(os.cpu_count() or 1, 8)})
 
 
-def warm_case(name: str, peer_python: str, rounds: int) -> None:
-    case, backends, peers = CASES[name]
-    jobs = {
-        backend: (
-            sys.executable,
-            {"library": "rollick", "options": OPTIONS.get(backend, {"backend": backend})},
-        )
-        for backend in backends
-    }
-    for peer, threads in itertools.product(peers, THREAD_COUNTS):
-        jobs[f"{peer}, {threads} threads"] = (peer_python, {"library": peer, "threads": threads})
+def lengthened(case: dict, label: str) -> dict:
+    """PPO on a compiled environment would be done in a moment, so it takes ten times the steps."""
+    is_brief = case["algo"] == "ppo" and label.startswith(("compiled", "Rejax"))
+    return case | dict.fromkeys(["steps", "warm_up_steps"] * is_brief, 10 * case["steps"])
 
+
+def race(jobs: dict[str, tuple[str, dict]], rounds: int) -> dict[str, list[float]]:
+    """Each contestant's steps a second in each round, from its interpreter and its job."""
     speeds = {label: [] for label in jobs}
     with ExitStack() as stack:
         processes = {}
         for label, (python, job) in jobs.items():
-            job = case | job | (LONGER if label.startswith(("compiled", "Rejax")) else {})
             command = [python, Path(__file__).with_name("contestant.py"), json.dumps(job)]
             process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -82,11 +81,26 @@ def warm_case(name: str, peer_python: str, rounds: int) -> None:
             for label, process in processes.items():
                 print(seed, file=process.stdin, flush=True)
                 speeds[label].append(float(process.stdout.readline()))
+    return speeds
 
-    medians = {label: statistics.median(values) for label, values in speeds.items()}
-    best = {
-        peer: max(medians[f"{peer}, {count} threads"] for count in THREAD_COUNTS) for peer in peers
+
+def warm_case(name: str, peer_python: str, rounds: int) -> None:
+    case, backends, peers = CASES[name]
+    jobs = {
+        backend: (
+            sys.executable,
+            {"library": "rollick", "options": OPTIONS.get(backend, {"backend": backend})},
+        )
+        for backend in backends
     }
+    counts = [case["threads"]] if "threads" in case else THREAD_COUNTS
+    for peer, threads in itertools.product(peers, counts):
+        jobs[f"{peer}, {threads} threads"] = (peer_python, {"library": peer, "threads": threads})
+    jobs = {label: (python, lengthened(case, label) | job) for label, (python, job) in jobs.items()}
+
+    speeds = race(jobs, rounds)
+    medians = {label: statistics.median(values) for label, values in speeds.items()}
+    best = {peer: max(medians[f"{peer}, {count} threads"] for count in counts) for peer in peers}
     best |= {backends[0]: medians[backends[0]]} if len(backends) > 1 else {}
     most, parts = limit(case, is_compiled="compiled" in backends)
     print(f"| {name} | the limit | {most:,.0f} steps/s | {parts} |")

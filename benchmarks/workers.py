@@ -43,12 +43,33 @@ def speed(env, steps, **settings) -> float:
     return (last - first) / (end - start)
 
 
+class Waiting(gymnasium.Env):
+    """A simulator that only waits, as for a server's answer."""
+
+    observation_space, action_space = (
+        gymnasium.spaces.Box(-1, 1, (4,)),
+        gymnasium.spaces.Discrete(2),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observations = list(self.np_random.uniform(-1, 1, (201, 4)).astype("float32"))
+        return self.observations.pop(), {}
+
+    def step(self, action):
+        time.sleep(WAIT_SECONDS)
+        return self.observations.pop(), float(action), False, not self.observations, {}
+
+
 def waiting_cartpole():
+    """It computes too, and its short episodes need a reset before most steps."""
+
     def wait(action):
         time.sleep(WAIT_SECONDS)
         return action
 
-    return gymnasium.wrappers.TransformAction(gymnasium.make("CartPole-v1"), wait, None)
+    cartpole = gymnasium.make("CartPole-v1", disable_env_checker=True)
+    return gymnasium.wrappers.TransformAction(cartpole, wait, None)
 
 
 @contextmanager
@@ -83,12 +104,14 @@ def cheetah(rounds: int) -> None:
 def waiting(kind: str, rounds: int) -> None:
     settings = {"n_envs": COPIES, "n_workers": "each", "n_steps": 128, "batch_size": 256}
     with two_nodes() if kind == "ray" else nullcontext():
-        speeds = [
-            speed(waiting_cartpole, 12_288, vec_env=kind, n_epochs=4, **settings)
-            for _ in range(rounds)
-        ]
-    median = statistics.median(speeds)
-    print(f"| waiting, {kind} | {median:,.0f} | {median * WAIT_SECONDS / COPIES:.0%} of the most |")
+        for env in (Waiting, waiting_cartpole):
+            median = statistics.median(
+                speed(env, 6144, vec_env=kind, n_epochs=4, **settings) for _ in range(rounds)
+            )
+            share = median * WAIT_SECONDS / COPIES
+            print(
+                f"| {env.__name__}, {kind} | {median:,.0f} | {share:.0%} of the most |", flush=True
+            )
 
 
 def memory(rounds: int) -> None:

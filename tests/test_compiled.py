@@ -13,7 +13,9 @@ from gymnasium.utils.env_checker import check_env
 import rollick
 from rollick.agents.base import SpanLimits
 from rollick.agents.off_policy.base import OffPolicy
+from rollick.agents.off_policy.direct import DirectSteps
 from rollick.arrays import VECTOR
+from rollick.data.sampler import Sampler
 from rollick.envs.building import Recipe, build_envs
 from rollick.envs.vector.group import EnvFailure
 from rollick.recording.threads import torch_team
@@ -184,6 +186,24 @@ def test_a_replay_learners_spans_equal_single_steps(spans, algo, env, settings, 
         assert_same_run(stepped.path, path)
         agents = (checkpoint.read(find_checkpoint(x), "training")[0] for x in (stepped.path, path))
         np.testing.assert_equal(*([each["agent"], each["updates"]] for each in agents))
+
+
+@pytest.mark.parametrize(
+    ("algo", "env", "settings"),
+    [
+        ("sac", "Pendulum-v1", {"normalize": True, "n_steps": 3, "masked_indices": [1]}),
+        ("td3", "Pendulum-v1", {"gradient_steps": 3, "policy_delay": 2}),
+        ("dqn", "FrozenLake-v1", {"buffer_size": 40, "n_envs": 2}),
+    ],
+)
+def test_sampling_within_the_kernel_equals_the_samplers(monkeypatch, algo, env, settings):
+    calls, take = [], DirectSteps.take
+    monkeypatch.setattr(DirectSteps, "take", lambda *given: calls.append(take(*given)))
+    settings = {"learning_starts": 20, "train_freq": 4} | settings
+    within = train(algo, env, **settings)
+    assert len(calls) > 10
+    monkeypatch.setattr(Sampler, "for_kernels", lambda _: None)
+    assert_same_run(within.path, train(algo, env, **settings).path)
 
 
 @pytest.mark.parametrize("event", ["on_update", "on_episode"])

@@ -1,5 +1,7 @@
 """What a GPU needs to run, fast, and to resume exactly, as far as that is seen without one."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import rollick
 from rollick import randomness
 from rollick.inference import runtime
+from rollick.kernels import threads
 from rollick.offline.datasets import read_dataset
 from rollick.recording.backend import Backend, Recorded
 
@@ -48,6 +51,23 @@ def test_the_mps_generator_is_seeded_saved_and_restored(monkeypatch):
 def test_the_torch_backend_gets_every_thread_it_is_given(algo):
     with assembled(algo, "CartPole-v1", backend="torch", activation_fn="relu", num_threads=2):
         assert torch.get_num_threads() == 2
+
+
+@pytest.mark.parametrize("slower", [1.5, 40])
+def test_threads_are_used_while_they_are_faster(slower, monkeypatch):
+    race, clock, choices = threads.Race(), [0.0], []
+    monkeypatch.setattr(threads, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+
+    def work(is_shared):
+        choices.append(is_shared)
+        clock[0] += 1 if is_shared == sharing_pays else slower
+        return 1
+
+    for sharing_pays in (True, False, True):
+        for _ in range(3000):
+            race.run(work)
+        # Trying the other way now and then costs under a twentieth of the time.
+        assert choices[-1000:].count(not sharing_pays) * (slower - 1) < 50
 
 
 class StrictDevice(TorchDispatchMode):

@@ -1,7 +1,9 @@
 """Environments in workers: several in each, on this machine and on Ray."""
 
+import contextlib
 import os
 import signal
+import socket
 import threading
 import time
 from pathlib import Path
@@ -14,6 +16,8 @@ from gymnasium import spaces
 import rollick
 from rollick.arrays import VECTOR
 from rollick.envs.vector import processes
+from rollick.envs.vector.channel import Channel, ChannelClosed
+from rollick.envs.vector.cluster import RemoteWorker
 from rollick.envs.vector.worker import Worker
 from rollick.envs.vector.workers import Site, WorkerLost
 from rollick.settings.resolve import validate
@@ -236,6 +240,29 @@ def test_a_value_that_cannot_reach_a_worker_is_refused_and_the_workers_go_on():
         with pytest.raises(rollick.InputError, match="set_env_attr: the value cannot be sent"):
             loop.training.set_env_attr("length", threading.Lock())
         assert loop.training.get_env_attr("length") == [3]
+
+
+def test_a_remote_worker_serves_only_whoever_knows_its_secret(monkeypatch):
+    monkeypatch.setattr(Worker, "answer", lambda _, *message: (None, message))
+    worker = RemoteWorker()
+    _, address = worker.begin(lambda: "127.0.0.1", "make")
+    serving = threading.Thread(target=worker.serve, args=[b"right"], daemon=True)
+    serving.start()
+
+    def ask(secret):
+        with socket.create_connection(address) as link:
+            link.sendall(secret)
+            channel = Channel(link.makefile("rb"), link.makefile("wb"))
+        with contextlib.closing(channel):
+            channel.send(("call", 7))
+            return channel.receive()
+
+    with pytest.raises(ChannelClosed):
+        ask(b"wrong")
+    assert ask(b"right") == (None, ("call", 7))
+    serving.join()
+    with pytest.raises(ConnectionRefusedError):
+        ask(b"right")
 
 
 @pytest.mark.parametrize("value", [0, "all", 1.5])

@@ -144,7 +144,7 @@ class Preprocessor:
         return {leaf.key: self.image_shapes[leaf.key] for leaf in leaves if leaf.key != VECTOR}
 
     def for_kernels(self, rewards: RewardScaler | None) -> statistics.Scaling | None:
-        """None unless the inputs are one frame of a `VECTOR` whose numbers are all treated alike."""
+        """None unless the inputs are one frame of a `VECTOR` whose numbers are treated alike."""
         if self.frame_stack > 1 or self.image_shapes or self.layout.mask_size or self._is_raw.any():
             return None
         own = self._categories, self._moments, float(self._clip), self._masked

@@ -38,5 +38,5 @@ class Transition(NamedTuple):
     infos: Sequence[Any]
 
     def part(self, rows: slice) -> "Transition":
-        cut = (take(each, rows) if isinstance(each, dict) else each[rows] for each in self)  # type: ignore[index]
+        cut: Any = (take(each, rows) if isinstance(each, dict) else each[rows] for each in self)
         return Transition(*cut)

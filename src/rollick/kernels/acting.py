@@ -104,7 +104,7 @@ def act(
 
 
 @in_place
-def _draw(random: Any, distribution: int) -> float:
+def _draw(random: Any, distribution: Any) -> float:
     if distribution == NORMAL:
         return random.standard_normal()
     if distribution == SINGLE_NORMAL:

@@ -84,7 +84,8 @@ def run(
     taken, and why it ended. Steps after the last update are left for the agent to store.
     """
     random, valid = held_random.value, np.ones(span.first.shape, np.bool_)
-    time = stored = np.int64(0)  # Numba would compile once more for a literal 0.
+    time: Any = np.int64(0)  # Numba would compile once more for a literal 0.
+    stored = time
     while time < len(valid) and episodes > 0:
         stop = len(valid)
         if learner is not None:
@@ -107,9 +108,7 @@ def run(
 
 
 @kernel
-def _store(
-    ring: replay.Ring, span: Span, how: Exploration, valid: Array, start: int, stop: int
-) -> None:
+def _store(ring: replay.Ring, span: Span, how: Any, valid: Array, start: int, stop: int) -> None:
     slots = np.empty(valid.shape[1], np.int64)
     for time in range(start, stop):
         vectors = span.observations[time], span.next_observations[time]

@@ -242,7 +242,7 @@ class Settings(Section):
     torch_deterministic: Annotated[bool, Trait.CHANGEABLE] = True
     """On CUDA, use only deterministic algorithms. false may be faster, but resumes inexactly."""
     num_threads: Annotated[Integer, Trait.CHANGEABLE, Trait.INCIDENTAL] = -1
-    """Threads for matrix work. Below 1: as many as an update keeps busy."""
+    """Threads for matrix work and for stepping in compiled code. Below 1: as many as pay."""
 
     eval_env: Annotated[Any, Trait.CHANGEABLE, Trait.TASK] = None
     """Where to evaluate: an id, a function, or train. None: new copies of env."""

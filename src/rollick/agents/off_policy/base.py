@@ -8,11 +8,12 @@ import numpy as np
 from torch import Tensor
 
 from rollick.agents.actor import inherits
-from rollick.agents.base import NO_LIMIT, Agent, SpanLimits, SpanPlan, finite, require_metrics
+from rollick.agents.base import NO_LIMIT, Agent, SpanLimits, SpanPlan, require_metrics
 from rollick.agents.off_policy.actor import ReplayActor
 from rollick.agents.off_policy.batch import ReplayBatch, to_batch, to_inputs
 from rollick.agents.off_policy.direct import DirectSteps, cases_of
-from rollick.arrays import MASK, Array, Arrays, Carry, State, take
+from rollick.agents.off_policy.steps import GradientSteps
+from rollick.arrays import MASK, Array, Arrays, Carry, State
 from rollick.data.dataset import Dataset
 from rollick.data.replay import Replay
 from rollick.data.sampler import Sampler
@@ -25,7 +26,6 @@ from rollick.nets.heads import Heads
 from rollick.nets.network import training_mode
 from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
 from rollick.nets.train_state import TrainState
-from rollick.recording.backend import Steps
 from rollick.recording.recorder import Tensors
 from rollick.settings.replay import ReplaySettings
 
@@ -67,7 +67,7 @@ class OffPolicy(Agent):
             context.rewards,
         )
         self.learners: dict[str, TrainState] = {}
-        self._timesteps = self._gradient_steps = 0
+        self._timesteps, self._steps = 0, GradientSteps(self._take_steps)
         self._ticks = self._collected = 0
         """Steps or episodes towards `train_freq`, and steps of experience, since the last turn."""
         is_warm = settings.pretrain or settings.trained_agent
@@ -77,12 +77,8 @@ class OffPolicy(Agent):
         """By the size of a minibatch, and whether it imitates."""
         self._in_span: tuple[DirectSteps, int] | None = None
         """What updates within the span under way, and the steps before its first update."""
-        self._periods: list[int] = []
-        self._cases: set[tuple[bool, ...]] = set()
         self._imitates = False
         self._at_hand: tuple[ReplayBatch, Tensors] = (None, {})  # type: ignore[assignment]
-        self._latest: dict[str, float] = {}
-        """Of the metrics. One that only some steps have keeps its latest value."""
         # Priorities change with each step, and windows and images are too large to gain anything.
         self._draws_many = not (settings.prioritized_replay or settings.memory)
         self._draws_many &= not preprocessor.image_shapes
@@ -136,9 +132,7 @@ class OffPolicy(Agent):
 
     def every(self, period: int) -> bool:
         """In `gradient_step`: whether this step ends a `period`. Each answer is recorded."""
-        if period > 1 and period not in self._periods:
-            self._periods.append(period)
-        return (self._gradient_steps + 1) % period == 0
+        return self._steps.ends(period)
 
     def exploration_action(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         """Exploring actions once the warm-up is over, as the replay holds them."""
@@ -183,7 +177,7 @@ class OffPolicy(Agent):
         plan = plan._replace(episodes=episodes, exploration=exploration)
         if direct is not None and unit == "step" and (times := range(left, plan.steps, count)):
             schedules = self.scheduled.table([*map(limits.progress_after, times)])
-            direct.prepare(self._gradient_steps)
+            direct.prepare(self._steps.count)
             self._in_span = direct, left
             plan = plan._replace(
                 is_shareable=plan.is_shareable or direct.is_shareable,
@@ -257,11 +251,11 @@ class OffPolicy(Agent):
     def state(self) -> State:
         return super().state() | {
             "counts": [self._timesteps, self._ticks, self._collected],
-            "gradient_steps": self._gradient_steps,
+            "gradient_steps": self._steps.count,
             "learning_starts": self._learning_starts,
             "learners": {name: learner.state() for name, learner in self.learners.items()},
             "replay": self.replay.state(),
-            "latest": self._latest,
+            "latest": self._steps.latest,
             **self.sampler.state(),
         }
 
@@ -275,9 +269,9 @@ class OffPolicy(Agent):
         self.sampler.load_state(state)
         # The release's runs have these two in other places.
         counts = (each["optimizer"]["count"] for each in state["learners"].values())
-        self._gradient_steps = state.get("gradient_steps", max(counts))
+        self._steps.count = state.get("gradient_steps", max(counts))
         latest = {key: float(state[key]) for key in state.keys() & {"actor_loss"}}
-        self._latest = state.get("latest", latest | state.get("reconstruction", {}))
+        self._steps.latest = state.get("latest", latest | state.get("reconstruction", {}))
 
     def _train_state(
         self, name: str, network: Heads, parameters: FlatParameters, has_target: bool
@@ -310,9 +304,9 @@ class OffPolicy(Agent):
     def _finish_updates_in_span(self) -> tuple[int, int]:
         """How many there were, and the rows that the span has stored for them."""
         assert self._in_span is not None
-        (direct, first), self._in_span, before = self._in_span, None, self._gradient_steps
-        self._gradient_steps, _ = direct.results(self._latest)
-        if not (updates := (self._gradient_steps - before) // self._steps_per_update()):
+        (direct, first), self._in_span, before = self._in_span, None, self._steps.count
+        self._steps.count, _ = direct.results(self._steps.latest)
+        if not (updates := (self._steps.count - before) // self._steps_per_update()):
             return 0, 0
         rows = (first + (updates - 1) * self.settings.train_freq[0]) * self.settings.n_envs
         self._timesteps, self._ticks, self._collected = self._timesteps + rows, 0, 0
@@ -324,13 +318,13 @@ class OffPolicy(Agent):
         if direct is not None and steps <= direct.longest_call:
             self.scheduled.set(self._progress)
             with self.actor.backend.workspace.lock:
-                direct.prepare(self._gradient_steps)
+                direct.prepare(self._steps.count)
                 direct.take(steps)
-            self._gradient_steps, means = direct.results(self._latest)
+            self._steps.count, means = direct.results(self._steps.latest)
         else:
             means = self._sample_and_learn(steps, size, imitates)
         means["learning_rate"] = self.settings.learning_rate.at(self._progress)
-        return self._latest | means
+        return self._steps.latest | means
 
     def _sample_and_learn(self, steps: int, size: int, imitates: bool) -> dict[str, float]:
         self._imitates, sets, parts = imitates, self.noise_sets(imitates), []
@@ -344,10 +338,10 @@ class OffPolicy(Agent):
                 shape = count, sets, rows, actions.continuous or actions.components
                 noise = self.random.standard_normal(shape, np.float32)
             inputs = to_inputs(sample, count, size, not self._recorded.is_eager, noise)
-            parts += self._steps_by_case(inputs, count)
+            parts += self._steps.take(inputs, count, imitates)
             if sample.weights is not None:
                 self.sampler.reprioritize(sample, parts[-1].arrays["td_errors"][0, :rows])
-        means = self._means(parts, steps)
+        means = self._steps.means(parts, steps)
         if (size, imitates) not in self._direct and (direct := self._find_direct(inputs, most)):
             self._direct[size, imitates] = direct
         return means
@@ -357,7 +351,7 @@ class OffPolicy(Agent):
         if self._own is not None or (scaling := self.sampler.for_kernels()) is None:
             return None
         programs = {}
-        for case in cases_of(self._periods):
+        for case in cases_of(self._steps.periods):
             program = self._recorded.recorded(inputs, (self._imitates, *case))
             if program is None or program.draws_noise:
                 return None
@@ -365,33 +359,7 @@ class OffPolicy(Agent):
         gamma, size = float(self.settings.gamma), inputs["actions"].shape[1]
         sampling = self.replay.ring, scaling, self.random, gamma, self.settings.n_steps, size
         describe = functools.partial(Learner, *sampling, steps_at_once=steps_at_once)
-        return DirectSteps(programs, self._periods, [*self._latest], describe)
-
-    def _steps_by_case(self, inputs: Arrays, steps: int) -> list[Steps]:
-        """Steps for which `every` gives the same answers are taken in one call."""
-        parts, done = [], 0
-        while done < steps:
-            left = [period - self._gradient_steps % period for period in self._periods]
-            case = self._imitates, *[each == 1 for each in left]
-            # A new case may ask about a period that is not known yet.
-            count = max(1, min([steps - done + 1, *left]) - 1) if case in self._cases else 1
-            self._cases.add(case)
-            own = inputs if count == steps else take(inputs, slice(done, done + count))
-            parts.append(self._take_steps(own, count, case))
-            done += count
-            self._gradient_steps += count
-        return parts
-
-    def _means(self, parts: list[Steps], steps: int) -> dict[str, float]:
-        totals: dict[str, float] = {}
-        counts: dict[str, int] = {}
-        for names, scalars, _ in parts:
-            self._latest |= finite(names, scalars[-1].tolist())
-            if steps > 1:
-                for name, total in finite(names, scalars.sum(0, float).tolist()).items():
-                    totals[name] = totals.get(name, 0.0) + total
-                    counts[name] = counts.get(name, 0) + len(scalars)
-        return {name: total / steps for name, total in totals.items() if counts[name] == steps}
+        return DirectSteps(programs, self._steps.periods, [*self._steps.latest], describe)
 
     def _step(self, tensors: Tensors) -> Tensors:
         batch, is_prioritized = (

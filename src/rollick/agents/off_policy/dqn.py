@@ -138,10 +138,10 @@ class DQN(OffPolicy):
         each_update = settings.gradient_steps if settings.gradient_steps > 0 else collected
         period, left = each_update * max(1, settings.target_update_interval // collected), steps
         while left:
-            count = min(left, period - self._gradient_steps % period)
+            count = min(left, period - self._steps.count % period)
             for name, value in super().pretrain(count, imitates).items():
                 means[name] += value * count / steps
-            if self._gradient_steps % period == 0:
+            if self._steps.count % period == 0:
                 self.q.polyak_update(settings.tau)
             left -= count
         return means

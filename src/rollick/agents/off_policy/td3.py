@@ -45,7 +45,7 @@ class TD3(NoisyOffPolicy):
     def build(self) -> None:
         self.policy = self.train_actor(has_target=True)
         self.critics = self.train_critics(self.actor.hidden("qf"), [1] * self.settings.n_critics)
-        self._latest["actor_loss"] = math.nan
+        self._steps.latest["actor_loss"] = math.nan
 
     def noise_sets(self, imitates: bool) -> int:
         return 1

@@ -20,6 +20,8 @@ LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 def plain_copy(value: Any) -> Any:
     """A deep copy in which torch's tensors, on any device and with any gradient, are arrays."""
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return value.copy("K")
     if hasattr(value, "detach"):
         tensor = value.detach().cpu()
         # NumPy has no bfloat16.

@@ -10,8 +10,6 @@ a name, which the system frees with its last process.
 import contextlib
 import mmap
 import os
-import pickle
-import select
 import signal
 import subprocess
 import sys
@@ -21,13 +19,11 @@ import time
 from collections.abc import Callable
 from typing import IO, Any, cast
 
-import cloudpickle
-
 from rollick.capacity import cores, require_memory, resident_memory
-from rollick.envs.vector.group import EnvFailure
+from rollick.envs.vector.channel import Channel, ChannelClosed
 from rollick.envs.vector.worker import Answer, Worker
 from rollick.envs.vector.workers import Site, WorkerLost
-from rollick.errors import InputError, describe
+from rollick.errors import InputError
 
 _SECONDS_TO_CLOSE = 5
 _SECONDS_AWAKE = 0.001
@@ -43,7 +39,7 @@ _SINGLE_THREADED = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NU
 class Processes(Site):
     def __init__(self) -> None:
         self._workers: list[subprocess.Popen[bytes]] = []
-        self._polls: list[Any] = []
+        self._channels: list[Channel] = []
         self._file = _nameless_file()
 
     def usual_count(self) -> int:
@@ -58,16 +54,15 @@ class Processes(Site):
         make(self._add(count - len(self._workers)))
 
     def send(self, number: int, message: tuple[Any, ...]) -> None:
-        with contextlib.suppress(OSError):  # A dead worker is reported when its answer is due.
-            _send(cast(IO[bytes], self._workers[number].stdin), message)
+        self._channels[number].send(message)
 
     def receive(self, number: int, seconds: float) -> Answer | None:
-        worker = self._workers[number]
-        if self._polls and not self._polls[number].poll(1000 * seconds):
+        if not self._channels[number].wait(seconds):
             return None
         try:
-            return pickle.load(cast(IO[bytes], worker.stdout))  # noqa: S301
-        except (EOFError, pickle.UnpicklingError):
+            return self._channels[number].receive()
+        except ChannelClosed:
+            worker = self._workers[number]
             with contextlib.suppress(subprocess.TimeoutExpired):
                 worker.wait(_SECONDS_TO_CLOSE)
             raise WorkerLost(f"died with exit status {worker.returncode}") from None
@@ -80,12 +75,10 @@ class Processes(Site):
         return mmap.mmap(file, size), file
 
     def stop(self, is_overdue: bool) -> None:
-        workers, self._workers, self._polls = self._workers, [], []
+        workers, self._workers = self._workers, []
         try:
-            for worker in workers:
-                for pipe in (worker.stdout, worker.stdin):
-                    with contextlib.suppress(OSError):
-                        cast(IO[bytes], pipe).close()
+            while self._channels:
+                self._channels.pop().close()
             deadline = time.monotonic() + (1 if is_overdue else _SECONDS_TO_CLOSE)
             for worker in workers:
                 with contextlib.suppress(subprocess.TimeoutExpired):
@@ -119,9 +112,8 @@ class Processes(Site):
                     "Lower n_workers, or use vec_env=dummy."
                 ) from error
             self._workers.append(worker)
-            if hasattr(select, "poll"):
-                self._polls.append(select.poll())
-                self._polls[-1].register(cast(IO[bytes], worker.stdout), select.POLLIN)
+            channel = Channel(cast(IO[bytes], worker.stdout), cast(IO[bytes], worker.stdin))
+            self._channels.append(channel)
         return numbers
 
 
@@ -130,15 +122,6 @@ def _nameless_file() -> IO[bytes] | None:
     if sys.platform == "linux":
         return os.fdopen(os.memfd_create("rollick"), "r+b")
     return None if sys.platform == "win32" else tempfile.TemporaryFile()
-
-
-def _send(pipe: IO[bytes], message: Any) -> None:
-    try:
-        content = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    except (pickle.PicklingError, AttributeError):
-        content = cloudpickle.dumps(message)
-    pipe.write(content)
-    pipe.flush()
 
 
 def _kill(worker: int) -> None:
@@ -158,10 +141,10 @@ def _follow(trainer: int) -> None:
     _kill(os.getpid())
 
 
-def _stay_awake(requests: IO[bytes]) -> None:
+def _stay_awake(channel: Channel) -> None:
     """Until the next request, for a moment. A core that has gone idle is slow to wake."""
     deadline = time.perf_counter() + _SECONDS_AWAKE
-    while not select.select([requests], [], [], 0)[0] and time.perf_counter() < deadline:
+    while not channel.wait(0) and time.perf_counter() < deadline:
         os.sched_yield()
 
 
@@ -171,22 +154,14 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: None)
     threading.Thread(target=_follow, args=[os.getppid()], daemon=True).start()
-    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    channel = Channel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
     # Whatever the environment prints or reads must stay out of the pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    if hasattr(os, "SCHED_BATCH"):
-        # A worker that took the trainer's core as it woke would keep the others from being asked.
-        with contextlib.suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     worker, spare = Worker(), cores() if hasattr(os, "sched_yield") else 0
-    with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), answers:
-        while True:
-            if 0 < worker.neighbours <= spare:
-                _stay_awake(requests)
-            answer = worker.answer(*pickle.load(requests))  # noqa: S301
-            try:
-                _send(answers, answer)
-            except (TypeError, ValueError, pickle.PicklingError) as error:
-                _send(answers, (EnvFailure(None, f"it raised {describe(error)}"), None))
-    worker.close()
+
+    def before_each() -> None:
+        if 0 < worker.neighbours <= spare:
+            _stay_awake(channel)
+
+    worker.serve(channel, before_each)

@@ -1,17 +1,20 @@
 """A worker: some of a group's environments, in another process or on another machine."""
 
+import contextlib
 import math
 import mmap
+import os
 import pickle
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rollick.arrays import Array, Arrays, take
-from rollick.envs.spaces.values import to_flag
-from rollick.envs.vector.group import EnvFailure, checked_rewards
+from rollick.envs.spaces.values import to_flag, to_reward
+from rollick.envs.vector.channel import Channel, ChannelClosed
+from rollick.envs.vector.group import EnvFailure
 from rollick.envs.vector.hosts import Layouts, LocalHosts
 from rollick.envs.wrappers.atari import LIFE_LOST
 from rollick.errors import InputError, describe
@@ -77,7 +80,21 @@ class Worker:
         except Exception as error:
             return EnvFailure(None, f"it raised {describe(error)}"), None
 
-    def close(self) -> None:
+    def serve(self, channel: Channel, before_each: Callable[[], None] | None = None) -> None:
+        """Answer requests until the channel ends, and then close the environments."""
+        if hasattr(os, "SCHED_BATCH"):
+            # If it took the trainer's core as it woke, it would keep the others from being asked.
+            with contextlib.suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        with contextlib.suppress(ChannelClosed), contextlib.closing(channel):
+            while True:
+                if before_each is not None:
+                    before_each()
+                answer = self.answer(*channel.receive())
+                try:
+                    channel.send(answer)
+                except (TypeError, ValueError, pickle.PicklingError) as error:
+                    channel.send((EnvFailure(None, f"it raised {describe(error)}"), None))
         if self._hosts is not None:
             self._hosts.close()
 
@@ -103,26 +120,32 @@ class Worker:
         needed = Exchange.bytes_needed(layouts, size)
         self._memory = bytearray(needed) if file is None else mmap.mmap(file, needed)
         self._exchange = Exchange.within(self._memory, layouts, size).part(rows)
+        # These are written faster than the arrays.
+        self._rewards: Any = self._exchange.rewards.data
+        self._flags = self._exchange.flags.data
 
-    def _step(self, actions: bytes | None = None) -> tuple[dict[int, Any], bytes | None]:
-        """The infos that are needed and, for `actions` that came in a message, the exchange."""
+    def _step(self, actions: bytes | None = None) -> tuple[dict[int, Any], bytes | None] | None:
+        """Any infos that are needed and, for `actions` that came in a message, the exchange."""
         assert self._hosts is not None
-        exchange = self._exchange
+        exchange, needed = self._exchange, {}
         if actions is not None:
-            exchange.actions[:] = np.frombuffer(actions, np.float32).reshape(len(self._hosts), -1)
+            self._memory[: len(actions)] = actions
         _, rewards, terminated, truncated, infos, _ = self._hosts.step(
             exchange.actions, exchange.observations
         )
-        exchange.rewards[:] = checked_rewards(rewards)
-        needed, flags = {}, []
-        for index, info in enumerate(infos):
+        for index, (reward, first, second, info) in enumerate(
+            zip(rewards, terminated, truncated, infos, strict=True)
+        ):
             try:
-                flags.append(pair := (to_flag(terminated[index]), to_flag(truncated[index])))
+                self._rewards[index] = reward if isinstance(reward, float) else to_reward(reward)
+                self._flags[index, 0] = first = first is not False and to_flag(first)
+                self._flags[index, 1] = second = second is not False and to_flag(second)
             except ValueError as error:
                 raise EnvFailure(index, str(error)) from None
-            if self._gives_every_info or True in pair:
+            if first or second or self._gives_every_info:
                 needed[index] = info
             elif type(info) is dict and info.get(LIFE_LOST):
                 needed[index] = {LIFE_LOST: True}
-        exchange.flags[:] = flags
-        return needed, None if actions is None else bytes(self._memory)
+        if actions is not None:
+            return needed, bytes(self._memory)
+        return (needed, None) if needed else None

@@ -13,6 +13,7 @@ import cloudpickle
 import numpy as np
 
 from rollick.arrays import Array
+from rollick.envs.vector.channel import STEP
 from rollick.envs.vector.group import EnvFailure, Outcome
 from rollick.envs.vector.hosts import Hosts, Layouts, OnlyOneCopy
 from rollick.envs.vector.worker import Answer, Exchange
@@ -62,6 +63,21 @@ class Site(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+class _Inbox:
+    """Where a worker's exchange arrives in a message, on its way to its `rows` of the group's."""
+
+    def __init__(self, layouts: Layouts, group: Exchange, rows: slice) -> None:
+        self._memory = bytearray(Exchange.bytes_needed(layouts, rows.stop - rows.start))
+        exchanges = group.part(rows), Exchange.within(self._memory, layouts, rows.stop - rows.start)
+        results = ([each.rewards, each.flags, *each.observations.values()] for each in exchanges)
+        self._pairs = list(zip(*results, strict=True))
+
+    def take(self, memory: bytes) -> None:
+        self._memory[:] = memory
+        for ours, theirs in self._pairs:
+            ours[...] = theirs
 
 
 class WorkerHosts(Hosts):
@@ -130,26 +146,32 @@ class WorkerHosts(Hosts):
         self._layouts, needed = layouts, Exchange.bytes_needed(layouts, self._size)
         memory, self._file = self._site.share(needed) or (bytearray(needed), None)
         self._exchange = Exchange.within(memory, layouts, self._size)
+        if self._file is None:
+            self._inboxes = [_Inbox(layouts, self._exchange, rows) for rows in self._rows]
         self._ask({number: self._use_message(number) for number in range(len(self._rows))})
 
     def step(self, actions: Array) -> Outcome:
         exchange, numbers = self._exchange, range(len(self._rows))
         exchange.actions[:] = actions
-        messages: dict[int, tuple[Any, ...]] = dict.fromkeys(numbers, ("step",))
+        messages: dict[int, tuple[Any, ...]] = dict.fromkeys(numbers, STEP)
         if self._file is None:
             stepped = [number for number in numbers if number not in self._replaced]
             messages = {n: ("step", exchange.actions[self._rows[n]].tobytes()) for n in stepped}
         infos: list[Any] = [{}] * self._size
-        for number, (needed, memory) in self._ask(messages).items():
-            rows = self._rows[number]
+        for number, answer in self._ask(messages).items():
+            if answer is None:
+                continue
+            (needed, memory), rows = answer, self._rows[number]
             for index, info in needed.items():
                 infos[rows.start + index] = info
             if memory is not None:
-                self._copy_results(memory, rows)
-        lost = [index for number in sorted(self._replaced) for index in self._indices(number)]
-        if lost:
-            exchange.rewards[lost], exchange.flags[lost] = 0, False
-        self._replaced, self._losses = set(), self._losses if lost else 0
+                self._inboxes[number].take(memory)
+        lost = []
+        if self._replaced:
+            lost = [index for number in sorted(self._replaced) for index in self._indices(number)]
+            exchange.rewards[lost], exchange.flags[lost], self._replaced = 0, False, set()
+        else:
+            self._losses = 0
         observations = {key: each.copy() for key, each in exchange.observations.items()}
         terminated, truncated = exchange.flags.T.tolist()
         return Outcome(observations, exchange.rewards.copy(), terminated, truncated, infos, lost)
@@ -183,16 +205,6 @@ class WorkerHosts(Hosts):
     def _indices(self, number: int) -> range:
         return range(self._size)[self._rows[number]]
 
-    def _copy_results(self, memory: bytes, rows: slice) -> None:
-        assert self._layouts is not None
-        ours, theirs = (
-            self._exchange,
-            Exchange.within(memory, self._layouts, rows.stop - rows.start),
-        )
-        ours.rewards[rows], ours.flags[rows] = theirs.rewards, theirs.flags
-        for key, each in theirs.observations.items():
-            ours.observations[key][rows] = each
-
     def _ask(
         self, messages: Mapping[int, tuple[Any, ...]], replaces: bool = True
     ) -> dict[int, Any]:
@@ -207,18 +219,19 @@ class WorkerHosts(Hosts):
                 self._busy.remove(number)
                 raise InputError(f"the value cannot be sent to a worker: {error}.") from None
         # Every answer is read before any failure is raised, so that none is left on its way.
+        # The last to be asked is likely to be the last to answer, so one wait then serves for all.
         answers, losses = {}, {}
-        for number in messages:
+        for number in reversed([*messages]):
             try:
                 answers[number] = self._receive(number)
             except WorkerLost as loss:
                 losses[number] = str(loss)
             self._busy.remove(number)
-        for number, (problem, _) in answers.items():
+        for number, (problem, _) in reversed(answers.items()):
             if problem is not None:
                 raise self._in_our_terms(problem, number)
         self._losses += bool(losses)
-        for number, how in losses.items():
+        for number, how in reversed(losses.items()):
             if (
                 not (replaces and self._site.replaces_workers)
                 or self._losses > _MOST_LOSSES_IN_A_ROW
