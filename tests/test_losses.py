@@ -245,6 +245,7 @@ class OwnActions:
 def test_continuous_crr_by_hand(backend, options, logged, expected):
     with imitating(continuous, backend, **options) as loop:
         agent, loop.agent.random = loop.agent, OwnActions()
+        agent.sampler.for_kernels = lambda: None  # A kernel would need a real generator.
         set_outputs(agent.policy.network, [0.0, 0.0])
         set_outputs(agent.critics.network, [0.0], [9.0])
         agent.critics.network.heads[0].linears[0].weight.data[0, 1] = 1  # Q(s, a) = a

@@ -107,16 +107,16 @@ class InProcess(Site):
         self.workers[number] = Worker()
 
     def send(self, number, message):
-        self.answers[number] = message
+        kind = message[1] if message[0] == "call" else message[0]
+        if kind in self.doomed.get(number, ()):
+            self.doomed[number].remove(kind)
+        else:
+            self.answers[number] = self.workers[number].answer(*message)
 
     def receive(self, number, seconds):
-        message = self.answers.pop(number)
-        if (kind := message[1] if message[0] == "call" else message[0]) in self.doomed.get(
-            number, ()
-        ):
-            self.doomed[number].remove(kind)
+        if number not in self.answers:
             raise WorkerLost("was lost")
-        return self.workers[number].answer(*message)
+        return self.answers.pop(number)
 
     def stop(self, is_overdue):
         pass
