@@ -11,7 +11,8 @@ from rollick.envs.spaces.actions import ActionLayout
 from rollick.errors import InputError
 from rollick.settings.resolve import resolve
 
-MEMORIES, CURIOSITIES = ("none", "gru", "lstm", "trxl", "gtrxl"), ("none", "rnd")
+MEMORIES = "none", "gru", "lstm", "trxl", "gtrxl", "mamba2", "mingru"
+CURIOSITIES = "none", "rnd", "episodic", "noveld", "e3b"
 VECTOR, IMAGE = spaces.Box(-1, 1, (3,)), spaces.Box(0, 255, (8, 8, 1), np.uint8)
 NESTED = spaces.Dict(mode=spaces.Discrete(3, start=1), pair=spaces.Tuple([VECTOR, VECTOR]))
 ACTIONS = {
@@ -46,25 +47,29 @@ def table(header, rows) -> str:
 
 
 def combinations() -> str:
-    def cell(algo, actions, **options):
-        return "refused" if unsupported_reason(algo, actions, **options) else "yes"
+    def cell(algo, actions, kinds=({},)):
+        (is_refused,) = {bool(unsupported_reason(algo, actions, **each)) for each in kinds}
+        return "refused" if is_refused else "yes"
 
-    options = {f"`{name}`": {"memory": name} for name in MEMORIES[1:]}
-    options |= {"`rnd`": {"curiosity": "rnd"}, "`prioritized_replay`": {"prioritized_replay": True}}
-    options |= {"`action_mask`": {"action_mask": True}, "`critic_only`": {"critic_only": "mode"}}
+    options = {"`memory`": [{"memory": name} for name in MEMORIES[1:]]}
+    options |= {"`curiosity`": [{"curiosity": name} for name in CURIOSITIES[1:]]}
+    switches = "previous_action", "prioritized_replay", "action_mask"
+    options |= {f"`{name}`": [{name: True}] for name in switches}
+    options |= {"`critic_only`": [{"critic_only": "mode"}]}
     by_action, by_option = [], []
     for algo in ALGORITHMS:
         cells = {name: cell(algo, space) for name, space in ACTIONS.items()}
         taken = ACTIONS[next(name for name, each in cells.items() if each == "yes")]
         by_action.append([f"`{algo}`", *cells.values()])
-        by_option.append([f"`{algo}`", *(cell(algo, taken, **each) for each in options.values())])
+        by_option.append([f"`{algo}`", *(cell(algo, taken, each) for each in options.values())])
     return f"""# What combines
 
 {NOTE}
 
 Options combine freely. Each works with vectors, images and nested observations, on both
 [backends](algorithms.md#backends-and-devices). `make test` and `make stress` train, save, load and
-exactly resume each combination, or check that it is refused with the reason.
+exactly resume each algorithm with each memory, action space and kind of curiosity, and each memory
+with each curiosity, or check that it is refused with the reason.
 
 ## Action spaces
 
@@ -75,6 +80,7 @@ exactly resume each combination, or check that it is refused with the reason.
 {table(["Algorithm", *options], by_option)}
 
 `action_mask` needs an action with a discrete part, and `critic_only` a Dict of observations.
+With `her`, `previous_action` must leave out the reward.
 """
 
 

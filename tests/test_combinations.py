@@ -25,28 +25,34 @@ def small(algo, memory, curiosity):
         settings["memory"] = {"kind": memory, "dim": 4, "layers": 1, "chunk_length": 4, **own}
     if curiosity != "none":
         # No memory takes part in the warm-up, which would cost more than the run.
-        warm_up = int(memory == "none")
-        settings["curiosity"] = {"warm_up_rollouts": warm_up, "net_arch": [4], "embedding": 4}
+        settings["curiosity"] = {"kind": curiosity, "warm_up_rollouts": int(memory == "none")}
+        if curiosity != "episodic":
+            settings["curiosity"] |= {"net_arch": [4], "embedding": 4}
     return settings
 
 
 def rows():
-    """`make test` takes the refusals, and trains every third row on one space, in turn."""
+    """With a memory, the spaces take the curiosities in turn.
+
+    `make test` takes the refusals, and trains every fourth algorithm and memory on one space.
+    """
+    turns = itertools.cycle(CURIOSITIES)
     for turn, (algo, memory) in enumerate(itertools.product(ALGORITHMS, MEMORIES)):
         taken = [each for each in ACTIONS.values() if not unsupported_reason(algo, each)]
         pairs = [*zip(itertools.cycle([NESTED, VECTOR]), ACTIONS.values()), (IMAGE, taken[0])]
-        trained = [pair for pair in pairs if pair[1] in taken]
         has_replay = not unsupported_reason(algo, taken[0], prioritized_replay=True)
-        priorities = ["uniform", "prioritized"] if has_replay else ["uniform"]
-        for pair, curiosity, sampling in itertools.product(pairs, CURIOSITIES, priorities):
-            is_quick = turn % 3 == 0 and pair is trained[turn // 3 % len(trained)]
-            # With a replay, curiosity meets priorities in every other row.
-            is_quick &= not has_replay or (sampling == "uniform") == (
-                curiosity == CURIOSITIES[turn % 2]
-            )
-            if pair not in trained and (curiosity, sampling) != ("none", "uniform"):
-                continue
-            is_extra = pair in trained and not is_quick
+        cells = [
+            (pair, curiosity, sampling)
+            for pair in pairs
+            if pair[1] in taken
+            for sampling in ["uniform", "prioritized"][: 1 + has_replay]
+            for curiosity in (CURIOSITIES if memory == "none" else [next(turns)])
+        ]
+        quick = cells[turn // 4 * 3 % len(cells)] if turn % 4 == 0 else None
+        cells += [(pair, "none", "uniform") for pair in pairs if pair[1] not in taken]
+        for cell in cells:
+            pair, curiosity, sampling = cell
+            is_extra = pair[1] in taken and cell is not quick
             settings = small(algo, memory, curiosity)
             settings |= {"prioritized_replay": True} if sampling == "prioritized" else {}
             kind = next(key for key, each in ACTIONS.items() if each is pair[1]).replace(" ", "_")
@@ -90,9 +96,8 @@ OWN_TASK = spaces.Dict(camera=IMAGE, grid=spaces.MultiBinary((4, 4, 2)), secret=
 
 def own_task_rows():
     for turn, (algo, memory) in enumerate(itertools.product(ALGORITHMS, MEMORIES)):
-        for curiosity in CURIOSITIES:
-            is_quick = turn % 8 == 1 and curiosity == CURIOSITIES[turn // 8 % 2]
-            yield pytest.param(algo, memory, curiosity, marks=[pytest.mark.slow] * (not is_quick))
+        curiosity = CURIOSITIES[turn % len(CURIOSITIES)]
+        yield pytest.param(algo, memory, curiosity, marks=[pytest.mark.slow] * (turn % 11 != 1))
 
 
 @pytest.mark.parametrize(("algo", "memory", "curiosity"), [*own_task_rows()])
@@ -101,6 +106,7 @@ def test_masks_privileged_critics_grids_and_rescaling_combine(algo, memory, curi
     actions = [each for each in ACTIONS.values() if not unsupported_reason(algo, each)][-1]
     wanted = {"action_mask": True, "critic_only": ["camera", "secret"], "rescale_actions": True}
     wanted |= {"grid_cnn": True, "frame_stack": 2, "normalize": True, "prioritized_replay": True}
+    wanted |= {"previous_action": True}
     options = {k: x for k, x in wanted.items() if not unsupported_reason(algo, actions, **{k: x})}
     options |= {"n_steps": 3} if "prioritized_replay" in options else {}
 

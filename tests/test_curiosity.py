@@ -367,6 +367,9 @@ SHARED = torch.nn.Linear(4, 2)
     [
         (parse_pairs(["curiosity:icm"]), "curiosity.kind.*rnd"),
         (parse_pairs(["curiosity:rnd", "curiosity.int_gama:0.9"]), "Did you mean int_gamma"),
+        ({"curiosity": {"kind": "episodic", "embedding": 8}}, "for rnd, noveld and e3b, not epi"),
+        ({"curiosity": {"revisits": True}}, "revisits is for episodic, not rnd"),
+        ({"curiosity": {"kind": "e3b", "int_coef": "lin_-1"}}, "int_coef.*negative"),
         ({"curiosity": {"int_gamma": 1}}, "less than 1"),
         ({"curiosity": {"update_proportion": 0}}, "update_proportion"),
         ({"curiosity": "rnd", "n_envs": "many"}, "n_envs"),

@@ -125,6 +125,8 @@ PRETRAIN = {"batch_size": 8, "reduce": "max"}
         ),
         ("sac", BOX, BOX, {"use_sde": True, "prioritized_replay": True, "pretrain": PRETRAIN}),
         ("sac", BOX, DISCRETE, {"pretrain": PRETRAIN, "critic_learning_rate": "lin_1e-3"}),
+        ("ppo", BOX, BOX, {"memory": GRU | {"kind": "mamba2"}, "curiosity": "e3b"}),
+        ("a2c", BOX, BOX, {"memory": GRU | {"kind": "mingru"}, "previous_action": True}),
         ("tqc", BOX, BOX, {"optimizer_class": "adamw"}),
         ("td3", BOX, BOX, {"memory": GRU | {"kind": "lstm"}, "pretrain": PRETRAIN}),
     ],

@@ -28,6 +28,7 @@ NESTED = spaces.Dict(
     ),
 )
 LOPSIDED = spaces.Box(np.float32([-0.01, 2, 3]), np.float32([0.01, 5, 3]))
+NEAR_0, MAMBA = spaces.Box(-1, 1, (2,)), {"kind": "mamba2", "dim": 8, "layers": 2}
 SHIFTED = spaces.Discrete(5, start=-2)
 
 
@@ -128,6 +129,8 @@ def transformer(kind, positions):
             | {"use_sde": True, "squash_output": True, "use_expln": True, "full_std": False},
         ),
         ("ddpg", spaces.Box(-9, 9, (3,)), LOPSIDED, {}),
+        ("ppo", NEAR_0, LOPSIDED, {"memory": MAMBA, "previous_action": True}),
+        ("td3", NEAR_0, LOPSIDED, {"memory": "mingru", "previous_action": {"reward": False}}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -158,9 +161,10 @@ def test_the_file_acts_as_predict_does(capfd, algo, observations, actions, setti
             batch = concatenate(observations, [observations.sample() for _ in rows], empty)
             for each in theirs.values():
                 each[starts] = 0
-            expected, ours = policy.predict(batch, ours, episode_start=starts)
+            paid = {"reward": np.float32(rows) * step - 9} if "reward" in inputs else {}
+            expected, ours = policy.predict(batch, ours, episode_start=starts, **paid)
             wanted = ["action", *(f"next_{name}" for name in kept)]
-            action, *state = session.run(wanted, leaves("obs", batch) | theirs)
+            action, *state = session.run(wanted, leaves("obs", batch) | paid | theirs)
             theirs = dict(zip(kept, state, strict=True))
             assert (action.dtype, action.shape) == (expected.dtype, expected.shape)
             np.testing.assert_allclose(action, expected, atol=2e-5)
@@ -179,6 +183,7 @@ OWN_TASK = {"critic_only": ["camera", "hidden"], "grid_cnn": True, "normalize": 
     ("algo", "actions", "source", "settings"),
     [
         ("ppo", MIXED, "info", OWN_TASK | {"rescale_actions": True, "frame_stack": 2}),
+        ("a2c", MIXED, "info", {"previous_action": True}),
         ("dqn", spaces.MultiDiscrete([3, 3, 4]), "observation", {"dueling": True}),
         slow("sac", MIXED, "method", OWN_TASK | {"memory": "gru"}),
     ],
@@ -195,8 +200,8 @@ def test_masks_and_mixed_actions_export_without_the_critics_keys(algo, actions, 
     }
     observation, ours = env.reset(seed=0)[0], None
     for _ in range(7):
-        expected, ours = policy.predict(observation, ours, action_mask=env.mask)
-        given = leaves("obs", observation) | {"action_mask": env.mask}
+        expected, ours = policy.predict(observation, ours, action_mask=env.mask, reward=-3)
+        given = leaves("obs", observation) | {"action_mask": env.mask, "reward": np.float32(-3)}
         given = {name: given[name][None] for name in inputs.keys() - kept} | theirs
         parts = leaves("action", expected)
         outputs = session.run([*parts, *(f"next_{name}" for name in kept)], given)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional
 
 from rollick.nets.decoder import Decoder
 from rollick.nets.memory import build_memory
@@ -31,7 +32,7 @@ def make(name, length=WINDOW, layers=2):
     return build_memory(FEATURES, settings)
 
 
-@pytest.fixture(params=["lstm", "gru", *TRANSFORMERS])
+@pytest.fixture(params=["lstm", "gru", "mingru", "mamba2", *TRANSFORMERS])
 def memory(request):
     return make(request.param)
 
@@ -205,6 +206,42 @@ def test_a_chunk_with_resets_takes_one_fused_call(kind, monkeypatch):
     monkeypatch.setattr(torch, kind, lambda *given: calls.append(len(given[0])) or fused(*given))
     batched(memory, *episodes())
     assert calls == [100]
+
+
+def test_mingru_by_hand():
+    memory = build_memory(1, MemorySettings(kind="mingru", dim=1))
+    memory.layers[0].weight.data = torch.tensor([[math.log(3)], [4.0]])
+    memory.layers[0].bias.data.zero_()
+    # z is 3/4, 1/2 and 1/4, and c is 4, 0 and -4.
+    features, first = torch.tensor([1.0, 0, -1]).view(3, 1, 1), torch.zeros(3, 1).bool()
+    assert batched(memory, features, first)[:, 0, 0].tolist() == pytest.approx([3, 1.5, 0.125])
+
+
+def test_mingrus_units_start_with_spans_up_to_the_longest():
+    memory = build_memory(1, MemorySettings(kind="mingru", dim=1000, span=400))
+    spans = (-memory.layers[0].bias[:1000]).exp()
+    assert 1 <= spans.min() < 1.1 and 14 < spans.median() < 28 and 360 < spans.max() <= 400
+
+
+def test_mamba2_has_the_outputs_and_gradients_of_its_recurrence():
+    memory, (features, first) = make("mamba2", layers=1), episodes(70)
+    layer, tokens = memory.layers[0], memory.embedding(features[:, 0])
+    normalized = functional.rms_norm(tokens, [8], layer.norm.weight, 1e-5)
+    padded = functional.pad(layer.channels(normalized).T, (3, 0))
+    mixed = functional.conv1d(padded, layer.taps.T[:, None], layer.taps_bias, groups=48).T
+    deltas = functional.softplus(layer.delta(normalized) + layer.delta_bias)
+    state, ys = torch.zeros(4, 4, 16), []
+    for delta, row in zip(deltas[..., None, None], functional.silu(mixed), strict=True):
+        x, b, c = row[:16].view(4, 4), row[16:32], row[32:]
+        decay = (-delta * layer.log_rate.exp()[:, None, None]).exp()
+        state = decay * state + delta * x[..., None] * b
+        ys.append((state @ c + layer.skip * x).flatten())
+    gated = torch.stack(ys) * functional.silu(layer.gate(normalized))
+    tokens = tokens + layer.out(functional.rms_norm(gated, [16], layer.gated_norm.weight, 1e-5))
+    both = batched(memory, features, first)[:, 0], memory.norm(tokens)
+    torch.testing.assert_close(*both)
+    gradients = (torch.autograd.grad(x.sin().mean(), [*memory.parameters()]) for x in both)
+    torch.testing.assert_close(*gradients)
 
 
 def test_the_gate_by_hand():

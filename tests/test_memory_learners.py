@@ -29,7 +29,7 @@ def small(kind, **options):
     return {"kind": kind, "dim": 8, "chunk_length": 5} | window | options
 
 
-@pytest.fixture(params=["trxl", "gtrxl", "lstm", "gru"])
+@pytest.fixture(params=["trxl", "gtrxl", "lstm", "gru", "mamba2", "mingru"])
 def kind(request):
     return request.param
 
@@ -258,7 +258,9 @@ class StopWhenSure(rollick.Callback):
 
 
 @pytest.mark.learning
-@pytest.mark.parametrize("kind", ["trxl", slow("gtrxl"), slow("lstm"), "gru"])
+@pytest.mark.parametrize(
+    "kind", ["trxl", slow("gtrxl"), slow("lstm"), "gru", slow("mamba2"), "mingru"]
+)
 def test_ppo_learns_to_recall(kind):
     # Always going one way pays half. The entropy bonus keeps a policy from settling for that, and
     # the budget is for the slowest seeds: most stop after a tenth of it.
@@ -273,7 +275,9 @@ def test_ppo_learns_to_recall(kind):
     [
         ("memory:trxl memory.dim:30", "4 heads do not divide a dim of 30.*32"),
         ("memory:trxl memory.length:0", "memory.length"),
-        ("memory:gru memory.heads:2", "heads is for trxl and gtrxl"),
+        ("memory:gru memory.heads:2", "heads is for trxl, gtrxl and mamba2, not gru"),
+        ("memory:mamba2 memory.span:9", "span is for mingru, not mamba2"),
+        ("memory:mamba2 memory.heads:5", "5 heads do not divide"),
         ("memory:txl", "memory.kind.*'trxl'"),
         ("memory:true", "memory.kind"),
         ("memory.dim:8", "memory.kind: it is required"),

@@ -324,7 +324,8 @@ def test_a_killed_worker_and_an_interrupted_sweep_lose_nothing():
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_every_shipped_space_gives_valid_settings(algo):
-    options = {"memory": "gtrxl", "curiosity": "rnd"} | ({"her": True} if algo == "sac" else {})
+    options = {"memory": "gtrxl", "curiosity": {"ppo": "episodic", "dqn": "e3b"}.get(algo, "rnd")}
+    options |= {"her": True} if algo == "sac" else {}
     base, trials = new_settings(algo, "Pendulum-v1", {}, options), optuna.create_study()
     space = spaces.search_space(base)
     assert {"learning_rate", "memory.dim", "memory.length", "curiosity.int_coef"} < space.keys()

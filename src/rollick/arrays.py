@@ -14,10 +14,11 @@ Arrays: TypeAlias = dict[str, Array]
 
 `VECTOR` holds every part that is not an image, side by side, as float32 [batch, size]. Each image
 has its own key and is uint8 [batch, height, width, channels]. With action masks, `MASK` is
-[batch, choices], and 1 where a choice is legal.
+[batch, choices], and 1 where a choice is legal. With `previous_action`, `PREVIOUS` is float32
+[batch, size], and tells of the step that led to the observation.
 """
 
-VECTOR, MASK = "vector", "action_mask"
+VECTOR, MASK, PREVIOUS = "vector", "action_mask", "previous_step"
 
 Carry: TypeAlias = dict[str, Any]
 """What an actor remembers between steps: arrays or tensors, with a row for each environment."""

@@ -12,7 +12,7 @@ from rollick.algorithms import ALGORITHMS
 from rollick.api.ineffective_settings import notify_ineffective_settings
 from rollick.api.video import VideoCallback
 from rollick.arrays import MASK
-from rollick.curiosity.rnd import RND
+from rollick.curiosity import build_rewards
 from rollick.data.normalizers import RewardScaler
 from rollick.data.rewards import Rewards
 from rollick.envs.building import SITES, Recipe, build_envs, ready_made_size
@@ -70,10 +70,10 @@ def assemble(
         count = runtime.choose_threads(settings, network, policy.backend)
         if goals := _goals(settings, envs):
             policy.preprocessor.pool(goals.achieved, goals.desired)
-        rewards = Rewards()
+        rewards, layouts = Rewards(), (envs.observation_layout, envs.action_layout)
         if settings.curiosity is not None:
             with building_networks(settings, policy.backend, "curiosity"):
-                rewards = RND(settings, envs.observation_layout, policy.backend)
+                rewards = build_rewards(settings, *layouts, policy.backend)
         context = AgentContext(scaler, goals, rewards)
         random = np.random.default_rng(derive_seed(settings.seed, "agent"))
         kind = ALGORITHMS[settings.algo].agent_class(envs.action_layout)
@@ -176,6 +176,11 @@ def _require_suitable(settings: Settings, envs: EnvGroup) -> None:
         )
     if settings.action_mask and MASK in settings.critic_only:
         raise InputError(f"critic_only: the actor needs {MASK} to act. Leave that key out.")
+    if getattr(settings, "her", None) and getattr(settings.previous_action, "reward", False):
+        raise InputError(
+            "previous_action: her gives a step other goals, which its stored reward would not fit. "
+            "Set previous_action.reward to false."
+        )
     if isinstance(envs, PoolEnvs):
         envs.require_info(settings.info_keywords)
     leaves = envs.observation_layout.leaves

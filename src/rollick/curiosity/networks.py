@@ -1,4 +1,4 @@
-"""RND's target and predictor. Both map standardised observations to [batch, embedding]."""
+"""Networks from standardised observations to [batch, embedding], such as RND's two."""
 
 import copy
 import math

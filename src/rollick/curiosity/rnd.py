@@ -7,7 +7,6 @@ import math
 
 import numpy as np
 
-from rollick.agents.actor import Diverged
 from rollick.arrays import Array, Arrays, State, join, take
 from rollick.curiosity.distillation import Distillation
 from rollick.data.dataset import Dataset
@@ -69,14 +68,14 @@ class RND(Rewards):
         bonuses = self._pay(observations, errors, targets, batch.learning_rows, self._epochs)
         return np.stack([batch.rewards, bonuses.reshape(is_new.shape)], axis=2)
 
-    def observe(self, transition: Transition) -> None:
+    def observe_stored(self, transition: Transition, replay: Replay, slots: Array) -> None:
         envs, observations = self._settings.n_envs, transition.next_observations
         for rows in (slice(start, start + envs) for start in range(0, len(transition.valid), envs)):
             self._waiting.append((take(observations, rows), transition.valid[rows]))
             if len(self._waiting) >= _STEPS_BETWEEN_STATISTICS:
                 self._include(*self._take_waiting())
 
-    def of_samples(self, rewards: Array, replay: Replay, paths: Array) -> Array:
+    def of_samples(self, rewards: Array, replay: Replay, paths: Array, progress: float) -> Array:
         if not self._has_scale:
             if not self._waiting:
                 # Pretraining collects nothing, so there is nothing to explore yet.
@@ -85,8 +84,8 @@ class RND(Rewards):
         observations = take(replay.observations, replay.shift(paths.ravel(), 1))
         sampled = np.arange(0, paths.size, paths.shape[1])
         bonuses = self._pay(observations, *self.distillation.errors(observations), sampled, 1)
-        options = self._options
-        return options.ext_coef * rewards + options.int_coef * bonuses.reshape(paths.shape)
+        weight = self._options.int_coef.at(progress)
+        return self._options.ext_coef * rewards + weight * bonuses.reshape(paths.shape)
 
     def take_metrics(self) -> dict[str, float]:
         history, self._history = self._history, []
@@ -136,15 +135,4 @@ class RND(Rewards):
         return bonuses
 
     def _fit(self, observations: Arrays, targets: Array, rows: Array, epochs: int) -> float:
-        """As many steps as the learner takes on `rows`, each on a random share of a minibatch."""
-        size = min(getattr(self._settings, "batch_size", None) or len(rows), len(rows))
-        # Batch normalisation, in a user's predictor, needs two rows.
-        share = min(size, max(2, round(size * self._options.update_proportion)))
-        orders = self._random.permuted(np.tile(rows, (epochs, 1)), axis=1)
-        minibatches = orders[:, : len(rows) // size * share].copy().reshape(-1, share)
-        pads = size != self._settings.minibatch_size()
-        if not math.isfinite(
-            loss := self.distillation.fit(observations, targets, minibatches, pads)
-        ):
-            raise Diverged("predictor_loss")
-        return loss
+        return self.distillation.fit(observations, targets, rows, epochs, self._random)

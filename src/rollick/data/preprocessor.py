@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollick.arrays import MASK, VECTOR, Array, Arrays, State, restore
+from rollick.arrays import MASK, PREVIOUS, VECTOR, Array, Arrays, State, restore
 from rollick.data.normalizers import RewardScaler, new_moments
+from rollick.data.previous_step import PreviousStep
 from rollick.envs.spaces.observations import Leaf, ObservationLayout
 from rollick.errors import InputError
 from rollick.kernels import statistics
@@ -43,6 +44,7 @@ class Preprocessor:
         *,
         keys: Sequence[str] | None = None,
         scales_pixels: bool = True,
+        previous: PreviousStep | None = None,
     ) -> None:
         """`clip` bounds the standardised entries; None turns normalising off.
 
@@ -51,6 +53,7 @@ class Preprocessor:
         """
         self.scales_pixels = scales_pixels
         self.layout = layout
+        self.previous, self.previous_size = previous, previous.size if previous else 0
         self.frame_stack = frame_stack
         self._clip = clip or 0.0
         self._categories = layout.categories
@@ -118,11 +121,11 @@ class Preprocessor:
         return pushed
 
     def inputs(self, frames: Arrays) -> Arrays:
-        """`VECTOR` becomes [batch, vector_size]; images pass through; a mask is the newest."""
-        if MASK in frames:
-            masks = frames[MASK]
-            newest = masks[:, -masks.shape[1] // self.frame_stack :]
-            frames = frames | {MASK: newest.astype(np.float32)}
+        """`VECTOR` becomes [batch, vector_size]; images pass through; the rest is the newest."""
+        for key in (MASK, PREVIOUS):
+            if key in frames:
+                newest = frames[key][:, -frames[key].shape[1] // self.frame_stack :]
+                frames = frames | {key: newest.astype(np.float32)}
         if not self._changes_vectors:
             return frames
         vectors = frames[VECTOR]
@@ -145,7 +148,7 @@ class Preprocessor:
 
     def for_kernels(self, rewards: RewardScaler | None) -> statistics.Scaling | None:
         """None unless the inputs are one frame of a `VECTOR` whose numbers are treated alike."""
-        if self.frame_stack > 1 or self.image_shapes or self.layout.mask_size or self._is_raw.any():
+        if self.frame_stack > 1 or self.size > self.vector_size or self._is_raw.any():
             return None
         own = self._categories, self._moments, float(self._clip), self._masked
         return statistics.Scaling(*own, *(rewards or RewardScaler(1, 0, 0)).for_kernels())
@@ -154,7 +157,7 @@ class Preprocessor:
     def size(self) -> int:
         """The numbers in one row of the inputs."""
         pixels = sum(map(math.prod, self.image_shapes.values()))
-        return self.vector_size + pixels + self.layout.mask_size
+        return self.vector_size + pixels + self.layout.mask_size + self.previous_size
 
     def plan(self) -> Plan | None:
         """What `inputs` does as the statistics now stand, for other runtimes. None if nothing."""

@@ -6,10 +6,11 @@ import math
 
 import numpy as np
 
-from rollick.arrays import MASK, VECTOR, Array, Arrays, State, restore, take
+from rollick.arrays import MASK, PREVIOUS, VECTOR, Array, Arrays, State, restore, take
 from rollick.capacity import machine_memory
 from rollick.data.dataset import Dataset
 from rollick.data.infos import Infos
+from rollick.data.previous_step import PreviousStep
 from rollick.data.priorities import Priorities
 from rollick.data.transition import Transition
 from rollick.envs.spaces.observations import ObservationLayout
@@ -39,13 +40,16 @@ class Replay:
         frame_stack: int = 1,
         prioritized: bool = False,
         keeps_infos: bool = False,
+        *,
+        previous: PreviousStep | None = None,
+        keeps_bonuses: bool = False,
     ) -> None:
         self.envs, self.length = envs, size // envs
         self.capacity = self.length * envs
         self._frame_stack = frame_stack
-        examples = layout.empty(1)
+        examples = layout.empty(1) | ({PREVIOUS: previous.blank(1)} if previous else {})
         slot_bytes = sum(array.nbytes for array in examples.values()) + 4 * components + 22
-        slot_bytes += prioritized * Priorities.MOST_BYTES_FOR_A_SLOT
+        slot_bytes += prioritized * Priorities.MOST_BYTES_FOR_A_SLOT + 4 * keeps_bonuses
         require_room = functools.partial(_require_memory, self.capacity, slot_bytes)
         require_room()
 
@@ -56,6 +60,8 @@ class Replay:
         }
         self.actions = np.zeros((self.capacity, components), np.float32)
         self.rewards = np.zeros(self.capacity, np.float32)
+        self.bonuses = np.zeros(self.capacity * keeps_bonuses, np.float32)
+        """Episodic curiosity's, which that writes."""
         self.terminated = np.zeros(self.capacity, bool)
         self.priorities = Priorities(self.capacity) if prioritized else None
         self.infos = Infos(self.capacity, require_room) if keeps_infos else None
@@ -77,8 +83,11 @@ class Replay:
         """The number of steps that can be drawn."""
         return int((self._added - self._dropped).sum())
 
-    def add(self, transition: Transition, actions: Array) -> None:
-        """Store a step or a span, with `actions` in the form that the learner reads."""
+    def add(self, transition: Transition, actions: Array) -> Array:
+        """Store a step or a span, with `actions` in the form that the learner reads.
+
+        Returns the slots of its rows, which mean nothing where those are not valid.
+        """
         slots = np.empty(len(actions), np.int64)
         kernels.add(
             self._held,
@@ -94,6 +103,7 @@ class Replay:
         if self._has_more:
             rows = np.flatnonzero(transition.valid)
             self._add_more(transition, rows, slots[rows])
+        return slots
 
     def extend(self, data: Dataset) -> int:
         """Store logged episodes, shared among the rings. Returns how many of their steps fit."""
@@ -222,6 +232,7 @@ class Replay:
             "ages": self.ages,
             "remaining": self._remaining,
             "queue": self._queue.reshape(-1),
+            **({"bonuses": self.bonuses} if len(self.bonuses) else {}),
             **(self.infos.arrays() if self.infos else {}),
         }
 
@@ -232,7 +243,7 @@ class Replay:
         return np.minimum(written, self.length) - 1 - newer, newer
 
     def _add_more(self, transition: Transition, rows: Array, slots: Array) -> None:
-        """What the kernel leaves out: images, masks, infos and priorities."""
+        """What the kernel leaves out: the other keys, infos and priorities."""
         successors, begins = self.shift(slots, 1), self.ages[slots] == 0
         for key in self.observations.keys() - {VECTOR}:
             # A curriculum may have changed a mask since it was stored.
@@ -261,6 +272,8 @@ class Replay:
             array[slots], array[finals] = data.observations[key], data.next_observations[key][ends]
         self.actions[slots], self.rewards[slots] = data.actions, data.rewards
         self.terminated[slots], self.is_step[slots] = data.terminated, True
+        if len(self.bonuses):
+            self.bonuses[slots] = 0
         if self.infos is not None:
             self.infos.is_known[slots] = False
         self.ages[slots] = rows - np.append(0, ends + 1)[episodes]

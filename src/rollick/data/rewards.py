@@ -12,6 +12,8 @@ class Rewards:
 
     warm_up_steps = 0
     """Steps of random actions in each environment that it still needs before training."""
+    stores_bonuses = False
+    """A replay needs room for them."""
 
     def warm_up(self, transition: Transition) -> None:
         """See one of those steps, and count it off."""
@@ -24,9 +26,12 @@ class Rewards:
         return batch.rewards[..., None]
 
     def observe(self, transition: Transition) -> None:
-        """See a step or a span on its way into a replay."""
+        """See a step or a span on its way into a rollout."""
 
-    def of_samples(self, rewards: Array, replay: Replay, paths: Array) -> Array:
+    def observe_stored(self, transition: Transition, replay: Replay, slots: Array) -> None:
+        """See one that a replay has just put in those `slots`."""
+
+    def of_samples(self, rewards: Array, replay: Replay, paths: Array, progress: float) -> Array:
         """In place of `rewards`, those of the replay's steps at the slots `paths` [rows, steps]."""
         return rewards
 

@@ -63,9 +63,9 @@ class Sampler:
         settings, priorities = self._settings, self._replay.priorities
         uniforms = random.random(rows // self._chunk_length)
         if priorities is None:
-            return self(self._replay.draw(uniforms), random)
+            return self(self._replay.draw(uniforms), random, progress)
         slots, weights = priorities.draw(uniforms, settings.prioritized_replay_beta.at(progress))
-        sample = self(slots, random)
+        sample = self(slots, random, progress)
         if (windows := sample.windows) is not None:
             weights = weights[windows.rows % windows.width]
         return sample._replace(weights=weights, drawn=slots)
@@ -92,7 +92,7 @@ class Sampler:
         if self._goals and self._goals.reads_infos:
             self._goals.load_state(state["goals"])
 
-    def __call__(self, slots: Array, random: np.random.Generator) -> Sample:
+    def __call__(self, slots: Array, random: np.random.Generator, progress: float = 0.0) -> Sample:
         """The steps at `slots` or, with memory, the chunks of steps that begin there."""
         replay, settings, goals = self._replay, self._settings, self._goals
         windows = None
@@ -110,7 +110,7 @@ class Sampler:
             )
         if self._reward_scaler is not None:
             rewards = self._reward_scaler.scale(rewards)
-        rewards = self._rewards.of_samples(rewards, replay, paths)
+        rewards = self._rewards.of_samples(rewards, replay, paths, progress)
         returns, discounts, taken = n_step_returns(rewards, terminated, taken, settings.gamma)
 
         def inputs_at(places: Array) -> Arrays:

@@ -20,12 +20,13 @@ _FAMILIES = {
     "atari": "ale_py",
     "minigrid": "minigrid",
     "memory_gym": "memory_gym",
+    "popgym": "popgym",
     "mujoco": "gymnasium.envs.mujoco",
     "box2d": "gymnasium.envs.box2d",
     "robot": "rollick.envs.tasks.two_wheel",
 }
 """The package that holds each family's entry points."""
-_REGISTERED_ON_IMPORT = ("atari", "minigrid", "memory_gym")
+_REGISTERED_ON_IMPORT = ("atari", "minigrid", "memory_gym", "popgym")
 _OTHER_REGISTRARS = {
     r"BulletEnv-": "pybullet_envs_gymnasium",
     r"^(parking|highway)": "highway_env",

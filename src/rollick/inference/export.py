@@ -11,7 +11,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rollick.arrays import MASK, VECTOR
+from rollick.arrays import MASK, PREVIOUS, VECTOR
 from rollick.envs.spaces.actions import Segment
 from rollick.envs.spaces.masks import MaskLayout
 from rollick.envs.spaces.observations import Leaf
@@ -28,7 +28,7 @@ _EXAMPLE_ROWS = 2
 
 
 class Exported(nn.Module):
-    """(each leaf, any mask, each part of the state) -> (each segment, then the next state).
+    """(each leaf, any mask and reward, each part of the state) -> (each segment, the state).
 
     It restates in torch what the layouts and the preprocessor do in NumPy, to be traced.
     """
@@ -47,6 +47,8 @@ class Exported(nn.Module):
         """Examples of those before the state."""
         if layout.mask_size and self._mask_columns is None:
             self.inputs[MASK] = np.ones((_EXAMPLE_ROWS, layout.mask_size), bool)
+        if (previous := self._preprocessor.previous) and previous.has_reward:
+            self.inputs["reward"] = np.zeros(_EXAMPLE_ROWS, np.float32)
         self.action_names = [_name("action", segment.path) for segment in actions.segments]
         self.initial_state: Tensors = {}
         """The state at an episode's start, which is all zeros."""
@@ -59,6 +61,9 @@ class Exported(nn.Module):
             }
         if memories := self.network.memories:
             self.initial_state["memory"] = torch.zeros(_EXAMPLE_ROWS, *memories[0].state_shape)
+        if previous:
+            width = actions.continuous + actions.choices
+            self.initial_state["action"] = torch.zeros(_EXAMPLE_ROWS, width)
         if self.initial_state:
             self.initial_state["steps"] = torch.zeros(_EXAMPLE_ROWS, dtype=torch.int64)
 
@@ -78,6 +83,8 @@ class Exported(nn.Module):
             frames[key] = state[key] = torch.where(
                 is_first, torch.cat([newest] * copies, -1), pushed
             )
+        if "action" in state:
+            frames[PREVIOUS] = self._previous_step(state, given[len(self.inputs) - 1])
         features = self.network.encoder(frames | {VECTOR: self._features(frames[VECTOR])})
         if "memory" in state:
             memory = self.network.memories[0]
@@ -86,7 +93,32 @@ class Exported(nn.Module):
             state["steps"] = state["steps"] + 1
         actions = self._policy.actor.most_likely(self.network.outputs(features), masks)
         segments = self._policy.action_layout.segments
-        return *(_to_env(actions[:, each.columns], each) for each in segments), *state.values()
+        parts = [_to_env(actions[:, each.columns], each) for each in segments]
+        if "action" in state:
+            state["action"] = self._shown(actions, parts)
+        return *parts, *state.values()
+
+    def _previous_step(self, state: Tensors, rewards: Tensor) -> Tensor:
+        previous = self._preprocessor.previous
+        if previous is None or not previous.has_reward:
+            return state["action"]
+        rewards = rewards.where(state["steps"] > 0, 0)[:, None]
+        signs = rewards.sign()
+        sizes = (signs if previous.clips_reward else rewards).abs().log1p()
+        return torch.cat([state["action"], signs, signs * sizes], 1)
+
+    def _shown(self, actions: Tensor, parts: list[Tensor]) -> Tensor:
+        """As `PreviousStep` has them. `parts` are the segments, as the environment gets them."""
+        layout, columns = self._policy.action_layout, []
+        middle, half_range = map(torch.tensor, layout.middle_and_half_range)
+        for segment, part in zip(layout.segments, parts, strict=True):
+            if segment.is_continuous:
+                scale = half_range[:, segment.columns]
+                centred = part.reshape(-1, segment.components).float() - middle[:, segment.columns]
+                columns.append(centred / scale.where(scale > 0, 1))
+        for column, size in enumerate(layout.sizes.tolist(), layout.continuous):
+            columns.append((actions[:, column, None] == torch.arange(size)).float())
+        return torch.cat(columns, 1)
 
     def _packed(self, values: tuple[Tensor, ...]) -> Tensors:
         """With zeros in the columns that only a critic reads."""

@@ -13,8 +13,9 @@ from gymnasium import spaces
 
 from rollick.agents.actor import Diverged
 from rollick.algorithms import ALGORITHMS
-from rollick.arrays import MASK, VECTOR, Array, Arrays, Carry, State, join, round_up, take
+from rollick.arrays import MASK, PREVIOUS, VECTOR, Array, Arrays, Carry, State, join, round_up, take
 from rollick.data.preprocessor import Preprocessor
+from rollick.data.previous_step import PreviousStep
 from rollick.envs.spaces import serialization as stored_spaces
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
@@ -26,6 +27,7 @@ from rollick.inference import runtime, sizes
 from rollick.inference.inspection import Inspection, Inspector, to_inspection
 from rollick.inference.reading import Reader, Reading
 from rollick.nets.parameters import load_arrays, to_arrays
+from rollick.notices import warn
 from rollick.randomness import derive_seed, own_globals
 from rollick.recording.backend import Backend
 from rollick.recording.defaults import torch_defaults
@@ -43,6 +45,8 @@ class PolicyState(NamedTuple):
     carry: Carry
     whole_frames: float = math.inf
     """How many of the newest frames have the `critic_only` keys."""
+    actions: Array | None = None
+    """With `previous_action`, the latest ones."""
 
 
 class Policy:
@@ -60,6 +64,10 @@ class Policy:
         self.action_space: spaces.Space[Any] = actions.space
         self.action_layout = actions
         sizes.require_frames_fit(settings, observations)
+        previous, clips = None, bool(settings.atari and settings.atari.clip_reward)
+        if settings.previous_action is not None:
+            previous = PreviousStep(actions, settings.previous_action.reward, clips)
+        self._has_warned_of_reward = False
         self.preprocessor = Preprocessor(
             observations,
             settings.frame_stack,
@@ -67,6 +75,7 @@ class Policy:
             settings.masked_indices,
             keys=normalize.norm_obs_keys,
             scales_pixels=settings.normalize_images,
+            previous=previous,
         )
         self._reader = Reader(settings, self.preprocessor, actions)
         self.backend = runtime.choose_backend(settings, observations)
@@ -100,13 +109,15 @@ class Policy:
         *,
         episode_start: Any = None,
         action_mask: Any = None,
+        reward: Any = None,
     ) -> tuple[Any, PolicyState | None]:
         """Return the action for one raw observation, or a batch of actions for a batch of them.
 
         Pass the returned state to the next call; None starts an episode. In a batch,
         `episode_start` [batch] starts one in just the marked rows. The state is None for a policy
         that remembers nothing. `obs` may leave out the `critic_only` keys. A policy that learned
-        with masks needs an `action_mask`, unless its observations hold one.
+        with masks needs an `action_mask`, unless its observations hold one. One with
+        `previous_action` has its last action in the state, and needs the `reward` that it earned.
         """
         if isinstance(deterministic, list | tuple) or getattr(deterministic, "shape", None):
             raise InputError(
@@ -114,7 +125,7 @@ class Policy:
                 "place; here, pass it by name: predict(obs, state, episode_start=...)."
             )
         reading = self._reader(obs, action_mask)
-        inputs, state, first = self._advance(reading, state, episode_start)
+        inputs, state, first = self._advance(reading, state, episode_start, reward)
         random = None if deterministic else self.random or _from_torch()
         try:
             actions, carry = self._act_on_any(inputs, state.carry, first, random)
@@ -124,6 +135,8 @@ class Policy:
             ) from None
         layout = self.action_layout
         action = layout.to_env(actions) if reading.is_batch else layout.split(actions)[0]
+        if self.preprocessor.previous is not None:
+            return action, state._replace(carry=carry, actions=actions.copy())
         remembers = carry or self.preprocessor.frame_stack > 1
         return action, state._replace(carry=carry) if remembers else None
 
@@ -134,16 +147,17 @@ class Policy:
         *,
         episode_start: Any = None,
         action_mask: Any = None,
+        reward: Any = None,
     ) -> Inspection:
         """What `predict` would choose from, given the same arguments. It changes nothing."""
         reading = self._reader(obs, action_mask)
-        inputs, state, first = self._advance(reading, state, episode_start)
+        inputs, state, first = self._advance(reading, state, episode_start, reward)
         sees_all = state.whole_frames >= self.preprocessor.frame_stack
         flat = self._inspector.inspect(inputs, state.carry, first, sees_all)
         return to_inspection(flat, self.action_layout, reading.is_batch)
 
     def _advance(
-        self, reading: Reading, state: PolicyState | None, episode_start: Any
+        self, reading: Reading, state: PolicyState | None, episode_start: Any, reward: Any
     ) -> tuple[Arrays, PolicyState, Array]:
         """The network's inputs, the frames with this observation in them, and the first steps."""
         observations = reading.observations
@@ -168,10 +182,28 @@ class Policy:
             if shapes != {key: each.shape for key, each in fresh.items()} or not fits:
                 raise InputError("state is from another policy. Pass None to start anew.")
             frames = self.preprocessor.push(state.frames, observations, first)
-        masks = {} if reading.masks is None else {MASK: reading.masks}
+        others = {} if reading.masks is None else {MASK: reading.masks}
+        if self.preprocessor.previous is not None:
+            others[PREVIOUS] = self._previous_step(self.preprocessor.previous, state, first, reward)
         whole = math.inf if state is None or first.all() else state.whole_frames + 1
         state = PolicyState(frames, carry, whole if reading.is_whole else 0)
-        return self.preprocessor.inputs(frames) | masks, state, first
+        return self.preprocessor.inputs(frames) | others, state, first
+
+    def _previous_step(
+        self, previous: PreviousStep, state: PolicyState | None, first: Array, reward: Any
+    ) -> Array:
+        if state is None or first.all():
+            return previous.blank(len(first))
+        if state.actions is None or state.actions.shape[1] != self.action_layout.components:
+            raise InputError("state is from another policy. Pass None to start anew.")
+        if reward is None and previous.has_reward and not self._has_warned_of_reward:
+            self._has_warned_of_reward = True
+            warn(
+                "this policy has learned to read its last reward, and now gets 0. Pass it, as in "
+                "predict(obs, state, reward=reward), or train with previous_action.reward false."
+            )
+        rewards = np.zeros(len(first)) if reward is None else _rewards(reward, len(first))
+        return previous(state.actions, rewards) * ~first[:, None]
 
     def _act_on_any(
         self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
@@ -228,6 +260,16 @@ def _flags(episode_start: Any) -> Array:
         return to_array(episode_start).ravel() != 0
     except ValueError as error:
         raise InputError(f"episode_start {error}.") from None
+
+
+def _rewards(given: Any, count: int) -> Array:
+    try:
+        rewards = to_array(given).ravel().astype(float)
+    except ValueError as error:
+        raise InputError(f"reward {error}.") from None
+    if len(rewards) != count or not np.isfinite(rewards).all():
+        raise InputError(f"reward must be a finite number for each of the {count} observations.")
+    return rewards
 
 
 def _from_torch() -> np.random.Generator:

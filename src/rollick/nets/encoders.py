@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rollick.arrays import VECTOR
+from rollick.arrays import PREVIOUS, VECTOR
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.spaces.nesting import nest
 from rollick.envs.spaces.observations import Leaf
@@ -36,7 +36,7 @@ def build_encoder(
     """For what the actor sees."""
     if settings.features_extractor_class is None:
         leaves, _ = preprocessor.layout.groups(settings.critic_only)
-        return StandardEncoder(preprocessor, settings, leaves)
+        return StandardEncoder(preprocessor, settings, leaves, preprocessor.previous_size)
     reference = settings.features_extractor_class
     factory = reference.resolve("features_extractor_class", nn.Module)
     keywords = reference.keywords | settings.features_extractor_kwargs
@@ -76,8 +76,12 @@ def _as_image(frames: Tensor, leaf: Leaf) -> Tensor:
 class StandardEncoder(nn.Module):
     """Each image and grid through a CNN of its own, side by side with the rest as it is."""
 
-    def __init__(self, preprocessor: Preprocessor, settings: Settings, leaves: list[Leaf]) -> None:
+    def __init__(
+        self, preprocessor: Preprocessor, settings: Settings, leaves: list[Leaf], previous: int = 0
+    ) -> None:
+        """It also reads the `previous` step, if that has a size."""
         super().__init__()
+        self._reads_previous = previous > 0
         self._scales_pixels, self._frames = preprocessor.scales_pixels, preprocessor.frame_stack
         self._plain = [preprocessor.columns(leaf) for leaf in _plain(leaves, settings)]
         size = self._frames * sum(each.stop - each.start for each in self._plain)
@@ -94,8 +98,8 @@ class StandardEncoder(nn.Module):
         examples = self._grid_images(torch.zeros(1, preprocessor.vector_size))
         grid_width = given or _GRID_FEATURES
         self.grids = nn.ModuleList(CNN(x.shape[1:], grid_width, is_grid=True) for x in examples)
-        self.size: int = size + width * len(shapes) + grid_width * len(grids)
-        self.is_identity = self._reads_whole_vector and not shapes
+        self.size: int = size + width * len(shapes) + grid_width * len(grids) + previous
+        self.is_identity = self._reads_whole_vector and not (shapes or previous)
 
     def forward(self, inputs: Tensors) -> Tensor:
         vectors = inputs[VECTOR]
@@ -109,7 +113,7 @@ class StandardEncoder(nn.Module):
         parts += [
             cnn(x).relu() for cnn, x in zip(self.grids, self._grid_images(vectors), strict=True)
         ]
-        return torch.cat(parts, dim=1)
+        return torch.cat([*parts, inputs[PREVIOUS]] if self._reads_previous else parts, dim=1)
 
     def _grid_images(self, vectors: Tensor) -> list[Tensor]:
         return [_as_image(_frames(vectors, self._frames, x), leaf) for leaf, x in self._grids]
@@ -129,6 +133,7 @@ class UserEncoder(nn.Module):
         leaves, _ = preprocessor.layout.groups(hidden_keys)
         self._leaves = [(leaf, preprocessor.columns(leaf)) for leaf in leaves]
         self._frames, self._scales_pixels = preprocessor.frame_stack, preprocessor.scales_pixels
+        self._reads_previous = False
         blank = {VECTOR: torch.zeros(2, preprocessor.vector_size)}
         blank |= {key: torch.zeros(2, *shape) for key, shape in preprocessor.image_shapes.items()}
 
@@ -145,11 +150,13 @@ class UserEncoder(nn.Module):
             features = self.eval()(blank)
         if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
             raise TypeError(f"2 observations gave {getattr(features, 'shape', type(features))}")
-        self.size = features.shape[1]
+        self.size = features.shape[1] + preprocessor.previous_size
+        self._reads_previous = preprocessor.previous is not None
 
     def forward(self, inputs: Tensors) -> Tensor:
         inputs = inputs if self._scales_pixels else _unscaled(inputs)
-        return self.module(nest(self._space, [self._pick(inputs, *x) for x in self._leaves]))
+        features = self.module(nest(self._space, [self._pick(inputs, *x) for x in self._leaves]))
+        return torch.cat([features, inputs[PREVIOUS]], 1) if self._reads_previous else features
 
     def _pick(self, inputs: Tensors, leaf: Leaf, columns: slice) -> Tensor:
         if leaf.key != VECTOR:

@@ -38,7 +38,7 @@ from rollick.settings.fields import (
     choice,
     whole_number,
 )
-from rollick.settings.memory import MemorySettings
+from rollick.settings.memory import MemorySettings, PreviousAction
 from rollick.settings.merging import merge
 from rollick.settings.own_algorithm import OwnAlgorithm
 from rollick.settings.plain import Unsaved, to_plain
@@ -195,11 +195,16 @@ class Settings(Section):
     )
     """Weight decay for each hidden layer in turn, in place of the optimiser's."""
     memory: Annotated[MemorySettings | None, Trait.ARCHITECTURE] = None
-    """trxl, gtrxl, lstm, gru, or a mapping with kind, dim, layers, chunk_length and
+    """trxl, gtrxl, lstm, gru, mamba2, mingru, or a mapping with kind, dim, layers, chunk_length and
     reconstruction_coef; for transformers also heads, length, positions and learned_positions; for
-    policy gradients also shared, and for replay learners burn_in."""
+    mamba2 heads and state_size; for mingru span; for policy gradients also shared, and for replay
+    learners burn_in."""
+    previous_action: Annotated[PreviousAction | None, Trait.ARCHITECTURE] = None
+    """true: the networks also read the last action and reward. A mapping with reward: false leaves
+    the reward out."""
     curiosity: Curiosity | None = None
-    """rnd, or a mapping with ext_coef, int_coef, int_gamma, update_proportion, warm_up_rollouts,
+    """rnd, episodic, noveld, e3b, or a mapping with kind, ext_coef, int_coef (a schedule),
+    int_gamma and the keys of that kind: cell_size, revisits, update_proportion, warm_up_rollouts,
     learning_rate, embedding, net_arch, target_scale, target and predictor."""
     trained_agent: Annotated[Folder | None, Trait.INPUT_PATH] = None
     """A run or checkpoint to start from, with its architecture, weights, critics, normaliser and
@@ -435,13 +440,13 @@ class Settings(Section):
         """Each environment's steps in a rollout, or PPO's usual number where none is fixed."""
         return 128
 
-    def streams(self) -> list[Stream]:
-        """The environment's rewards, and then any bonus."""
+    def streams(self, progress: float = 0.0) -> list[Stream]:
+        """The environment's rewards, and then any bonus, at that point of the run."""
         if (options := self.curiosity) is None:
             return [Stream(1.0, self.gamma, True)]
         return [
             Stream(options.ext_coef, self.gamma, True),
-            Stream(options.int_coef, options.int_gamma, False),
+            Stream(options.int_coef.at(progress), options.int_gamma, options.kind != "rnd"),
         ]
 
     def sde_period(self) -> int | None:

@@ -1,8 +1,9 @@
 """The `curiosity` section."""
 
-from typing import Annotated, Any, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from rollick.settings.fields import (
     Count,
@@ -15,6 +16,19 @@ from rollick.settings.fields import (
     choice,
 )
 from rollick.settings.references import Named
+from rollick.settings.schedules import Rate, constant
+
+_EPISODIC = {"ext_coef": 1.0, "int_coef": "lin_0.1", "warm_up_rollouts": 0}
+_DEFAULTS = {"episodic": _EPISODIC, "noveld": _EPISODIC, "e3b": _EPISODIC}
+"""Where they are not RND's."""
+_ONLY_FOR = {
+    "revisits": ("episodic",),
+    "cell_size": ("episodic", "noveld"),
+    **dict.fromkeys(["target_scale", "target", "predictor"], ("rnd", "noveld")),
+    **dict.fromkeys(
+        ["update_proportion", "learning_rate", "embedding", "net_arch"], ("rnd", "noveld", "e3b")
+    ),
+}
 
 
 class Stream(NamedTuple):
@@ -27,9 +41,9 @@ class Stream(NamedTuple):
 
 
 class Curiosity(Section):
-    kind: Annotated[Literal["rnd"], BeforeValidator(choice)] = "rnd"
+    kind: Annotated[Literal["rnd", "episodic", "noveld", "e3b"], BeforeValidator(choice)] = "rnd"
     ext_coef: NonNegative = 2.0
-    int_coef: NonNegative = 1.0
+    int_coef: Rate = constant(1.0)
     int_gamma: Annotated[Fraction, Field(lt=1)] = 0.99
     update_proportion: Annotated[Number, Field(gt=0, le=1)] = 0.25
     warm_up_rollouts: Annotated[Integer, Field(ge=0)] = 50
@@ -39,6 +53,20 @@ class Curiosity(Section):
     target_scale: Positive = 3.0
     target: Named | None = None
     predictor: Named | None = None
+    cell_size: Positive = 0.5
+    revisits: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_its_kinds_defaults(cls, value: Any) -> Any:
+        if not isinstance(value := cls.expand(value), Mapping):
+            return value
+        return {**_DEFAULTS.get(str(choice(value.get("kind"))), {}), **value}
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Self:
+        self.require_defaults_unless_for(_ONLY_FOR)
+        return self
 
     @classmethod
     def long_form(cls, value: Any) -> Any:

@@ -5,7 +5,7 @@ import numbers
 import os
 import reprlib
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -46,6 +46,14 @@ class Section(BaseModel):
     def long_form(cls, value: Any) -> Any:
         """The mapping that a short form, such as `true`, stands for."""
         return value
+
+    def require_defaults_unless_for(self, kinds: Mapping[str, Sequence[str]]) -> None:
+        """In a section with a `kind`: refuse keys that are only for other `kinds`."""
+        for name, (*others, last) in kinds.items():
+            is_default = getattr(self, name) == type(self).model_fields[name].default
+            if not is_default and (kind := vars(self)["kind"]) not in kinds[name]:
+                owners = " and ".join(filter(None, [", ".join(others), last]))
+                raise ValueError(f"{name} is for {owners}, not {kind}; leave it out")
 
     @classmethod
     def section(cls, name: str) -> "type[Section] | None":

@@ -1,4 +1,4 @@
-"""The `memory` section."""
+"""The `memory` and `previous_action` sections."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -6,7 +6,13 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from rollick.settings.fields import Count, Integer, NonNegative, Section, choice
 
-_ONLY_FOR_TRANSFORMERS = ("heads", "length", "positions", "learned_positions")
+_TRANSFORMERS = "trxl", "gtrxl"
+_ONLY_FOR = {
+    **dict.fromkeys(["length", "positions", "learned_positions"], _TRANSFORMERS),
+    "heads": (*_TRANSFORMERS, "mamba2"),
+    "state_size": ("mamba2",),
+    "span": ("mingru",),
+}
 _SHORTEST_CHUNK = 16
 
 
@@ -15,7 +21,9 @@ def _positions(value: Any) -> Any:
 
 
 class MemorySettings(Section):
-    kind: Annotated[Literal["trxl", "gtrxl", "lstm", "gru"], BeforeValidator(choice)]
+    kind: Annotated[
+        Literal["trxl", "gtrxl", "lstm", "gru", "mamba2", "mingru"], BeforeValidator(choice)
+    ]
     dim: Count = 64
     layers: Annotated[Count, Field(le=100)] = 1
     heads: Count = 4
@@ -24,6 +32,8 @@ class MemorySettings(Section):
         Literal["relative", "absolute", "learned", "none"], BeforeValidator(_positions)
     ] = "relative"
     learned_positions: Count = 1024
+    state_size: Count = 16
+    span: Count = 100
     chunk_length: Count | None = None
     reconstruction_coef: NonNegative = 0.0
 
@@ -35,11 +45,8 @@ class MemorySettings(Section):
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
-        if not self.is_transformer:
-            for name in _ONLY_FOR_TRANSFORMERS:
-                if getattr(self, name) != type(self).model_fields[name].default:
-                    raise ValueError(f"{name} is for trxl and gtrxl, not {self.kind}; leave it out")
-        elif self.dim % self.heads:
+        self.require_defaults_unless_for(_ONLY_FOR)
+        if self.kind in _ONLY_FOR["heads"] and self.dim % self.heads:
             raise ValueError(
                 f"{self.heads} heads do not divide a dim of {self.dim}; "
                 f"use a multiple of them, such as {(self.dim // self.heads + 1) * self.heads}"
@@ -48,7 +55,7 @@ class MemorySettings(Section):
 
     @property
     def is_transformer(self) -> bool:
-        return self.kind in ("trxl", "gtrxl")
+        return self.kind in _TRANSFORMERS
 
     def chunk(self, most: int | None) -> int:
         """The steps in a training chunk, where a minibatch has room for at most so many.
@@ -72,3 +79,11 @@ class ReplayMemory(MemorySettings):
         if self.burn_in is not None:
             return self.burn_in
         return self.layers * (self.length - 1) if self.is_transformer else _SHORTEST_CHUNK
+
+
+class PreviousAction(Section):
+    reward: bool = True
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        return {} if value is True else None if value is False else value

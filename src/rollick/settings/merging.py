@@ -12,6 +12,7 @@ _NAMED_BY_SHORT_FORMS = {
     "pretrain": "strategy",
     "minigrid": "pixels",
     "atari": None,
+    "previous_action": None,
 }
 """`memory:gru` replaces this one key, and keeps the rest of what was given before it."""
 

@@ -16,6 +16,7 @@ from rollick.settings.fields import (
     Number,
     Positive,
     Section,
+    choice,
     whole_number,
 )
 from rollick.settings.memory import RolloutMemory
@@ -136,7 +137,11 @@ class PPO(PolicyGradientSettings):
     @model_validator(mode="before")
     @classmethod
     def _follow_the_rnd_paper(cls, values: Any) -> Any:
-        if not isinstance(values, Mapping) or Curiosity.expand(values.get("curiosity")) is None:
+        given = Curiosity.expand(values.get("curiosity")) if isinstance(values, Mapping) else None
+        if (
+            not isinstance(given, Mapping | Curiosity)
+            or choice(dict(given).get("kind", "rnd")) != "rnd"
+        ):
             return values
         values = {**_WITH_CURIOSITY, **values}
         with suppress(ValueError):  # The fields themselves say what is wrong with them.

@@ -45,6 +45,8 @@ def search_space(settings: Settings, file: Any = None) -> Space:
         "memory": settings.memory,
         "transformer": settings.memory and settings.memory.is_transformer,
         "curiosity": settings.curiosity,
+        "distillation": settings.curiosity and settings.curiosity.kind in ("rnd", "noveld"),
+        "episodic": settings.curiosity and settings.curiosity.kind != "rnd",
         "her": getattr(settings, "her", None),
     }
     if not (built_in := built_in_name(settings.algo)) and file is None:

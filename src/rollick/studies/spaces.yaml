@@ -62,8 +62,11 @@ with_transformer:
 with_curiosity:
   curiosity.int_coef: {low: 0.1, high: 4.0, scale: log}
   curiosity.int_gamma: {low: 0.9, high: 0.999, scale: horizon}
+with_distillation:
   curiosity.update_proportion: [0.1, 0.25, 0.5, 1.0]
   curiosity.target_scale: {low: 1.0, high: 5.0}
+with_episodic:
+  curiosity.int_coef: [lin_0.03, lin_0.1, lin_0.3, lin_1]
 with_her:
   her.n_sampled_goal: {low: 1, high: 8}
   her.goal_selection_strategy: [future, final, episode]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rollick.agents.actor import Diverged
-from rollick.arrays import MASK, VECTOR, Array, Arrays, Carry, State, replace_rows
+from rollick.arrays import MASK, PREVIOUS, VECTOR, Array, Arrays, Carry, State, replace_rows
 from rollick.data.normalizers import RewardScaler
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.transition import Transition
@@ -100,12 +100,12 @@ class Collector:
         """Do any resets that the next step needs."""
         try:
             if self._seed is not None:
-                self._observations = self._check_observations(self.envs.start(self._seed))
+                self._observations = self._check_starts(self.envs.start(self._seed))
                 self._frames = self._preprocessor.begin(self._observations)
                 self._seed = None
             elif self._finished and not self.envs.resets_on_next_step:
                 indices, self._finished = self._finished, []
-                fresh = self._check_observations(self.envs.reset(indices), indices)
+                fresh = self._check_starts(self.envs.reset(indices), indices)
                 self._observations = replace_rows(self._observations, indices, fresh)
                 if self._preprocessor.frame_stack == 1:
                     self._frames = self._observations
@@ -147,6 +147,9 @@ class Collector:
             rewards, terminated, ended = rewards * valid, terminated & valid, ended & valid
             for index in self._finished:
                 self._starts[index] = self._steps
+        if (previous := self._preprocessor.previous) is not None:
+            shown = previous(actions, rewards) * valid[:, None]
+            self._observations = self._observations | {PREVIOUS: shown}
         self.timesteps += self.envs.size - len(self._finished)
         self._first = self._all_false if resetting is None else resetting
         self._frames = self._preprocessor.push(self._frames, self._observations, resetting)
@@ -266,7 +269,7 @@ class Collector:
         if reached is None:
             return "their actions were not kept, or were too many to replay"
         observations, returns = reached
-        seen = self._observations.keys() - {MASK}
+        seen = self._observations.keys() - {MASK, PREVIOUS}
         if not all(np.array_equal(observations[key], self._observations[key]) for key in seen):
             return "replaying the same actions led to another observation"
         if returns is not None and np.delete(returns != self._returns, self._finished).any():
@@ -299,6 +302,12 @@ class Collector:
         if self._learns:
             self._preprocessor.observe(observations)
         return observations
+
+    def _check_starts(self, observations: Arrays, indices: list[int] | None = None) -> Arrays:
+        self._check_observations(observations, indices)
+        if (previous := self._preprocessor.previous) is None:
+            return observations
+        return observations | {PREVIOUS: previous.blank(len(observations[VECTOR]))}
 
     def _done_flags(self, outcome: Outcome) -> tuple[Array, Array]:
         try:

@@ -57,6 +57,8 @@ class OffPolicy(Agent):
             settings.frame_stack,
             settings.prioritized_replay,
             keeps_infos=bool(settings.her and settings.her.copy_info_dict),
+            previous=preprocessor.previous,
+            keeps_bonuses=context.rewards.stores_bonuses,
         )
         self.sampler = Sampler(
             self.replay,
@@ -193,8 +195,8 @@ class OffPolicy(Agent):
         if self._in_span is not None:
             updates, stored = self._finish_updates_in_span()
             transition, chosen = transition.part(slice(stored, None)), chosen[stored:]
-        self.replay.add(transition, chosen)
-        self.context.rewards.observe(transition)
+        slots = self.replay.add(transition, chosen)
+        self.context.rewards.observe_stored(transition, self.replay, slots)
         count, unit = self.settings.train_freq
         if self._ticks >= count:
             self._ticks = self._collected = 0
@@ -226,6 +228,8 @@ class OffPolicy(Agent):
         return self._learn(steps, settings.batch_size, False) if steps else {}
 
     def add_dataset(self, data: Dataset) -> int:
+        if (previous := self.actor.preprocessor.previous) is not None:
+            data = previous.add_to(data)
         return self.replay.extend(data._replace(actions=self.actor.actions.to_unit(data.actions)))
 
     def pretrain(self, steps: int, imitates: bool) -> dict[str, float]:

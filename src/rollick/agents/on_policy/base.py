@@ -105,6 +105,7 @@ class OnPolicy(Agent):
 
     def store(self, transition: Transition) -> int:
         self.rollout.add(transition)
+        self.context.rewards.observe(transition)
         return 0
 
     def truncate(self) -> None:
@@ -150,7 +151,8 @@ class OnPolicy(Agent):
     def add_dataset(self, data: Dataset) -> int:
         size = data.size + int(data.ended.sum()) + self.settings.frame_stack
         self._cloning = Cloning(self.actor, self.optimizer, self.context, size)
-        return self._cloning.replay.extend(data)
+        previous = self.actor.preprocessor.previous
+        return self._cloning.replay.extend(previous.add_to(data) if previous else data)
 
     def pretrain(self, steps: int, imitates: bool) -> dict[str, float]:
         assert self._cloning is not None
@@ -207,7 +209,7 @@ class OnPolicy(Agent):
             old["old_values"],
             self._evaluate.on_rows(bootstrap_inputs)["old_values"],
         )
-        rewards, streams = self.context.rewards.of_rollout(batch), settings.streams()
+        rewards, streams = self.context.rewards.of_rollout(batch), settings.streams(self._progress)
         trace, advantages = settings.gae_lambda if settings.gae else 1, np.empty_like(values)
         for column, stream in enumerate(streams):
             own = rewards[..., column], values[:, column], next_values[:, column]

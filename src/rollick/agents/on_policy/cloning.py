@@ -35,8 +35,8 @@ class Cloning:
             batch_size=settings.pretrain.batch_size,
             memory=settings.memory and settings.memory.model_dump(exclude={"shared"}),
         )
-        components = actor.actions.components
-        self.replay = Replay(preprocessor.layout, components, 1, size, settings.frame_stack)
+        shape = actor.actions.components, 1, size, settings.frame_stack
+        self.replay = Replay(preprocessor.layout, *shape, previous=preprocessor.previous)
         self._sampler = Sampler(
             self.replay, sampling, preprocessor, context.reward_scaler, None, Rewards()
         )

@@ -1,6 +1,7 @@
 """The one signature of every memory."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -47,7 +48,7 @@ class Memory(nn.Module, ABC):
         """
 
     @abstractmethod
-    def advance(self, features: Tensor, state: Tensor, ages: Tensor) -> tuple[Tensor, Tensor]:
+    def advance(self, features: Tensor, state: Tensor, ages: Any) -> tuple[Tensor, Tensor]:
         """`step` as a pure function of tensors, for export. An episode starts from zeros."""
 
     def refresh(self, carry: Carry) -> Carry:
@@ -70,3 +71,21 @@ class Memory(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+
+class StateMemory(Memory):
+    """One whose carry is just its `state`, [batch, *state_shape], in learning as in acting."""
+
+    acting_keys = ("state",)
+
+    def blank(self, ages: Tensor, *, is_full: bool = False) -> Tensors:
+        return {"state": torch.zeros(len(ages), *self.state_shape, device=self.device)}
+
+    def start(self, carry: Carry, batch: int) -> Tensors:
+        return {"state": self._restored(carry, "state", batch, *self.state_shape)}
+
+    def step(self, features: Tensor, state: Tensors, first: Tensor) -> Tensor:
+        is_first = self._sent(first).view(-1, *[1] * len(self.state_shape))
+        outputs, after = self.advance(features, state["state"].masked_fill(is_first, 0), None)
+        state["state"].copy_(after)
+        return outputs

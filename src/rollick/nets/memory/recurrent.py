@@ -8,20 +8,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rollick.arrays import Array, Carry, episode_columns
-from rollick.nets.memory.base import Memory
+from rollick.arrays import Array, episode_columns
+from rollick.nets.memory.base import StateMemory
 from rollick.recording.recorder import Tensors, is_recording
 from rollick.recording.recurrence import recur
 from rollick.settings.memory import MemorySettings
 
 
-class Recurrent(Memory):
+class Recurrent(StateMemory):
     """The output is the last layer's state, with the features beside it.
 
-    The biases are the weights of a constant input.
+    The biases are the weights of a constant input. The state is [batch, layers, parts, dim], where
+    an LSTM's second part is its cell.
     """
-
-    acting_keys = ("state",)
 
     def __init__(self, features: int, settings: MemorySettings) -> None:
         super().__init__()
@@ -40,10 +39,6 @@ class Recurrent(Memory):
                 incoming[:, -1] = 0
                 for gate in recurrent.split(settings.dim):
                     nn.init.orthogonal_(gate)
-
-    def blank(self, ages: Tensor, *, is_full: bool = False) -> Tensors:
-        """`state` is [batch, layers, parts, dim]; an LSTM's second part is its cell."""
-        return {"state": torch.zeros(len(ages), *self.state_shape, device=self.device)}
 
     def forward(self, features: Tensor, carry: Tensors, first: Tensor) -> tuple[Tensor, Tensors]:
         hidden, ends = features, []
@@ -93,16 +88,7 @@ class Recurrent(Memory):
             warnings.filterwarnings("ignore", "RNN module weights are not part of single")
             return run(inputs, start, [each.clone() for each in weights], *options)
 
-    def start(self, carry: Carry, batch: int) -> Tensors:
-        return {"state": self._restored(carry, "state", batch, *self.state_shape)}
-
-    def step(self, features: Tensor, state: Tensors, first: Tensor) -> Tensor:
-        is_first = self._sent(first).view(-1, 1, 1, 1)
-        outputs, after = self.advance(features, state["state"].masked_fill(is_first, 0))
-        state["state"].copy_(after)
-        return outputs
-
-    def advance(self, features: Tensor, state: Tensor, ages: Any = None) -> tuple[Tensor, Tensor]:
+    def advance(self, features: Tensor, state: Tensor, ages: Any) -> tuple[Tensor, Tensor]:
         hidden = features
         ends: list[Tensor] = []
         for weights, own in zip(self._weights, state.unbind(1), strict=True):
