@@ -4,6 +4,7 @@ Speeds are in the steady state, from the second update on, so they leave out sta
 """
 
 import argparse
+import multiprocessing
 import os
 import statistics
 import tempfile
@@ -91,14 +92,28 @@ def two_nodes():
         cluster.shutdown()
 
 
+def step_freely(_) -> float:
+    """The seconds that a process takes to step half the copies, with no trainer to wait for."""
+    envs = gymnasium.make_vec("HalfCheetah-v5", COPIES // 2, vectorization_mode="sync")
+    envs.reset(seed=0)
+    actions, start = [envs.action_space.sample() for _ in range(1000)], time.perf_counter()
+    for each in actions:
+        envs.step(each)
+    return time.perf_counter() - start
+
+
 def cheetah(rounds: int) -> None:
+    """Shared cores slow each other down, so it also measures what two can gain at all."""
     settings = {"n_envs": COPIES, "n_steps": 128, "batch_size": 256, "n_epochs": 4}
-    speeds = {"dummy": [], "subproc": []}
-    for _ in range(rounds):
-        for kind, values in speeds.items():
-            values.append(speed("HalfCheetah-v5", 61_440, vec_env=kind, **settings))
+    speeds, gains = {"dummy": [], "subproc": []}, []
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        for _ in range(rounds):
+            for kind, values in speeds.items():
+                values.append(speed("HalfCheetah-v5", 61_440, vec_env=kind, **settings))
+            gains.append(2 * pool.apply(step_freely, [0]) / max(pool.map(step_freely, [0, 1])))
     dummy, subproc = map(statistics.median, speeds.values())
     print(f"| cheetah | dummy {dummy:,.0f} | subproc {subproc:,.0f} | {subproc / dummy:.2f}x |")
+    print(f"| cheetah | two free processes over one | {statistics.median(gains):.2f}x |")
 
 
 def waiting(kind: str, rounds: int) -> None:
