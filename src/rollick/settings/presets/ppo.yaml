@@ -231,7 +231,7 @@ any atari:
   eval_freq: 250_000
   with_memory: {memory: {shared: true, dim: 256}}
   # After Burda et al., arXiv 1810.12894.
-  with_curiosity:
+  with_rnd:
     n_timesteps: 500_000_000
     n_envs: 32
     batch_size: 1024
