@@ -206,15 +206,24 @@ def test_sampling_within_the_kernel_equals_the_samplers(monkeypatch, algo, env, 
     assert_same_run(within.path, train(algo, env, **settings).path)
 
 
-@pytest.mark.parametrize("event", ["on_update", "on_episode"])
-def test_a_callback_sees_the_same_run_with_spans_as_without(spans, event):
+@pytest.mark.parametrize(
+    ("event", "more"),
+    [
+        ("on_update", {}),
+        ("on_episode", {}),
+        ("on_episode", {"train_freq": 64, "prioritized_replay": True}),
+        ("on_episode", {"train_freq": [3, "episode"]}),
+    ],
+)
+def test_a_callback_sees_the_same_run_with_spans_as_without(spans, event, more):
     def seen(*others):
         def note(_, training, details):
             weights = float(training.policy.actor.parameters.values.sum())
             notes.append((training.timesteps, training.updates, weights))
+            training.set_env_attr("_sutton_barto_reward", len(notes) % 2 == 1)
 
         notes, callbacks = [], [type("Watcher", (rollick.Callback,), {event: note})(), *others]
-        settings = {"train_freq": 4, "learning_starts": 9, "target_update_interval": 500}
+        settings = {"train_freq": 4, "learning_starts": 9, "target_update_interval": 500} | more
         train("dqn", "CartPole-v1", 300, vec_env="compiled", callback=callbacks, **settings)
         return notes
 

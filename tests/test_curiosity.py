@@ -211,13 +211,14 @@ def test_the_bonus_falls_on_seen_states_and_stays_high_on_unseen_ones(space):
         )
     else:
         seen, unseen = (vectors(random.uniform(low, low + 0.8, (64, 2))) for low in (-1, 0.2))
-    with assembled("ppo", functools.partial(Sampler, space), curiosity="rnd") as loop:
+    options = {"curiosity": {"update_proportion": 1}, "batch_size": None}
+    with assembled("ppo", functools.partial(Sampler, space), **options) as loop:
         distillation = loop.agent.context.rewards.distillation
     distillation.observe(seen)
     distillation.observe(unseen)
     (before, targets), (far, _) = distillation.errors(seen), distillation.errors(unseen)
-    minibatches = np.tile(np.arange(len(targets)), (120 if space is PIXELS else 1000, 1))
-    distillation.fit(seen, targets, minibatches, pads=False)
+    epochs = 120 if space is PIXELS else 1000
+    distillation.fit(seen, targets, np.arange(len(targets)), epochs, random)
     after = distillation.errors(seen)[0].mean()
     assert after < 0.05 * before.mean()
     assert distillation.errors(unseen)[0].mean() > max(0.2 * far.mean(), 5 * after)
@@ -288,13 +289,17 @@ def test_a_run_that_is_stopped_in_its_warm_up_resumes_exactly():
     assert_same_run(run.path, train("ppo", make, 64, curiosity="rnd").path)
 
 
-@pytest.mark.slow
-def test_atari_with_its_preset():
-    game = "ALE/MontezumaRevenge-v5"
-    preset = new_settings("ppo", game, {}, {"curiosity": "rnd"})
+@pytest.mark.parametrize("curiosity", ["rnd", True, {"int_coef": 2}])
+def test_ataris_preset_applies_however_rnd_is_named(curiosity):
+    preset = new_settings("ppo", "ALE/MontezumaRevenge-v5", {}, {"curiosity": curiosity})
     assert (preset.gamma, preset.learning_rate.written(), preset.frame_stack) == (0.999, 1e-4, 4)
     assert preset.env_kwargs == {"repeat_action_probability": 0.25}
     assert not preset.atari.terminal_on_life_loss
+
+
+@pytest.mark.slow
+def test_atari_with_its_preset():
+    game = "ALE/MontezumaRevenge-v5"
     run = train("ppo", game, 32, preset="auto", n_envs=2, curiosity={"warm_up_rollouts": 1})
     state = stored(run)
     assert state["moments"]["image0"].shape == (3, 84 * 84)

@@ -185,6 +185,17 @@ def test_it_resumes_on_minigrid_with_a_memory(vec_env):
     )
 
 
+def test_a_rollout_of_resets_alone_leaves_no_bonus_behind():
+    envs = SyncVectorEnv([lambda: Counter(3)] * 2, autoreset_mode=AutoresetMode.NEXT_STEP)
+    run = train("a2c", envs, 24, n_steps=1, n_envs=2, curiosity="episodic", log_interval=1)
+    assert len(table(run.path, "metrics")) == 12
+
+
+def test_a_policy_loads_without_the_function_that_weighed_its_bonus():
+    run = train("ppo", "CartPole-v1", 64, curiosity={"kind": "episodic", "int_coef": lambda x: x})
+    assert rollick.load(run.path).predict(np.zeros(4))[0] in (0, 1)
+
+
 def test_only_rnd_changes_ppos_defaults():
     plain, curious = settings_for(preset="none"), settings_for(preset="none", curiosity="noveld")
     assert (curious.n_steps, curious.clip_range) == (plain.n_steps, plain.clip_range)

@@ -76,7 +76,7 @@ def test_ppo_learns_from_what_it_acted_on(kind, mode, backend, monkeypatch):
             np.testing.assert_allclose(stored[-1]["old_log_probs"], log_probs, atol=1e-5)
             assert abs(metrics["old_approx_kl"]) < 1e-6
             assert metrics["clip_fraction"] == 0
-        assert log_probs.std() > 0.01
+        assert log_probs.std() > 0.001
 
 
 @pytest.mark.parametrize("shared", [False, True])

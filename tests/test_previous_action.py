@@ -131,5 +131,5 @@ class Bandit(Constant):
 
 def test_a_policy_learns_to_stay_after_a_win_and_shift_after_a_loss():
     options = {"n_envs": 8, "batch_size": 64, "gamma": 0.5, "learning_rate": 3e-3}
-    run = train("ppo", Bandit, 3000, previous_action=True, **options)
+    run = train("ppo", Bandit, 12_000, previous_action=True, activation_fn="relu", **options)
     assert min(rollick.evaluate(rollick.load(run.path), Bandit, episodes=20).returns) == 9

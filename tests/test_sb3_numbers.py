@@ -38,7 +38,8 @@ def test_an_update_gives_the_same_weights_and_losses(name, backend):
         for key, each in weights.items():
             each.copy_(torch.tensor(sb3.given(key, *each.shape)))
         agent.random = GivenNoise()
-        agent.sampler.for_kernels = lambda: None  # A kernel would need a real generator.
+        if hasattr(agent, "sampler"):  # Its kernel would need a real generator.
+            agent.sampler.for_kernels = lambda: None
         gather(loop, sb3.STEPS)
         metrics = agent.update()
     expected = json.loads(sb3.FILE.read_text())

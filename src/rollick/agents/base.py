@@ -37,6 +37,8 @@ class SpanLimits(NamedTuple):
 
     steps: int
     """Of each environment."""
+    episodes: int = NO_LIMIT
+    """It ends with the step in which so many have ended."""
     quiet_steps: int = 0
     """Nobody needs to hear of the updates within so many steps, and before so many episodes end."""
     quiet_episodes: int = 0

@@ -42,7 +42,7 @@ class ActorCritic(Network):
         widths = self.distribution.widths if settings.multi_actor else [self.distribution.width]
         self.heads = [initialized([self.size, *actor_widths, width], 0.01) for width in widths]
         self.actors = nn.ModuleList(self.heads)
-        self.streams = len(settings.streams())
+        self.streams = 1 + (settings.curiosity is not None)
         # Where rewards are rare, a critic's random first guesses would drown a bonus.
         gain = 1.0 if self.streams == 1 else 0.01
         widths = [self.critic_size, *critic_widths, self.streams]

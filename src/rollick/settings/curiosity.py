@@ -19,8 +19,8 @@ from rollick.settings.references import Named
 from rollick.settings.schedules import Rate, constant
 
 _EPISODIC = {"ext_coef": 1.0, "int_coef": "lin_0.1", "warm_up_rollouts": 0}
-_DEFAULTS = {"episodic": _EPISODIC, "noveld": _EPISODIC, "e3b": _EPISODIC}
-"""Where they are not RND's."""
+_DEFAULTS = {"episodic": _EPISODIC, "noveld": _EPISODIC, "e3b": _EPISODIC | {"learning_rate": 1e-4}}
+"""Where they are not RND's. At a policy's rate, E3B's features soon tell only the action apart."""
 _ONLY_FOR = {
     "revisits": ("episodic",),
     "cell_size": ("episodic", "noveld"),

@@ -67,7 +67,8 @@ def _preparation(family: str | None, given: Mapping[str, Any]) -> dict[str, Any]
 def _options(given: Mapping[str, Any]) -> list[str]:
     """The options that are on, for which a preset may have additions: `with_memory`, `with_gru`."""
     on = [name for name in ("memory", "curiosity") if isinstance(given.get(name), Mapping)]
-    return [word for name in on for word in (name, choice(given[name].get("kind")))]
+    # Only curiosity's kind can be left out.
+    return [word for name in on for word in (name, choice(given[name].get("kind", "rnd")))]
 
 
 def preset(kind: type[Settings], env: Any, family: str | None = None) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rollick.arrays import Arrays
+from rollick.arrays import MASK, PREVIOUS, Arrays
 from rollick.data.transition import Transition
 from rollick.notices import warn
 from rollick.training.episodes import Episode
@@ -67,4 +67,5 @@ class Interference:
 
 def _distance(first: Arrays, second: Arrays) -> Any:
     """Between the first environment's rows."""
-    return sum(np.abs(first[key][0].astype(float) - second[key][0]).sum() for key in first)
+    keys = sorted(first.keys() - {MASK, PREVIOUS})
+    return sum(np.abs(first[key][0].astype(float) - second[key][0]).sum() for key in keys)

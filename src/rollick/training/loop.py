@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from rollick.agents.actor import Diverged
-from rollick.agents.base import Agent, SpanLimits
+from rollick.agents.base import NO_LIMIT, Agent, SpanLimits
 from rollick.arrays import State
 from rollick.envs.vector.group import EnvGroup
 from rollick.errors import TrainingError
@@ -239,12 +239,14 @@ class Loop:
         start, total = self.training.timesteps, self.training.n_timesteps
         envs = self.collector.envs.size
         most = max(math.ceil(min(until - start, _LONGEST_SPAN) / envs), 1)
-        steps, episodes = self.history.quiet_ahead()
-        if "on_update" in awaited:
-            steps = 0
-        if "on_episode" in awaited:
-            episodes = min(episodes, 1)
-        return SpanLimits(most, steps, episodes, lambda done: (start + done * envs) / total)
+        quiet_steps, quiet_episodes = self.history.quiet_ahead()
+        return SpanLimits(
+            most,
+            1 if "on_episode" in awaited else NO_LIMIT,
+            0 if "on_update" in awaited else quiet_steps,
+            quiet_episodes,
+            lambda done: (start + done * envs) / total,
+        )
 
     def _abandon_step(self, error: BaseException) -> None:
         """Where it has left the environments is unknown."""

@@ -176,7 +176,7 @@ class OffPolicy(Agent):
             chosen=self._chosen.reshape(plan.steps, len(first), -1),
             stretch=np.concatenate(actions.middle_and_half_range),
         )
-        plan = plan._replace(episodes=episodes, exploration=exploration)
+        plan = plan._replace(episodes=min(episodes, limits.episodes), exploration=exploration)
         if direct is not None and unit == "step" and (times := range(left, plan.steps, count)):
             schedules = self.scheduled.table([*map(limits.progress_after, times)])
             direct.prepare(self._steps.count)
