@@ -213,11 +213,25 @@ any minigrid: &minigrid
   with_memory: {memory: {shared: true}}
   with_trxl: &long {memory: {length: 32}}
   with_gtrxl: *long
+  with_episodic: &curious
+    n_timesteps: 2_500_000
+    n_envs: 64
+    n_epochs: 3
+    batch_size: 1024
+    gamma: 0.995
+    learning_rate: lin_2e-3_to_2e-4
+    ent_coef: 0.01
+    activation_fn: relu  # Matching a cue to an object is an exclusive or, at which tanh is slow.
+  with_noveld: *curious
+  with_e3b: *curious
 MiniGrid-MemoryS7: &cue
   <<: *minigrid
   n_timesteps: 2_000_000
   # Going straight to either object pays half, so the policy must not settle early.
   ent_coef: lin_0.06_to_0.005
+  with_episodic: &looks_around {<<: *curious, n_timesteps: 2_000_000, ent_coef: 0.003}
+  with_noveld: *looks_around
+  with_e3b: *looks_around
 MiniGrid-MemoryS11: *cue
 any atari:
   n_timesteps: 10_000_000
