@@ -168,7 +168,7 @@ def copy_layout(envs, original):
         ("MemoryS7", 3),
         *(
             slow(name, size)
-            for name in ("FourRooms", "LavaGapS5", "MultiRoom-N6", "GoToDoor-6x6", "Playground")
+            for name in ("FourRooms", "LavaGapS5", "GoToDoor-6x6", "Playground")
             for size in (3, 5, 7)
         ),
     ],
@@ -189,6 +189,22 @@ def test_minigrid_steps_as_minigrids_own(name, view_size):
             if any(outcome[1:]):
                 envs.reset([0])
                 copy_layout(envs, original)
+
+
+@pytest.mark.parametrize(
+    "name", ["DoorKey-16x16", "KeyCorridorS3R3", "MemoryS11", "LavaCrossingS9N3", "MultiRoom-N6"]
+)
+def test_only_multiroom_has_layouts_that_wall_an_object_off(name):
+    """An EnvPool that mends those fails this, and MultiRoom can then be accepted."""
+    label = pytest.importorskip("scipy.ndimage").label
+    walls_and_lava, objects_and_goal, are_open = [2, 9], [5, 6, 7, 8], []
+    playing = envpool.make_gymnasium(f"MiniGrid-{name}-v0", num_envs=40, seed=0, num_threads=1)
+    playing.reset()
+    for state in playing.debug_states():
+        kinds = np.reshape(state.grid, (state.width, state.height, 3))[..., 0]
+        regions, _ = label(~np.isin(kinds, walls_and_lava))
+        are_open.extend(regions[np.isin(kinds, objects_and_goal)] == regions[*state.agent_pos])
+    assert all(are_open) == (name != "MultiRoom-N6")
 
 
 @pytest.mark.parametrize("side", [3, 5])
@@ -419,6 +435,7 @@ def test_info_keywords_reach_the_episodes():
         (DOOR_KEY, {"minigrid": {"view_size": 9}}, "wider than 7"),
         (DOOR_KEY, {"env_kwargs": {"size": 7}}, "env_kwargs size"),
         ("MiniGrid-ObstructedMaze-1Dl-v0", {}, "not MiniGrid's"),
+        ("MiniGrid-MultiRoom-N6-v0", {}, "wall the goal off"),
         ("BabyAI-GoToObj-v0", {}, "missions"),
         slow("ALE/Pong-v5", {"atari": False}, "atari is off"),
     ],

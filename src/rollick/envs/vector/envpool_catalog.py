@@ -27,6 +27,7 @@ _KINDS: dict[str, type[PoolTask]] = {
 _OTHER_TASKS = {
     "Blackjack-": "it shows any ace as a usable one",
     "Taxi-v3": "its passenger may start at the destination",
+    "MiniGrid-MultiRoom-": "a third or more of its layouts wall the goal off",
     "MiniGrid-ObstructedMaze-": "its rooms, starts and boxes' colours are not MiniGrid's",
     "MiniGrid-WFC-": "its generated layouts have not been held to MiniGrid's",
     "BabyAI-": "its missions and their step limits have not been held to MiniGrid's",
@@ -38,7 +39,6 @@ _DIFFERENCES = {
     "LunarLander": _OWN_BOX2D,
     "BipedalWalker": _OWN_BOX2D,
     "CarRacing-": f"{_OWN_BOX2D}, and OpenCV draws its pictures",
-    "MiniGrid-MultiRoom-": "a room may lie one cell further along its door's wall",
 }
 
 
