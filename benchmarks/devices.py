@@ -78,7 +78,8 @@ def check(name: str, device: str | None, counts: list[int]) -> bool:
         f"{count} threads give one's bits": alone.equal(
             weights(name, device="cpu", num_threads=count)
         )
-        for count in counts[1:]
+        for count in counts
+        if count > 1
     }
     if device:
         whole = weights(name, device=device, backend="torch")
@@ -97,7 +98,7 @@ def time_case(name: str, device: str | None, counts: list[int], peer: str | None
     case, options, has_peer = CASES[name]
     places = {f"{count} of the cores": {"cores": count, "threads": count} for count in counts}
     if device:
-        places[f"torch on {device}"] = {"device": device, "threads": counts[-1]}
+        places[f"torch on {device}"] = {"device": device, "threads": max(counts, default=1)}
     first = None
     for label, place in places.items():
         own = options | {"num_threads": place["threads"]}
@@ -119,14 +120,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=["checks", *CASES])
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else None)
-    parser.add_argument("--cores", type=int, nargs="+", default=[1, 2, 4, 8, 16])
+    parser.add_argument("--cores", type=int, nargs="*", default=[1, 2, 4, 8, 16])
     parser.add_argument("--peer-python", default=peer)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - {"checks", *CASES}:
         parser.error(f"no such case: {', '.join(unknown)}. There are checks, {', '.join(CASES)}")
 
-    counts = sorted({1, *(min(count, cores) for count in arguments.cores)})
+    counts = sorted({min(count, cores) for count in arguments.cores})
     device, peer = arguments.device, arguments.peer_python
     print(f"Cores: {counts} of {cores}. Device: {device or 'none'}. Peer: {peer or 'none'}.")
     passed = [check(name, device, counts) for name in CHECKS if "checks" in arguments.cases]

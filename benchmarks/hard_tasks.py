@@ -1,50 +1,83 @@
-"""What PPO's presets learn with an episodic bonus, and with that bonus weighed at 0."""
+"""What PPO's presets learn on tasks that need a bonus or a memory, and the same without that."""
 
 import argparse
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-from learning import SEEDS, learn
+from learning import SEEDS, play, train
 
-CUE = {
-    "minigrid": {"view_size": 3, "max_episode_steps": 96},
-    "memory": {"kind": "gtrxl", "dim": 32},
-}
+EXPLORING = {"curiosity": "episodic", "vec_env": "envpool"}
+NARROW = EXPLORING | {"minigrid": {"view_size": 5}}
+CUE = EXPLORING | {"minigrid": {"view_size": 3, "max_episode_steps": 96}}
+TRANSFORMER = CUE | {"memory": {"kind": "gtrxl", "dim": 32}}
+SPARSE = {"curiosity": "episodic", "env_kwargs": {"reward": "sparse"}}
+POPGYM = [
+    "RepeatFirstEasy",
+    "PositionOnlyCartPoleEasy",
+    "CountRecallEasy",
+    "HigherLowerEasy",
+    "MineSweeperEasy",
+    "RepeatPreviousMedium",
+]
 CASES = {
-    "MemoryS11": CUE,
-    "MemoryS7": CUE,
-    "DoorKey-16x16": {"minigrid": {"view_size": 5}},
-    "KeyCorridorS3R3": {},
+    "MemoryS7": ("MiniGrid-MemoryS7-v0", TRANSFORMER),
+    "MemoryS11": ("MiniGrid-MemoryS11-v0", TRANSFORMER),
+    "MemoryS11-mingru": ("MiniGrid-MemoryS11-v0", CUE | {"memory": "mingru"}),
+    "DoorKey": ("MiniGrid-DoorKey-16x16-v0", NARROW),
+    "KeyCorridor": ("MiniGrid-KeyCorridorS3R3-v0", NARROW),
+    "MultiRoom": (
+        "MiniGrid-MultiRoom-N6-v0",
+        NARROW | {"vec_env": "dummy", "n_timesteps": 2_000_000},
+    ),
+    "Flat": ("rollick/TwoWheelFlat-v0", SPARSE),
+    "Slope": ("rollick/TwoWheelSlope-v0", SPARSE),
+    **{name: (f"popgym-{name}-v0", {"memory": "lstm"}) for name in POPGYM},
 }
 
 
-def score(case: str, seed: int, curiosity: dict) -> tuple[int, float, float]:
-    """The steps, the mean return, and the minutes that training and its test took."""
-    start, settings = time.perf_counter(), {"vec_env": "envpool", "curiosity": curiosity}
-    steps, result = learn("ppo", f"MiniGrid-{case}-v0", seed, **settings, **CASES[case])
-    return steps, result.mean_return, (time.perf_counter() - start) / 60
+def settings_for(case: str, kind: str, is_control: bool) -> dict:
+    """A control weighs the bonus at 0, so that its preset is the same, or else has no memory."""
+    settings = CASES[case][1]
+    if "curiosity" in settings:
+        return settings | {"curiosity": {"kind": kind} | ({"int_coef": 0} if is_control else {})}
+    return {"previous_action": {"reward": False}} if is_control else settings
+
+
+def score(env: str, seed: int, settings: dict) -> tuple[int, float, float, float]:
+    """The steps, the minutes, and the scores with the likeliest actions and with sampled ones.
+
+    A score is the robot's success rate, or else the mean return.
+    """
+    start = time.perf_counter()
+    steps, policy = train("ppo", env, seed, **settings)
+    minutes = (time.perf_counter() - start) / 60
+    results = [play(policy, deterministic=each) for each in (True, False)]
+    name = "success_rate" if env.startswith("rollick/") else "mean_return"
+    return steps, minutes, *(getattr(result, name) for result in results)
+
+
+def cell(scores: tuple[float, ...]) -> str:
+    return f"{statistics.fmean(scores):.3f} ({', '.join(f'{each:.3f}' for each in scores)})"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES))
-    parser.add_argument("--kind", default="episodic")
-    parser.add_argument("--control", action="store_true", help="weigh the bonus at 0")
+    parser.add_argument("--kind", default="episodic", help="of the bonus")
+    parser.add_argument("--control", action="store_true", help="without the bonus or the memory")
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     parser.add_argument("--jobs", type=int, default=2)
     arguments = parser.parse_args()
-    curiosity = {"kind": arguments.kind} | ({"int_coef": 0} if arguments.control else {})
     with ProcessPoolExecutor(arguments.jobs) as pool:
-        jobs = {
-            case: [pool.submit(score, case, seed, curiosity) for seed in arguments.seeds]
-            for case in arguments.cases
-        }
+        jobs = {}
+        for case in arguments.cases:
+            env, settings = CASES[case][0], settings_for(case, arguments.kind, arguments.control)
+            jobs[case] = [pool.submit(score, env, seed, settings) for seed in arguments.seeds]
         for case, futures in jobs.items():
-            steps, returns, minutes = zip(*(future.result() for future in futures), strict=True)
-            mean, each = statistics.fmean(returns), ", ".join(f"{one:.2f}" for one in returns)
-            row = f"| {case} | {steps[0]:,} | {mean:.3f} ({each}) | {max(minutes):.1f} min |"
-            print(row, flush=True)
+            steps, minutes, *scores = zip(*(future.result() for future in futures), strict=True)
+            cells = [case, f"{steps[0]:,}", f"{max(minutes):.1f} min", *map(cell, scores)]
+            print("|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,19 @@ CHEETAH = {
     "steps": 20_480,
     "warm_up_steps": 2048,
 }
+DOOR_KEY = {
+    "algo": "ppo",
+    "env": "MiniGrid-DoorKey-8x8-v0",
+    "settings": {
+        "vec_env": "envpool",
+        "n_envs": 16,
+        "n_steps": 128,
+        "batch_size": 512,
+        "n_epochs": 3,
+    },
+    "steps": 51_200,
+    "warm_up_steps": 2048,
+}
 DQN = {
     "algo": "dqn",
     "env": "CartPole-v1",

@@ -30,13 +30,21 @@ SOLVED = 475
 """Gymnasium's reward threshold for CartPole-v1."""
 
 
-def learn(algo: str, env: str, seed: int, **settings) -> tuple[int, rollick.Evaluation]:
-    """The steps that a run took, and how its last policy does."""
+def train(algo: str, env: str, seed: int, **settings) -> tuple[int, rollick.Policy]:
+    """The steps that a run took, and its last policy."""
     with tempfile.TemporaryDirectory() as folder:
         options = {"verbose": 0, "eval_freq": -1, "num_threads": 1, "log_folder": folder}
         run = rollick.train(algo, env, seed=seed, **options, **settings)
-        result = rollick.evaluate(rollick.load(run.path), episodes=EPISODES, seed=EVALUATION_SEED)
-    return run.timesteps, result
+        return run.timesteps, rollick.load(run.path)
+
+
+def play(policy: rollick.Policy, **options) -> rollick.Evaluation:
+    return rollick.evaluate(policy, episodes=EPISODES, seed=EVALUATION_SEED, **options)
+
+
+def learn(algo: str, env: str, seed: int, **settings) -> tuple[int, rollick.Evaluation]:
+    steps, policy = train(algo, env, seed, **settings)
+    return steps, play(policy)
 
 
 def score(case: str, seed: int) -> tuple[int, float]:
@@ -50,7 +58,7 @@ def demo(seed: int, backend: str) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         options = {"seed": seed, "backend": backend, "verbose": 0, "log_folder": folder}
         run = rollick.train("ppo", "CartPole-v1", **options)
-        result = rollick.evaluate(rollick.load(run.path), episodes=EPISODES, seed=EVALUATION_SEED)
+        result = play(rollick.load(run.path))
     return run.evaluation.mean_return, result.mean_return
 
 

@@ -14,7 +14,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from jobs import CARTPOLE, CHEETAH, DQN, PONG, TAXI, lstm, pendulum
+from jobs import CARTPOLE, CHEETAH, DOOR_KEY, DQN, PONG, TAXI, lstm, pendulum
 from limits import limit
 from stopwatch import measure_process
 
@@ -43,12 +43,15 @@ CASES = {
         ["SB3"],
     ),
     "rnd": (CARTPOLE, ["kernels", "rnd"], []),
+    "episodic": (CARTPOLE, ["kernels", "episodic"], []),
+    "episodic-minigrid": (DOOR_KEY, ["kernels", "episodic"], []),
     "taxi": (TAXI, ["unmasked", "masked"], ["SB3"]),
     "pong": (PONG, ["auto"], ["SB3"]),
 }
 # Rollick's contestants that are more than a backend. RND's time includes its warm-up.
 OPTIONS = {
     "rnd": {"backend": "kernels", "curiosity": "rnd", "activation_fn": "tanh"},
+    "episodic": {"backend": "kernels", "curiosity": "episodic"},
     "masked": {"action_mask": True},
     "unmasked": {},
     "1 thread": {"num_threads": 1},

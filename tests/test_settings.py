@@ -254,6 +254,7 @@ MEMBERS = {
     "any minigrid": "MiniGrid-Empty-5x5-v0",
     "any memory_gym": "MortarMayhem-Grid-v0",
     "any mujoco": "Reacher-v5",
+    "any popgym": "popgym-RepeatFirstEasy-v0",
     "any robot": "rollick/TwoWheelFlat-v0",
 }
 

@@ -200,6 +200,26 @@ rollick/Recall:
   batch_size: 256
   learning_rate: lin_2e-3
   with_memory: {memory: {shared: true}}
+any popgym:
+  n_timesteps: 3_000_000
+  n_envs: 32
+  n_steps: 64
+  n_epochs: 3
+  batch_size: 512
+  # Most of these tasks pay for an answer at once, so later rewards are only noise to it.
+  gamma: 0.8
+  gae_lambda: 0.3
+  learning_rate: lin_2e-3_to_1e-4
+  ent_coef: 0.03
+  activation_fn: relu
+  normalize: {norm_obs: false}
+  eval_freq: 100_000
+  with_memory:
+    memory: {shared: true, dim: 128, chunk_length: 64}
+    previous_action: {reward: false}  # As Morad et al. give it, arXiv 2303.01859.
+  with_mamba2: {memory: {dim: 32}}
+  with_trxl: &narrow {memory: {dim: 32, length: 64}}
+  with_gtrxl: *narrow
 
 # Grids and pixels
 any minigrid: &minigrid
@@ -214,13 +234,13 @@ any minigrid: &minigrid
   with_trxl: &long {memory: {length: 32}}
   with_gtrxl: *long
   with_episodic: &curious
-    n_timesteps: 2_500_000
-    n_envs: 64
+    n_timesteps: 3_000_000
+    n_envs: 16
+    n_steps: 128
     n_epochs: 3
-    batch_size: 1024
     gamma: 0.995
     learning_rate: lin_2e-3_to_2e-4
-    ent_coef: 0.01
+    ent_coef: 0.003
     activation_fn: relu  # Matching a cue to an object is an exclusive or, at which tanh is slow.
   with_noveld: *curious
   with_e3b: *curious
@@ -229,7 +249,15 @@ MiniGrid-MemoryS7: &cue
   n_timesteps: 2_000_000
   # Going straight to either object pays half, so the policy must not settle early.
   ent_coef: lin_0.06_to_0.005
-  with_episodic: &looks_around {<<: *curious, n_timesteps: 2_000_000, ent_coef: 0.003}
+  with_episodic: &looks_around
+    <<: *curious
+    n_envs: 32
+    n_steps: 64
+    gae_lambda: 0.8
+    ent_coef: 0.02
+    # Neither the cue nor the object pays alone, and it takes many large steps to find the pair.
+    batch_size: 256
+    learning_rate: lin_4e-3_to_2e-4
   with_noveld: *looks_around
   with_e3b: *looks_around
 MiniGrid-MemoryS11: *cue
