@@ -5,10 +5,10 @@ import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-from learning import SEEDS, play, train
+from learning import EPISODES, SEEDS, play, train
 
 EXPLORING = {"curiosity": "episodic", "vec_env": "envpool"}
-NARROW = EXPLORING | {"minigrid": {"view_size": 5}}
+NARROW = EXPLORING | {"minigrid": {"view_size": 3}, "memory": "mingru"}
 CUE = EXPLORING | {"minigrid": {"view_size": 3, "max_episode_steps": 96}}
 TRANSFORMER = CUE | {"memory": {"kind": "gtrxl", "dim": 32}}
 SPARSE = {"curiosity": "episodic", "env_kwargs": {"reward": "sparse"}}
@@ -52,7 +52,8 @@ def score(env: str, seed: int, settings: dict) -> tuple[int, float, float, float
     start = time.perf_counter()
     steps, policy = train("ppo", env, seed, **settings)
     minutes = (time.perf_counter() - start) / 60
-    results = [play(policy, deterministic=each) for each in (True, False)]
+    episodes = 1000 if env.startswith("popgym") else EPISODES  # The luck of the cards is large.
+    results = [play(policy, episodes, deterministic=each) for each in (True, False)]
     name = "success_rate" if env.startswith("rollick/") else "mean_return"
     return steps, minutes, *(getattr(result, name) for result in results)
 

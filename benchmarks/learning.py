@@ -38,8 +38,8 @@ def train(algo: str, env: str, seed: int, **settings) -> tuple[int, rollick.Poli
         return run.timesteps, rollick.load(run.path)
 
 
-def play(policy: rollick.Policy, **options) -> rollick.Evaluation:
-    return rollick.evaluate(policy, episodes=EPISODES, seed=EVALUATION_SEED, **options)
+def play(policy: rollick.Policy, episodes: int = EPISODES, **options) -> rollick.Evaluation:
+    return rollick.evaluate(policy, episodes=episodes, seed=EVALUATION_SEED, **options)
 
 
 def learn(algo: str, env: str, seed: int, **settings) -> tuple[int, rollick.Evaluation]:

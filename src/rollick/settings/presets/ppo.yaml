@@ -240,7 +240,7 @@ any minigrid: &minigrid
     n_epochs: 3
     gamma: 0.995
     learning_rate: lin_2e-3_to_2e-4
-    ent_coef: 0.003
+    ent_coef: 0.01
     activation_fn: relu  # Matching a cue to an object is an exclusive or, at which tanh is slow.
   with_noveld: *curious
   with_e3b: *curious
@@ -255,9 +255,9 @@ MiniGrid-MemoryS7: &cue
     n_steps: 64
     gae_lambda: 0.8
     ent_coef: 0.02
-    # Neither the cue nor the object pays alone, and it takes many large steps to find the pair.
+    # Neither the cue nor the object pays alone, and it takes many gradient steps to find the pair.
     batch_size: 256
-    learning_rate: lin_4e-3_to_2e-4
+    n_epochs: 4
   with_noveld: *looks_around
   with_e3b: *looks_around
 MiniGrid-MemoryS11: *cue
