@@ -9,8 +9,11 @@ from learning import EPISODES, SEEDS, play, train
 
 EXPLORING = {"curiosity": "episodic", "vec_env": "envpool"}
 NARROW = EXPLORING | {"minigrid": {"view_size": 3}, "memory": "mingru"}
+ROOMS = {"minigrid": {"view_size": 5}, "vec_env": "dummy"}
 CUE = EXPLORING | {"minigrid": {"view_size": 3, "max_episode_steps": 96}}
 TRANSFORMER = CUE | {"memory": {"kind": "gtrxl", "dim": 32}}
+# minGRU is still at chance after 3M steps at the preset's rate, and GTrXL fails at this one.
+MINGRU = CUE | {"memory": "mingru", "learning_rate": "lin_4e-3_to_2e-4", "n_epochs": 3}
 SPARSE = {"curiosity": "episodic", "env_kwargs": {"reward": "sparse"}}
 POPGYM = [
     "RepeatFirstEasy",
@@ -23,13 +26,10 @@ POPGYM = [
 CASES = {
     "MemoryS7": ("MiniGrid-MemoryS7-v0", TRANSFORMER),
     "MemoryS11": ("MiniGrid-MemoryS11-v0", TRANSFORMER),
-    "MemoryS11-mingru": ("MiniGrid-MemoryS11-v0", CUE | {"memory": "mingru"}),
+    "MemoryS11-mingru": ("MiniGrid-MemoryS11-v0", MINGRU),
     "DoorKey": ("MiniGrid-DoorKey-16x16-v0", NARROW),
     "KeyCorridor": ("MiniGrid-KeyCorridorS3R3-v0", NARROW),
-    "MultiRoom": (
-        "MiniGrid-MultiRoom-N6-v0",
-        NARROW | {"vec_env": "dummy", "n_timesteps": 2_000_000},
-    ),
+    "MultiRoom": ("MiniGrid-MultiRoom-N6-v0", NARROW | ROOMS),
     "Flat": ("rollick/TwoWheelFlat-v0", SPARSE),
     "Slope": ("rollick/TwoWheelSlope-v0", SPARSE),
     **{name: (f"popgym-{name}-v0", {"memory": "lstm"}) for name in POPGYM},
