@@ -112,6 +112,14 @@ def test_a_sweep_outlives_a_failure_and_skips_what_is_finished(capfd):
         ("dqn", "CartPole-v1", "n_steps:1 learning_rate:lin_2.3e-3", "n_steps:3"),
         ("ppo_lstm", "Acrobot-v1", "memory.chunk_length:None", "memory.chunk_length:128"),
         ("dqn", "ALE/Pong-v5", "atari.forced_fire:false", "atari.forced_fire:true"),
+        (
+            "ppo",
+            "PongNoFrameskip-v4",
+            "atari.forced_fire:false n_timesteps:1e7 n_epochs:4 learning_rate:lin_2.5e-4 "
+            "clip_range:lin_0.1 gae_lambda:0.95",
+            "n_epochs:3",
+        ),
+        ("ppo", "popgym-RepeatFirstEasy-v0", "preset:none", "gamma:0.8"),
     ],
 )
 def test_a_released_sweep_goes_on_with_its_own_presets(algo, env, former, today):

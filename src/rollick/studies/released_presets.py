@@ -8,9 +8,12 @@ from rollick.runs.folder import read_settings
 from rollick.runs.settings import Request
 from rollick.settings.base import Settings
 from rollick.settings.own_algorithm import is_own
-from rollick.settings.resolve import changed
+from rollick.settings.plain import from_plain
+from rollick.settings.resolve import changed, preset, resolve
 
 _CARTPOLE = {"gamma": 0.98, "gae_lambda": 0.8}
+_ADDED = {"the preset for PongNoFrameskip": "atari", "the preset for any popgym": None}
+"""PPO's presets that the release lacks, with the family whose preset served in their place."""
 
 
 def as_released(request: Request, algo: Any, file: Path | None, given: dict[str, Any]) -> Settings:
@@ -29,6 +32,11 @@ def as_released(request: Request, algo: Any, file: Path | None, given: dict[str,
         on = "normalize" in asked
         former |= _CARTPOLE | {"normalize": {"norm_obs": on, "norm_reward": on}}
         former["ent_coef"] = 0.0 if settings.curiosity is None else 0.001
+    if settings.algo == "ppo" and request.preset in _ADDED:
+        kind = type(settings)
+        earlier = resolve(kind, "ppo", asked, {"env": "unlisted"}, family=_ADDED[request.preset])
+        keys = {*preset(kind, settings.env, "popgym"), "memory", "previous_action"}
+        former |= {key: x for key, x in from_plain(earlier.written()).items() if key in keys}
     if settings.algo == "dqn" and request.preset.endswith(" CartPole"):
         former |= {"n_steps": 1, "learning_rate": "lin_2.3e-3"}
     if settings.atari is not None:

@@ -261,7 +261,7 @@ MiniGrid-MemoryS7: &cue
   with_noveld: *looks_around
   with_e3b: *looks_around
 MiniGrid-MemoryS11: *cue
-any atari:
+any atari: &atari
   n_timesteps: 10_000_000
   n_envs: 8
   n_steps: 128
@@ -283,6 +283,13 @@ any atari:
     ent_coef: 0.001
     env_kwargs: {repeat_action_probability: 0.25}
     atari: {terminal_on_life_loss: false}
+PongNoFrameskip:
+  <<: *atari
+  n_timesteps: 1_200_000
+  n_epochs: 3
+  learning_rate: lin_7e-4_to_5e-5
+  clip_range: 0.2
+  gae_lambda: 0.9
 # After Pleines et al., arXiv 2309.17207.
 any memory_gym:
   n_timesteps: 100_000_000
