@@ -11,11 +11,11 @@ import rollick
 
 from learning import play
 
-CUE = """ppo-trxl --gym-id MiniGrid-MemoryS7-v0 --total-timesteps 1e6
+CUE = """ppo-trxl --gym-id MiniGrid-MemoryS7-v0 --total-timesteps 2.5e6
     --num-envs 32 --num-steps 64 --num-minibatches 8 --gamma 0.995 --gae-lambda 0.8
     --clip-coef 0.2 --clip-vloss false --learning-rate 1e-3 --final-lr 2e-4 --ent-coef 0.02
     --gating --trxl-num-layers 1 --trxl-dim 64 --trxl-memory-length 32
-    --trxl-positional-encoding relative -params minigrid.tile_size:12"""
+    --trxl-positional-encoding relative -params minigrid.tile_size:12 center_filters:true"""
 # The command, and the episodes to play.
 CASES = {
     "Pong": ("train --algo ppo --env PongNoFrameskip-v4 -params", 20),
@@ -39,7 +39,7 @@ def row(case: str, seed: int, folder: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES))
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--folder", type=Path, help="keep the runs there")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -110,7 +110,7 @@ def test_masks_privileged_critics_grids_and_rescaling_combine(algo, memory, curi
     actions = [each for each in ACTIONS.values() if not unsupported_reason(algo, each)][-1]
     wanted = {"action_mask": True, "critic_only": ["camera", "secret"], "rescale_actions": True}
     wanted |= {"grid_cnn": True, "frame_stack": 2, "normalize": True, "prioritized_replay": True}
-    wanted |= {"previous_action": True}
+    wanted |= {"previous_action": True, "center_filters": True}
     options = {k: x for k, x in wanted.items() if not unsupported_reason(algo, actions, **{k: x})}
     options |= {"n_steps": 3} if "prioritized_replay" in options else {}
 

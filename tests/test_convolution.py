@@ -41,6 +41,24 @@ def outputs_of(network, images):
     return recorded(lambda given: {"y": network(given["x"])})({"x": images})["y"]
 
 
+def test_centered_filters_see_contrast_and_not_brightness():
+    network = CNN((2, 2, 1), 1, is_centered=True)
+    for parameter in network.parameters():
+        parameter.data.zero_()
+    # One path of weights 1 leads from the first filter to the output.
+    for layer in (network[0], network[2], network[4], network[-1]):
+        layer.weight.data[(0,) * layer.weight.ndim] = 1
+    images = np.array([[51, 0, 0, 0], [151, 100, 100, 100], [200] * 4], np.uint8)
+    outputs = outputs_of(network, images.reshape(3, 2, 2, 1))
+    np.testing.assert_allclose(outputs[:, 0], [0.6, 0.6, 0], atol=1e-5)  # 4 (1 - 1/4) 51 / 255
+
+    def gradient(given):
+        return {"w": torch.autograd.grad(network(given["x"]).sum(), network[0].weight)[0]}
+
+    ours = recorded(gradient)({"x": images[1].reshape(1, 2, 2, 1)})["w"]
+    np.testing.assert_allclose(ours[0].ravel(), [0.6, -0.2, -0.2, -0.2], atol=1e-5)
+
+
 def test_an_image_of_another_shape_is_refused():
     with pytest.raises(RuntimeError, match="channels"):
         outputs_of(CNN((8, 8, 4), 2), np.ones((1, 8, 8, 1), np.float32))

@@ -129,6 +129,7 @@ def transformer(kind, positions):
             | {"use_sde": True, "squash_output": True, "use_expln": True, "full_std": False},
         ),
         ("ddpg", spaces.Box(-9, 9, (3,)), LOPSIDED, {}),
+        ("ppo", PIXELS, LOPSIDED, {"center_filters": True}),
         ("ppo", NEAR_0, LOPSIDED, {"memory": MAMBA, "previous_action": True}),
         ("td3", NEAR_0, LOPSIDED, {"memory": "mingru", "previous_action": {"reward": False}}),
     ],

@@ -116,7 +116,7 @@ def test_a_sweep_outlives_a_failure_and_skips_what_is_finished(capfd):
             "ppo",
             "PongNoFrameskip-v4",
             "atari.forced_fire:false n_timesteps:1e7 n_epochs:4 learning_rate:lin_2.5e-4 "
-            "clip_range:lin_0.1 gae_lambda:0.95",
+            "clip_range:lin_0.1 gae_lambda:0.95 center_filters:false",
             "n_epochs:3",
         ),
         ("ppo", "popgym-RepeatFirstEasy-v0", "preset:none", "gamma:0.8"),

@@ -28,6 +28,8 @@ def notify_ineffective_settings(
 def _encoder_notices(settings: Settings, layout: ObservationLayout) -> Iterator[str]:
     if not (settings.normalize_images or layout.image_shapes):
         yield "normalize_images has no effect: only uint8 images are divided by 255."
+    if settings.center_filters and (settings.features_extractor_class or not layout.image_shapes):
+        yield "center_filters has no effect: it is for the standard CNN, on uint8 images."
     if settings.features_extractor_class is not None:
         if settings.grid_cnn:
             yield "grid_cnn has no effect on what your own encoder reads."

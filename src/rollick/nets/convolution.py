@@ -13,6 +13,8 @@ _MEDIUM_IMAGES = ((32, 4, 2), (64, 3, 1), (64, 3, 1))
 _SMALL_IMAGES = ((16, 2, 1), (32, 2, 1), (64, 2, 1))
 _SMALL_GRIDS = ((16, 3, 1),)
 """Young and Tian, arXiv 1903.03176, for MinAtar."""
+_CONTRAST_GAIN = 4
+"""Pixels from 0 to 1 have a standard deviation of about a quarter."""
 
 Pair = tuple[int, int]
 
@@ -40,9 +42,19 @@ class CNN(nn.Sequential):
     """Images [batch, height, width, channels] through convolutions and a linear layer."""
 
     def __init__(
-        self, shape: Sequence[int], features: int, slope: float = 0.0, *, is_grid: bool = False
+        self,
+        shape: Sequence[int],
+        features: int,
+        slope: float = 0.0,
+        *,
+        is_grid: bool = False,
+        is_centered: bool = False,
     ) -> None:
-        """`slope` is that of the convolutions' ReLUs below zero. The last layer is left linear."""
+        """`slope` is that of the convolutions' ReLUs below zero. The last layer is left linear.
+
+        If it `is_centered`, the first filters are 4 (w - mean(w)). Otherwise a plain background
+        gives all of a filter's weights the same gradient, and a few steps can switch it off.
+        """
         layers: list[nn.Module] = []
         channels = shape[2]
         for outputs, kernel, stride, (rows, columns) in convolutions(shape[0], shape[1], is_grid):
@@ -50,11 +62,14 @@ class CNN(nn.Sequential):
             channels, size = outputs, outputs * rows * columns
         super().__init__(*layers, nn.Flatten(), nn.Linear(size, features))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._is_centered = is_centered
 
     def forward(self, images: Tensor) -> Tensor:
         first, *layers = cast(Any, self)
         # Scaling the weights in place of the pixels lets the kernels read bytes.
         weight = first.weight if images.is_floating_point() else first.weight / 255
+        if self._is_centered:
+            weight = _CONTRAST_GAIN * (weight - weight.mean((1, 2, 3), keepdim=True))
         features = images.permute(0, 3, 1, 2).float()
         features = functional.conv2d(features, weight, first.bias, first.stride)
         for layer in layers:

@@ -91,7 +91,9 @@ class StandardEncoder(nn.Module):
         options = None if settings.features_extractor_class else settings.cnn_options()
         given = options and (options.features_dim or options.cnn_output_dim)
         width = given or (512 if len(shapes) == 1 and not size else 256)
-        self.images = nn.ModuleDict({key: CNN(shape, width) for key, shape in shapes.items()})
+        self.images = nn.ModuleDict(
+            {key: CNN(x, width, is_centered=settings.center_filters) for key, x in shapes.items()}
+        )
 
         grids = [leaf for leaf in leaves if settings.grid_cnn and leaf.is_grid]
         self._grids = [(leaf, preprocessor.columns(leaf)) for leaf in grids]

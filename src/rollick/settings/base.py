@@ -226,6 +226,9 @@ class Settings(Section):
     """gSDE's standard deviations grow as 1 + log(1 + x) above 1, where exp(x) could explode."""
     normalize_images: Annotated[bool, Trait.ARCHITECTURE] = True
     """Divide the pixels of uint8 images by 255."""
+    center_filters: Annotated[bool, Trait.ARCHITECTURE] = False
+    """The CNN's first filters sum to zero, so that they see an image's contrasts and not its
+    background."""
     grid_cnn: Annotated[bool, Trait.ARCHITECTURE] = False
     """A CNN reads each grid: an observation with two or three axes that is not a uint8 image."""
     features_extractor_class: Annotated[Named | None, Trait.CHANGEABLE, Trait.ARCHITECTURE] = None

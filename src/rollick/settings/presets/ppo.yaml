@@ -285,9 +285,10 @@ any atari: &atari
     atari: {terminal_on_life_loss: false}
 PongNoFrameskip:
   <<: *atari
-  n_timesteps: 1_200_000
+  n_timesteps: 1_000_000
+  center_filters: true
   n_epochs: 3
-  learning_rate: lin_7e-4_to_5e-5
+  learning_rate: lin_5e-4_to_5e-5
   clip_range: 0.2
   gae_lambda: 0.9
 # After Pleines et al., arXiv 2309.17207.
