@@ -33,6 +33,14 @@ def resolved(algo, env, **settings):
     return new_settings(algo, env, {}, settings)
 
 
+@pytest.mark.parametrize(
+    ("given", "has_reward"), [({}, False), ({"previous_action": True}, True)], ids=str
+)
+def test_popgyms_preset_leaves_the_reward_out_unless_it_is_asked_for(given, has_reward):
+    settings = resolved("ppo", "popgym-HigherLowerEasy-v0", memory="gru", **given)
+    assert settings.previous_action.reward is has_reward
+
+
 def test_both_ways_to_step_atari_give_the_pixels_of_gymnasiums_own_preparation():
     recipe = Recipe(keywords=STEADY, atari=Atari(noop_max=0))
     with closing(build_envs(BREAKOUT, 1, recipe)) as group, make_env(BREAKOUT, recipe) as single:

@@ -154,6 +154,13 @@ def test_params_override_the_flags_choices():
     )
 
 
+@pytest.mark.parametrize("kind", ["gru", "mingru", "mamba2", "gtrxl"])
+def test_params_can_choose_any_memory(kind):
+    assert main(f"{TINY} memory:{kind} --gym-id poc".split()) == 0
+    (run,) = Path("logs/ppo").iterdir()
+    assert rollick.load(run).settings.memory.kind == kind
+
+
 def test_tensorboard_is_a_flag():
     assert main(f"{TINY} --gym-id poc -tb runs".split()) == 0
     assert list(Path("runs").rglob("events.out.tfevents.*"))

@@ -140,6 +140,7 @@ def test_pixels_can_stay_unscaled():
         (spaces.Box(0, 1, (9, 9), np.uint8), {}, "uint8 [9, 9], is flattened"),
         (spaces.Dict(map=spaces.Box(0, 1, (2, 2, 2))), {}, "observation['map'], float32"),
         (VECTORS, {"normalize_images": False}, "normalize_images has no effect"),
+        (PIXELS, {"curiosity": {"kind": "episodic", "cell_size": 2}}, "has no floats"),
         (VECTORS, {"center_filters": True}, "center_filters has no effect"),
         (VECTORS, {"features_extractor_kwargs": {"features_dim": 8}}, "there is no image"),
         (VECTORS, {"use_expln": True}, "use_expln has no effect without use_sde"),

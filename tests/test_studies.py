@@ -120,6 +120,12 @@ def test_a_sweep_outlives_a_failure_and_skips_what_is_finished(capfd):
             "n_epochs:3",
         ),
         ("ppo", "popgym-RepeatFirstEasy-v0", "preset:none", "gamma:0.8"),
+        (
+            "ppo_lstm",
+            "popgym-RepeatFirstEasy-v0",
+            "preset:none memory.chunk_length:None",
+            "gamma:0.8",
+        ),
     ],
 )
 def test_a_released_sweep_goes_on_with_its_own_presets(algo, env, former, today):

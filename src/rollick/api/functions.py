@@ -58,7 +58,7 @@ def train(
     """
     with awaiting_headline():
         with verbosity(settings.get("verbose") not in (0, "0")):
-            resolved, preset = request(algo, env, conf_file, settings)
+            resolved, preset, _ = request(algo, env, conf_file, settings)
         with assemble(resolved) as loop:
             return session.start(loop, preset=preset)
 

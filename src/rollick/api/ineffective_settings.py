@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 from gymnasium import spaces
 
 from rollick.arrays import VECTOR
@@ -10,6 +11,7 @@ from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import Leaf, ObservationLayout
 from rollick.notices import notify
 from rollick.settings.base import Settings
+from rollick.settings.curiosity import Curiosity
 from rollick.settings.policy_gradient import PolicyGradientSettings
 from rollick.settings.traits import Trait
 
@@ -75,6 +77,9 @@ def _other_notices(settings: Settings, layout: ObservationLayout) -> Iterator[st
         yield "n_workers is above n_envs, so there is one worker for each environment."
     if settings.worker_timeout and not has_workers:
         yield "worker_timeout has no effect: it is for vec_env subproc and ray."
+    has_floats = any(np.dtype(leaf.space.dtype).kind == "f" for leaf in layout.leaves)
+    if not has_floats and (settings.curiosity or Curiosity()).cell_size != Curiosity().cell_size:
+        yield "curiosity's cell_size has no effect: the observation has no floats."
     keys = settings.normalize.norm_obs_keys or ()
     if keys and not settings.normalize.norm_obs:
         yield "norm_obs_keys has no effect without norm_obs."

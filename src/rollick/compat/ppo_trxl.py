@@ -116,11 +116,9 @@ def to_settings(flags: argparse.Namespace, memory: Any = None) -> dict[str, Any]
     common = math.gcd(batch_size, flags.num_steps)
     # Only chunks that divide both leave every minibatch at its full size.
     chunk = max((steps for steps in _CHUNKS if common % steps == 0), default=None)
-    attention = {
-        "heads": flags.trxl_num_heads,
-        "length": flags.trxl_memory_length,
-        "positions": flags.trxl_positional_encoding,
-    }
+    heads = {"heads": flags.trxl_num_heads}
+    window = {"length": flags.trxl_memory_length, "positions": flags.trxl_positional_encoding}
+    for_other_kinds = {"lstm": {}, "gru": {}, "mingru": {}, "mamba2": heads}
     rate = f"lin_{flags.learning_rate}_to_{flags.final_lr}"
     entropy = f"lin_{flags.init_ent_coef}_to_{flags.final_ent_coef}"
     return {
@@ -163,7 +161,7 @@ def to_settings(flags: argparse.Namespace, memory: Any = None) -> dict[str, Any]
             "layers": flags.trxl_num_layers,
             "dim": flags.trxl_dim,
             "chunk_length": chunk,
-            **({} if str(memory).lower() in ("lstm", "gru") else attention),
+            **for_other_kinds.get(str(memory).lower(), heads | window),
             "reconstruction_coef": flags.reconstruction_coef,
             "shared": True,
         },

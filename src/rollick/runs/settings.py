@@ -41,6 +41,8 @@ class Request(NamedTuple):
     settings: Settings
     preset: str
     """In words, for the run's first line."""
+    layers: tuple[dict[str, Any], ...]
+    """What was laid over the preset."""
 
 
 def requested_settings(algo: Any, env: Any, conf_file: Any, given: dict[str, Any]) -> Settings:
@@ -117,7 +119,7 @@ def _request(
     settings = runnable(settings)
     if is_own(algo):
         _require_readable(settings)
-    return Request(settings, preset)
+    return Request(settings, preset, (from_file, given))
 
 
 def _require_readable(settings: Settings) -> None:

@@ -86,4 +86,4 @@ class PreviousAction(Section):
 
     @classmethod
     def long_form(cls, value: Any) -> Any:
-        return {} if value is True else None if value is False else value
+        return {"reward": True} if value is True else None if value is False else value

@@ -33,8 +33,8 @@ def as_released(request: Request, algo: Any, file: Path | None, given: dict[str,
         former |= _CARTPOLE | {"normalize": {"norm_obs": on, "norm_reward": on}}
         former["ent_coef"] = 0.0 if settings.curiosity is None else 0.001
     if settings.algo == "ppo" and request.preset in _ADDED:
-        kind = type(settings)
-        earlier = resolve(kind, "ppo", asked, {"env": "unlisted"}, family=_ADDED[request.preset])
+        kind, family = type(settings), _ADDED[request.preset]
+        earlier = resolve(kind, "ppo", *request.layers, {"env": "unlisted"}, family=family)
         keys = {*preset(kind, settings.env, "popgym"), "memory", "previous_action"}
         former |= {key: x for key, x in from_plain(earlier.written()).items() if key in keys}
     if settings.algo == "dqn" and request.preset.endswith(" CartPole"):
@@ -42,7 +42,7 @@ def as_released(request: Request, algo: Any, file: Path | None, given: dict[str,
     if settings.atari is not None:
         former["atari"] = {"forced_fire": False}
     if settings.memory is not None and str(algo or in_file.get("algo")).lower() == "ppo_lstm":
-        former["memory"] = {"chunk_length": None}
+        former["memory"] = former.get("memory", {}) | {"chunk_length": None}
     if is_zoos and settings.algo in ("ppo", "a2c"):
         former["optimizer_kwargs"] = {"eps": None}
     both = settings.overlay(former, asked)

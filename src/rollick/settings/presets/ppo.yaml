@@ -271,13 +271,15 @@ any atari: &atari
   clip_range: lin_0.1
   ent_coef: 0.01
   eval_freq: 250_000
-  with_memory: {memory: {shared: true, dim: 256}}
+  with_memory: &remembers {memory: {shared: true, dim: 256}}
   # After Burda et al., arXiv 1810.12894.
   with_rnd:
     n_timesteps: 500_000_000
     n_envs: 32
+    n_epochs: 4
     batch_size: 1024
     gamma: 0.999
+    gae_lambda: 0.95
     learning_rate: 1e-4
     clip_range: 0.1
     ent_coef: 0.001
@@ -291,6 +293,7 @@ PongNoFrameskip:
   learning_rate: lin_5e-4_to_5e-5
   clip_range: 0.2
   gae_lambda: 0.9
+  with_memory: {<<: *remembers, n_timesteps: 10_000_000}
 # After Pleines et al., arXiv 2309.17207.
 any memory_gym:
   n_timesteps: 100_000_000
