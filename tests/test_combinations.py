@@ -4,7 +4,6 @@ import itertools
 import re
 
 import pytest
-import torch
 from gymnasium import spaces
 
 import rollick
@@ -13,8 +12,6 @@ from rollick.algorithms import ALGORITHMS
 from generate import ACTIONS, CURIOSITIES, IMAGE, MEMORIES, NESTED, VECTOR, unsupported_reason
 from helpers import At, assert_same_run, train
 from probes import Guarded, Noise
-
-PLACES = [("torch", "cpu"), ("kernels", "cpu")] + [("torch", "cuda")] * torch.cuda.is_available()
 
 
 def small(algo, memory, curiosity):
@@ -76,13 +73,12 @@ def test_each_cell_resumes_exactly_or_is_refused(algo, settings, pair):
 
 
 def assert_resumes_and_acts(algo, make, settings):
-    for backend, device in PLACES:
-        settings = settings | {"backend": backend, "device": device}
-        straight = train(algo, make, 36, **settings).path
-        halted = train(algo, make, 36, callback=At(18), **settings).path
+    for backend in ("torch", "kernels"):
+        straight = train(algo, make, 36, backend=backend, **settings).path
+        halted = train(algo, make, 36, backend=backend, callback=At(18), **settings).path
         assert rollick.resume(halted, env=make, callback=[]).backend == backend
         assert_same_run(straight, halted)
-        env, policy = make(), rollick.load(halted, device=device)
+        env, policy = make(), rollick.load(halted)
         observation, info = env.reset(seed=0)
         assert (
             policy.predict(observation, action_mask=info.get("action_mask"))[0] in env.action_space

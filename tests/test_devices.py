@@ -103,32 +103,34 @@ GRU = {"kind": "gru", "dim": 4, "chunk_length": 4}
 TRANSFORMER = GRU | {"kind": "gtrxl", "length": 3}
 CURIOSITY = {"warm_up_rollouts": 0}
 PRETRAIN = {"batch_size": 8, "reduce": "max"}
-CASES = [
-    ("ppo", BOX, BOX, {"clip_range_vf": 0.1, "ent_coef": "lin_0.1", "curiosity": CURIOSITY}),
-    ("ppo", BOX, BOX, {"use_sde": True, "squash_output": True, "memory": TRANSFORMER}),
-    (
-        "a2c",
-        IMAGE,
-        DISCRETE,
-        {"memory": GRU | {"reconstruction_coef": 1}, "pretrain": PRETRAIN},
-    ),
-    ("reinforce", BOX, spaces.MultiBinary(2), {"baseline": False, "dropout": [0.1]}),
-    (
-        "dqn",
-        BOX,
-        DISCRETE,
-        {"dueling": True, "memory": TRANSFORMER | {"positions": "absolute"}},
-    ),
-    ("sac", BOX, BOX, {"use_sde": True, "prioritized_replay": True, "pretrain": PRETRAIN}),
-    ("sac", BOX, DISCRETE, {"pretrain": PRETRAIN, "critic_learning_rate": "lin_1e-3"}),
-    ("ppo", BOX, BOX, {"memory": GRU | {"kind": "mamba2"}, "curiosity": "e3b"}),
-    ("a2c", BOX, BOX, {"memory": GRU | {"kind": "mingru"}, "previous_action": True}),
-    ("tqc", BOX, BOX, {"optimizer_class": "adamw"}),
-    ("td3", BOX, BOX, {"memory": GRU | {"kind": "lstm"}, "pretrain": PRETRAIN}),
-]
 
 
-@pytest.mark.parametrize(("algo", "observations", "actions", "settings"), CASES)
+@pytest.mark.parametrize(
+    ("algo", "observations", "actions", "settings"),
+    [
+        ("ppo", BOX, BOX, {"clip_range_vf": 0.1, "ent_coef": "lin_0.1", "curiosity": CURIOSITY}),
+        ("ppo", BOX, BOX, {"use_sde": True, "squash_output": True, "memory": TRANSFORMER}),
+        (
+            "a2c",
+            IMAGE,
+            DISCRETE,
+            {"memory": GRU | {"reconstruction_coef": 1}, "pretrain": PRETRAIN},
+        ),
+        ("reinforce", BOX, spaces.MultiBinary(2), {"baseline": False, "dropout": [0.1]}),
+        (
+            "dqn",
+            BOX,
+            DISCRETE,
+            {"dueling": True, "memory": TRANSFORMER | {"positions": "absolute"}},
+        ),
+        ("sac", BOX, BOX, {"use_sde": True, "prioritized_replay": True, "pretrain": PRETRAIN}),
+        ("sac", BOX, DISCRETE, {"pretrain": PRETRAIN, "critic_learning_rate": "lin_1e-3"}),
+        ("ppo", BOX, BOX, {"memory": GRU | {"kind": "mamba2"}, "curiosity": "e3b"}),
+        ("a2c", BOX, BOX, {"memory": GRU | {"kind": "mingru"}, "previous_action": True}),
+        ("tqc", BOX, BOX, {"optimizer_class": "adamw"}),
+        ("td3", BOX, BOX, {"memory": GRU | {"kind": "lstm"}, "pretrain": PRETRAIN}),
+    ],
+)
 def test_every_tensor_is_on_the_device_and_no_gradient_step_waits_for_it(
     algo, observations, actions, settings, monkeypatch
 ):

@@ -46,7 +46,7 @@ def episodes(steps=25 * WINDOW):
 
 
 def batched(memory, features, first, chunk=1000):
-    carry, outputs = memory.blank(features.new_zeros(first.shape[1])), []
+    carry, outputs = memory.blank(torch.zeros(first.shape[1])), []
     for start in range(0, len(first), chunk):
         output, carry = memory(features[start : start + chunk], carry, first[start : start + chunk])
         outputs.append(output)
@@ -108,9 +108,9 @@ def test_cuda_gives_what_the_cpu_does_from_flat_parameters(memory):
     features, first = episodes()
     wanted = batched(memory, features, first)
     FlatParameters(torch.nn.ModuleList([memory, torch.nn.Linear(99, 99)]).cuda().eval())
-    outputs = batched(memory, features.cuda(), first.cuda(), 7)
+    outputs = batched(memory, features.cuda(), first, 7)
     outputs.sum().backward()
-    for each in (outputs, stepwise(memory, features.cuda(), first.cuda())):
+    for each in (outputs, stepwise(memory, features.cuda(), first)):
         torch.testing.assert_close(each.cpu(), wanted, atol=3e-3, rtol=3e-3)
 
 

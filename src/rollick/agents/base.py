@@ -180,7 +180,7 @@ class Agent(ABC):
 
     def _optimizer(self, parameters: FlatParameters) -> Optimizer:
         config = optimizer_config(self.settings, self.settings.max_grad_norm)
-        return Optimizer(parameters, config, self.scheduled.learning_rate)
+        return Optimizer(parameters, config, self.scheduled.on_host["learning_rate"])
 
     def _take_steps(self, inputs: Arrays, count: int, variant: Hashable = None) -> Steps:
         self.scheduled.set(self._progress)

@@ -22,6 +22,7 @@ class Scheduled:
         schedules |= {"progress": Schedule(0.0, 1.0)}
         self._host = torch.zeros(len(schedules), device="cpu")
         self._values = self._host.to(device)
+        self.on_host = dict(zip(schedules, self._host, strict=True))
         self._on_device = dict(zip(schedules, self._values, strict=True))
         self._numbers, self._moving = self._host.numpy(), list(enumerate(schedules.values()))
         self.set(0.0)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+import torch
 from torch import nn
 
 from rollick.agents.actor import Diverged
@@ -73,9 +74,8 @@ class Trainer:
         assert settings.curiosity is not None
         self._settings, self._options = settings, settings.curiosity
         rate = min(self._options.learning_rate or settings.learning_rate.base_value, 3e38)
-        parameters = FlatParameters(network)
         self.optimizer = Optimizer(
-            parameters, OptimizerConfig(), parameters.values.new_tensor(rate)
+            FlatParameters(network), OptimizerConfig(), torch.tensor(rate).cpu()
         )
         self._step, self._most_rows = step, most
 

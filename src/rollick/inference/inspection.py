@@ -67,7 +67,7 @@ class Inspector:
         """The fields of an `Inspection`, flat. Unless it `sees_all` keys, there is no critic."""
         network, device = self._network, self._actor.backend.device
         tensors = {key: torch.tensor(each, device=device) for key, each in inputs.items()}
-        masks, starts = tensors.pop(MASK, None), torch.tensor(first, device=device)
+        masks, starts = tensors.pop(MASK, None), torch.tensor(first, device="cpu")
         encoded = network.encoder(tensors)
         features = [
             memory.step(encoded, memory.start(own, len(first)), starts)

@@ -34,12 +34,12 @@ def optimizer_config(settings: Settings, max_grad_norm: float | None) -> Optimiz
 
 
 class Optimizer:
-    """A learning rate is a tensor, which a schedule changes in place."""
+    """A learning rate is a tensor on the host, which a schedule changes in place."""
 
     def __init__(self, parameters: FlatParameters, config: OptimizerConfig, rate: Tensor) -> None:
         self.parameters, self.config = parameters, config
         self.moments = parameters.values.new_zeros(2, len(parameters.values))
-        self.count = parameters.values.new_zeros(())
+        self.count = torch.zeros((), device="cpu")
         self._leaves = list(parameters.named.values())
         self._rates = dict.fromkeys(self._leaves, rate)
         self._decays = dict.fromkeys(self._leaves, config.weight_decay)

@@ -2,6 +2,5 @@
 
 `recorder` notes torch's operations, and `lowering` turns each into the `instructions` that the
 interpreter has. `scheduling` shares them among threads, `linking` places their buffers, and a
-`program` replays them. `graphs` does the same on a GPU. `backend` is what the rest of
-Rollick uses.
+`program` replays them. `backend` is what the rest of Rollick uses.
 """

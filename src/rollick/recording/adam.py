@@ -31,7 +31,7 @@ class OptimizerConfig(NamedTuple):
 
 
 class Group(NamedTuple):
-    """A run of the flat parameters with one learning rate, which is a tensor, and one decay."""
+    """A run of the flat parameters with one learning rate, a tensor on the host, and one decay."""
 
     start: int
     stop: int
@@ -50,38 +50,30 @@ def adam(
     """Step unless `skip` is true, and return the gradient's length before clipping.
 
     `flat` is the values, m and v. The `gradients` are flat, and lie side by side as the values do.
-    `count` stops growing at 2^24, where the corrections are long over. Nothing changes if the
-    length is not finite.
+    `count` is on the host, and stops growing at 2^24, where the corrections are long over. On a
+    CPU, nothing changes if the length is not finite.
     """
     if is_recording():
         return fused(_lowered, flat, count, gradients, groups, config, skip)[0]
     gradient = torch.cat(list(gradients))
     norm = torch.linalg.vector_norm(gradient)
+    if skip or (norm.is_cpu and not math.isfinite(norm)):
+        return norm
     if config.max_grad_norm < math.inf:
         gradient.mul_((config.max_grad_norm / (norm + 1e-6)).clamp_(max=1))
-    # Numbers are faster on a CPU. Reading one from a GPU would wait for it, and end a capture.
-    read: Any = Tensor.item if norm.is_cpu else lambda tensor: tensor
-    is_taken: Any = True
-    if not norm.is_cpu:
-        is_taken = norm.isfinite() if skip is None else norm.isfinite() & skip.logical_not()
-        gradient = gradient.where(is_taken, 0)
-    elif skip or not math.isfinite(norm):
-        return norm
-    steps, mean_correction, root = read(count) + 1, 1.0, 1.0
-    count.add_(is_taken)
-    if config.corrects_bias:
-        mean_correction, root = 1 - config.beta1**steps, (1 - config.beta2**steps) ** 0.5
+    steps = count.add_(1).item() if config.corrects_bias else math.inf * count.add_(1).item()
+    mean_correction, root = 1 - config.beta1**steps, math.sqrt(1 - config.beta2**steps)
     for start, stop, rate, decay in groups:
         values, means, squares, own = (each[start:stop] for each in (*flat, gradient))
-        rate = read(rate) * is_taken
         if decay and config.decouples_decay:
-            values.mul_(1 - rate * decay)
+            values.mul_(1 - rate.item() * decay)
         elif decay:
             own.add_(values, alpha=decay)
-        means.lerp_(own, (1 - config.beta1) * is_taken)
-        squares.lerp_(own.square_(), (1 - config.beta2) * is_taken)
+        means.lerp_(own, 1 - config.beta1)
+        squares.mul_(config.beta2).addcmul_(own, own, value=1 - config.beta2)
         scale = torch.sqrt(squares, out=own).add_(config.eps * root)
-        values.sub_(torch.div(means, scale, out=own).mul_(rate * root / mean_correction))
+        # Capped, so that a rate beyond float32 diverges like any other that is too high.
+        values.addcdiv_(means, scale, value=-min(rate.item() * root / mean_correction, 3e38))
     return norm
 
 

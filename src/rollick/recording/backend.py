@@ -13,7 +13,6 @@ from rollick.errors import InputError
 from rollick.notices import warn
 from rollick.recording import linking
 from rollick.recording.defaults import with_torch_defaults
-from rollick.recording.graphs import Graph, Pool
 from rollick.recording.program import Program, Workspace
 from rollick.recording.recorder import Recording, Tensors, record, to_tensor
 from rollick.recording.views import NotRecordable
@@ -77,26 +76,19 @@ class Recorded:
         """
         self._sparse = sparse
         self.function, self._backend, self._what, self._is_users = function, backend, what, is_users
-        # Nothing could check a user's function against its CUDA graph.
-        self._has_graphs = backend.device.type == "cuda" and not is_users
-        self.is_eager, self.eager_reason = backend.name == "torch" and not self._has_graphs, ""
-        self._graphs: dict[Hashable, Graph] = {}
-        self._pool = Pool()
+        self.is_eager, self.eager_reason = backend.name == "torch", ""
         self._programs: dict[Hashable, Program] = {}
         self._checks: dict[Hashable, tuple[int, float, bytes]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has other weights, and so needs its own recordings."""
-        return vars(self) | {"_programs": {}, "_checks": {}, "_graphs": {}, "_pool": Pool()}
+        return vars(self) | {"_programs": {}, "_checks": {}}
 
     def __call__(self, inputs: Arrays, state: Tensors = _NO_STATE) -> Arrays:
         """`state` holds contiguous float32 tensors, which the function gets too, to change."""
         with self._backend.workspace.lock:
             if (program := self.program(inputs, state)) is not None:
                 return program(inputs, state)
-            if not self.is_eager:
-                row = {name: each[None] for name, each in inputs.items()}
-                return {k: x[0, ...] for k, x in self._on_graph(row, 1, state, None).items()}
             return {k: x.float().cpu().numpy() for k, x in self._eagerly(inputs, state).items()}
 
     def steps(self, inputs: Arrays, count: int, variant: Hashable = None) -> Steps:
@@ -104,9 +96,7 @@ class Recorded:
         with self._backend.workspace.lock:
             first = {name: rows[0, ...] for name, rows in inputs.items()}
             if (program := self.program(first, _NO_STATE, variant)) is None:
-                if self.is_eager:
-                    return _as_steps(self._eager_steps(inputs, count))
-                return _as_steps(self._on_graph(inputs, count, _NO_STATE, variant))
+                return self._eager_steps(inputs, count)
             if count == 1:
                 arrays = {name: each[None] for name, each in program(first, _NO_STATE).items()}
                 return Steps(program.names, program.scalars[:1].copy(), arrays)
@@ -146,7 +136,7 @@ class Recorded:
         return count if self.is_eager else round_up(count, unit)
 
     def program(self, inputs: Arrays, state: Tensors, variant: Hashable = None) -> Program | None:
-        """The recording for these shapes, or None where it runs eagerly or on a GPU."""
+        """The recording for these shapes, or None where it runs eagerly."""
         key = variant, *map(_shape, inputs.values())
         program = None if self._is_users or self.is_eager else self._programs.get(key)
         return program or self._find(key, inputs, state)
@@ -168,7 +158,7 @@ class Recorded:
 
     def _find(self, key: Hashable, inputs: Arrays, state: Tensors) -> Program | None:
         calls, due, known = self._checks.get(key, (0, 0.0, b""))
-        if self.is_eager or self._has_graphs:
+        if self.is_eager:
             return None
         if key in self._programs and calls < due:
             self._checks[key] = calls + 1, due, known
@@ -184,23 +174,19 @@ class Recorded:
             self.run_eagerly(str(reason))
             return None
         if key not in self._programs:
-            _keep(self._programs, key, Program(recording, self._backend.workspace))
+            if len(self._programs) == _MOST_PROGRAMS:
+                del self._programs[next(iter(self._programs))]
+            self._programs[key] = Program(recording, self._backend.workspace)
         return self._programs[key]
 
     @with_torch_defaults
     def _record(self, inputs: Arrays, state: Tensors) -> Recording:
         return record(self.function, inputs, state, is_users=self._is_users, sparse=self._sparse)
 
-    @with_torch_defaults
-    def _on_graph(self, inputs: Arrays, count: int, state: Tensors, variant: Hashable) -> Arrays:
-        key = variant, *((name, rows.shape[1:]) for name, rows in inputs.items())
-        if key not in self._graphs:
-            first, device = {k: x[0, ...] for k, x in inputs.items()}, self._backend.device
-            _keep(self._graphs, key, Graph(self.function, first, state, device, self._pool))
-        return self._graphs[key].run(inputs, count, state)
-
     def _tensors(self, inputs: Arrays) -> Tensors:
-        return {name: to_tensor(each).to(self._backend.device) for name, each in inputs.items()}
+        # Flags stay on the host, where a memory can plan with them without waiting for a GPU.
+        device, tensors = self._backend.device, {k: to_tensor(x) for k, x in inputs.items()}
+        return {k: x if x.dtype is torch.bool else x.to(device) for k, x in tensors.items()}
 
     @with_torch_defaults
     def _eagerly(self, inputs: Arrays, state: Tensors) -> Tensors:
@@ -208,7 +194,7 @@ class Recorded:
         return self.function(tensors, state) if state else self.function(tensors)
 
     @with_torch_defaults
-    def _eager_steps(self, inputs: Arrays, count: int) -> Arrays:
+    def _eager_steps(self, inputs: Arrays, count: int) -> Steps:
         tensors, history, threads = self._tensors(inputs), [], torch.get_num_threads()
         # Beside the kernels, torch otherwise has one thread.
         torch.set_num_threads(max(threads, self._backend.workspace.threads))
@@ -220,24 +206,14 @@ class Recorded:
                     break
         finally:
             torch.set_num_threads(threads)
-        return {
-            name: torch.stack([each[name] for each in history]).cpu().numpy() for name in history[0]
+        names = [name for name, each in history[0].items() if not each.ndim]
+        numbers = [each[name] for each in history for name in names]
+        scalars = (torch.stack(numbers) if names else torch.empty(0)).view(len(history), len(names))
+        arrays = {
+            name: torch.stack([each[name] for each in history]).cpu().numpy()
+            for name in history[0].keys() - names
         }
-
-
-def _as_steps(results: Arrays) -> Steps:
-    """From what it returned, each [steps, ...]."""
-    names = [name for name, rows in results.items() if rows.ndim == 1]
-    scalars = np.empty((len(next(iter(results.values()))), len(names)), np.float32)
-    for column, name in enumerate(names):
-        scalars[:, column] = results.pop(name)
-    return Steps(names, scalars, results)
-
-
-def _keep(recordings: dict[Hashable, Any], key: Hashable, recording: Any) -> None:
-    if len(recordings) == _MOST_PROGRAMS:
-        del recordings[next(iter(recordings))]
-    recordings[key] = recording
+        return Steps(names, scalars.cpu().numpy(), arrays)
 
 
 def has_stopped(steps: Steps) -> bool:

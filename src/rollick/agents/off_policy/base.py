@@ -117,7 +117,7 @@ class OffPolicy(Agent):
         network = network.to(self.device).eval()
         critics = self._train_state(name, network, FlatParameters(network), True)
         if settings.critic_learning_rate:
-            critics.optimizer.set_rate(network, self.scheduled.critic_learning_rate)
+            critics.optimizer.set_rate(network, self.scheduled.on_host["critic_learning_rate"])
         return critics
 
     def minimize(self, learner: TrainState, loss: Tensor) -> None:

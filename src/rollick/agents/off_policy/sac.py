@@ -76,7 +76,7 @@ class SAC(NoisyOffPolicy):
     actor: SoftActor
 
     def build(self) -> None:
-        settings, rate = self.settings, self.scheduled.learning_rate
+        settings, rate = self.settings, self.scheduled.on_host["learning_rate"]
         widths = [self.critic_width()] * settings.n_critics
         self.policy = self.train_actor(has_target=False)
         self.critics = self.train_critics(getattr(settings.net_arch, "qf", HIDDEN), widths)

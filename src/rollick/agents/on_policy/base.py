@@ -52,7 +52,7 @@ class OnPolicy(Agent):
         self._set_memory_rate(critic_rate)
         if network.critic is not None:
             for part in filter(None, [network.critic, network.privileged]):
-                self.optimizer.set_rate(part, getattr(self.scheduled, critic_rate))
+                self.optimizer.set_rate(part, self.scheduled.on_host[critic_rate])
         elif settings.critic_learning_rate:
             warn("critic_learning_rate has no effect: without a baseline there is no critic.")
 
@@ -188,7 +188,7 @@ class OnPolicy(Agent):
         """For a memory that serves only the critic. An encoder serves the actor too."""
         self._memory_rate = name
         for memory in self.actor.network.memories[1:]:
-            self.optimizer.set_rate(memory, getattr(self.scheduled, name))
+            self.optimizer.set_rate(memory, self.scheduled.on_host[name])
 
     def _carries(self) -> list[Arrays]:
         carries, count = (

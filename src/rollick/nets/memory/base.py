@@ -14,7 +14,8 @@ from rollick.recording.recorder import Tensors
 class Memory(nn.Module, ABC):
     """Every entry of a carry has a row for each sequence. Only the memory looks further inside.
 
-    `first` marks the steps that begin an episode, where everything earlier is forgotten.
+    `first` marks the steps that begin an episode, where everything earlier is forgotten. It is on
+    the host, so that a memory can plan with it and never wait for a GPU.
     """
 
     acting_keys: tuple[str, ...]
@@ -54,6 +55,11 @@ class Memory(nn.Module, ABC):
         """An actor's carry, without whatever a change of the weights has made stale."""
         return carry
 
+    def _sent(self, tensor: Tensor) -> Tensor:
+        """On the device, with no wait for what is queued there. MPS would read the source later."""
+        device = self.device
+        return tensor.to(device, non_blocking=device.type != "mps")
+
     def _restored(self, carry: Carry, key: str, *shape: int) -> Tensor:
         """An entry of the state: zeros at first, and an array after a checkpoint."""
         if key not in carry:
@@ -79,7 +85,7 @@ class StateMemory(Memory):
         return {"state": self._restored(carry, "state", batch, *self.state_shape)}
 
     def step(self, features: Tensor, state: Tensors, first: Tensor) -> Tensor:
-        is_first = first.view(-1, *[1] * len(self.state_shape))
+        is_first = self._sent(first).view(-1, *[1] * len(self.state_shape))
         outputs, after = self.advance(features, state["state"].masked_fill(is_first, 0), None)
         state["state"].copy_(after)
         return outputs

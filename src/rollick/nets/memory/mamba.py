@@ -134,7 +134,7 @@ class Mamba2(StateMemory):
 
     def forward(self, features: Tensor, carry: Tensors, first: Tensor) -> tuple[Tensor, Tensors]:
         states, outputs = [*carry["state"].unbind(1)], []
-        blocks = (each.split(_LONGEST_BLOCK) for each in (features, first))
+        blocks = (each.split(_LONGEST_BLOCK) for each in (features, self._sent(first)))
         for block, starts in zip(*blocks, strict=True):
             tokens, episodes = self.embedding(block.transpose(0, 1)), starts.float().cumsum(0).T
             for index, layer in enumerate(self._layers):

@@ -31,7 +31,7 @@ class MinGRU(StateMemory):
                 layer.bias.zero_()[:dim].uniform_(-math.log(settings.span), 0)
 
     def forward(self, features: Tensor, carry: Tensors, first: Tensor) -> tuple[Tensor, Tensors]:
-        hidden, ends, keep = features, [], (~first).float()[..., None]
+        hidden, ends, keep = features, [], (~self._sent(first)).float()[..., None]
         for layer, state in zip(self._layers, carry["state"].unbind(1), strict=True):
             gates, candidates = _gates_and_candidates(layer, hidden)
             states = []

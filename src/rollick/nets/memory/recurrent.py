@@ -1,5 +1,6 @@
 """LSTM (Hochreiter and Schmidhuber, 1997) and GRU (Cho et al., arXiv 1406.1078)."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -46,29 +47,27 @@ class Recurrent(StateMemory):
             if is_recording():
                 projected = functional.linear(hidden, weights[0])
                 hidden, end = recur(projected, weights[1], state, (~first).float())
-            elif first.is_cpu:
-                hidden, end = self._by_episode(hidden, weights, state, first.numpy())
             else:
-                hidden, end = self._by_step(hidden, weights, state, first)
+                hidden, end = self._by_episode(hidden, weights, state, first.numpy())
             ends.append(end.detach())
         return torch.cat([hidden, features], 2), {"state": torch.stack(ends).permute(2, 0, 1, 3)}
 
     def _by_episode(
         self, inputs: Tensor, weights: Any, state: Tensor, first: Array
     ) -> tuple[Tensor, Tensor]:
-        """`recur` in eager torch on a CPU, whose fused call cannot reset a state midway.
+        """`recur` in eager torch, whose fused call cannot reset a state midway.
 
         So each episode gets a column of its own, with zeros before its start. The constant input is
         zero there too, which keeps the state at exactly zero until the episode begins.
         """
         (steps, batch), columns = first.shape, episode_columns(first)
         count = int(columns[-1, -1]) + 1
-        begun = state.masked_fill(torch.from_numpy(first[0, :, None]), 0).contiguous()
+        begun = state.masked_fill(self._sent(torch.from_numpy(first[0, :, None])), 0).contiguous()
         if count == batch:
             outputs, *end = self._fused(inputs, begun, weights)
             return outputs, torch.cat(end)
         places = columns[0], columns[-1], (np.arange(steps)[:, None] * count + columns).ravel()
-        starts, ends, cells = map(torch.from_numpy, places)
+        starts, ends, cells = (self._sent(torch.from_numpy(each)) for each in places)
         begun = state.new_zeros(len(state), count, state.shape[2]).index_copy(1, starts, begun)
         spread = inputs.new_zeros(steps * count, inputs.shape[2])
         spread = spread.index_copy(0, cells, inputs.flatten(0, 1)).view(steps, count, -1)
@@ -82,28 +81,21 @@ class Recurrent(StateMemory):
         start = state.split(1) if self._is_lstm else state
         # Without biases, one layer, no dropout, training, one direction, time first.
         options = False, 1, 0.0, torch.is_grad_enabled(), False, False
-        return run(inputs, start, weights, *options)
-
-    def _by_step(
-        self, inputs: Tensor, weights: Any, state: Tensor, first: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """`recur` on a GPU, where no shape may depend on `first`, since a graph fixes them all."""
-        parts, outputs = state.unbind(), []
-        for given, keep in zip(inputs, (~first).float()[..., None], strict=True):
-            parts = self._cell(given, [each * keep for each in parts], weights)
-            outputs.append(parts[0])
-        return torch.stack(outputs), torch.stack(parts)
-
-    def _cell(self, inputs: Tensor, parts: Any, weights: Any) -> tuple[Tensor, ...]:
-        if self._is_lstm:
-            return tuple(torch.lstm_cell(inputs, parts, *weights))
-        return (torch.gru_cell(inputs, parts[0], *weights),)
+        if not inputs.is_cuda:
+            return run(inputs, start, weights, *options)
+        # cuDNN would take whatever follows these in the flat parameters for their biases.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "RNN module weights are not part of single")
+            return run(inputs, start, [each.clone() for each in weights], *options)
 
     def advance(self, features: Tensor, state: Tensor, ages: Any) -> tuple[Tensor, Tensor]:
         hidden = features
         ends: list[Tensor] = []
         for weights, own in zip(self._weights, state.unbind(1), strict=True):
             hidden, parts = functional.pad(hidden, (0, 1), value=1.0), own.unbind(1)
-            ends += self._cell(hidden, parts, weights)
+            if self._is_lstm:
+                ends += torch.lstm_cell(hidden, parts, *weights)
+            else:
+                ends.append(torch.gru_cell(hidden, parts[0], *weights))
             hidden = ends[-len(parts)]
         return torch.cat([hidden, features], 1), torch.cat(ends, 1).view(-1, *self.state_shape)

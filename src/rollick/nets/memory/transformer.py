@@ -47,6 +47,7 @@ class TransformerXL(Memory):
     def forward(self, features: Tensor, carry: Tensors, first: Tensor) -> tuple[Tensor, Tensors]:
         """One banded mask serves the whole chunk, so each token is projected only once."""
         steps, past, window = len(first), carry["inputs"].shape[2], self.length - 1
+        first = self._sent(first)
         ages = _steps_since_start(first, carry["ages"])
         reach = _steps_since_start(first, carry["known"]).clamp(max=window)
         times = torch.arange(-past, steps, device=features.device)
@@ -84,7 +85,7 @@ class TransformerXL(Memory):
         return {"ring": ring, "cache": cache.contiguous(), "ages": ages}
 
     def step(self, features: Tensor, state: Tensors, first: Tensor) -> Tensor:
-        ages = state["ages"].masked_fill(first, 0).long()[:, None]
+        ages = state["ages"].masked_fill(self._sent(first), 0).long()[:, None]
         distances = (ages[..., None] - torch.arange(self.length, device=ages.device)) % self.length
         mask, places = _mask(distances <= ages[..., None]), ages % self.length
         tokens = self.embed(features[:, None], ages)
