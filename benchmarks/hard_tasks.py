@@ -7,14 +7,15 @@ from concurrent.futures import ProcessPoolExecutor
 
 from learning import EPISODES, SEEDS, play, train
 
-EXPLORING = {"curiosity": "episodic", "vec_env": "envpool"}
+EXPLORING = {"curiosity": {}, "vec_env": "envpool"}
 NARROW = EXPLORING | {"minigrid": {"view_size": 3}, "memory": "mingru"}
 ROOMS = {"minigrid": {"view_size": 5}, "vec_env": "dummy"}
 CUE = EXPLORING | {"minigrid": {"view_size": 3, "max_episode_steps": 96}}
 TRANSFORMER = CUE | {"memory": {"kind": "gtrxl", "dim": 32}}
 # minGRU is still at chance after 3M steps at the preset's rate, and GTrXL fails at this one.
 MINGRU = CUE | {"memory": "mingru", "learning_rate": "lin_4e-3_to_2e-4", "n_epochs": 3}
-SPARSE = {"curiosity": "episodic", "env_kwargs": {"reward": "sparse"}}
+DISTANCE = {"indices": [0], "cell_size": 0.1, "int_coef": "lin_1"}
+SPARSE = {"curiosity": DISTANCE, "env_kwargs": {"reward": "sparse"}}
 POPGYM = [
     "RepeatFirstEasy",
     "PositionOnlyCartPoleEasy",
@@ -40,7 +41,8 @@ def settings_for(case: str, kind: str, is_control: bool) -> dict:
     """A control weighs the bonus at 0, so that its preset is the same, or else has no memory."""
     settings = CASES[case][1]
     if "curiosity" in settings:
-        return settings | {"curiosity": {"kind": kind} | ({"int_coef": 0} if is_control else {})}
+        weight = {"int_coef": 0} if is_control else {}
+        return settings | {"curiosity": settings["curiosity"] | {"kind": kind} | weight}
     return {"previous_action": {"reward": False}} if is_control else settings
 
 

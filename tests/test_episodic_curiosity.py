@@ -104,7 +104,7 @@ def test_e3bs_features_learn_which_action_was_taken(actions, backend):
 
 def counted(space, observations, **settings):
     layout = ObservationLayout(space)
-    counter = visits.Visits(settings_for(curiosity="episodic", **settings), layout)
+    counter = visits.Visits(settings_for(**{"curiosity": "episodic"} | settings), layout)
     packed, count = layout.pack_batch(observations, 6), 6
     counter.observe(packed)
     return counter.count(packed, np.zeros(count, int), np.zeros(count, bool)).tolist()
@@ -125,6 +125,15 @@ def test_images_and_whole_numbers_must_be_equal_unless_they_are_masked():
     given["image"][[2, 5], 7, 7] = 1
     assert counted(space, given) == [1, 1, 1, 2, 1, 2]
     assert counted(space, given, masked_indices=[0]) == [1, 2, 1, 3, 4, 2]
+    assert counted(space, given, curiosity={"kind": "noveld", "indices": 0}) == [1, 1, 2, 3, 1, 4]
+
+
+def test_only_the_entries_in_indices_count():
+    space, given = spaces.MultiDiscrete([2, 6, 2]), np.array([[0, n, n // 4] for n in range(6)])
+    curiosity = {"kind": "episodic", "indices": "0,2"}
+    assert counted(space, given, curiosity=curiosity) == [1, 2, 3, 4, 1, 2]
+    with pytest.raises(rollick.InputError, match=r"indices: there is no entry 3\. .* has 3"):
+        counted(space, given, curiosity=curiosity | {"indices": [3]})
 
 
 def test_an_endless_episode_forgets(monkeypatch):

@@ -7,6 +7,7 @@ import numpy as np
 from rollick.arrays import VECTOR, Array, Arrays, State, restore
 from rollick.data.normalizers import new_moments
 from rollick.envs.spaces.observations import ObservationLayout
+from rollick.errors import InputError
 from rollick.kernels import statistics
 from rollick.settings.base import Settings
 
@@ -19,11 +20,19 @@ class Visits:
 
     def __init__(self, settings: Settings, layout: ObservationLayout) -> None:
         assert settings.curiosity is not None
-        self._cell_size, self._images = settings.curiosity.cell_size, [*layout.image_shapes]
-        is_float = np.zeros(len(layout.categories), bool)
+        self._cell_size, indices = settings.curiosity.cell_size, settings.curiosity.indices
+        entries = range(len(layout.categories))
+        if indices and max(indices) not in entries:
+            raise InputError(
+                f"curiosity.indices: there is no entry {max(indices)}. They count from 0, and the "
+                f"observation has {len(entries)} outside any images."
+            )
+        self._images = [] if indices else [*layout.image_shapes]
+        self._ignored = sorted({*entries} - {*(indices or entries)} | {*settings.masked_indices})
+        is_float = np.zeros(len(entries), bool)
         for leaf in layout.leaves:
             is_float[leaf.columns] = np.dtype(leaf.space.dtype).kind == "f"
-        self._masked, self._floats = [*settings.masked_indices], np.flatnonzero(is_float)
+        self._floats = np.flatnonzero(is_float)
         self._moments = new_moments(len(self._floats))
         self._counts: list[dict[int, int]] = [{} for _ in range(settings.n_envs)]
 
@@ -67,7 +76,7 @@ class Visits:
             # As powers of two they seldom change, and each change makes every cell seem new.
             widths = np.exp2(np.log2(widths).round())
             vectors[:, self._floats] = (vectors[:, self._floats] / widths).round() + 0  # Not -0.
-        vectors[:, self._masked] = 0
+        vectors[:, self._ignored] = 0
         keys = [*map(zlib.crc32, vectors)]
         for name in self._images:
             keys = [*map(zlib.crc32, np.ascontiguousarray(observations[name]), keys)]

@@ -204,8 +204,8 @@ class Settings(Section):
     the reward out."""
     curiosity: Curiosity | None = None
     """rnd, episodic, noveld, e3b, or a mapping with kind, ext_coef, int_coef (a schedule),
-    int_gamma and the keys of that kind: cell_size, revisits, update_proportion, warm_up_rollouts,
-    learning_rate, embedding, net_arch, target_scale, target and predictor."""
+    int_gamma and the keys of that kind: indices, cell_size, revisits, update_proportion,
+    warm_up_rollouts, learning_rate, embedding, net_arch, target_scale, target and predictor."""
     trained_agent: Annotated[Folder | None, Trait.INPUT_PATH] = None
     """A run or checkpoint to start from, with its architecture, weights, critics, normaliser and
     any replay buffer."""

@@ -13,6 +13,7 @@ from rollick.settings.fields import (
     Number,
     Positive,
     Section,
+    as_items,
     choice,
 )
 from rollick.settings.references import Named
@@ -23,7 +24,7 @@ _DEFAULTS = {"episodic": _EPISODIC, "noveld": _EPISODIC, "e3b": _EPISODIC | {"le
 """Where they are not RND's. At a policy's rate, E3B's features soon tell only the action apart."""
 _ONLY_FOR = {
     "revisits": ("episodic",),
-    "cell_size": ("episodic", "noveld"),
+    **dict.fromkeys(["cell_size", "indices"], ("episodic", "noveld")),
     **dict.fromkeys(["target_scale", "target", "predictor"], ("rnd", "noveld")),
     **dict.fromkeys(
         ["update_proportion", "learning_rate", "embedding", "net_arch"], ("rnd", "noveld", "e3b")
@@ -54,6 +55,9 @@ class Curiosity(Section):
     target: Named | None = None
     predictor: Named | None = None
     cell_size: Positive = 0.5
+    indices: Annotated[list[Annotated[Integer, Field(ge=0)]], BeforeValidator(as_items)] = Field(
+        default=[]
+    )
     revisits: bool = False
 
     @model_validator(mode="before")
