@@ -6,7 +6,7 @@ from pathlib import Path
 import rollick
 from rollick.robot import Controller
 
-BRIDGE, FLAT, BALANCE = (f"rollick/TwoWheel{task}-v0" for task in ("Slope", "Flat", "Balance"))
+BRIDGE, BALANCE = "rollick/TwoWheelSlope-v0", "rollick/TwoWheelBalance-v0"
 
 
 class Tutorial:
@@ -54,9 +54,10 @@ class Tutorial:
     def curiosity(self) -> None:
         """With the sparse reward, nothing but the goal itself says which way to go."""
         sparse = {"reward": "sparse"}
-        for curiosity in ("none", "rnd"):
-            run = self.train("ppo", FLAT, 150_000, env_kwargs=sparse, curiosity=curiosity)
-            self.test(f"Sparse reward, curiosity {curiosity}", run)
+        distance = {"kind": "episodic", "indices": [0], "cell_size": 0.1, "int_coef": "lin_1"}
+        for name, curiosity in (("none", None), ("episodic", distance)):
+            run = self.train("ppo", BRIDGE, 200_000, env_kwargs=sparse, curiosity=curiosity)
+            self.test(f"Sparse reward, curiosity {name}", run)
 
 
 def main() -> None:

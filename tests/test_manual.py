@@ -63,7 +63,7 @@ def test_commands_have_flags_that_exist(text):
     [
         ("compiled_env.py", "--steps 2000", "mean return"),
         ("inventory.py", "--steps 4096 --episodes 5", "PPO: "),
-        slow("robot_tutorial.py", "--scale 0.004", "Sparse reward, curiosity rnd"),
+        slow("robot_tutorial.py", "--scale 0.004", "Sparse reward, curiosity episodic"),
     ],
 )
 def test_example_scripts(script, flags, last, monkeypatch, capsys):

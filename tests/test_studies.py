@@ -119,12 +119,12 @@ def test_a_sweep_outlives_a_failure_and_skips_what_is_finished(capfd):
             "clip_range:lin_0.1 gae_lambda:0.95 center_filters:false",
             "n_epochs:3",
         ),
-        ("ppo", "popgym-RepeatFirstEasy-v0", "preset:none", "gamma:0.8"),
+        ("ppo", "popgym-RepeatFirstEasy-v0", "preset:none", "gae_lambda:0.3"),
         (
             "ppo_lstm",
             "popgym-RepeatFirstEasy-v0",
             "preset:none memory.chunk_length:None",
-            "gamma:0.8",
+            "gae_lambda:0.3",
         ),
     ],
 )

@@ -206,11 +206,12 @@ any popgym:
   n_steps: 64
   n_epochs: 3
   batch_size: 512
+  gamma: 0.95  # At 0.8 a cart drifts off its track.
   # Most of these tasks pay for an answer at once, so later rewards are only noise to it.
-  gamma: 0.8
   gae_lambda: 0.3
+  normalize_advantage: false  # As for CartPoleNoVel.
   learning_rate: lin_2e-3_to_1e-4
-  ent_coef: 0.03
+  ent_coef: 0.01
   activation_fn: relu
   normalize: {norm_obs: false}
   eval_freq: 100_000
