@@ -6,6 +6,7 @@ holds, and never does. Either result is a key for `ALGORITHMS`.
 
 import inspect
 import pkgutil
+import re
 import shlex
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -58,16 +59,20 @@ ALGORITHMS |= {
     "maa2c": Algorithm("policy_gradient:MultiActorA2C", "on_policy.a2c:A2C"),
     "reinforce": Algorithm("policy_gradient:Reinforce", "on_policy.a2c:A2C"),
     "dqn": Algorithm("replay:DQN", "off_policy.dqn:DQN"),
+    "qrdqn": Algorithm("replay:QRDQN", "off_policy.qrdqn:QRDQN"),
     "sac": Algorithm("replay:SAC", "off_policy.sac:SAC", "off_policy.discrete_sac:DiscreteSAC"),
     "tqc": Algorithm("replay:TQC", "off_policy.tqc:TQC"),
+    "crossq": Algorithm("replay:CrossQ", "off_policy.crossq:CrossQ"),
     "td3": Algorithm("replay:TD3", "off_policy.td3:TD3"),
     "ddpg": Algorithm("replay:DDPG", "off_policy.td3:TD3"),
+    "td7": Algorithm("replay:TD7", "off_policy.td7:TD7"),
+    "iql": Algorithm("offline:IQL", "off_policy.iql:IQL", "off_policy.iql:DiscreteIQL"),
+    "td3bc": Algorithm("offline:TD3BC", "off_policy.td3bc:TD3BC"),
 }
 _NEAREST = {
     "ars": "reinforce, with net_arch:[] for a linear policy",
     "trpo": "ppo, with a target_kl",
-    "crossq": "sac",
-    "qrdqn": "dqn, with double_q:true",
+    "cql": "iql",
 }
 
 
@@ -191,9 +196,10 @@ def _own(name: str, agent: Any) -> OwnAlgorithm:
 
 
 def _built_in(name: Any) -> str:
-    if isinstance(name, str) and name.lower() in ALGORITHMS:
-        return name.lower()
-    if nearest := _NEAREST.get(str(name).lower().replace("-", "").replace("_", "")):
+    plain = re.sub("[-_+]", "", str(name).lower())  # As in QR-DQN and TD3+BC.
+    if isinstance(name, str) and plain in ALGORITHMS:
+        return plain
+    if nearest := _NEAREST.get(plain):
         raise InputError(f"Rollick does not have {name}. The nearest is {nearest}.")
     raise InputError(
         f"unknown algorithm {name!r}.{suggestion(str(name), ALGORITHMS)} "

@@ -11,7 +11,7 @@ SETTING_FLAGS = {
     "log_folder": (["-f"], "FOLDER", "the run goes in FOLDER/ALGO/ENV_N (default: logs)"),
     "pretrain_buffer": (["-b"], "DATA", "learn from this first: a file, a Minari dataset or a run"),
     "trained_agent": (["-i"], "RUN", "start from its weights, normaliser and replay"),
-    "preset": ([], "NAME", "auto, or none to skip the shipped settings for this environment"),
+    "preset": ([], "NAME", "auto, fast (for the score in a fixed time) or none"),
     "backend": ([], "NAME", "auto, kernels or torch"),
     "device": ([], "NAME", "auto, cpu, cuda, cuda:N or mps"),
     "num_threads": ([], "N", "threads for matrix work"),

@@ -17,7 +17,7 @@ EXPRESSIONS = (*NESTED, "monitor_kwargs", "env_kwargs")
 _HINDSIGHT = ("n_sampled_goal", "goal_selection_strategy", "copy_info_dict")
 _POLICY = re.compile(
     r"(Mlp|Cnn|MultiInput)(Lstm)?Policy|(Recurrent)?(MultiInput)?ActorCritic(Cnn)?Policy"
-    r"|(DQN|SAC|TD3|TQC)Policy"
+    r"|(DQN|QRDQN|SAC|TD3|TQC|CrossQ)Policy"
 )
 _PACKAGE = re.compile(r"^(stable_baselines3|sb3_contrib)(\.\w+)*\.")
 _ENCODERS = ("NatureCNN", "CombinedExtractor", "FlattenExtractor")

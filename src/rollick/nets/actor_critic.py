@@ -31,8 +31,8 @@ class ActorCritic(Network):
         self._uses_sde = settings.use_sde
         self.distribution = _distribution(actions, settings, [self.size, *actor_widths][-1])
 
-        def initialized(widths: list[int], last_gain: float) -> MLP:
-            network = head(widths, settings)
+        def initialized(widths: list[int], last_gain: float, is_critic: bool = False) -> MLP:
+            network = head(widths, settings, is_critic=is_critic)
             if settings.ortho_init:
                 initialize_orthogonally(network, math.sqrt(2))
                 initialize_orthogonally(network.linears[-1], last_gain)
@@ -46,7 +46,7 @@ class ActorCritic(Network):
         # Where rewards are rare, a critic's random first guesses would drown a bonus.
         gain = 1.0 if self.streams == 1 else 0.01
         widths = [self.critic_size, *critic_widths, self.streams]
-        self.critic = initialized(widths, gain) if settings.baseline else None
+        self.critic = initialized(widths, gain, is_critic=True) if settings.baseline else None
         for encoder in (self.encoder, self.privileged):
             if settings.ortho_init and isinstance(encoder, StandardEncoder):
                 initialize_orthogonally(encoder, math.sqrt(2))

@@ -28,7 +28,7 @@ class Heads(Network):
         """With an `action_size`, the heads read an action after the features, as critics do."""
         super().__init__(preprocessor, settings, acts=acts, values=not acts)
         size = self.critic_size + action_size
-        self.heads = [head([size, *hidden, width], settings) for width in widths]
+        self.heads = [head([size, *hidden, each], settings, is_critic=not acts) for each in widths]
         self.networks = nn.ModuleList(self.heads)
         """Registers the weights under their stored names. The plain list is faster to walk."""
         self.exploration: StateDependent | None = None

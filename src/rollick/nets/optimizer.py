@@ -26,7 +26,7 @@ def optimizer_config(settings: Settings, max_grad_norm: float | None) -> Optimiz
         max_grad_norm=max_grad_norm or math.inf,
         beta1=beta1,
         beta2=beta2,
-        eps=options.eps or settings.default_epsilon,
+        eps=settings.optimizer_epsilon(),
         weight_decay=default_decay if options.weight_decay is None else options.weight_decay,
         corrects_bias=name != "rmsprop",
         decouples_decay=name == "adamw",

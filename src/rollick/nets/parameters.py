@@ -51,3 +51,9 @@ def load_arrays(tensors: dict[str, Tensor], arrays: Arrays) -> None:
     with torch.no_grad():
         for name, tensor in tensors.items():
             tensor.copy_(torch.from_numpy(arrays[name]))
+
+
+@torch.no_grad()
+def copy_weights(source: nn.Module, destination: nn.Module) -> None:
+    for new, old in zip(source.parameters(), destination.parameters(), strict=True):
+        old.copy_(new)

@@ -110,12 +110,11 @@ def _request(
     if settings.trained_agent is not None:
         settings = _with_saved_architecture(settings, settings.trained_agent)
 
-    preset = "no preset"
-    if (from_file | given).get("preset", "auto") == "auto":
-        if name := preset_name(kind, env, env_family):
-            preset = f"the preset for {name}"
-        elif not isinstance(env, str):
-            preset += " (only an id has one)"
+    preset, wanted = "no preset", (from_file | given).get("preset", "auto")
+    if name := preset_name(kind, env, env_family, wanted):
+        preset = "the fast preset" if wanted == "fast" else f"the preset for {name}"
+    elif wanted == "auto" and not isinstance(env, str):
+        preset += " (only an id has one)"
     settings = runnable(settings)
     if is_own(algo):
         _require_readable(settings)

@@ -103,6 +103,8 @@ class Settings(Section):
     """`log_interval` counts episodes, not updates."""
     strategies: ClassVar[tuple[str, ...]] = ("bc",)
     """The ways in which it can pretrain. The first is its default."""
+    pretraining_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Where its own differ from those of `Pretrain`."""
     fixed: ClassVar[frozenset[str]] = frozenset()
     """Inherited fields that have no meaning for this algorithm, and stay at their defaults."""
 
@@ -188,6 +190,8 @@ class Settings(Section):
     """A mapping with eps, weight_decay, betas (Adam and AdamW) and alpha (RMSprop)."""
     activation_fn: Annotated[ActivationName, Trait.ARCHITECTURE] = "tanh"
     """tanh, relu, elu, gelu, leakyrelu, silu, mish, selu, sigmoid or softplus."""
+    layer_norm: Annotated[bool | Literal["critics"], Trait.ARCHITECTURE] = False
+    """Layer normalisation before each hidden layer's activation: true, or critics for those alone."""
     dropout: Annotated[list[_Decay], BeforeValidator(as_list)] = Field(default_factory=list)
     """The dropout probability of each hidden layer in turn."""
     layer_weight_decay: Annotated[list[NonNegative], BeforeValidator(as_list)] = Field(
@@ -215,7 +219,7 @@ class Settings(Section):
     pretrain: Pretrain | None = None
     """How: exp, binary, bc, normal, or a mapping with strategy, n_iterations, n_steps, batch_size,
     n_action_samples, reduce, exp_temperature, off_policy_update_freq, n_eval_episodes,
-    deterministic and add_to_buffer."""
+    deterministic, add_to_buffer, data_share, holdout and fqe_steps."""
     use_sde: Annotated[bool, Trait.ARCHITECTURE] = False
     """State-dependent exploration (gSDE), for continuous actions."""
     sde_sample_freq: Annotated[Integer, Trait.NEEDS_SDE] = -1
@@ -327,7 +331,8 @@ class Settings(Section):
         given = Pretrain.expand(values.get("pretrain") or {})
         if not isinstance(given, Mapping):
             return values
-        return {**values, "pretrain": {"strategy": cls.strategies[0], **given}}
+        defaults = {"strategy": cls.strategies[0], **cls.pretraining_defaults}
+        return {**values, "pretrain": {**defaults, **given}}
 
     @model_validator(mode="after")
     def _check_pretraining(self) -> Self:
@@ -340,12 +345,8 @@ class Settings(Section):
                 f"pretrain.strategy: {options.strategy} has no meaning for {self.algo}; "
                 f"use {' or '.join(self.strategies)}, or sac or tqc"
             )
-        if "normal" not in self.strategies and (
-            options.off_policy_update_freq > 0 or options.add_to_buffer
-        ):
-            raise ValueError(
-                "pretrain: off_policy_update_freq and add_to_buffer need a replay learner"
-            )
+        if "normal" not in self.strategies and (keys := options.keys_for_replay()):
+            raise ValueError(f"pretrain.{keys[0]} needs a replay learner, such as iql")
         return self
 
     @model_validator(mode="after")
@@ -430,6 +431,9 @@ class Settings(Section):
     def overlay(cls, lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
         """One more source's settings, translated and laid over those so far."""
         return merge(lower, cls.translate(upper))
+
+    def optimizer_epsilon(self) -> float:
+        return self.optimizer_kwargs.eps or self.default_epsilon
 
     def minibatch_size(self) -> int:
         """The usual number of rows in one gradient step."""

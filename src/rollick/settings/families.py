@@ -6,7 +6,8 @@ from pydantic import Field, model_validator
 
 from rollick.settings.fields import Count, Integer, Section
 
-ROBOT_ACTIONS = {"maa2c": "per_wheel", **dict.fromkeys(("sac", "tqc", "td3", "ddpg"), "continuous")}
+_CONTINUOUS = "sac", "tqc", "crossq", "td3", "ddpg", "td7", "iql", "td3bc"
+ROBOT_ACTIONS = {"maa2c": "per_wheel", **dict.fromkeys(_CONTINUOUS, "continuous")}
 """The robot's `action_mode`, for the algorithms that do not take `shared`."""
 
 

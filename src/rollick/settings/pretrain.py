@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from rollick.settings.fields import Count, Integer, Positive, Section, choice
+from rollick.settings.fields import Count, Fraction, Integer, Number, Positive, Section, choice
 
 STRATEGIES = ("exp", "binary", "bc", "normal")
 
@@ -21,12 +21,23 @@ class Pretrain(Section):
     n_eval_episodes: Annotated[Integer, Field(ge=0)] = 5
     deterministic: bool = True
     add_to_buffer: bool = False
+    data_share: Fraction = 0.0
+    """Of each minibatch online. Above 0, the data is kept whole, apart from the replay."""
+    holdout: Annotated[Number, Field(ge=0, le=0.5)] = 0.0
+    """The share of the episodes that is not learned from, but measures errors after each round."""
+    fqe_steps: Annotated[Integer, Field(ge=0)] = 0
+    """Gradient steps of fitted Q evaluation, after the last round."""
 
     @classmethod
     def long_form(cls, value: Any) -> Any:
         if isinstance(value, bool):
             return {} if value else None
         return {"strategy": value} if isinstance(value, str) else value
+
+    def keys_for_replay(self) -> list[str]:
+        """Those in use that only a replay learner has."""
+        keys = "off_policy_update_freq", "add_to_buffer", "data_share", "holdout", "fqe_steps"
+        return [key for key in keys if getattr(self, key) > 0]
 
     def imitates(self, step: int) -> bool:
         """Whether the gradient step with this number, from 0, imitates the logged actions."""

@@ -1,4 +1,4 @@
-"""The learners that train on a replay: DQN, SAC, TQC, TD3 and DDPG."""
+"""The learners that train on a replay: DQN, SAC, TD3 and those derived from them."""
 
 import math
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
-from rollick.settings.base import ActivationName, Settings
+from rollick.settings.base import ActivationName, OptimizerOptions, Settings
 from rollick.settings.curiosity import ReplayCuriosity
 from rollick.settings.fields import (
     Count,
@@ -26,7 +26,7 @@ from rollick.settings.pretrain import STRATEGIES
 from rollick.settings.schedules import Rate, Schedule, constant
 from rollick.settings.traits import Trait
 
-_SDE = frozenset({"use_sde", "sde_sample_freq", "full_std", "use_expln"})
+SDE_SETTINGS = frozenset({"use_sde", "sde_sample_freq", "full_std", "use_expln"})
 _Share = Annotated[Number, Field(gt=0, le=1)]
 
 
@@ -155,7 +155,7 @@ class DQN(ReplaySettings):
     """Mnih et al., "Human-level control through deep reinforcement learning", Nature 518, 2015."""
 
     presets = "dqn.yaml"
-    fixed = _SDE | {"critic_learning_rate", "critic_only", "rescale_actions"}
+    fixed = SDE_SETTINGS | {"critic_learning_rate", "critic_only", "rescale_actions"}
 
     learning_rate: Rate = constant(1e-4)
     batch_size: Count = 32
@@ -193,6 +193,27 @@ class DQN(ReplaySettings):
         if isinstance(values, Mapping) and values.get("pretrain_buffer"):
             values = {"exploration_initial_eps": 0.1, **values}
         return values
+
+    @field_validator("layer_norm")
+    @classmethod
+    def _its_network_is_a_critic(cls, value: bool | str) -> bool:
+        return bool(value)
+
+
+class QRDQN(DQN):
+    """Dabney et al., arXiv 1710.10044, with sb3-contrib's defaults."""
+
+    presets = "qrdqn.yaml"
+
+    learning_rate: Rate = constant(5e-5)
+    max_grad_norm: Positive | None = None
+    exploration_final_eps: Fraction = 0.01
+    exploration_fraction: Fraction = 0.005
+    n_quantiles: Annotated[Count, Field(le=1000), Trait.ARCHITECTURE] = 200
+    """Quantiles of the return that are predicted for each action."""
+
+    def optimizer_epsilon(self) -> float:
+        return self.optimizer_kwargs.eps or 0.01 / self.batch_size
 
 
 class ActorCriticSettings(ReplaySettings):
@@ -236,6 +257,8 @@ class SAC(ActorCriticSettings):
     components, or half the maximum entropy of a discrete action."""
     target_update_interval: Count = 1
     """Gradient steps between updates of the target critics."""
+    policy_delay: Count = 1
+    """Critic steps for each step of the actor and the temperature."""
     log_std_init: Annotated[Number, Field(ge=-20, le=20), Trait.NEEDS_SDE] = -3.0
     """Starting log standard deviation of gSDE's noise."""
     clip_mean: Annotated[NonNegative, Trait.ARCHITECTURE, Trait.NEEDS_SDE] = 2.0
@@ -271,12 +294,47 @@ class TQC(SAC):
         return self
 
 
+class CrossQ(SAC):
+    """Bhatt et al., arXiv 1902.05605, with sb3-contrib's defaults."""
+
+    presets = "crossq.yaml"
+    fixed = frozenset({"tau", "target_update_interval"})
+
+    learning_rate: Rate = constant(1e-3)
+    optimizer_kwargs: OptimizerOptions = OptimizerOptions(betas=[0.5, 0.999])
+    net_arch: Annotated[Architecture | None, Trait.ARCHITECTURE] = None
+    """Hidden layer sizes: a list, or lists under pi and qf. None: [256, 256] and [1024, 1024]."""
+    policy_delay: Count = 3
+    batch_norm: Annotated[bool, Trait.ARCHITECTURE] = True
+    """Batch renormalisation before each layer. Without it, the critics are likely to diverge."""
+    batch_norm_momentum: _Share = 0.01
+    """How far its running statistics move towards each minibatch's."""
+    batch_norm_eps: Annotated[Positive, Trait.ARCHITECTURE] = 1e-3
+    """It is added to each variance."""
+    renorm_warmup_steps: Annotated[Integer, Field(ge=0, le=10_000_000)] = 100_000
+    """Gradient steps for which it is plain batch normalisation."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_betas(cls, values: Any) -> Any:
+        if isinstance(values, Mapping) and isinstance(values.get("optimizer_kwargs"), Mapping):
+            options = {"betas": [0.5, 0.999], **values["optimizer_kwargs"]}
+            return {**values, "optimizer_kwargs": options}
+        return values
+
+    @model_validator(mode="after")
+    def _check_batch(self) -> Self:
+        if self.batch_norm and min(self.batch_sizes()) < 2:
+            raise ValueError("batch_norm takes a minibatch's variance; use a batch_size from 2")
+        return self
+
+
 class TD3(ActorCriticSettings):
     """Fujimoto et al., arXiv 1802.09477."""
 
     presets = "td3.yaml"
     strategies = ("bc", "normal")
-    fixed = _SDE
+    fixed = SDE_SETTINGS
 
     learning_rate: Rate = constant(1e-3)
     noise_type: _NoiseName = "normal"
@@ -291,8 +349,41 @@ class TD3(ActorCriticSettings):
 class DDPG(TD3):
     """Lillicrap et al., arXiv 1509.02971: TD3 with one critic, no delay and no smoothing."""
 
-    fixed = _SDE | {"policy_delay", "target_policy_noise", "target_noise_clip"}
+    fixed = SDE_SETTINGS | {"policy_delay", "target_policy_noise", "target_noise_clip"}
 
     n_critics: Annotated[Count, Field(le=100)] = 1
     policy_delay: Count = 1
     target_policy_noise: NonNegative = 0.0
+
+
+class TD7(TD3):
+    """Fujimoto et al., arXiv 2306.02451."""
+
+    presets = "td7.yaml"
+    strategies = ("normal",)
+    fixed = SDE_SETTINGS | {"tau"}
+
+    learning_rate: Rate = constant(3e-4)
+    net_arch: Annotated[Architecture | None, Trait.ARCHITECTURE] = None
+    """Hidden layer sizes: a list, or lists under pi and qf. None: [256, 256]."""
+    activation_fn: ActivationName = "relu"
+    """The actor's. The critics and the encoders have ELU."""
+    embedding_dim: Annotated[Count, Trait.ARCHITECTURE] = 256
+    """The width of the learned embeddings, and of their encoders' two hidden layers."""
+    policy_delay: Count = 2
+    """Critic steps for each step of the actor."""
+    target_update_interval: Count = 250
+    """Gradient steps between copies to the targets."""
+    prioritized_replay: bool = True
+    prioritized_replay_alpha: Fraction = 0.4
+    prioritized_replay_beta: Rate = constant(0.0)
+
+    @model_validator(mode="after")
+    def _check_inputs(self) -> Self:
+        for name in ("memory", "features_extractor_class", "grid_cnn"):
+            if getattr(self, name):
+                raise ValueError(
+                    f"{name}: td7 learns its own embedding of a vector of state, by predicting the "
+                    "next one's; use td3 or sac"
+                )
+        return self

@@ -40,10 +40,7 @@ def resolve(
 ) -> Settings:
     """Lay `layers` over each other in order, and the result over the environment's preset."""
     given = functools.reduce(kind.overlay, layers, {"algo": algo}) | {"algo": algo}
-    wanted = given.pop("preset", "auto")
-    if wanted not in ("auto", "none", None):
-        raise InputError(f"preset: {reprlib.repr(wanted)} is not auto or none.")
-    base = dict(preset(kind, given.get("env"), family)) if wanted == "auto" else {}
+    base = preset(kind, given.get("env"), family, given.pop("preset", "auto"))
     additions = {key: base.pop(key) for key in list(base) if key.startswith("with_")}
     parts = [_preparation(family, given), base]
     parts += [additions.get(f"with_{option}", {}) for option in _options(given)]
@@ -71,17 +68,26 @@ def _options(given: Mapping[str, Any]) -> list[str]:
     return [word for name in on for word in (name, choice(given[name].get("kind", "rnd")))]
 
 
-def preset(kind: type[Settings], env: Any, family: str | None = None) -> dict[str, Any]:
-    name = preset_name(kind, env, family)
+def preset(
+    kind: type[Settings], env: Any, family: str | None = None, wanted: Any = "auto"
+) -> dict[str, Any]:
+    name = preset_name(kind, env, family, wanted)
     return copy.deepcopy(_presets(kind.presets)[name]) if name else {}
 
 
-def preset_name(kind: type[Settings], env: Any, family: str | None = None) -> str | None:
+def preset_name(
+    kind: type[Settings], env: Any, family: str | None = None, wanted: Any = "auto"
+) -> str | None:
     """Of the shipped settings for an id, whatever its version, or else for its family."""
-    if not isinstance(env, str):
-        return None
-    names = re.sub(r"^.*:|-v\d+$", "", env), f"any {family}"
-    return next((name for name in names if _presets(kind.presets).get(name)), None)
+    if wanted not in ("auto", "fast", "none", None):
+        raise InputError(f"preset: {reprlib.repr(wanted)} is not auto, fast or none.")
+    names = [re.sub(r"^.*:|-v\d+$", "", env), f"any {family}"] if isinstance(env, str) else []
+    presets = _presets(kind.presets)
+    if wanted == "fast":
+        if "fast" not in presets:
+            raise InputError("preset: this algorithm has no fast one. Use sac, or leave it out.")
+        return next((f"fast {name}" for name in names if f"fast {name}" in presets), "fast")
+    return next((name for name in names if wanted == "auto" and presets.get(name)), None)
 
 
 @functools.cache

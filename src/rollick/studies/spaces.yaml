@@ -25,7 +25,7 @@ reinforce:
   <<: *policy_gradient
   n_steps: [1, 128, 512]
 
-dqn:
+dqn: &dqn
   <<: &replay
     learning_rate: {low: 1e-5, high: 5e-3, scale: log}
     gamma: {low: 0.9, high: 0.9999, scale: horizon}
@@ -38,6 +38,9 @@ dqn:
   exploration_fraction: {low: 0.02, high: 0.5}
   exploration_final_eps: {low: 0.0, high: 0.15}
   double_q: [false, true]
+qrdqn:
+  <<: *dqn
+  n_quantiles: [10, 25, 50]
 sac: &sac
   <<: *replay
   tau: {low: 0.001, high: 0.08, scale: log}
@@ -45,11 +48,25 @@ tqc:
   <<: *sac
   n_quantiles: [15, 25, 35]
   top_quantiles_to_drop_per_net: {low: 0, high: 5}
+crossq:
+  <<: *replay
+  policy_delay: [1, 2, 3]
 td3: &td3
   <<: *sac
   noise_type: [normal, ornstein-uhlenbeck]
   noise_std: {low: 0.02, high: 0.8, scale: log}
 ddpg: *td3
+td7:
+  <<: *replay
+  embedding_dim: [64, 128, 256]
+  noise_std: {low: 0.02, high: 0.8, scale: log}
+iql:
+  <<: *sac
+  expectile: {low: 0.5, high: 0.95}
+  beta: {low: 0.3, high: 10.0, scale: log}
+td3bc:
+  <<: *sac
+  alpha: {low: 0.5, high: 20.0, scale: log}
 
 # These join an algorithm's where the option is on.
 with_memory:

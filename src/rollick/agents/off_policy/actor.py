@@ -14,6 +14,7 @@ from rollick.envs.spaces.actions import ActionLayout
 from rollick.nets.choices import Choices
 from rollick.nets.distributions import describe_squashed, stretched
 from rollick.nets.heads import Heads
+from rollick.nets.network import Inputs
 from rollick.recording.recorder import Tensors
 
 _SPACE_NAMES = {
@@ -63,6 +64,18 @@ class ReplayActor(Actor):
     def heads(self, hidden: Sequence[int], widths: Sequence[int]) -> Heads:
         """The run's encoder and memory, then an MLP with `hidden` layers for each of `widths`."""
         return Heads(self.preprocessor, self.settings, hidden, widths)
+
+    def q_of(self, critics: Heads, observations: Inputs, actions: Tensor) -> Tensor:
+        """Each critic's values of `actions`, [rows, outputs].
+
+        A critic reads the continuous part, and has an output for each choice of the discrete one.
+        """
+        count = self.actions.continuous
+        if self.actions.is_continuous:
+            return critics(observations, actions)
+        outputs = critics(observations, actions[:, :count] if count else None)
+        q = outputs.unflatten(1, (-1, self.action_size))
+        return self.choices.mean_of(q, actions[:, None, count:].expand(-1, q.shape[1], -1))[..., 0]
 
     def choose(
         self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None

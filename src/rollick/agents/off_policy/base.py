@@ -46,6 +46,8 @@ class OffPolicy(Agent):
     Settings = ReplaySettings
     Actor = ReplayActor
     actor: ReplayActor
+    _always_pads = False
+    """Its results depend on the copies that pad a minibatch, so both backends must have them."""
 
     def _set_up(self) -> None:
         settings, context, preprocessor = self.settings, self.context, self.actor.preprocessor
@@ -111,14 +113,8 @@ class OffPolicy(Agent):
 
         They share an encoder and a memory of their own, and read the action's continuous part.
         """
-        actor, settings = self.actor, self.settings
-        size = actor.actions.continuous
-        network = Heads(actor.preprocessor, settings, hidden, widths, action_size=size, acts=False)
-        network = network.to(self.device).eval()
-        critics = self._train_state(name, network, FlatParameters(network), True)
-        if settings.critic_learning_rate:
-            critics.optimizer.set_rate(network, self.scheduled.on_host["critic_learning_rate"])
-        return critics
+        network = self._critic_network(hidden, widths, self.actor.actions.continuous)
+        return self._train_critic(name, network, has_target=True)
 
     def minimize(self, learner: TrainState, loss: Tensor) -> None:
         """In `gradient_step`: a step of that network's optimiser."""
@@ -277,6 +273,19 @@ class OffPolicy(Agent):
         latest = {key: float(state[key]) for key in state.keys() & {"actor_loss"}}
         self._steps.latest = state.get("latest", latest | state.get("reconstruction", {}))
 
+    def _critic_network(
+        self, hidden: Sequence[int], widths: Sequence[int], action_size: int
+    ) -> Heads:
+        inputs = self.actor.preprocessor
+        return Heads(inputs, self.settings, hidden, widths, action_size=action_size, acts=False)
+
+    def _train_critic(self, name: str, network: Heads, *, has_target: bool) -> TrainState:
+        network = network.to(self.device).eval()
+        learner = self._train_state(name, network, FlatParameters(network), has_target)
+        if self.settings.critic_learning_rate:
+            learner.optimizer.set_rate(network, self.scheduled.on_host["critic_learning_rate"])
+        return learner
+
     def _train_state(
         self, name: str, network: Heads, parameters: FlatParameters, has_target: bool
     ) -> TrainState:
@@ -341,7 +350,8 @@ class OffPolicy(Agent):
                 actions = self.actor.actions
                 shape = count, sets, rows, actions.continuous or actions.components
                 noise = self.random.standard_normal(shape, np.float32)
-            inputs = to_inputs(sample, count, size, not self._recorded.is_eager, noise)
+            pads = self._always_pads or not self._recorded.is_eager
+            inputs = to_inputs(sample, count, size, pads, noise)
             parts += self._steps.take(inputs, count, imitates)
             if sample.weights is not None:
                 self.sampler.reprioritize(sample, parts[-1].arrays["td_errors"][0, :rows])

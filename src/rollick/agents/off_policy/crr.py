@@ -65,7 +65,7 @@ def continuous_terms(sac: "SAC", batch: ReplayBatch) -> Terms:
             others = torch.cat([sac.pool(critics.outputs(features, each)) for each in own], 1)
             baseline = others.amax(1) if options.reduce == "max" else others.mean(1)
             advantages = sac.pool(critics.outputs(features, batch.actions)) - baseline[:, None]
-    return _log_probs(batch.actions, means, log_std), advantages, -own_log_probs[-1]
+    return logged_log_prob(batch.actions, means, log_std), advantages, -own_log_probs[-1]
 
 
 def discrete_terms(sac: "DiscreteSAC", batch: ReplayBatch) -> Terms:
@@ -74,12 +74,10 @@ def discrete_terms(sac: "DiscreteSAC", batch: ReplayBatch) -> Terms:
     """
     options, actor, count = sac.settings.pretrain, sac.actor, sac.actor.actions.continuous
     outputs = sac.policy.network(batch.observations)
-    log_probs = actor.log_probs(outputs, batch.action_masks)
-    logged = actor.choices.gather(log_probs, batch.actions[:, count:]).sum(1, keepdim=True)
-    if count:
-        logged = logged + _log_probs(batch.actions[:, :count], *actor.normal(outputs))
+    logged = actor.log_prob(outputs, batch.action_masks, batch.actions)
 
     with torch.no_grad():
+        log_probs = actor.log_probs(outputs, batch.action_masks)
         probs, critics = log_probs.exp(), sac.critics.network
         features, entropies = (
             critics.features(batch.observations)[-1],
@@ -105,7 +103,7 @@ def discrete_terms(sac: "DiscreteSAC", batch: ReplayBatch) -> Terms:
     return logged, advantages, entropies
 
 
-def _log_probs(actions: Tensor, means: Tensor, log_std: Tensor) -> Tensor:
+def logged_log_prob(actions: Tensor, means: Tensor, log_std: Tensor) -> Tensor:
     """Of logged continuous actions, [rows, 1]."""
     unsquashed = actions.clamp(-_LARGEST_ACTION, _LARGEST_ACTION).atanh()
     return squashed_log_prob(unsquashed, (unsquashed - means) / log_std.exp(), log_std)

@@ -39,6 +39,14 @@ class CategoricalActor(ReplayActor):
     def normal(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         return means_and_log_std(outputs[:, self.action_size :])
 
+    def log_prob(self, outputs: Tensor, masks: Tensor | None, actions: Tensor) -> Tensor:
+        """Of logged actions, [rows, 1]."""
+        count, log_probs = self.actions.continuous, self.log_probs(outputs, masks)
+        chosen = self.choices.gather(log_probs, actions[:, count:]).sum(1, keepdim=True)
+        if not count:
+            return chosen
+        return chosen + crr.logged_log_prob(actions[:, :count], *self.normal(outputs))
+
     def noise(self, random: np.random.Generator, batch: int) -> Array:
         gumbel = random.gumbel(size=(batch, self.action_size))
         if self.actions.is_discrete:
@@ -103,15 +111,6 @@ class DiscreteSAC(SAC):
         with torch.set_grad_enabled(torch.is_grad_enabled() and numbers is not None):
             q = self.lowest_q(critics(observations, numbers), probs)
         return expectation(probs, q) / actor.choices.components, log_prob
-
-    def taken_q(self, batch: ReplayBatch) -> Tensor:
-        count = self.actor.actions.continuous
-        outputs = self.critics.network(
-            batch.observations, batch.actions[:, :count] if count else None
-        )
-        q = outputs.unflatten(1, (-1, self.actor.action_size))
-        chosen = batch.actions[:, None, count:].expand(-1, q.shape[1], -1)
-        return self.actor.choices.mean_of(q, chosen)[..., 0]
 
     def imitation_step(self, batch: ReplayBatch) -> Tensors:
         return crr.gradient_step(self, batch, crr.discrete_terms)

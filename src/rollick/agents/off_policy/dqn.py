@@ -30,8 +30,8 @@ from rollick.settings import replay
 
 
 def dueling_q(outputs: Tensor, choices: Choices) -> Tensor:
-    """Q = V + A - mean(A), [rows, choices], from the advantages with the value beside them."""
-    advantages, value = outputs[:, :-1], outputs[:, -1:]
+    """Q = V + A - mean(A), [..., choices], from the advantages with the value beside them."""
+    advantages, value = outputs[..., :-1], outputs[..., -1:]
     return value + choices.apply(lambda each: each - each.mean(-1, keepdim=True), advantages)
 
 
@@ -39,10 +39,13 @@ class GreedyActor(ReplayActor):
     action_spaces = (spaces.Discrete, spaces.MultiDiscrete)
 
     def build(self) -> Heads:
-        settings = self.settings
-        hidden = settings.net_arch
+        return self.heads(*self.widths())
+
+    def widths(self) -> tuple[list[int], list[int]]:
+        """Of the hidden layers, and of the heads."""
+        settings, hidden = self.settings, self.settings.net_arch
         hidden = default_widths(self.preprocessor, settings) if hidden is None else hidden
-        return self.heads(hidden, [self.action_size, 1] if settings.dueling else [self.action_size])
+        return hidden, [self.action_size, 1] if settings.dueling else [self.action_size]
 
     def q_values(self, outputs: Tensor) -> Tensor:
         return dueling_q(outputs, self.choices) if self.settings.dueling else outputs

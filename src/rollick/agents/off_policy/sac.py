@@ -16,6 +16,7 @@ from rollick.nets.distributions import squashed_normal
 from rollick.nets.heads import Heads
 from rollick.nets.network import Inputs
 from rollick.nets.state_dependent import build_state_dependent
+from rollick.nets.train_state import TrainState
 from rollick.recording.recorder import Tensors
 from rollick.settings import replay
 
@@ -77,12 +78,16 @@ class SAC(NoisyOffPolicy):
 
     def build(self) -> None:
         settings, rate = self.settings, self.scheduled.on_host["learning_rate"]
-        widths = [self.critic_width()] * settings.n_critics
         self.policy = self.train_actor(has_target=False)
-        self.critics = self.train_critics(getattr(settings.net_arch, "qf", HIDDEN), widths)
+        self.critics = self._build_critics([self.critic_width()] * settings.n_critics)
         self.temperature = Temperature(settings, rate, self.device)
         if settings.use_sde and settings.use_sde_at_warmup:
             self._random_steps = 0
+        if settings.policy_delay > 1:
+            self._steps.latest |= dict.fromkeys(["actor_loss", "entropy"], math.nan)
+
+    def _build_critics(self, widths: list[int]) -> TrainState:
+        return self.train_critics(getattr(self.settings.net_arch, "qf", HIDDEN), widths)
 
     def critic_width(self) -> int:
         return 1
@@ -100,6 +105,8 @@ class SAC(NoisyOffPolicy):
     def gradient_step(self, batch: ReplayBatch) -> Tensors:
         alpha = self.temperature.alpha()
         metrics = self.update_critics(batch, alpha)
+        if not self.every(self.settings.policy_delay):
+            return metrics | {"ent_coef": alpha}
         q, log_probs = self.policy_q(
             self.critics.network, batch.observations, batch.action_masks, batch.noise[1:2]
         )
@@ -123,11 +130,14 @@ class SAC(NoisyOffPolicy):
                 batch.noise[:1],
             )
             target_q = soft_target(batch, self.pool_for_target(q), log_probs, alpha)
-        q = self.taken_q(batch)
-        loss = batch.mean(batch.weights * self.critic_loss(q, target_q))
-        self.minimize(self.critics, loss)
+        metrics = self._regress(batch, self.taken_q(batch), target_q)
         if self.every(self.settings.target_update_interval):
             self.critics.polyak_update(self.settings.tau)
+        return metrics
+
+    def _regress(self, batch: ReplayBatch, q: Tensor, target_q: Tensor) -> Tensors:
+        loss = batch.mean(batch.weights * self.critic_loss(q, target_q))
+        self.minimize(self.critics, loss)
         errors = self.pool(q) - target_q.mean(1, keepdim=True)
         return {"critic_loss": loss, "mean_target": batch.mean(target_q), "td_errors": errors}
 
@@ -140,7 +150,7 @@ class SAC(NoisyOffPolicy):
         return critics(observations, actions), log_probs
 
     def taken_q(self, batch: ReplayBatch) -> Tensor:
-        return self.critics.network(batch.observations, batch.actions)
+        return self.actor.q_of(self.critics.network, batch.observations, batch.actions)
 
     def pool(self, q: Tensor) -> Tensor:
         """What the actor maximises, [rows, 1]: the lowest critic's value."""

@@ -1,0 +1,57 @@
+"""The replay learners that are made for logged data: IQL and TD3+BC."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field, model_validator
+
+from rollick.settings.base import Normalize
+from rollick.settings.fields import NonNegative, Number, Positive
+from rollick.settings.replay import SDE_SETTINGS, TD3, ActorCriticSettings, Architecture
+from rollick.settings.schedules import Rate, constant
+from rollick.settings.traits import Trait
+
+
+class _Offline(ActorCriticSettings):
+    presets = None
+    strategies = ("normal", "bc")
+    pretraining_defaults: ClassVar[Mapping[str, Any]] = {
+        "n_steps": 3000,
+        "batch_size": 256,
+        "data_share": 0.5,
+    }
+    fixed = SDE_SETTINGS
+
+    learning_rate: Rate = constant(3e-4)
+    net_arch: Annotated[Architecture | None, Trait.ARCHITECTURE] = Architecture(
+        pi=[256, 256], qf=[256, 256]
+    )
+    """Hidden layer sizes: a list, or lists under pi and qf."""
+    normalize: Normalize = Normalize(norm_reward=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _stay_offline(cls, values: Any) -> Any:
+        if isinstance(values, Mapping) and values.get("pretrain_buffer") is not None:
+            return {"n_timesteps": 0, **values}
+        return values
+
+
+class IQL(_Offline):
+    """Kostrikov et al., arXiv 2110.06169."""
+
+    expectile: Annotated[Number, Field(gt=0, lt=1)] = 0.7
+    """Of the logged actions' values, that a state's value learns. Higher trusts the best more."""
+    beta: NonNegative = 3.0
+    """An action is imitated with the weight exp(beta advantage). 0 is behaviour cloning."""
+    max_weight: Positive = 100.0
+    """The limit of that weight."""
+    normalize_advantage: bool = True
+    """Divide advantages by their root mean square, so that beta suits rewards of any scale."""
+
+
+class TD3BC(_Offline, TD3):
+    """Fujimoto and Gu, arXiv 2106.06860."""
+
+    alpha: NonNegative = 2.5
+    """The weight of the critic's value, over its mean size, beside the error of imitation."""
