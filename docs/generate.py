@@ -28,7 +28,7 @@ ACTIONS = {
 NOTE = "`docs/generate.py` writes this page from the code."
 
 
-def unsupported_reason(algo, actions, **options) -> str | None:
+def unsupported_reason(algo, actions, observations=VECTOR, **options) -> str | None:
     """Why Rollick refuses a combination, if it does."""
     algorithm, layout = ALGORITHMS[algo], ActionLayout(actions)
     try:
@@ -38,7 +38,8 @@ def unsupported_reason(algo, actions, **options) -> str | None:
         return str(error)
     if options.get("action_mask") and layout.is_continuous:
         return "action_mask is for discrete actions"
-    return algorithm.agent_class(layout).Actor.unsupported_reason(layout)
+    reason = algorithm.agent_class(layout).Actor.unsupported_reason(layout)
+    return reason or ("not of images" if algo == "td7" and observations is IMAGE else None)
 
 
 def table(header, rows) -> str:
@@ -53,7 +54,7 @@ def combinations() -> str:
 
     options = {"`memory`": [{"memory": name} for name in MEMORIES[1:]]}
     options |= {"`curiosity`": [{"curiosity": name} for name in CURIOSITIES[1:]]}
-    switches = "previous_action", "prioritized_replay", "action_mask"
+    switches = "previous_action", "layer_norm", "prioritized_replay", "action_mask"
     options |= {f"`{name}`": [{name: True}] for name in switches}
     options |= {"`critic_only`": [{"critic_only": "mode"}]}
     by_action, by_option = [], []
@@ -80,7 +81,8 @@ with each curiosity, or check that it is refused with the reason.
 {table(["Algorithm", *options], by_option)}
 
 `action_mask` needs an action with a discrete part, and `critic_only` a Dict of observations.
-With `her`, `previous_action` must leave out the reward.
+With `her`, `previous_action` must leave out the reward. `td7` learns its own embedding of a vector
+of state, so it also refuses images, `grid_cnn` and an encoder of your own.
 """
 
 

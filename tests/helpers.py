@@ -27,7 +27,9 @@ SMALL_REPLAY = {"net_arch": [16], "batch_size": 16, "learning_starts": 20, "buff
 SHORT_UPDATES = {
     "ppo": {"n_steps": 16, "batch_size": 16, "n_epochs": 2},
     "dqn": SMALL_REPLAY | {"target_update_interval": 25},
-    **dict.fromkeys(["sac", "tqc", "td3", "ddpg"], SMALL_REPLAY),
+    "qrdqn": SMALL_REPLAY | {"target_update_interval": 25, "n_quantiles": 5},
+    "td7": SMALL_REPLAY | {"target_update_interval": 5, "embedding_dim": 8},
+    **dict.fromkeys(["sac", "tqc", "crossq", "td3", "ddpg", "iql", "td3bc"], SMALL_REPLAY),
 }
 
 

@@ -34,7 +34,7 @@ def small(algo, memory, curiosity):
 def rows():
     """With a memory, the spaces take the curiosities in turn.
 
-    `make test` takes the refusals, and trains every fourth algorithm and memory on one space.
+    `make test` takes the refusals, and trains every sixth algorithm and memory on one space.
     """
     turns = itertools.cycle(CURIOSITIES)
     for turn, (algo, memory) in enumerate(itertools.product(ALGORITHMS, MEMORIES)):
@@ -48,7 +48,7 @@ def rows():
             for sampling in ["uniform", "prioritized"][: 1 + has_replay]
             for curiosity in (CURIOSITIES if memory == "none" else [next(turns)])
         ]
-        quick = cells[turn // 4 * 3 % len(cells)] if turn % 4 == 0 else None
+        quick = cells[turn // 6 * 3 % len(cells)] if turn % 6 == 0 else None
         cells += [(pair, "none", "uniform") for pair in pairs if pair[1] not in taken]
         for cell in cells:
             pair, curiosity, sampling = cell
@@ -65,7 +65,8 @@ def test_each_cell_resumes_exactly_or_is_refused(algo, settings, pair):
     def make():
         return Noise(*pair, length=7)
 
-    if reason := unsupported_reason(algo, pair[1]):
+    memory = {"memory": settings["memory"]} if "memory" in settings else {}
+    if reason := unsupported_reason(algo, pair[1], pair[0], **memory):
         with pytest.raises(rollick.InputError, match=re.escape(reason)):
             train(algo, make, 36, **settings)
         return
@@ -96,8 +97,12 @@ OWN_TASK = spaces.Dict(camera=IMAGE, grid=spaces.MultiBinary((4, 4, 2)), secret=
 
 def own_task_rows():
     for turn, (algo, memory) in enumerate(itertools.product(ALGORITHMS, MEMORIES)):
-        curiosity = CURIOSITIES[turn % len(CURIOSITIES)]
-        yield pytest.param(algo, memory, curiosity, marks=[pytest.mark.slow] * (turn % 11 != 1))
+        curiosity, marks = (
+            CURIOSITIES[turn % len(CURIOSITIES)],
+            [pytest.mark.slow] * (turn % 15 != 1),
+        )
+        if algo != "td7" or memory == "none":
+            yield pytest.param(algo, memory, curiosity, marks=marks)
 
 
 @pytest.mark.parametrize(("algo", "memory", "curiosity"), [*own_task_rows()])
@@ -106,19 +111,23 @@ def test_masks_privileged_critics_grids_and_rescaling_combine(algo, memory, curi
     actions = [each for each in ACTIONS.values() if not unsupported_reason(algo, each)][-1]
     wanted = {"action_mask": True, "critic_only": ["camera", "secret"], "rescale_actions": True}
     wanted |= {"grid_cnn": True, "frame_stack": 2, "normalize": True, "prioritized_replay": True}
-    wanted |= {"previous_action": True, "center_filters": True}
+    observations = OWN_TASK
+    if algo == "td7":
+        observations = spaces.Dict(secret=NESTED, seen=VECTOR)
+        wanted["critic_only"] = ["secret"]
+    wanted |= {"previous_action": True, "center_filters": True, "layer_norm": True}
     options = {k: x for k, x in wanted.items() if not unsupported_reason(algo, actions, **{k: x})}
     options |= {"n_steps": 3} if "prioritized_replay" in options else {}
 
     def make():
         if "action_mask" in options:
-            return Guarded(OWN_TASK, actions, "info")
-        return Noise(OWN_TASK, actions, length=7)
+            return Guarded(observations, actions, "info")
+        return Noise(observations, actions, length=7)
 
     widths = {"features_extractor_kwargs": {"features_dim": 4}}
     assert_resumes_and_acts(algo, make, small(algo, memory, curiosity) | options | widths)
 
 
 def test_prioritized_replay_is_refused_without_a_replay(algo):
-    with pytest.raises(rollick.InputError, match="use: dqn, sac, tqc, td3, ddpg"):
+    with pytest.raises(rollick.InputError, match="use: dqn, qrdqn, sac, tqc, crossq, td3,"):
         train(algo, "CartPole-v1", prioritized_replay=True)

@@ -46,6 +46,12 @@ def misleading(is_discrete):
         ("tqc", False, "binary", True),
         ("td3", False, "bc", False),
         ("dqn", True, "normal", True),
+        ("qrdqn", True, "normal", True),
+        ("crossq", False, "binary", True),
+        ("iql", False, "normal", True),
+        ("iql", True, "normal", True),
+        ("iql", True, "bc", False),
+        ("td3bc", False, "normal", True),
         ("ppo", True, "bc", False),
     ],
 )

@@ -28,6 +28,8 @@ REPLAY = {
     **{algo: (algo, BOX) for algo in ("sac", "tqc", "td3", "ddpg")},
 }
 LEARNERS = REPLAY | {"ppo": ("ppo", BOX), "discrete ppo": ("ppo", DISCRETE), "a2c": ("a2c", BOX)}
+DERIVED = {algo: (algo, BOX) for algo in ("crossq", "td7", "iql", "td3bc")}
+DERIVED |= {"qrdqn": ("qrdqn", DISCRETE), "discrete iql": ("iql", DISCRETE)}
 
 
 class Uneven(Noise):
@@ -43,10 +45,11 @@ def small(algo, **settings):
     usual = {"net_arch": [9], "n_envs": 2, "learning_rate": 0.01, "optimizer_kwargs": {"eps": 0.01}}
     if algo not in ON_POLICY:
         usual |= {"batch_size": 7, "learning_starts": 10, "train_freq": 7, "gradient_steps": 2}
-        usual |= {"tau": 0.3} | ({"target_update_interval": 9} if algo == "dqn" else {})
+        usual |= {} if algo in ("crossq", "td7") else {"tau": 0.3}
+        usual |= {"target_update_interval": 9} if algo.endswith("dqn") else {}
     elif algo == "ppo":
         usual |= {"n_steps": 7, "batch_size": 7}
-    return usual | ({"n_quantiles": 5} if algo == "tqc" else {}) | settings
+    return usual | ({"n_quantiles": 5} if algo in ("tqc", "qrdqn") else {}) | settings
 
 
 def flattened(tree, path=""):
@@ -201,6 +204,15 @@ def test_each_activation(activation):
         ("ppo", {"dropout": [0.3, 0.1], "net_arch": [9, 5]}),
         ("dqn", {"dropout": [0.3], "double_q": True}),
         ("td3", {"dropout": [0.3]}),
+        ("ppo", {"layer_norm": True}),
+        ("tqc", {"layer_norm": "critics", "policy_delay": 3}),
+        ("qrdqn", {"dueling": True, "double_q": True, "prioritized_replay": True}),
+        ("crossq", {"renorm_warmup_steps": 1, "use_sde": True, "policy_delay": 2}),
+        ("crossq", {"memory": {"kind": "gru", "dim": 5, "chunk_length": 3}}),
+        ("td7", {"embedding_dim": 6, "target_update_interval": 3}),
+        ("iql", {"n_steps": 3, "beta": 1}),
+        ("discrete iql", {"normalize_advantage": False}),
+        ("td3bc", {}),
         ("ppo", {"critic_learning_rate": "lin_0.03", "layer_weight_decay": [0.2]}),
         ("sac", {"critic_learning_rate": "lin_0.03", "layer_weight_decay": [0.2]}),
         ("discrete ppo", {"curiosity": {"warm_up_rollouts": 0, "net_arch": [7], "embedding": 3}}),
@@ -209,7 +221,7 @@ def test_each_activation(activation):
     ids=str,
 )
 def test_each_option(name, settings):
-    check(*LEARNERS[name], **settings)
+    check(*(LEARNERS | DERIVED)[name], **settings)
 
 
 @pytest.mark.parametrize(("rows", "steps"), [(15, 2), (16, 3), (19, 3)])

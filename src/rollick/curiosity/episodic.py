@@ -90,7 +90,7 @@ class Episodic(Rewards):
                 self._store(replay)
 
     def of_samples(self, rewards: Array, replay: Replay, paths: Array, progress: float) -> Array:
-        if self._waiting:
+        if self._waiting and not replay.is_logged:
             self._store(replay)
         if self.bonus.learns:
             slots, observations = paths[:, 0], replay.observations

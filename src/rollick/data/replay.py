@@ -46,6 +46,8 @@ class Replay:
     ) -> None:
         self.envs, self.length = envs, size // envs
         self.capacity = self.length * envs
+        self.is_logged = False
+        """It holds only a dataset, and never the steps that the run collects."""
         self._frame_stack = frame_stack
         examples = layout.empty(1) | ({PREVIOUS: previous.blank(1)} if previous else {})
         slot_bytes = sum(array.nbytes for array in examples.values()) + 4 * components + 22
@@ -207,6 +209,10 @@ class Replay:
             **({"infos": self.infos.state()} if self.infos else {}),
         }
 
+    def sized_state(self) -> State:
+        """For one whose size follows from its data, and not from the settings."""
+        return self.state() | {"capacity": self.capacity}
+
     def load_state(self, state: State) -> None:
         """This empties `state` as it goes."""
         if self.infos is not None:
@@ -284,6 +290,11 @@ class Replay:
         if self.priorities is not None:
             self.priorities.remove(doomed)
             self.priorities.add(slots)
+
+
+def slots_for(data: Dataset, frame_stack: int) -> int:
+    """The size of a replay of one environment that holds all of `data`."""
+    return data.size + int(data.ended.sum()) + frame_stack
 
 
 def _require_memory(slots: int, slot_bytes: int, info_bytes: int = 0, entry: str = "") -> None:

@@ -49,7 +49,7 @@ class Sampler:
         goals: Goals | None,
         rewards: Rewards,
     ) -> None:
-        self._replay = replay
+        self.replay = replay
         self._settings = settings
         self._preprocessor = preprocessor
         self._reward_scaler = reward_scaler
@@ -57,13 +57,15 @@ class Sampler:
         self._rewards = rewards
         self._chunk_length = settings.chunk_length()
         self._has_checked_rewards = False
+        self.trims_burn_in = True
+        """Windows are no longer than their episodes need, so that two draws' lengths may differ."""
 
     def draw(self, rows: int, random: np.random.Generator, progress: float = 0.0) -> Sample:
         """So many steps or, with memory, as many chunks as hold at most so many."""
-        settings, priorities = self._settings, self._replay.priorities
+        settings, priorities = self._settings, self.replay.priorities
         uniforms = random.random(rows // self._chunk_length)
-        if priorities is None:
-            return self(self._replay.draw(uniforms), random, progress)
+        if priorities is None or not settings.prioritized_replay:
+            return self(self.replay.draw(uniforms), random, progress)
         slots, weights = priorities.draw(uniforms, settings.prioritized_replay_beta.at(progress))
         sample = self(slots, random, progress)
         if (windows := sample.windows) is not None:
@@ -79,10 +81,10 @@ class Sampler:
 
     def reprioritize(self, sample: Sample, td_errors: Array) -> None:
         """Set the priorities of what was drawn, from an error for each row."""
-        assert self._replay.priorities is not None and sample.drawn is not None
+        assert self.replay.priorities is not None and sample.drawn is not None
         errors = td_errors if sample.windows is None else sample.windows.summarize(td_errors)
         alpha = self._settings.prioritized_replay_alpha
-        self._replay.priorities.update(sample.drawn, errors, alpha)
+        self.replay.priorities.update(sample.drawn, errors, alpha)
 
     def state(self) -> State:
         goals = self._goals
@@ -94,11 +96,11 @@ class Sampler:
 
     def __call__(self, slots: Array, random: np.random.Generator, progress: float = 0.0) -> Sample:
         """The steps at `slots` or, with memory, the chunks of steps that begin there."""
-        replay, settings, goals = self._replay, self._settings, self._goals
+        replay, settings, goals = self.replay, self._settings, self._goals
         windows = None
         if settings.memory is not None:
             lengths = settings.memory.burn_in_steps(), self._chunk_length, settings.n_steps
-            windows = Windows.around(slots, replay, *lengths)
+            windows = Windows.around(slots, replay, *lengths, trims=self.trims_burn_in)
             slots = windows.slots[windows.rows]
 
         paths, taken = replay.paths(slots, settings.n_steps)
@@ -129,7 +131,7 @@ class Sampler:
         self, slots: Array, windows: Windows | None, goals: Goals, random: np.random.Generator
     ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         """The steps that get another goal, with those goals; and the same for the inputs."""
-        replay, options = self._replay, self._settings.her
+        replay, options = self.replay, self._settings.her
         assert options is not None
         self._check_rewards(slots, goals)
         if windows is None:
@@ -148,7 +150,7 @@ class Sampler:
         )
 
     def _check_rewards(self, slots: Array, goals: Goals) -> None:
-        replay = self._replay
+        replay = self.replay
         if self._has_checked_rewards:
             return
         if not len(slots := slots[hindsight.can_relabel(replay, slots)]):

@@ -27,12 +27,20 @@ class Windows(NamedTuple):
 
     @classmethod
     def around(
-        cls, starts: Array, replay: Replay, burn_in: int, chunk: int, successors: int
+        cls,
+        starts: Array,
+        replay: Replay,
+        burn_in: int,
+        chunk: int,
+        successors: int,
+        *,
+        trims: bool = True,
     ) -> "Windows":
         """Windows whose chunks begin at the slots `starts`."""
         older, newer = replay.neighbours(starts)
-        # No window needs more than its episode so far, and each length is a recording of its own.
-        burn_in = min(burn_in, round_up(int(replay.ages[starts].max()), 4))
+        if trims:
+            # No window needs more than its episode so far. Each length is a recording of its own.
+            burn_in = min(burn_in, round_up(int(replay.ages[starts].max()), 4))
         offsets = np.arange(-burn_in, chunk + successors)[:, None]
         slots = replay.shift(starts, offsets.clip(-older, newer))
         is_stored = (offsets >= -older) & (offsets <= newer)

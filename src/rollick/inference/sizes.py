@@ -17,7 +17,7 @@ from rollick.envs.spaces.observations import ObservationLayout
 from rollick.errors import InputError
 from rollick.settings.base import Settings
 from rollick.settings.policy_gradient import PolicyGradientSettings
-from rollick.settings.replay import TQC, ActorCriticSettings
+from rollick.settings.replay import QRDQN, TQC, ActorCriticSettings
 
 MAX_THREADS = 1024
 _FLOAT, _INDEX = 4, 8
@@ -89,6 +89,9 @@ def _needs(
     if isinstance(settings, TQC) and is_on_cpu:
         targets = settings.n_quantiles - settings.top_quantiles_to_drop_per_net
         pairs = settings.n_critics**2 * settings.n_quantiles * targets
+        yield "n_quantiles or batch_size", "the quantile loss", batch * pairs * _FLOAT
+    if isinstance(settings, QRDQN) and is_on_cpu:
+        pairs = settings.n_quantiles**2
         yield "n_quantiles or batch_size", "the quantile loss", batch * pairs * _FLOAT
     if (memory := settings.memory) is not None and memory.is_transformer and is_on_cpu:
         window = memory.layers * (memory.length - 1) * memory.dim * _FLOAT

@@ -1,6 +1,7 @@
 """A network with its optimiser and, if wanted, a slowly following target."""
 
 import copy
+from typing import Generic, TypeVar
 
 import torch
 
@@ -9,11 +10,13 @@ from rollick.nets.heads import Heads
 from rollick.nets.optimizer import Optimizer
 from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
 
+NetworkT = TypeVar("NetworkT", bound=Heads)
 
-class TrainState:
+
+class TrainState(Generic[NetworkT]):
     """Public: `network`, `target` and `polyak_update`."""
 
-    def __init__(self, network: Heads, optimizer: Optimizer, *, has_target: bool) -> None:
+    def __init__(self, network: NetworkT, optimizer: Optimizer, *, has_target: bool) -> None:
         self.network, self.optimizer, self._has_target = network, optimizer, has_target
         if has_target:
             self.target = copy.deepcopy(network)

@@ -13,8 +13,8 @@ from rollick.settings.traits import Trait
 
 
 class _Offline(ActorCriticSettings):
-    presets = None
-    strategies = ("normal", "bc")
+    presets: ClassVar[str | None] = None
+    strategies: ClassVar[tuple[str, ...]] = ("normal", "bc")
     pretraining_defaults: ClassVar[Mapping[str, Any]] = {
         "n_steps": 3000,
         "batch_size": 256,

@@ -332,8 +332,8 @@ class CrossQ(SAC):
 class TD3(ActorCriticSettings):
     """Fujimoto et al., arXiv 1802.09477."""
 
-    presets = "td3.yaml"
-    strategies = ("bc", "normal")
+    presets: ClassVar[str | None] = "td3.yaml"
+    strategies: ClassVar[tuple[str, ...]] = ("bc", "normal")
     fixed = SDE_SETTINGS
 
     learning_rate: Rate = constant(1e-3)

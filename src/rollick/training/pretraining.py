@@ -6,17 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from rollick.agents.actor import Diverged
 from rollick.agents.base import Agent
+from rollick.agents.off_policy.base import OffPolicy
+from rollick.agents.off_policy.fitted_q import FittedQ
 from rollick.arrays import State
 from rollick.data.dataset import Dataset
 from rollick.data.normalizers import RewardScaler
 from rollick.data.recorder import Recorder
 from rollick.envs.vector.group import EnvGroup
-from rollick.inference.policy import Policy
+from rollick.inference.policy import Policy, building_networks
 from rollick.notices import notify, warn
-from rollick.randomness import derive_seed
+from rollick.randomness import derive_seed, own_globals
+from rollick.recording.defaults import with_torch_defaults
 from rollick.training.episodes import InfoReader
 from rollick.training.evaluation import Evaluation, run_episodes
+from rollick.training.held_out import HeldOut, split
 
 _STEPS_AT_ONCE = 25
 """Between chances to stop. Each stretch is drawn at once, so a resumed run must have the same."""
@@ -30,24 +35,32 @@ class Pretraining:
         self.steps = self.rounds = 0
         self.is_finished = False
         self._sums: dict[str, float] = {}
+        self._held_out: HeldOut | None = None
 
     def add_dataset(self, data: Dataset, reward_scaler: RewardScaler | None) -> None:
         """Fit the normalisers to the data, and hand it to the agent."""
-        data = self._as_learned(data)
+        data, options, held = self._as_learned(data), self._options, None
+        if options.holdout:
+            data, held = split(data, options.holdout, self._random("holdout"))
+            self._held_out = HeldOut.of(self._replay_learner(), held)
         self._policy.preprocessor.observe(data.observations)
         if reward_scaler is not None:
             reward_scaler.observe(data.rewards, data.starts())
         self._agent.context.rewards.add_dataset(data)
         notify(
-            "Pretraining on %s transitions in %s episodes.",
+            "Pretraining on %s transitions in %s episodes.%s",
             f"{data.size:,}",
             f"{data.ended.sum():,}",
+            "" if held is None else f" Another {held.size:,} transitions are held out.",
         )
-        if (kept := self._agent.add_dataset(data)) < data.size:
+        if options.data_share:
+            self._replay_learner().keep_dataset(data)
+        elif (kept := self._agent.add_dataset(data)) < data.size:
             enough = int(1.1 * (data.size + data.ended.sum()))
             warn(
                 f"the replay holds only the last {kept:,} of the dataset's {data.size:,} "
-                f"transitions. For all, raise buffer_size to about {enough:,}."
+                f"transitions. For all, raise buffer_size to about {enough:,}, or set "
+                "pretrain.data_share."
             )
 
     def is_round_due(self) -> bool:
@@ -62,13 +75,14 @@ class Pretraining:
             count = len(list(steps))
             for name, value in self._agent.pretrain(count, imitates).items():
                 self._sums[name] = self._sums.get(name, 0.0) + count * value
+        self._agent.context.rewards.take_metrics()  # They are not of the first online update.
         self.steps = end
 
     def finish_round(
         self, envs: EnvGroup | None, check: Callable[[], None], info: InfoReader
     ) -> tuple[dict[str, Any], Evaluation | None]:
-        """The round's mean losses, and its evaluation on `envs`."""
-        options, evaluation = self._options, None
+        """The round's mean losses and any measures from the data, and its evaluation on `envs`."""
+        options, evaluation, measures = self._options, None, self._measure(check)
         if envs is not None and options.n_eval_episodes:
             seed = derive_seed(self._policy.settings.seed, "pretraining", self.rounds)
             recorder = Recorder(envs.action_layout) if options.add_to_buffer else None
@@ -86,13 +100,53 @@ class Pretraining:
                 self._agent.add_dataset(self._as_learned(recorder.take(envs.size)))
         self.rounds += 1
         sums, self._sums = self._sums, {}
-        return {name: total / options.n_steps for name, total in sums.items()}, evaluation
+        losses = {name: total / options.n_steps for name, total in sums.items()}
+        if self.rounds == options.n_iterations:
+            self._held_out = None
+        return losses | measures, evaluation
 
     def state(self) -> State:
-        return {"counts": [self.steps, self.rounds, self.is_finished], "sums": self._sums}
+        return {
+            "counts": [self.steps, self.rounds, self.is_finished],
+            "sums": self._sums,
+            "held_out": self._held_out and self._held_out.state(),
+        }
 
     def load_state(self, state: State) -> None:
         (self.steps, self.rounds, self.is_finished), self._sums = state["counts"], state["sums"]
+        if held_out := state.get("held_out"):
+            self._held_out = HeldOut.from_state(self._replay_learner(), held_out)
+
+    @with_torch_defaults
+    def _measure(self, check: Callable[[], None]) -> dict[str, float]:
+        """It changes nothing, so that a run that is stopped here can begin it again."""
+        with own_globals(derive_seed(self._policy.settings.seed, "measuring")):
+            measures = self._held_out.errors() if self._held_out else {}
+            if self._options.fqe_steps and self.rounds + 1 == self._options.n_iterations:
+                measures |= self._estimate(check)
+        return measures
+
+    def _estimate(self, check: Callable[[], None]) -> dict[str, float]:
+        with building_networks(self._policy.settings, self._policy.backend, "fitted Q"):
+            fitted = FittedQ(self._replay_learner(), self._random("fitted Q"))
+        try:
+            returns = fitted.estimate(check)
+        except Diverged:
+            warn("fitted Q evaluation diverged, so there is no estimate of the return.")
+            return {}
+        notify(
+            "Fitted Q evaluation estimates a discounted return of %.4g, against the data's own "
+            "%.4g. It is no test: it can be far out where the policy leaves the data.",
+            *returns.values(),
+        )
+        return returns
+
+    def _replay_learner(self) -> OffPolicy:
+        assert isinstance(self._agent, OffPolicy)  # The settings have seen to that.
+        return self._agent
+
+    def _random(self, purpose: str) -> np.random.Generator:
+        return np.random.default_rng(derive_seed(self._policy.settings.seed, purpose))
 
     def _as_learned(self, data: Dataset) -> Dataset:
         atari = self._policy.settings.atari

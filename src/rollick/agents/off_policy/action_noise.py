@@ -1,14 +1,16 @@
-"""What SAC, TQC and TD3 share besides: noise on the actions that they explore with."""
+"""What the actor-critics share besides: noise on the actions that they explore with."""
 
 from collections.abc import Iterable
 
 import numpy as np
+from torch import Tensor
 
 from rollick.agents.exploration import action_noise
 from rollick.agents.off_policy.base import OffPolicy
 from rollick.arrays import Array, Arrays, Carry, State, restore
 from rollick.errors import InputError
 from rollick.kernels.acting import Exploration, add_action_noise
+from rollick.nets.network import Inputs
 
 
 class NoisyOffPolicy(OffPolicy):
@@ -19,6 +21,10 @@ class NoisyOffPolicy(OffPolicy):
                 "noise_type is for continuous actions, and these have discrete ones. Leave it out."
             )
         self._noise = np.zeros((self.settings.n_envs, self.actor.actions.components))
+
+    def action_value(self, observations: Inputs, actions: Tensor) -> Tensor:
+        critics = self.learners["critics"].network
+        return self.actor.q_of(critics, observations, actions).mean(1, keepdim=True)
 
     def exploration_action(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:
         actions, carry = super().exploration_action(inputs, carry, first)

@@ -3,6 +3,7 @@
 import functools
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -15,7 +16,8 @@ from rollick.agents.off_policy.direct import DirectSteps, cases_of
 from rollick.agents.off_policy.steps import GradientSteps
 from rollick.arrays import MASK, Array, Arrays, Carry, State
 from rollick.data.dataset import Dataset
-from rollick.data.replay import Replay
+from rollick.data.mixed_sampler import MixedSampler
+from rollick.data.replay import Replay, slots_for
 from rollick.data.sampler import Sampler
 from rollick.data.transition import Transition
 from rollick.kernels import rollout
@@ -23,9 +25,9 @@ from rollick.kernels.acting import Exploration
 from rollick.kernels.learning import Learner
 from rollick.nets.compiling import compiled
 from rollick.nets.heads import Heads
-from rollick.nets.network import training_mode
+from rollick.nets.network import Inputs, training_mode
 from rollick.nets.parameters import FlatParameters, load_arrays, to_arrays
-from rollick.nets.train_state import TrainState
+from rollick.nets.train_state import NetworkT, TrainState
 from rollick.recording.recorder import Tensors
 from rollick.settings.replay import ReplaySettings
 
@@ -50,32 +52,20 @@ class OffPolicy(Agent):
     """Its results depend on the copies that pad a minibatch, so both backends must have them."""
 
     def _set_up(self) -> None:
-        settings, context, preprocessor = self.settings, self.context, self.actor.preprocessor
-        self.replay = Replay(
-            preprocessor.layout,
-            self.actor.actions.components,
-            settings.n_envs,
-            settings.buffer_size,
-            settings.frame_stack,
-            settings.prioritized_replay,
-            keeps_infos=bool(settings.her and settings.her.copy_info_dict),
-            previous=preprocessor.previous,
-            keeps_bonuses=context.rewards.stores_bonuses,
-        )
-        self.sampler = Sampler(
-            self.replay,
-            settings,
-            preprocessor,
-            context.reward_scaler,
-            context.goals,
-            context.rewards,
-        )
-        self.learners: dict[str, TrainState] = {}
+        settings, preprocessor = self.settings, self.actor.preprocessor
+        self.sampler = self._new_sampler(settings.n_envs, settings.buffer_size)
+        self.replay = self.sampler.replay
+        self.mixed: MixedSampler | None = None
+        """Present where logged data is kept apart from the replay."""
+        self.learners: dict[str, TrainState[Any]] = {}
         self._timesteps, self._steps = 0, GradientSteps(self._take_steps)
         self._ticks = self._collected = 0
         """Steps or episodes towards `train_freq`, and steps of experience, since the last turn."""
         is_warm = settings.pretrain or settings.trained_agent
         self._random_steps = self._learning_starts = 0 if is_warm else settings.learning_starts
+        if settings.pretrain and settings.pretrain.data_share:
+            # Its first few steps would otherwise fill the replay's share of every minibatch.
+            self._learning_starts = settings.learning_starts
         self._chosen = np.empty(0)
         self._direct: dict[tuple[int, bool], DirectSteps] = {}
         """By the size of a minibatch, and whether it imitates."""
@@ -102,13 +92,17 @@ class OffPolicy(Agent):
         """How many sets of noise a step reads from `batch.noise`."""
         return 0
 
-    def train_actor(self, *, has_target: bool, name: str = "actor") -> TrainState:
+    def action_value(self, observations: Inputs, actions: Tensor) -> Tensor | None:
+        """Q(s, a), [rows, 1], for the TD error on held-out data. None: there is no such error."""
+        return None
+
+    def train_actor(self, *, has_target: bool, name: str = "actor") -> TrainState[Any]:
         """In `build`: give the actor's network an optimiser and, if wanted, a target."""
         return self._train_state(name, self.actor.network, self.actor.parameters, has_target)
 
     def train_critics(
         self, hidden: Sequence[int], widths: Sequence[int], name: str = "critics"
-    ) -> TrainState:
+    ) -> TrainState[Any]:
         """In `build`: a critic for each of `widths`, with an optimiser and a target.
 
         They share an encoder and a memory of their own, and read the action's continuous part.
@@ -116,7 +110,7 @@ class OffPolicy(Agent):
         network = self._critic_network(hidden, widths, self.actor.actions.continuous)
         return self._train_critic(name, network, has_target=True)
 
-    def minimize(self, learner: TrainState, loss: Tensor) -> None:
+    def minimize(self, learner: TrainState[Any], loss: Tensor) -> None:
         """In `gradient_step`: a step of that network's optimiser."""
         network, batch, metrics = learner.network, *self._at_hand
         if network.decoder is not None:
@@ -224,9 +218,16 @@ class OffPolicy(Agent):
         return self._learn(steps, settings.batch_size, False) if steps else {}
 
     def add_dataset(self, data: Dataset) -> int:
+        return self.replay.extend(self.as_stored(data))
+
+    def keep_dataset(self, data: Dataset) -> None:
+        """In a store of its own, which has room for all of it."""
+        self._keep(slots_for(data, self.settings.frame_stack)).extend(self.as_stored(data))
+
+    def as_stored(self, data: Dataset) -> Dataset:
         if (previous := self.actor.preprocessor.previous) is not None:
             data = previous.add_to(data)
-        return self.replay.extend(data._replace(actions=self.actor.actions.to_unit(data.actions)))
+        return data._replace(actions=self.actor.actions.to_unit(data.actions))
 
     def pretrain(self, steps: int, imitates: bool) -> dict[str, float]:
         return self._learn(steps, self.settings.pretrain.batch_size, imitates)
@@ -255,6 +256,7 @@ class OffPolicy(Agent):
             "learning_starts": self._learning_starts,
             "learners": {name: learner.state() for name, learner in self.learners.items()},
             "replay": self.replay.state(),
+            "logged": self.mixed and self.mixed.logged.replay.sized_state(),
             "latest": self._steps.latest,
             **self.sampler.state(),
         }
@@ -266,6 +268,8 @@ class OffPolicy(Agent):
         for name, learner in self.learners.items():
             learner.load_state(state["learners"][name])
         self.replay.load_state(state["replay"])
+        if logged := state.get("logged"):
+            self._keep(logged["capacity"]).load_state(logged)
         self.sampler.load_state(state)
         # The release's runs have these two in other places.
         counts = (each["optimizer"]["count"] for each in state["learners"].values())
@@ -273,13 +277,37 @@ class OffPolicy(Agent):
         latest = {key: float(state[key]) for key in state.keys() & {"actor_loss"}}
         self._steps.latest = state.get("latest", latest | state.get("reconstruction", {}))
 
+    def _new_sampler(self, envs: int, size: int) -> Sampler:
+        """With an empty replay."""
+        settings, context, preprocessor = self.settings, self.context, self.actor.preprocessor
+        replay = Replay(
+            preprocessor.layout,
+            self.actor.actions.components,
+            envs,
+            size,
+            settings.frame_stack,
+            settings.prioritized_replay,
+            keeps_infos=bool(settings.her and settings.her.copy_info_dict),
+            previous=preprocessor.previous,
+            keeps_bonuses=context.rewards.stores_bonuses,
+        )
+        return Sampler(replay, settings, preprocessor, *context)
+
+    def _keep(self, size: int) -> Replay:
+        logged = self._new_sampler(1, size)
+        logged.replay.is_logged = True
+        self.mixed = MixedSampler(logged, self.sampler, self.settings)
+        return logged.replay
+
     def _critic_network(
         self, hidden: Sequence[int], widths: Sequence[int], action_size: int
     ) -> Heads:
         inputs = self.actor.preprocessor
         return Heads(inputs, self.settings, hidden, widths, action_size=action_size, acts=False)
 
-    def _train_critic(self, name: str, network: Heads, *, has_target: bool) -> TrainState:
+    def _train_critic(
+        self, name: str, network: NetworkT, *, has_target: bool
+    ) -> TrainState[NetworkT]:
         network = network.to(self.device).eval()
         learner = self._train_state(name, network, FlatParameters(network), has_target)
         if self.settings.critic_learning_rate:
@@ -288,7 +316,7 @@ class OffPolicy(Agent):
 
     def _train_state(
         self, name: str, network: Heads, parameters: FlatParameters, has_target: bool
-    ) -> TrainState:
+    ) -> TrainState[Any]:
         optimizer = self._optimizer(parameters)
         optimizer.set_decays(network.heads, self.settings.layer_weight_decay)
         self.learners[name] = learner = TrainState(network, optimizer, has_target=has_target)
@@ -341,10 +369,11 @@ class OffPolicy(Agent):
 
     def _sample_and_learn(self, steps: int, size: int, imitates: bool) -> dict[str, float]:
         self._imitates, sets, parts = imitates, self.noise_sets(imitates), []
+        sampler = self.mixed or self.sampler
         most = 1 + self._draws_many * _NUMBERS_AT_ONCE // (size * self.actor.preprocessor.size)
         for done in range(0, steps, most):
             count = min(most, steps - done)
-            sample, noise = self.sampler.draw(count * size, self.random, self._progress), None
+            sample, noise = sampler.draw(count * size, self.random, self._progress), None
             rows = len(sample.actions) // count
             if sets:
                 actions = self.actor.actions
@@ -354,7 +383,7 @@ class OffPolicy(Agent):
             inputs = to_inputs(sample, count, size, pads, noise)
             parts += self._steps.take(inputs, count, imitates)
             if sample.weights is not None:
-                self.sampler.reprioritize(sample, parts[-1].arrays["td_errors"][0, :rows])
+                sampler.reprioritize(sample, parts[-1].arrays["td_errors"][0, :rows])
         means = self._steps.means(parts, steps)
         if (size, imitates) not in self._direct and (direct := self._find_direct(inputs, most)):
             self._direct[size, imitates] = direct
@@ -362,7 +391,7 @@ class OffPolicy(Agent):
 
     def _find_direct(self, inputs: Arrays, steps_at_once: int) -> DirectSteps | None:
         """A user's algorithm has none, since its recordings are checked now and then."""
-        if self._own is not None or (scaling := self.sampler.for_kernels()) is None:
+        if self._own or self.mixed or (scaling := self.sampler.for_kernels()) is None:
             return None
         programs = {}
         for case in cases_of(self._steps.periods):

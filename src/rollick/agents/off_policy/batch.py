@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from rollick.agents.actor import Actor
 from rollick.arrays import MASK, Array, Arrays, prefixed, unprefixed
-from rollick.data.sampler import Sample
+from rollick.data.sampler import Sample, Sampler
 from rollick.nets.network import Inputs, Network, Sequences
 from rollick.recording.padding import masked_mean, padding
-from rollick.recording.recorder import Tensors
+from rollick.recording.recorder import Tensors, to_tensor
 from rollick.settings.replay import ReplaySettings
 
 
@@ -93,3 +94,17 @@ def to_batch(tensors: Tensors, network: Network, settings: ReplaySettings) -> Re
         tensors.get("masks"),
         tensors.get("next_masks"),
     )
+
+
+def batch_at(
+    slots: Array,
+    sampler: Sampler,
+    actor: Actor,
+    settings: ReplaySettings,
+    random: np.random.Generator,
+) -> tuple[ReplayBatch, Sample]:
+    """The steps at `slots`, to measure something on outside a gradient step."""
+    sample, device = sampler(slots, random), actor.backend.device
+    inputs = to_inputs(sample, 1, len(sample.actions), pads=False)
+    tensors = {name: to_tensor(each[0]).to(device) for name, each in inputs.items()}
+    return to_batch(tensors, actor.network, settings), sample

@@ -36,7 +36,7 @@ class CrossQ(SAC):
     Actor = RenormalizedActor
     _always_pads = True
 
-    def _build_critics(self, widths: list[int]) -> TrainState:
+    def _build_critics(self, widths: list[int]) -> TrainState[Heads]:
         hidden = getattr(self.settings.net_arch, "qf", _CRITIC_HIDDEN)
         network = self._critic_network(hidden, widths, self.actor.action_size)
         return self._train_critic("critics", renormalized(network, self.settings), has_target=False)

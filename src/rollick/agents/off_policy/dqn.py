@@ -25,6 +25,7 @@ from rollick.kernels.acting import Exploration
 from rollick.nets.choices import Choices, mask_actions
 from rollick.nets.encoders import default_widths
 from rollick.nets.heads import Heads
+from rollick.nets.network import Inputs
 from rollick.recording.recorder import Tensors
 from rollick.settings import replay
 
@@ -100,11 +101,14 @@ class DQN(OffPolicy):
         next_actions = choices.argmax(mask_actions(best, batch.next_action_masks))
         return batch.returns + batch.discounts * choices.mean_of(next_q, next_actions)
 
+    def action_value(self, observations: Inputs, actions: Tensor) -> Tensor:
+        all_q = self.actor.q_values(self.q.network(observations))
+        return self.actor.choices.mean_of(all_q, actions)
+
     def gradient_step(self, batch: ReplayBatch) -> Tensors:
         with torch.no_grad():
             target_q = self.target_q(batch)
-        all_q = self.actor.q_values(self.q.network(batch.observations))
-        q = self.actor.choices.mean_of(all_q, batch.actions)
+        q = self.action_value(batch.observations, batch.actions)
         loss = batch.mean(batch.weights * functional.huber_loss(q, target_q, reduction="none"))
         self.minimize(self.q, loss)
         return {"loss": loss, "mean_value": batch.mean(q), "td_errors": q - target_q}

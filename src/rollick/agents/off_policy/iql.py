@@ -5,6 +5,7 @@ outside the data is ever valued. The actor imitates each action as much as Q pre
 """
 
 import math
+from typing import ClassVar
 
 import torch
 from gymnasium import spaces
@@ -42,7 +43,7 @@ class ClippedNormalActor(ReplayActor):
         return network
 
     def log_std(self) -> Tensor:
-        return self.network.log_std.clamp(_LOWEST_LOG_STD, _HIGHEST_LOG_STD)
+        return self.network.get_parameter("log_std").clamp(_LOWEST_LOG_STD, _HIGHEST_LOG_STD)
 
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
         return (outputs.tanh() + self.log_std().exp() * noise).clamp(-1, 1)
@@ -60,7 +61,7 @@ class ClippedNormalActor(ReplayActor):
 
 class IQL(NoisyOffPolicy):
     Settings = offline.IQL
-    Actor: type[ReplayActor] = ClippedNormalActor
+    Actor: ClassVar[type[ReplayActor]] = ClippedNormalActor
     actor: ClippedNormalActor | CategoricalActor
 
     def build(self) -> None:

@@ -12,6 +12,7 @@ from rollick.agents.off_policy.tqc import quantile_huber_loss
 from rollick.nets.choices import mask_actions
 from rollick.nets.heads import Heads
 from rollick.nets.network import Inputs
+from rollick.nets.train_state import TrainState
 from rollick.recording.recorder import Tensors
 from rollick.settings import replay
 
@@ -51,6 +52,7 @@ class QuantileActor(GreedyActor):
 class QRDQN(DQN):
     Settings = replay.QRDQN
     Actor = QuantileActor
+    q: TrainState[QuantileHeads]
 
     def target_q(self, batch: ReplayBatch) -> Tensor:
         """R + gamma^n target Z(s', a'), [rows, n_quantiles], for the a' with the best mean."""

@@ -86,7 +86,7 @@ class SAC(NoisyOffPolicy):
         if settings.policy_delay > 1:
             self._steps.latest |= dict.fromkeys(["actor_loss", "entropy"], math.nan)
 
-    def _build_critics(self, widths: list[int]) -> TrainState:
+    def _build_critics(self, widths: list[int]) -> TrainState[Heads]:
         return self.train_critics(getattr(self.settings.net_arch, "qf", HIDDEN), widths)
 
     def critic_width(self) -> int:

@@ -1,8 +1,8 @@
 """TD7: Fujimoto et al., arXiv 2306.02451.
 
 TD3, whose networks also read embeddings of the state, z_s, and of the state and action, z_sa. Those
-learn only by z_sa predicting the next z_s. The actor and the critics use the embeddings as they were
-at the last copy to the targets, and the targets use those of the copy before.
+learn only by z_sa predicting the next z_s. The actor and the critics use the embeddings as they
+were at the last copy to the targets, and the targets use those of the copy before.
 """
 
 import math
@@ -20,6 +20,7 @@ from rollick.nets.embeddings import EmbeddingHeads, EmbeddingPolicy, Embeddings
 from rollick.nets.heads import Heads
 from rollick.nets.network import Inputs
 from rollick.nets.parameters import copy_weights, load_arrays, to_arrays
+from rollick.nets.train_state import TrainState
 from rollick.recording.recorder import Tensors
 from rollick.settings import replay
 
@@ -42,6 +43,7 @@ class TD7(NoisyOffPolicy):
     Settings = replay.TD7
     Actor = EmbeddingActor
     actor: EmbeddingActor
+    policy: TrainState[EmbeddingPolicy]
 
     def build(self) -> None:
         inputs, settings, size = self.actor.preprocessor, self.settings, self.actor.action_size
@@ -133,7 +135,9 @@ class TD7(NoisyOffPolicy):
         load_arrays(self._ranges, state["ranges"])
 
 
-def _q(critics: Heads, policy: Heads, inputs: Inputs, z_s: Tensor, actions: Tensor) -> Tensor:
+def _q(
+    critics: EmbeddingHeads, policy: EmbeddingPolicy, inputs: Inputs, z_s: Tensor, actions: Tensor
+) -> Tensor:
     """[rows, critics], with the embeddings that `policy` holds."""
     own = torch.cat([critics.features(inputs)[-1], actions], 1)
     return critics.read(own, policy.embeddings.of_pair(z_s, actions), z_s)

@@ -1,0 +1,178 @@
+"""Data that is kept apart from the replay, held-out errors, and fitted Q evaluation."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from test_losses import continuous, set_outputs
+from test_pretraining import StopAtFirstEvaluation
+
+import rollick
+from rollick.agents.off_policy.fitted_q import FittedQ
+from rollick.arrays import VECTOR
+from rollick.data.dataset import Dataset
+from rollick.training.held_out import HeldOut, split
+
+from helpers import At, assembled, assert_same_run, gather, slow, table, train
+from probes import Counter, Guarded, Noise
+
+GRU = {"kind": "gru", "dim": 4, "chunk_length": 4, "burn_in": 8}
+
+
+def episodes(lengths, start=0, action=0.0, terminates=False):
+    """Each row's observation and reward are its number, from `start`."""
+    numbers = start + np.arange(sum(lengths), dtype=np.float32)
+    ended = np.isin(np.arange(len(numbers)), np.cumsum(lengths) - 1)
+    seen, actions = numbers[:, None], np.full((len(numbers), 1), action, np.float32)
+    return Dataset({VECTOR: seen}, actions, numbers, {VECTOR: seen + 1}, ended & terminates, ended)
+
+
+def pretraining(**options):
+    return {"pretrain_buffer": "unread.npz", "pretrain": options}
+
+
+@pytest.mark.parametrize(("share", "logged"), [(0.5, 8), (0.25, 4), (1, 16)])
+def test_every_minibatch_has_its_share_of_data_that_outlasts_a_small_replay(share, logged):
+    with assembled("sac", continuous(), buffer_size=20, **pretraining(data_share=share)) as loop:
+        agent = loop.agent
+        agent.keep_dataset(episodes([50, 50]))
+        assert set(agent.mixed.draw(2000, agent.random).returns) == set(range(100))
+        agent.add_dataset(episodes([300], start=1000))
+        sample = agent.mixed.draw(16 * 200, agent.random)
+    is_logged = sample.returns < 1000
+    assert set(is_logged.reshape(200, 16).sum(1)) == {logged}
+    assert set(sample.returns[is_logged]) <= set(range(100))
+    assert (sample.inputs[VECTOR][:, 0] == sample.returns).all()
+    assert (sample.next_inputs[VECTOR][:, 0] == sample.returns + 1).all()
+
+
+def test_windows_from_both_stores_keep_each_step_with_its_own_observations():
+    with assembled("sac", continuous(), memory=GRU, **pretraining(data_share=0.5)) as loop:
+        agent = loop.agent
+        agent.keep_dataset(episodes([3] * 20))
+        agent.add_dataset(episodes([100], start=1000))
+        sample = agent.mixed.draw(32, agent.random)
+    seen, windows = sample.inputs[VECTOR][:, 0], sample.windows
+    assert (seen[windows.rows] == sample.returns).all()
+    assert (seen[sample.next_rows] == sample.returns + 1).all()
+    by_window = seen.reshape(windows.first.shape) < 1000
+    assert by_window.tolist() == [[True] * 4 + [False] * 4] * (8 + 4 + 1)
+
+
+def test_each_store_gets_the_priorities_of_its_own_rows():
+    options = {"prioritized_replay": True, "prioritized_replay_alpha": 1}
+    with assembled("sac", continuous(), **options, **pretraining(data_share=0.5)) as loop:
+        agent = loop.agent
+        agent.keep_dataset(episodes([2], start=5))
+        agent.add_dataset(episodes([2], start=70))
+        sample = agent.mixed.draw(64, agent.random)
+        agent.mixed.reprioritize(sample, sample.returns)
+    for replay, expected in ((agent.mixed.logged.replay, [5, 6]), (agent.replay, [70, 71])):
+        assert replay.state()["priorities"]["leaves"][:2] == pytest.approx(expected)
+
+
+def test_episodic_bonuses_go_to_the_replay_and_never_to_the_logged_data():
+    options = {"curiosity": {"kind": "episodic", "warm_up_rollouts": 0}}
+    with assembled("sac", continuous(), **options, **pretraining(data_share=0.5)) as loop:
+        (agent := loop.agent).keep_dataset(episodes([50]))
+        gather(loop, 10)
+        agent.mixed.draw(16, agent.random)
+    assert agent.replay.bonuses.any()
+    assert not agent.mixed.logged.replay.bonuses.any()
+
+
+def test_whole_episodes_are_held_out():
+    kept, held = split(episodes([7] * 20), 0.1, np.random.default_rng(0))
+    assert (kept.size, held.size) == (126, 14)
+    assert (held.rewards % 7).tolist() == [*range(7)] * 2
+    assert sorted([*kept.rewards, *held.rewards]) == [*range(140)]
+
+
+def test_of_one_long_log_its_end_is_held_out():
+    kept, held = split(episodes([50]), 0.1, np.random.default_rng(0))
+    assert held.rewards.tolist() == [45, 46, 47, 48, 49]
+    assert np.flatnonzero(kept.ended).tolist() == [44]
+
+
+def test_held_out_errors_by_hand():
+    with assembled("td3", continuous(), gamma=0.5, **pretraining()) as loop:
+        set_outputs(loop.agent.policy.network, [0.0])
+        set_outputs(loop.agent.critics.network, [2.0], [6.0])
+        errors = HeldOut.of(loop.agent, episodes([4], action=-0.25)).errors()
+    # With Q = 4, the rewards 0 to 3 give the TD errors -2, -1, 0 and 1.
+    assert errors == {"held_out_action_error": 0.25, "held_out_td_error": 1}
+
+
+def test_the_held_out_error_of_a_discrete_action_is_how_often_it_differs():
+    env = Noise(spaces.Box(0, 9, (1,)), spaces.Discrete(4))
+    with assembled("dqn", env, **pretraining(n_eval_episodes=0)) as loop:
+        set_outputs(loop.agent.q.network, [1.0, 0.0, 0.0, 0.0])
+        data = episodes([4])._replace(actions=np.float32([[0], [0], [0], [3]]))
+        assert HeldOut.of(loop.agent, data).errors()["held_out_action_error"] == 0.25
+
+
+@pytest.mark.learning
+@pytest.mark.parametrize(
+    ("terminates", "memory", "steps_worth"),
+    [(True, None, 1.5), (False, None, 2), slow(True, GRU, 1.5)],
+)
+def test_fitted_q_finds_the_policys_return_and_the_datas(terminates, memory, steps_worth):
+    """Action 1 pays 1,000. The data takes it in a quarter of its steps, and the policy always."""
+    taken = (np.random.default_rng(0).permutation(2000) % 4 == 0).astype(np.float32)
+    seen = np.float32(np.arange(2000) % 2)[:, None]
+    data = episodes([2] * 1000, terminates=terminates)._replace(
+        observations={VECTOR: seen},
+        next_observations={VECTOR: 1 - seen},
+        actions=taken[:, None],
+        rewards=1000 * taken,
+    )
+    options = {"gamma": 0.5, "n_steps": 3, "memory": memory, "buffer_size": 4000}
+    with assembled("dqn", Counter, **options, **pretraining(fqe_steps=500)) as loop:
+        set_outputs(loop.agent.q.network, [0.0, 1.0])
+        loop.agent.add_dataset(data)
+        returns = FittedQ(loop.agent, loop.agent.random).estimate(lambda: None)
+    expected = {"estimated_return": 1000 * steps_worth, "data_return": 250 * steps_worth}
+    assert returns == pytest.approx(expected, rel=0.15)
+
+
+MASKED = spaces.Dict(mode=spaces.Discrete(3), push=spaces.Box(-1, 2, (2,)))
+
+
+@pytest.mark.parametrize(
+    ("algo", "options"),
+    [
+        ("iql", {"action_mask": True, "previous_action": True, "memory": GRU}),
+        ("td7", {"n_steps": 3, "frame_stack": 2}),
+        slow("qrdqn", {"prioritized_replay": True, "memory": GRU, "backend": "torch"}),
+        slow("crossq", {"normalize": True, "curiosity": {"warm_up_rollouts": 1}}),
+        slow("td3bc", {"curiosity": "episodic"}),
+    ],
+)
+def test_all_of_it_resumes_exactly_without_the_file(algo, options):
+    def make():
+        if algo == "iql":
+            return Guarded(spaces.Box(-1, 1, (3,)), MASKED, "info")
+        actions = spaces.Discrete(3) if algo == "qrdqn" else spaces.Box(-1, 2, (2,))
+        return Noise(spaces.Box(-1, 1, (3,)), actions, length=7)
+
+    data = rollick.collect(None, make, 140, "data.npz", action_mask=algo == "iql").path
+    pretrain = {"n_iterations": 2, "n_steps": 5, "batch_size": 16, "n_eval_episodes": 1}
+    pretrain |= {"data_share": 0.5, "holdout": 0.2, "fqe_steps": 3}
+    options = options | {"pretrain_buffer": data, "pretrain": pretrain, "buffer_size": 30}
+    straight = train(algo, make, 40, **options)
+    run = train(algo, make, 40, callback=StopAtFirstEvaluation(), **options)
+    data.unlink()
+    rollick.resume(run.path, env=make, callback=At(30))
+    rollick.resume(run.path, env=make, callback=[])
+    assert_same_run(straight.path, run.path)
+    first, last = rows = table(run.path, "pretraining")
+    assert rows == table(straight.path, "pretraining")
+    assert [bool(row["estimated_return"]) for row in rows] == [False, True]
+    assert first["held_out_td_error"] != last["held_out_td_error"]
+    # The policy plays `learning_starts` steps first, which are then half of each minibatch.
+    assert int(table(run.path, "metrics")[0]["timesteps"]) > 20
+
+
+@pytest.mark.parametrize("key", ["data_share", "holdout", "fqe_steps"])
+def test_a_policy_gradient_refuses_them(key):
+    with pytest.raises(rollick.InputError, match=f"pretrain.{key} needs a replay learner"):
+        train("ppo", "CartPole-v1", **pretraining(**{key: 1 if key == "fqe_steps" else 0.5}))
