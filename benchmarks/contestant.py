@@ -6,6 +6,7 @@ the environments and the network, training and, for Rollick, writing the run fol
 """
 
 import contextlib
+import importlib
 import json
 import os
 import sys
@@ -54,7 +55,9 @@ def build_peer(library, job: dict, seed: int):
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
     from stable_baselines3.common.vec_env import VecFrameStack
 
-    settings, algorithm = dict(job["settings"]), getattr(library, job["algo"].upper())
+    if name := {"qrdqn": "QRDQN", "crossq": "CrossQ"}.get(job["algo"]):
+        library = importlib.import_module("sb3_contrib")
+    settings, algorithm = dict(job["settings"]), getattr(library, name or job["algo"].upper())
     size, policy, network = settings.pop("n_envs", 1), "MlpPolicy", {}
     if settings.pop("atari", False):
         import ale_py  # noqa: F401  (it registers the games)
@@ -67,8 +70,7 @@ def build_peer(library, job: dict, seed: int):
         envs = make_vec_env(job["env"], size, seed=seed, wrapper_class=MaskFromInfo)
     else:
         envs = make_vec_env(job["env"], size, seed=seed)
-    if "net_arch" in settings:
-        network["net_arch"] = settings.pop("net_arch")
+    network |= {key: settings.pop(key) for key in settings.keys() & {"net_arch", "n_quantiles"}}
     if memory := settings.pop("memory", None):
         from sb3_contrib import RecurrentPPO
 

@@ -40,6 +40,20 @@ DQN = {
     "steps": 10_240,
     "warm_up_steps": 1024,
 }
+# The two of these have RL Zoo's settings.
+QRDQN = DQN | {
+    "algo": "qrdqn",
+    "settings": DQN["settings"]
+    | {"n_quantiles": 10, "learning_rate": 2.3e-3, "target_update_interval": 10}
+    | {"buffer_size": 100_000, "exploration_fraction": 0.16, "exploration_final_eps": 0.04},
+}
+CROSSQ = {
+    "algo": "crossq",
+    "env": "Pendulum-v1",
+    "settings": {"net_arch": [256, 256], "policy_delay": 2},
+    "steps": 500,
+    "warm_up_steps": 200,
+}
 PONG = {
     "algo": "ppo",
     "env": "PongNoFrameskip-v4",

@@ -14,7 +14,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from jobs import CARTPOLE, CHEETAH, DOOR_KEY, DQN, PONG, TAXI, lstm, pendulum
+from jobs import CARTPOLE, CHEETAH, CROSSQ, DOOR_KEY, DQN, PONG, QRDQN, TAXI, lstm, pendulum
 from limits import limit
 from stopwatch import measure_process
 
@@ -32,6 +32,14 @@ CASES = {
     "sac-256": (pendulum("sac", 256, 256, 500), ["kernels"], ["SB3", "SBX"]),
     "td3-256": (pendulum("td3", 256, 256, 600), ["kernels"], ["SB3", "SBX"]),
     "dqn": (DQN, ["kernels"], ["SB3", "SBX"]),
+    "qrdqn": (QRDQN, ["kernels"], ["SB3"]),
+    "qrdqn-200": (
+        QRDQN | {"settings": {"learning_starts": 0}, "steps": 4000},
+        ["kernels"],
+        ["SB3"],
+    ),
+    "crossq": (CROSSQ, ["kernels"], ["SB3"]),
+    "crossq-1024": (CROSSQ | {"settings": {}, "steps": 160}, ["kernels"], ["SB3"]),
     "lstm-64": (
         lstm(64, 10_240, n_envs=8, n_steps=32, batch_size=256, n_epochs=20, net_arch=[64]),
         ["kernels"],

@@ -261,18 +261,32 @@ MEMBERS = {
 
 def presets():
     for algo, algorithm in ALGORITHMS.items():
-        file = resources.files("rollick.settings") / "presets" / algorithm.settings_class().presets
-        yield from ((algo, name) for name in parse_yaml(file.read_text(), file))
+        if name := algorithm.settings_class().presets:
+            file = resources.files("rollick.settings") / "presets" / name
+            yield from ((algo, name) for name in parse_yaml(file.read_text(), file))
 
 
 @pytest.mark.parametrize(("algo", "name"), list(presets()))
 def test_every_preset_has_a_budget_and_runs(algo, name):
-    env = MEMBERS.get(name) or find_spec(name).id
-    assert "n_timesteps" in new_settings(algo, env, {}, {}).model_fields_set
-    for memory in ("gru", "trxl", "gtrxl"):
-        assert new_settings(algo, env, {}, {"memory": memory}).memory.kind == memory
+    given = {"preset": "fast"} if name.startswith("fast") else {}
+    env = MEMBERS.get(name) or find_spec(name.removeprefix("fast").strip() or "Hopper").id
+    assert "n_timesteps" in new_settings(algo, env, {}, given).model_fields_set
+    for memory in ("gru", "trxl", "gtrxl") if algo != "td7" else ():
+        assert new_settings(algo, env, {}, given | {"memory": memory}).memory.kind == memory
     options = {"n_envs": 2, "n_steps": 4, "eval_freq": -1, "verbose": 0, "num_threads": 1}
-    assert rollick.train(algo, env, n_timesteps=16, **options).timesteps == 16
+    assert rollick.train(algo, env, n_timesteps=16, **options, **given).timesteps == 16
+
+
+def test_the_fast_preset_serves_any_task_and_only_when_asked():
+    def fast(env, algo="sac"):
+        return new_settings(algo, env, {}, {"preset": "fast"})
+
+    assert (fast("Hopper-v5").layer_norm, fast("Hopper-v5").gamma) == ("critics", 0.99)
+    assert (fast("Swimmer-v5").layer_norm, fast("Swimmer-v5").gamma) == ("critics", 0.999)
+    assert fast(lambda: gymnasium.make("Pendulum-v1")).layer_norm == "critics"
+    assert new_settings("sac", "Hopper-v5", {}, {}).layer_norm is False
+    with pytest.raises(rollick.InputError, match="no fast one. Use sac"):
+        fast("Hopper-v5", "td3")
 
 
 def test_a_presets_additions_come_with_their_option():

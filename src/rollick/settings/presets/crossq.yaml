@@ -14,6 +14,7 @@ BipedalWalker:
   gamma: 0.98
 
 Ant: &mujoco
+  n_timesteps: 1_000_000
   learning_starts: 5000
 HalfCheetah: *mujoco
 Hopper: *mujoco

@@ -70,3 +70,21 @@ any robot: &robot
 rollick/TwoWheelBalance:
   <<: *robot
   n_timesteps: 20_000
+
+# preset=fast, for the score in a fixed time. The first entry serves any task without its own.
+fast: &fast
+  n_timesteps: 1_000_000
+  net_arch: [128, 128]
+  layer_norm: critics
+  normalize: {norm_obs: true, norm_reward: false}
+  learning_rate: 1e-3
+  batch_size: 128
+  learning_starts: 5000
+  train_freq: 2
+  policy_delay: 2
+  n_steps: 3
+  ent_coef: auto_0.1
+  eval_freq: 50_000
+fast Swimmer:
+  <<: *fast
+  gamma: 0.999

@@ -11,6 +11,7 @@ Pendulum:
   target_update_interval: 100
 
 Ant: &mujoco
+  n_timesteps: 1_000_000
   learning_starts: 25_000
 HalfCheetah: *mujoco
 Hopper: *mujoco
