@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from rollick import clock
 from rollick.agents.base import AgentContext
 from rollick.algorithms import ALGORITHMS
 from rollick.api.ineffective_settings import notify_ineffective_settings
+from rollick.api.logged import Layouts, survey, warn_of_zero_rewards
 from rollick.api.video import VideoCallback
 from rollick.arrays import MASK
 from rollick.curiosity import build_rewards
@@ -19,7 +21,7 @@ from rollick.envs.building import SITES, Recipe, build_envs, ready_made_size
 from rollick.envs.compiled.group import CompiledEnvs
 from rollick.envs.goals import Goals
 from rollick.envs.spaces.actions import ActionLayout
-from rollick.envs.spaces.observations import ObservationLayout
+from rollick.envs.vector.absent import AbsentEnvs
 from rollick.envs.vector.envpool import PoolEnvs
 from rollick.envs.vector.group import EnvGroup
 from rollick.errors import InputError, TrainingError
@@ -38,29 +40,27 @@ from rollick.training.signals import Signals
 
 
 @contextmanager
-def assemble(
-    settings: Settings, saved: tuple[ObservationLayout, ActionLayout] | None = None
-) -> Iterator[Loop]:
+def assemble(settings: Settings, saved: Layouts | None = None) -> Iterator[Loop]:
     """Build a run's parts. Nothing is written, so bad input leaves nothing behind.
 
-    A resumed run's environments must fit the layouts that it `saved`.
+    A resumed run's environments must fit the layouts that it `saved`, and those of a run whose
+    spaces come from data the ones that its `survey` found.
     """
+    if saved is None and (settings.env is None or settings.has_own_spaces):
+        settings, saved, _ = survey(settings)
     signals = Signals()
     with pinned_cwd(), signals.watching(), ExitStack() as stack:
         stack.enter_context(verbosity(settings.verbose))
         stack.enter_context(own_globals(settings.seed))
-        envs = _build(
-            settings, settings.env, settings.n_envs, settings.env_kwargs, settings.vec_env
-        )
-        stack.enter_context(closing(envs))
-        if saved is not None:
-            require_matching_spaces(*saved, envs)
-        _require_suitable(settings, envs)
+        envs = stack.enter_context(closing(_training_envs(settings, saved)))
+        actions = _policys_actions(settings, envs, saved)
+        _require_suitable(settings, envs, actions)
+        warn_of_zero_rewards(settings)
         if settings.action_mask:
             envs.use_masks()
         _warn_of_statistics(envs)
-        policy = Policy(settings, envs.observation_layout, envs.action_layout)
-        notify_ineffective_settings(settings, envs.observation_layout, envs.action_layout)
+        policy = Policy(settings, envs.observation_layout, actions)
+        notify_ineffective_settings(settings, envs.observation_layout, actions)
         policy.random = np.random.default_rng(derive_seed(settings.seed, "predict"))
         network, device = policy.actor.network, policy.backend.device
         sizes.require_updates_fit(settings, policy.preprocessor, network, device)
@@ -70,13 +70,13 @@ def assemble(
         count = runtime.choose_threads(settings, network, policy.backend)
         if goals := _goals(settings, envs):
             policy.preprocessor.pool(goals.achieved, goals.desired)
-        rewards, layouts = Rewards(), (envs.observation_layout, envs.action_layout)
+        rewards, layouts = Rewards(), (envs.observation_layout, actions)
         if settings.curiosity is not None:
             with building_networks(settings, policy.backend, "curiosity"):
                 rewards = build_rewards(settings, *layouts, policy.backend)
         context = AgentContext(scaler, goals, rewards)
         random = np.random.default_rng(derive_seed(settings.seed, "agent"))
-        kind = ALGORITHMS[settings.algo].agent_class(envs.action_layout)
+        kind = ALGORITHMS[settings.algo].agent_class(actions)
         with building_networks(settings, policy.backend, "critics"):
             agent = kind(settings, policy.actor, context, random)
         if settings.compile and policy.backend.name == "torch":
@@ -94,7 +94,7 @@ def assemble(
             is_learned = settings.pretrain and settings.pretrain.add_to_buffer
             may_lack = () if is_learned else settings.critic_only
             require_matching_spaces(
-                envs.observation_layout, envs.action_layout, eval_envs, may_lack
+                *layouts, eval_envs, may_lack, from_data=settings.has_own_spaces
             )
             require_reset(
                 Collector(eval_envs, policy.preprocessor, settings.seed, role="evaluation env")
@@ -116,6 +116,33 @@ def assemble(
         # From here on the run must not depend on how many evaluation environments were made.
         seed_globals(derive_seed(settings.seed, "process"))
         yield Loop(policy, agent, collector, eval_envs, callbacks, count, signals)
+
+
+def _training_envs(settings: Settings, saved: Layouts | None) -> EnvGroup:
+    if settings.env is not None:
+        size, keywords = settings.n_envs, settings.env_kwargs
+        return _build(settings, settings.env, size, keywords, settings.vec_env)
+    assert saved is not None
+    source = settings.pretrain_buffer
+    name = Path(source).stem if isinstance(source, str) else ""
+    return AbsentEnvs(name or "data", settings.n_envs, *saved)
+
+
+def _policys_actions(settings: Settings, envs: EnvGroup, saved: Layouts | None) -> ActionLayout:
+    """The weights give actions as shares of their own bounds, which so can never be widened."""
+    theirs = envs.action_layout
+    if saved is None:
+        return theirs
+    require_matching_spaces(*saved, envs, from_data=settings.has_own_spaces)
+    if not settings.has_own_spaces:
+        return theirs
+    if not theirs.lies_within(saved[1]):
+        notify(
+            "The policy keeps its action space, %s, within that of %s, %s. For all of that, train "
+            "with it as action_space.",
+            *(saved[1].space, envs.name, theirs.space),
+        )
+    return saved[1]
 
 
 def require_reset(collector: Collector) -> None:
@@ -150,20 +177,17 @@ def _warn_of_statistics(envs: EnvGroup) -> None:
             )
 
 
-def _suitable_algorithms(envs: EnvGroup) -> str:
-    actors = {name: each.agent_class(envs.action_layout).Actor for name, each in ALGORITHMS.items()}
-    return ", ".join(
-        name for name, actor in actors.items() if not actor.unsupported_reason(envs.action_layout)
-    )
+def _suitable_algorithms(actions: ActionLayout) -> str:
+    actors = {name: each.agent_class(actions).Actor for name, each in ALGORITHMS.items()}
+    return ", ".join(name for name, each in actors.items() if not each.unsupported_reason(actions))
 
 
-def _require_suitable(settings: Settings, envs: EnvGroup) -> None:
-    actions = envs.action_layout
+def _require_suitable(settings: Settings, envs: EnvGroup, actions: ActionLayout) -> None:
     kind = ALGORITHMS[settings.algo].agent_class(actions)
     if obstacle := kind.Actor.unsupported_reason(actions):
         raise InputError(
             f"{settings.algo} cannot act in the action space of {envs.name}, {actions.space}: "
-            f"{obstacle}. These algorithms work with it as it is: {_suitable_algorithms(envs)}."
+            f"{obstacle}. These algorithms work with it as it is: {_suitable_algorithms(actions)}."
         )
     if settings.use_sde and not actions.is_continuous:
         raise InputError(
@@ -197,8 +221,8 @@ def _goals(settings: Settings, envs: EnvGroup) -> Goals | None:
         return Goals(envs, reads_infos=her.copy_info_dict) if her else None
     except InputError as error:
         raise InputError(
-            f"her needs a goal environment, and {envs.name} is not one: {error}. "
-            f"Without her, these algorithms work with it: {_suitable_algorithms(envs)}."
+            f"her needs a goal environment, and {envs.name} is not one: {error}. Without her, "
+            f"these algorithms work with it: {_suitable_algorithms(envs.action_layout)}."
         ) from error
 
 
@@ -220,6 +244,8 @@ def _build(
 def _evaluation_envs(settings: Settings, envs: EnvGroup) -> EnvGroup | None:
     env = settings.eval_env
     if settings.eval_freq < 1 and not (settings.pretrain and settings.pretrain.n_eval_episodes):
+        return None
+    if env is None and settings.env is None:
         return None
     if env == "train" or (env is settings.env and ready_made_size(env)):
         return envs

@@ -52,15 +52,15 @@ def train(
     """Train in a new run folder.
 
     `algo` is a built-in algorithm's name, or your own: its class, or `module:Class`.
-    `env` is a Gymnasium id, a function that returns an `Env`, an `Env` or a `VectorEnv`. `settings`
-    override those in the YAML file `conf_file`, which override the preset. The file may also give
-    `algo` and `env`, or be one of RL Baselines3 Zoo's.
+    `env` is a Gymnasium id, a function that returns an `Env`, an `Env` or a `VectorEnv`. With
+    None, the run learns only from `pretrain_buffer`. `settings` override those in the YAML file
+    `conf_file`, which override the preset. The file may also give `algo` and `env`, or be one of
+    RL Baselines3 Zoo's.
     """
     with awaiting_headline():
         with verbosity(settings.get("verbose") not in (0, "0")):
             resolved, preset, _ = request(algo, env, conf_file, settings)
-        with assemble(resolved) as loop:
-            return session.start(loop, preset=preset)
+        return session.train(resolved, preset=preset)
 
 
 @pinned_cwd()
@@ -75,7 +75,7 @@ def resume(
 
     `n_timesteps` is a new total, to which the schedules stretch. Pass again whatever was a Python
     object, such as `env=make_env` or `algo=MyPPO`. `changes` may also set how it is evaluated,
-    saved and shown.
+    saved and shown. A run that had no environment goes online with `env=` and `n_timesteps`.
 
     The methods that `call_env` has called are called again if a callback's code names them, or
     if they are among `allow_env_calls`.

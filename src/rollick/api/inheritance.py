@@ -22,7 +22,8 @@ def inherit(loop: Loop, source: str) -> None:
     file, agent, collector = find_checkpoint(source), loop.agent, loop.collector
     (policy,) = checkpoint.read(file, "policy")
     with checkpoint.reading(file):
-        require_matching_spaces(*stored_layouts(policy), collector.envs)
+        from_data = loop.settings.has_own_spaces
+        require_matching_spaces(*stored_layouts(policy), collector.envs, from_data=from_data)
         loop.policy.load_state(policy)
         original = stored_settings(policy, file, loop.settings.algo)
         settings = loaded_settings(original, file, reads_task=False)

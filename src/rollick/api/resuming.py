@@ -45,6 +45,8 @@ def resume(
 
 def _why_finished(loop: Loop) -> str:
     settings, training = loop.settings, loop.training
+    if settings.env is None:
+        return "The run has pretrained. To go online, give it an environment and n_timesteps."
     if loop.evaluator.is_solved:
         return (
             f"The run has reached its stop_at_return, {settings.stop_at_return:g}. "

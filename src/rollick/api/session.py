@@ -2,7 +2,7 @@
 
 import shlex
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +10,9 @@ from typing import Any
 
 from rollick.agents.actor import Diverged
 from rollick.agents.off_policy.base import OffPolicy
-from rollick.api.assembly import require_reset
+from rollick.api.assembly import assemble, require_reset
 from rollick.api.inheritance import inherit
+from rollick.api.logged import add_data, fitted_to_rewards, source_of, survey
 from rollick.api.video import VideoUploadCallback
 from rollick.envs.vector.group import warn_of_unused_masks
 from rollick.errors import Interrupted, RollickError
@@ -22,7 +23,7 @@ from rollick.loggers.tensorboard import TensorBoardLogger, unused_name
 from rollick.loggers.wandb import WandbLogger, id_from_path
 from rollick.notices import headline, notify, warn
 from rollick.offline.columns import to_columns
-from rollick.offline.datasets import Destination, read_dataset, replay_dataset, write_file
+from rollick.offline.datasets import Destination, Source, replay_dataset, write_file
 from rollick.recording.defaults import with_torch_defaults
 from rollick.runs.folder import RunFolder
 from rollick.runs.storage import as_path
@@ -31,6 +32,7 @@ from rollick.settings.file_names import safe_name
 from rollick.settings.plain import from_plain
 from rollick.settings.resolve import validate
 from rollick.settings.stored import named_modules, unsaved_settings
+from rollick.training.callbacks import Callback
 from rollick.training.evaluation import Evaluation
 from rollick.training.loop import Loop
 from rollick.training.signals import ShutdownTimeout
@@ -50,14 +52,33 @@ class Run:
     """Of the final policy, if this call evaluated it."""
 
 
-def start(loop: Loop, places: dict[str, str] | None = None, preset: str | None = None) -> Run:
+def train(
+    settings: Settings,
+    places: dict[str, str] | None = None,
+    preset: str | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Run:
+    """Build a new run, and `start` it. `callbacks` are no part of its settings."""
+    settings, layouts, source = survey(settings, places)
+    with assemble(settings, layouts) as loop:
+        loop.callbacks += callbacks
+        return start(loop, places, preset, source)
+
+
+def start(
+    loop: Loop,
+    places: dict[str, str] | None = None,
+    preset: str | None = None,
+    source: Source | None = None,
+) -> Run:
     """Train in a new run folder.
 
     On another machine, `places` say where the paths in the settings really are, by setting.
+    `source` is the run's dataset, if that has been opened.
     """
     settings, here = loop.settings, loop.settings.model_copy(update=places)
     export = replay_export(loop)
-    prepare(loop, here)
+    prepare(loop, here, source)
 
     def fill(folder: RunFolder) -> None:
         folder.write_settings(settings)
@@ -70,16 +91,16 @@ def start(loop: Loop, places: dict[str, str] | None = None, preset: str | None =
         return run(loop, folder, export, preset)
 
 
-def prepare(loop: Loop, settings: Settings) -> None:
+def prepare(loop: Loop, settings: Settings, source: Source | None = None) -> None:
     """Read what a new run starts from, and reset its environments. Nothing is written."""
     if settings.trained_agent is not None:
         with_torch_defaults(inherit)(loop, settings.trained_agent)
-    if loop.pretraining is not None and settings.pretrain_buffer is not None:
-        envs, scaler = loop.collector.envs, loop.collector.reward_scaler
-        data = read_dataset(settings.pretrain_buffer, envs)
-        with_torch_defaults(loop.pretraining.add_dataset)(data, scaler)
-    require_reset(loop.collector)
-    warn_of_unused_masks(loop.collector.envs)
+    if (source := source or source_of(settings)) is not None:
+        fitted_to_rewards(settings, source)
+        with_torch_defaults(add_data)(loop, source)
+    if settings.env is not None:
+        require_reset(loop.collector)
+        warn_of_unused_masks(loop.collector.envs)
 
 
 def replay_export(loop: Loop, earlier: Any = None) -> Callable[[RunFolder], None]:
@@ -97,8 +118,11 @@ def replay_export(loop: Loop, earlier: Any = None) -> Callable[[RunFolder], None
     layouts = loop.policy.preprocessor.layout, loop.policy.action_layout
 
     def export(folder: RunFolder) -> None:
-        if target and isinstance(loop.agent, OffPolicy) and len(loop.agent.replay):
-            data = replay_dataset(loop.agent.replay, layouts[1])
+        if not (target and isinstance(agent := loop.agent, OffPolicy)):
+            return
+        logged = [agent.mixed.logged.replay] if agent.mixed else []
+        if replays := [each for each in (*logged, agent.replay) if len(each)]:
+            data = replay_dataset(replays, layouts[1])
             if destination is None:
                 write_file(folder.path / "replay_buffer.safetensors", to_columns(data, *layouts))
             else:

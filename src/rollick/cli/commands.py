@@ -50,6 +50,8 @@ def resume(arguments: Namespace) -> Result:
     changes = requests.settings(arguments)
     if arguments.algo is not None:
         changes["algo"] = arguments.algo
+    if arguments.env is not None:
+        changes["env"] = arguments.env
     if arguments.allow_env_calls:
         changes["allow_env_calls"] = arguments.allow_env_calls
     if "path" in changes:

@@ -108,6 +108,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
     resume = commands.add_parser("resume", help="resume a run, or extend it with -n")
     resume.add_argument("run", metavar="RUN", help="a run folder")
+    resume.add_argument("--env", metavar="ID", help="go online there, if the run had none")
     flags.add_settings(resume, flags.ONLY_FOR_NEW_RUNS)
     flags.add_replay_export(resume)
     flags.add_own_class(resume)

@@ -51,6 +51,11 @@ def sweep(arguments: Namespace) -> Result:
 def tune(arguments: Namespace) -> Result:
     algo, env, given = run_request(arguments)
     base = requested_settings(algo, env, arguments.conf_file, given)
+    if base.env is None:
+        raise InputError(
+            "tuning scores its trials as they train online, and there is no environment. Give "
+            "--env, or compare settings with rollick sweep --vary."
+        )
     total = arguments.max_total_trials and at_least(
         1, "--max-total-trials", arguments.max_total_trials
     )

@@ -22,6 +22,11 @@ def policy_task(
     if env is None:
         from_run.append("env" if settings.eval_env in (None, "train") else "eval_env")
         env = getattr(settings, from_run[0])
+        if env is None:
+            raise InputError(
+                "the run learned from logged data, and has no environment to play in. "
+                "Name one: --env ID, or env= in Python."
+            )
         if isinstance(env, Unsaved):
             raise InputError(
                 f"the run's environment was a Python object ({env.description}), which a run "

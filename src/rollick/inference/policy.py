@@ -16,6 +16,7 @@ from rollick.algorithms import ALGORITHMS
 from rollick.arrays import MASK, PREVIOUS, VECTOR, Array, Arrays, Carry, State, join, round_up, take
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.previous_step import PreviousStep
+from rollick.envs.compiled.group import CompiledEnvs
 from rollick.envs.spaces import serialization as stored_spaces
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
@@ -88,8 +89,9 @@ class Policy:
 
     def fit_to(self, envs: EnvGroup) -> None:
         """Internal: refuse environments that it cannot play in, and prepare the others."""
-        layout, may_lack = self.preprocessor.layout, self.settings.critic_only
-        require_matching_spaces(layout, self.action_layout, envs, may_lack)
+        layouts = self.preprocessor.layout, self.action_layout
+        may_lack, from_data = self.settings.critic_only, self.settings.has_own_spaces
+        require_matching_spaces(*layouts, envs, may_lack, from_data=from_data)
 
     def act(
         self, inputs: Arrays, carry: Carry, first: Array, random: np.random.Generator | None
@@ -309,11 +311,13 @@ def require_matching_spaces(
     actions: ActionLayout,
     envs: EnvGroup,
     may_lack: Sequence[str] = (),
+    *,
+    from_data: bool = False,
 ) -> None:
     """Refuse environments whose spaces are not the ones that a policy was made for.
 
     If it learned with action masks, they then give those. Where it only acts, they `may_lack` its
-    `critic_only` keys.
+    `critic_only` keys. If its spaces came `from_data`, their actions may be wider.
     """
     own = envs.observation_layout
     if may_lack and ObservationLayout(observations.space_without(may_lack)).agrees_with(own):
@@ -322,16 +326,34 @@ def require_matching_spaces(
         envs.observation_layout = ObservationLayout(observations.space)
     if not observations.agrees_with(envs.observation_layout):
         kind, ours, theirs = "observation", observations.space, envs.observation_layout.space
-    elif not actions.agrees_with(envs.action_layout):
+    elif not (
+        actions.agrees_with(envs.action_layout)
+        or (from_data and _confine(envs, actions, has_masks=bool(observations.mask_size)))
+    ):
         kind, ours, theirs = "action", actions.space, envs.action_layout.space
     else:
         if observations.mask_size:
             envs.use_masks()
         return
+    remedy = "Use the environment, arguments and wrappers that it was trained with."
+    if from_data:
+        remedy = f"Wrap the environment to fit, or train again with its {kind}_space."
     raise InputError(
-        f"the policy's {kind} space is {ours}, but that of {envs.name} is {theirs}. "
-        "Use the environment, arguments and wrappers that it was trained with."
+        f"the policy's {kind} space is {ours}, but that of {envs.name} is {theirs}. {remedy}"
     )
+
+
+def _confine(envs: EnvGroup, actions: ActionLayout, *, has_masks: bool) -> bool:
+    """Whether they can take all of a policy's actions, and are now ready to."""
+    theirs = envs.action_layout
+    if not actions.lies_within(theirs) or (has_masks and actions.choices != theirs.choices):
+        return False
+    if (actions.first_choices != theirs.first_choices).any():
+        # A policy counts choices from its own first. Compiled steps would take them as they are.
+        if isinstance(envs, CompiledEnvs):
+            return False
+        envs.action_layout = actions
+    return True
 
 
 @contextmanager

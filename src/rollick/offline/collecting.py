@@ -119,7 +119,8 @@ def _prepare(
     if isinstance(controller, Policy):
         env, recipe = policy_task(controller, env, keywords, None)
         envs = stack.enter_context(closing(build_envs(env, 1, recipe)))
-        require_matching_spaces(controller.preprocessor.layout, controller.action_layout, envs)
+        layouts = controller.preprocessor.layout, controller.action_layout
+        require_matching_spaces(*layouts, envs, from_data=controller.settings.has_own_spaces)
         return envs, functools.partial(controller.act, random=sampling)
 
     if env is None or not (controller is None or callable(controller)):

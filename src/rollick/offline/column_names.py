@@ -1,7 +1,10 @@
 """Which of a dataset's arrays is which. The names are D4RL's, and other tools have their own."""
 
 import difflib
+import unicodedata
 from collections.abc import Collection, Mapping
+
+from rollick.settings.datasets import Columns
 
 _SYNONYMS = {
     "observations": ("observation", "obs"),
@@ -13,6 +16,7 @@ _SYNONYMS = {
     "terminals": ("terminations", "terminal", "terminated"),
     "timeouts": ("truncations", "timeout", "truncated"),
 }
+_EPISODES = ("episodes", "episode")
 _LOOKALIKES = {
     "observations": ("states", "state"),
     "next_observations": ("next_states", "next_state"),
@@ -35,7 +39,14 @@ class ColumnNames(dict[str, str]):
                     self[name + part] = found[0]
                 spellings += [word + part for word in _LOOKALIKES.get(name, ())]
                 self._meanings |= dict.fromkeys(spellings, name + part)
+        self._all = sorted(columns)
         self._unused = sorted(set(columns) - set(self.values()))
+
+    def missing(self, name: str) -> ValueError:
+        return ValueError(
+            f"it has no array {name}.{self.advice(name)} Its arrays are: "
+            f"{', '.join(self._all) or 'none':.300}. pretrain.columns can say which is which"
+        )
 
     def advice(self, name: str) -> str:
         """A sentence about an unused array that is more like `name` than any other, or nothing."""
@@ -50,3 +61,43 @@ class ColumnNames(dict[str, str]):
                 )
             return f" If {column} is that, rename it."
         return ""
+
+
+def find_column(name: str, names: Collection[str]) -> str | None:
+    """The one of that name, or else the only one that differs just in case or in its spaces."""
+    if name in names:
+        return name
+    alike = {each for each in names if _folded(each) == _folded(name)}
+    return alike.pop() if len(alike) == 1 else None
+
+
+def episode_columns(names: Collection[str], columns: Columns) -> list[str]:
+    """Those of a table that say which episode a row is in."""
+    if columns.episodes:
+        return [found for name in columns.episodes if (found := find_column(name, names))]
+    return [name for name in _EPISODES if name in names][:1]
+
+
+def used_columns(names: Collection[str], columns: Columns) -> tuple[list[str], list[str]]:
+    """Of a table's `names`: those that may be read as numbers, and those of its episodes."""
+    named = columns.named()
+    given = [name for key, each in named.items() if key != "episodes" for name in each]
+    left = _SYNONYMS.keys() - named.keys() - ({"rewards"} if columns.rewards is False else set())
+    usual = {"episode_starts", *(word for key in left for word in (key, *_SYNONYMS[key]))}
+    numeric = [found for name in given if (found := find_column(name, names))]
+    numeric += [name for name in names if name.partition("/")[0] in usual]
+    return [*dict.fromkeys(numeric)], episode_columns(names, columns)
+
+
+def parts_of(array: str, names: Collection[str]) -> list[str]:
+    """The paths within a nested array, such as `/goal`; an empty one if it is not nested."""
+    for word in (array, *_SYNONYMS[array]):
+        if word in names:
+            break
+        if paths := [name.removeprefix(word) for name in names if name.startswith(f"{word}/")]:
+            return paths
+    return [""]
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -9,14 +9,12 @@ from gymnasium import spaces
 
 from rollick.arrays import MASK, VECTOR, Array, Arrays, take
 from rollick.data.dataset import Dataset
-from rollick.envs.spaces.actions import ActionLayout, Segment
+from rollick.envs.spaces.actions import TOLERANCE, ActionLayout, Segment
 from rollick.envs.spaces.masks import MaskLayout
 from rollick.envs.spaces.observations import Leaf, ObservationLayout
 from rollick.notices import warn
+from rollick.offline.arrays import RowError
 from rollick.offline.column_names import ColumnNames
-
-_TOLERANCE = 1e-5
-"""An action may pass a bound by this fraction, since files round it."""
 
 
 def column_name(prefix: str, part: Leaf | Segment) -> str:
@@ -85,6 +83,11 @@ def from_columns(
     is_lost = ended & ~terminated
     if is_lost.all():
         raise ValueError("no row has a successor. Add next_observations")
+    if rewards[is_lost].any() and not rewards[~is_lost].any():
+        warn(
+            "the dataset's only rewards are in its episodes' last rows, which are dropped since "
+            "they have no next observation. If those rows end the task, mark them as terminals."
+        )
     ended |= np.roll(is_lost, -1)
     return Dataset(observations, taken, rewards, successors, terminated, ended).part(~is_lost)
 
@@ -99,8 +102,7 @@ class _Reader:
     def array(self, name: str, shape: tuple[int, ...]) -> Array:
         """[rows, *shape], from an array that may have more or fewer axes of length 1."""
         if name not in self._names:
-            listing, advice = ", ".join(sorted(self._columns)) or "none", self._names.advice(name)
-            raise ValueError(f"it has no array {name}.{advice} Its arrays are: {listing:.300}")
+            raise self._names.missing(name)
         name = self._names[name]
         values = np.asarray(self._columns[name])
         if values.dtype.kind not in "biuf":
@@ -120,12 +122,12 @@ class _Reader:
         values = self.array(name, shape)
         with np.errstate(over="ignore"):
             converted = np.ascontiguousarray(values, np.float32)
-        _require(np.isfinite(converted), self._names[name], values, "which is not a finite float32")
+        require(np.isfinite(converted), self._names[name], values, "which is not a finite float32")
         return converted
 
     def flags(self, name: str) -> Array:
         values = self.array(name, ())
-        _require((values == 0) | (values == 1), self._names[name], values, "not 0 or 1")
+        require((values == 0) | (values == 1), self._names[name], values, "not 0 or 1")
         return values != 0
 
     def members(self, name: str, space: Any) -> Array:
@@ -143,7 +145,7 @@ class _Reader:
         is_member = (values >= low) & (values <= high)
         if values.dtype.kind == "f":
             is_member &= values == np.floor(values)
-        _require(is_member, self._names[name], values, f"outside {space}")
+        require(is_member, self._names[name], values, f"outside {space}")
         return values
 
     def observations(self, prefix: str, layout: ObservationLayout) -> Arrays:
@@ -166,9 +168,9 @@ class _Reader:
             return self.members(name, space)
         values = self.numbers(name, space.shape)
         low, high = space.low.astype(float), space.high.astype(float)
-        slack = _TOLERANCE * np.maximum(1, np.abs(values))
+        slack = TOLERANCE * np.maximum(1, np.abs(values))
         is_inside = (values >= low - slack) & (values <= high + slack)
-        _require(is_inside, self._names[name], values, f"outside {space}")
+        require(is_inside, self._names[name], values, f"outside {space}")
         return values
 
 
@@ -206,8 +208,9 @@ class _Masks:
         return self._reader.members(name, space) if name in self._names else None
 
 
-def _require(is_good: Array, name: str, values: Array, problem: str) -> None:
+def require(is_good: Array, name: str, values: Array, problem: str) -> None:
+    """Name the first of `values` [rows, ...] that is not good."""
     if not is_good.all():
         place = int(is_good.argmin())
-        row = place // math.prod(values.shape[1:])
-        raise ValueError(f"row {row} of {name} has {values.flat[place]:g}, {problem}")
+        row, entry = divmod(place, math.prod(values.shape[1:]))
+        raise RowError(row, name, f"has {values.flat[place]:g}, {problem}", entry)

@@ -1,11 +1,15 @@
-"""Where datasets come from and go to: a plain file, Minari, or a run's replay."""
+"""Where datasets come from and go to: a file, memory, Minari, or a run's replay."""
 
 import os
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rollick.arrays import Arrays
+import gymnasium
+import numpy as np
+
+from rollick.arrays import Arrays, join
 from rollick.data.dataset import Dataset
 from rollick.data.replay import Replay
 from rollick.envs.spaces.actions import ActionLayout
@@ -13,15 +17,22 @@ from rollick.envs.spaces.observations import ObservationLayout
 from rollick.envs.vector.group import EnvGroup
 from rollick.errors import InputError, TrainingError, describe
 from rollick.inference.policy import stored_layouts
+from rollick.notices import notify
+from rollick.offline import found_spaces
+from rollick.offline.arrays import MemoryArrays, NamedArrays, RowError
 from rollick.offline.columns import from_columns, to_columns
-from rollick.offline.dataset_file import SUFFIXES, open_columns, write_columns
-from rollick.offline.minari import minari_folder, minari_id, read_minari, write_minari
+from rollick.offline.dataset_file import SUFFIXES, read_columns, write_columns
+from rollick.offline.layouts import PlainArrays
+from rollick.offline.minari import Spaces, minari_folder, minari_id, read_minari, write_minari
+from rollick.offline.tables import Table
 from rollick.runs import checkpoint
 from rollick.runs.folder import find_checkpoint
 from rollick.runs.paths import from_pinned_cwd
 from rollick.runs.settings import stored_values
 from rollick.runs.storage import as_path, atomic_write
+from rollick.settings.datasets import Columns, InMemory, Space
 from rollick.settings.fields import at_least
+from rollick.settings.plain import Unsaved
 
 
 def dataset_path(source: str) -> Path:
@@ -31,29 +42,95 @@ def dataset_path(source: str) -> Path:
     return minari_folder(name) if name else path
 
 
-def read_dataset(source: str, envs: EnvGroup) -> Dataset:
-    """Checked against the spaces of `envs`."""
-    fit = envs.observation_layout, envs.action_layout, envs.step_limit
-    try:
+class Source:
+    """A dataset that has been named. Each of its arrays is read once, when it is needed."""
+
+    def __init__(self, source: str | Unsaved, columns: Columns | None = None) -> None:
+        self._name = source if isinstance(source, str) else f"in the {source.description}"
+        self._spaces: Spaces | None = None
+        self._arrays: PlainArrays | None = None
+        columns = columns or Columns()
+        with self._explaining():
+            arrays = self._open(source, columns)
+            self._arrays = PlainArrays(arrays, columns)
+        if columns.decimal and not isinstance(arrays, Table):
+            notify("pretrain.columns.decimal has no effect: it is for CSV and Parquet files.")
+        self.has_rewards = not self._arrays.lack_of_rewards
+
+    def require_rewards(self, reason: str = "") -> None:
+        if self._arrays is not None and (lack := self._arrays.lack_of_rewards):
+            raise InputError(f"the dataset {self._name} cannot be used: {lack}.{reason}")
+
+    def spaces(
+        self,
+        observations: Space,
+        actions: Space,
+        can_act_in: Callable[[gymnasium.Space[Any]], bool],
+    ) -> Spaces:
+        """As the user gives them, or else as the source states them, or as its values show."""
+        assert self._arrays is not None
+        seen, taken = self._spaces or (None, None)
+        with self._explaining():
+            if seen is None or observations != Space():
+                seen = found_spaces.observation_space(self._arrays, observations)
+            if taken is None or actions != Space() or not ActionLayout(taken).is_bounded.all():
+                taken = found_spaces.action_space(self._arrays, actions, can_act_in)
+        return seen, taken
+
+    def read(
+        self,
+        layout: ObservationLayout,
+        actions: ActionLayout,
+        step_limit: int | None = None,
+        task: str | None = None,
+    ) -> Dataset:
+        """Checked against those spaces. It can be called once, since it lets go of the arrays."""
+        assert self._arrays is not None
+        with self._explaining(f" for {task}" if task else ""):
+            self._arrays.settle_endings(step_limit)
+            data = from_columns(self._arrays, layout, actions, step_limit)
+        self._arrays = None
+        return data
+
+    def _open(self, source: str | Unsaved, columns: Columns) -> NamedArrays:
+        if isinstance(source, InMemory):
+            return MemoryArrays(source.arrays, is_table=hasattr(source.arrays, "columns"))
+        if isinstance(source, Unsaved):
+            raise ValueError("a run folder cannot store it. Pass pretrain_buffer= again, in Python")
         if not (path := dataset_path(source)).exists() and (name := minari_id(source)):
             raise ValueError(
                 "there is no such file, and no such local Minari dataset. To fetch a published "
                 f"one, run: minari download {name}"
             )
         if (path / "checkpoints").is_dir() or _is_checkpoint(path):
-            return from_columns(_replay_of(find_checkpoint(path)), *fit)
+            arrays, self._spaces = _replay_of(find_checkpoint(path))
+            return MemoryArrays(arrays)
         for folder in (path / "data", path):
             if (folder / "metadata.json").is_file():
-                return from_columns(read_minari(folder), *fit)
+                arrays, self._spaces = read_minari(folder)
+                return MemoryArrays(arrays)
         if path.is_dir():
             raise ValueError("this folder is neither a run nor a Minari dataset")
-        with open_columns(path) as columns:
-            return from_columns(columns, *fit)
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(
-            f"the dataset {source} cannot be used for {envs.name}: {reason}."
-        ) from error
+        return read_columns(path, columns)
+
+    @contextmanager
+    def _explaining(self, purpose: str = "") -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            if isinstance(error, RowError) and self._arrays is not None:
+                reason = self._arrays.describe(error)
+            raise InputError(
+                f"the dataset {self._name} cannot be used{purpose}: {reason}."
+            ) from error
+
+
+def read_dataset(source: str, envs: EnvGroup) -> Dataset:
+    """Checked against the spaces of `envs`."""
+    layouts = envs.observation_layout, envs.action_layout
+    (opened := Source(source)).require_rewards()
+    return opened.read(*layouts, envs.step_limit, envs.name)
 
 
 def _is_checkpoint(path: Path) -> bool:
@@ -62,7 +139,7 @@ def _is_checkpoint(path: Path) -> bool:
     return False
 
 
-def _replay_of(last: Path) -> Arrays:
+def _replay_of(last: Path) -> tuple[Arrays, Spaces]:
     (policy,) = checkpoint.read(last, "policy")
     values = stored_values(policy, last)
     if "buffer_size" not in values:
@@ -72,14 +149,24 @@ def _replay_of(last: Path) -> Arrays:
     with checkpoint.reading(last):
         layout, actions = stored_layouts(policy)
         n_envs, size = (at_least(1, name, values[name]) for name in ("n_envs", "buffer_size"))
-        replay = Replay(layout, actions.components, n_envs, size)
-        replay.load_state(checkpoint.read(last, "training")[0]["agent"]["replay"])
-    return to_columns(replay_dataset(replay, actions), layout, actions)
+        agent = checkpoint.read(last, "training")[0]["agent"]
+        replays = [Replay(layout, actions.components, n_envs, size)]
+        replays[0].load_state(agent["replay"])
+        if logged := agent.get("logged"):
+            size = at_least(1, "capacity", logged["capacity"])
+            replays.insert(0, Replay(layout, actions.components, 1, size))
+            replays[0].load_state(logged)
+    columns = to_columns(replay_dataset(replays, actions), layout, actions)
+    return columns, (layout.space, actions.space)
 
 
-def replay_dataset(replay: Replay, actions: ActionLayout) -> Dataset:
-    """A replay learner's steps, with their actions in the environment's units."""
-    data = replay.export()
+def replay_dataset(replays: Sequence[Replay], actions: ActionLayout) -> Dataset:
+    """A learner's steps from each of its stores, with actions in the environment's units."""
+    parts = [each.export() for each in replays]
+    data = Dataset._make(
+        join(each) if isinstance(each[0], dict) else np.concatenate(each)
+        for each in zip(*parts, strict=True)
+    )
     return data._replace(actions=actions.from_unit(data.actions))
 
 

@@ -17,6 +17,9 @@ from rollick.envs.spaces.nesting import nest, walk
 from rollick.errors import describe
 from rollick.extras import import_extra
 
+Spaces = tuple[spaces.Space[Any], spaces.Space[Any]]
+"""Of observations and of actions."""
+
 
 def minari_id(text: str) -> str | None:
     """The id that `text` is, such as `lab/pendulum/mixed-v0`, with or without `minari:`."""
@@ -28,14 +31,15 @@ def minari_folder(dataset_id: str) -> Path:
     return import_extra("minari.storage", "minari").get_dataset_path(dataset_id)
 
 
-def read_minari(folder: Path) -> Arrays:
+def read_minari(folder: Path) -> tuple[Arrays, Spaces]:
     """`folder` is the one with `metadata.json`. Raises ValueError with the cause."""
     minari, parts = import_extra("minari", "minari"), collections.defaultdict(list)
     try:
         metadata = minari.dataset.minari_storage.MinariStorage.read_raw_metadata(folder)
         if not metadata.keys() >= {"observation_space", "action_space"}:
             raise ValueError("it states no spaces, and to find them would run code that it names")
-        for episode in minari.MinariDataset(folder).iterate_episodes():
+        dataset = minari.MinariDataset(folder)
+        for episode in dataset.iterate_episodes():
             for path, values in _leaves(episode.observations, ""):
                 parts[f"observations{path}"].append(values[:-1])
                 parts[f"next_observations{path}"].append(values[1:])
@@ -48,7 +52,8 @@ def read_minari(folder: Path) -> Arrays:
             parts["rewards"].append(episode.rewards)
             parts["terminals"].append(episode.terminations)
             parts["timeouts"].append(is_last)
-        return {name: np.concatenate(each) for name, each in parts.items()}
+        arrays = {name: np.concatenate(each) for name, each in parts.items()}
+        return arrays, (dataset.observation_space, dataset.action_space)
     except Exception as error:
         raise ValueError(f"Minari cannot read it: {describe(error)}") from error
 

@@ -1,8 +1,9 @@
 """The settings that a new run starts with."""
 
+import functools
 import secrets
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ from rollick.runs.storage import as_path
 from rollick.settings import stored
 from rollick.settings.base import Settings
 from rollick.settings.fields import as_list
+from rollick.settings.no_environment import check_without_env, defaults_without_env
 from rollick.settings.own_algorithm import is_own
 from rollick.settings.plain import Unsaved, from_plain
 from rollick.settings.references import Reference
@@ -58,8 +60,11 @@ def request(algo: Any, env: Any, conf_file: Any, given: dict[str, Any]) -> Reque
     if algo is None and is_own(algo := values.get("algo")):
         _announce_modules([str(algo).partition(":")[0]], path)
     env = values.get("env") if env is None else env
-    if algo is None or env is None:
-        raise InputError("name an algorithm and an environment, as --algo ppo --env CartPole-v1.")
+    if algo is None or (env is None and dataset_among(values, given) is None):
+        raise InputError(
+            "name an algorithm and an environment, as --algo ppo --env CartPole-v1, or logged "
+            "data, as --algo iql -b log.csv."
+        )
     algo = algorithm_name(algo) if is_own(algo) else algo
     if zoo.is_zoo_file(values, algo):
         env = with_version(env, as_list(given.get("gym_packages")))
@@ -67,6 +72,13 @@ def request(algo: Any, env: Any, conf_file: Any, given: dict[str, Any]) -> Reque
         # This key marks the values as the Zoo's, as it does in the `config.yml` of its runs.
         values = {"policy": "MlpPolicy"} | zoo.entry(values, env, is_atari, conf_file)
     return _request(algo, env, values, given, path)
+
+
+def dataset_among(*layers: Mapping[str, Any]) -> Any:
+    """The `pretrain_buffer` that these sources of settings give, or None."""
+    names = "pretrain_buffer", "pretrain", "pretrain_params"
+    parts = ({name: each[name] for name in names if name in each} for each in layers)
+    return functools.reduce(Settings.overlay, [{}, *parts]).get("pretrain_buffer")
 
 
 def new_settings(algo: str, env: Any, from_file: dict[str, Any], given: dict[str, Any]) -> Settings:
@@ -81,6 +93,8 @@ def _request(
     algo = algorithm_name(algo)
     implied = zoo.defaults(algo, from_file, given) | implied
     kind = ALGORITHMS[algo].settings_class()
+    if env is None:
+        implied = kind.overlay(kind.translate(defaults_without_env(kind, algo)), implied)
     from_file = kind.overlay(kind.translate(implied), zoo.translate(from_file, algo))
     given = zoo.translate(given, algo)
     only_in_file = from_file.keys() - given.keys()
@@ -113,7 +127,7 @@ def _request(
     preset, wanted = "no preset", (from_file | given).get("preset", "auto")
     if name := preset_name(kind, env, env_family, wanted):
         preset = "the fast preset" if wanted == "fast" else f"the preset for {name}"
-    elif wanted == "auto" and not isinstance(env, str):
+    elif wanted == "auto" and not isinstance(env, str | None):
         preset += " (only an id has one)"
     settings = runnable(settings)
     if is_own(algo):
@@ -202,7 +216,9 @@ def runnable(settings: Settings) -> Settings:
     if len(kept) < len(settings.callback):
         warn("the run had callbacks that could not be stored. Pass callback= to use them again.")
         settings = changed(settings, {"callback": kept})
-    stored.require_saved(settings, settings.names())
+    stored.require_saved(settings, stored.needed_to_resume(settings))
+    if settings.env is None:
+        check_without_env(settings)
     require_storable(settings.written())
     size = ready_made_size(settings.env)
     if size and size != settings.n_envs:

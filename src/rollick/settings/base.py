@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from rollick.settings.curiosity import Curiosity, Stream
+from rollick.settings.datasets import DataSource, InMemory, Space
 from rollick.settings.families import Atari, MiniGrid, robot_interface
 from rollick.settings.fields import (
     SHORT_FORM,
@@ -191,7 +192,7 @@ class Settings(Section):
     activation_fn: Annotated[ActivationName, Trait.ARCHITECTURE] = "tanh"
     """tanh, relu, elu, gelu, leakyrelu, silu, mish, selu, sigmoid or softplus."""
     layer_norm: Annotated[bool | Literal["critics"], Trait.ARCHITECTURE] = False
-    """Layer normalisation before each hidden layer's activation: true, or critics for those alone."""
+    """LayerNorm before each hidden layer's activation: true, or critics for those alone."""
     dropout: Annotated[list[_Decay], BeforeValidator(as_list)] = Field(default_factory=list)
     """The dropout probability of each hidden layer in turn."""
     layer_weight_decay: Annotated[list[NonNegative], BeforeValidator(as_list)] = Field(
@@ -213,13 +214,20 @@ class Settings(Section):
     trained_agent: Annotated[Folder | None, Trait.INPUT_PATH] = None
     """A run or checkpoint to start from, with its architecture, weights, critics, normaliser and
     any replay buffer."""
-    pretrain_buffer: Annotated[Folder | None, Trait.INPUT_PATH] = None
-    """An offline dataset to pretrain on: an .npz or .safetensors file, a Minari id or folder, or a
-    run with a replay buffer."""
+    pretrain_buffer: Annotated[DataSource | None, Trait.INPUT_PATH] = None
+    """An offline dataset to pretrain on: a CSV, Parquet, HDF5, .npz or .safetensors file, a Minari
+    id or folder, a run with a replay buffer or, in Python, a mapping of arrays."""
     pretrain: Pretrain | None = None
     """How: exp, binary, bc, normal, or a mapping with strategy, n_iterations, n_steps, batch_size,
     n_action_samples, reduce, exp_temperature, off_policy_update_freq, n_eval_episodes,
-    deterministic, add_to_buffer, data_share, holdout and fqe_steps."""
+    deterministic, add_to_buffer, data_share, holdout, fqe_steps and columns, which maps
+    observations, actions, rewards, episodes and the like to the data's own names."""
+    action_space: Annotated[Space | None, Trait.ARCHITECTURE] = None
+    """For a replay learner with no environment: auto, discrete, continuous, a number of choices, or
+    a mapping with kind, low and high. The rest comes from the data. An environment's may be wider.
+    """
+    observation_space: Annotated[Space | None, Trait.ARCHITECTURE] = None
+    """Like action_space. None: continuous."""
     use_sde: Annotated[bool, Trait.ARCHITECTURE] = False
     """State-dependent exploration (gSDE), for continuous actions."""
     sde_sample_freq: Annotated[Integer, Trait.NEEDS_SDE] = -1
@@ -336,6 +344,10 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _check_pretraining(self) -> Self:
+        if self.env is not None and self.observation_space and not self.action_space:
+            raise ValueError("observation_space is for a run with no environment; leave it out")
+        if self.action_space and "normal" not in self.strategies:
+            raise ValueError("action_space needs a replay learner, such as iql")
         if (options := self.pretrain) is None:
             return self
         if self.pretrain_buffer is None:
@@ -371,6 +383,11 @@ class Settings(Section):
             )
         return self
 
+    @property
+    def has_own_spaces(self) -> bool:
+        """The policy's spaces come from data or from the user, and not from an environment."""
+        return self.action_space is not None
+
     def cnn_options(self) -> CNNOptions:
         return CNNOptions.model_validate(self.features_extractor_kwargs)
 
@@ -404,6 +421,8 @@ class Settings(Section):
         for name in result.keys() & {"env_wrapper", "callback"}:
             # As lists they replace a lower source's; two lone mappings would be merged instead.
             result[name] = one_or_many(result[name])
+        if "pretrain_buffer" in result:
+            result["pretrain_buffer"] = InMemory.wrap(result["pretrain_buffer"])
         if "pretrain_params" in result:
             result["pretrain"] = result.pop("pretrain_params")
         pretrain = result.get("pretrain")

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from rollick.settings.datasets import Columns
 from rollick.settings.fields import Count, Fraction, Integer, Number, Positive, Section, choice
 
 STRATEGIES = ("exp", "binary", "bc", "normal")
@@ -27,6 +28,7 @@ class Pretrain(Section):
     """The share of the episodes that is not learned from, but measures errors after each round."""
     fqe_steps: Annotated[Integer, Field(ge=0)] = 0
     """Gradient steps of fitted Q evaluation, after the last round."""
+    columns: Columns = Field(default_factory=Columns)
 
     @classmethod
     def long_form(cls, value: Any) -> Any:

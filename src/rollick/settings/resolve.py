@@ -144,13 +144,10 @@ def explain(kind: type[Section], details: ErrorDetails) -> str:
         case "missing":
             problem = "it is required; give it a value"
         case "extra_forbidden":
-            names = list(
-                getattr(
-                    kind.section(str(location[0])) if key != location[0] else kind,
-                    "model_fields",
-                    (),
-                )
-            )
+            owner: type[Section] | None = kind
+            for part in location[:-1]:
+                owner = owner and owner.section(str(part))
+            names = list(owner.model_fields if owner else ())
             hint = suggestion(str(location[-1]), names) or f" The keys are {', '.join(names)}."
             return f"{key} is not a setting.{hint}"
         case "model_type":

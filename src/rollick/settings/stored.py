@@ -11,18 +11,25 @@ from rollick.settings.own_algorithm import OwnAlgorithm
 from rollick.settings.plain import Unsaved, from_plain
 from rollick.settings.references import Reference
 from rollick.settings.schedules import FunctionSchedule
+from rollick.settings.traits import Trait
 
 _OWN_PACKAGES = ("gymnasium", "rollick")
 
 
 def unsaved_settings(settings: Settings) -> list[str]:
-    """The settings that hold Python objects, which a run folder cannot store."""
+    """The settings that hold Python objects, which a run folder cannot store but resuming needs."""
     is_lost = isinstance(settings.algo, OwnAlgorithm) and not settings.algo.module
+    values = from_plain(settings.written())
     return ["algo"] * is_lost + [
         name
-        for name, value in from_plain(settings.written()).items()
-        if any(isinstance(item, Unsaved) for item in _walk(value))
+        for name in needed_to_resume(settings)
+        if any(isinstance(item, Unsaved) for item in _walk(values[name]))
     ]
+
+
+def needed_to_resume(settings: Settings) -> list[str]:
+    inputs = settings.names_with(Trait.INPUT_PATH)
+    return [name for name in settings.names() if name not in inputs]
 
 
 def require_saved(settings: Settings, names: Iterable[str]) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 
 from rollick.algorithms import ALGORITHMS, algorithm_name
 from rollick.api import session
-from rollick.api.assembly import assemble
 from rollick.api.functions import resume_with_callbacks
 from rollick.errors import Interrupted, RollickError, describe
 from rollick.notices import verbosity
@@ -95,9 +94,7 @@ def execute(job: Job, callbacks: list[Callback], places: dict[str, str] | None =
             import_module(module)
         with verbosity(0):
             if job.run is None:
-                with assemble(settings) as loop:
-                    loop.callbacks += callbacks
-                    run = session.start(loop, places)
+                run = session.train(settings, places, callbacks=callbacks)
             else:
                 names = {*settings.names_with(Trait.INCIDENTAL)} - {"log_folder", "uuid"}
                 changes = {name: getattr(settings, name) for name in names} | {"verbose": 0}

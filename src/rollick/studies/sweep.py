@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollick.algorithms import ALGORITHMS
+from rollick.api.logged import fitted_to_rewards, source_of
 from rollick.errors import InputError
 from rollick.notices import notify, verbosity, warn
 from rollick.runs.folder import RunFolder, read_settings
@@ -46,6 +47,10 @@ def plan(axes: dict[str, Sequence[Any]], conf_file: Any, given: dict[str, Any]) 
             asked = request(own.pop("algo"), own.pop("env"), file, own)
         with verbosity(0):
             settings, released = asked.settings, as_released(asked, point["algo"], file, own)
+        if settings.pretrain and settings.pretrain.strategy == "bc":
+            # As its run will store them, or it would not be known again.
+            with verbosity(not planned):
+                settings = fitted_to_rewards(settings, source_of(settings))
         point |= {"algo": point["algo"] or settings.algo, "env": settings.env}
         planned.append(Planned(point, settings, released))
     return planned
@@ -92,6 +97,7 @@ def label(point: dict[str, Any]) -> str:
     return " ".join(
         shown(value) if key in ("algo", "env") else f"{key}:{shown(value)}"
         for key, value in point.items()
+        if key != "env" or value is not None
     )
 
 

@@ -16,6 +16,8 @@ from rollick.errors import InputError
 
 HUGE = 1e30
 """Environments write the largest float for a bound that they do not have."""
+TOLERANCE = 1e-5
+"""An action may pass a bound by this fraction, since files round it."""
 _MOST_MEMBERS = 1024
 
 
@@ -86,6 +88,11 @@ class Segment:
             return [np.array(action) for action in converted]
         return converted
 
+    @property
+    def first_choices(self) -> Array:
+        """[components]: the lowest member of each, if it is discrete."""
+        return np.broadcast_to(getattr(self.space, "start", 0), self.space.shape).ravel()
+
     def pick(self, action: Any) -> Any:
         """This segment's part of anything that is nested as an action is."""
         return functools.reduce(operator.getitem, self.path, action)
@@ -138,6 +145,28 @@ class ActionLayout:
         """Gymnasium's Dicts are equal in any order, but their components would be swapped."""
         paths = [[segment.path for segment in each.segments] for each in (self, other)]
         return self.space == other.space and paths[0] == paths[1]
+
+    def lies_within(self, other: "ActionLayout") -> bool:
+        """Whether each of its actions is one of the other's, but for a bound's rounding."""
+        ours, theirs = (
+            [(each.path, each.is_continuous, each.components) for each in layout.segments]
+            for layout in (self, other)
+        )
+        if ours != theirs:
+            return False
+        (low, high), (lowest, highest) = self.bounds, other.bounds
+        slack = TOLERANCE * np.maximum(1, np.abs(self.bounds))
+        shift = self.first_choices - other.first_choices
+        has_choices = ((shift >= 0) & (shift + self.sizes <= other.sizes)).all()
+        return bool(
+            has_choices and ((low + slack[0] >= lowest) & (high - slack[1] <= highest)).all()
+        )
+
+    @functools.cached_property
+    def first_choices(self) -> Array:
+        """What each discrete component's choice 0 is in the environment."""
+        parts = [each.first_choices for each in self.segments if not each.is_continuous]
+        return np.concatenate([[], *parts])
 
     @functools.cached_property
     def bounds(self) -> tuple[Array, Array]:
