@@ -201,7 +201,7 @@ rollick/Recall:
   learning_rate: lin_2e-3
   with_memory: {memory: {shared: true}}
 any popgym:
-  n_timesteps: 3_000_000
+  n_timesteps: 5_000_000
   n_envs: 32
   n_steps: 64
   n_epochs: 3
