@@ -31,6 +31,7 @@ LOG = """time,batch,t1,t2 °C,valve,r
 08:04,b,4.5,1204,1,5
 """
 GERMAN = LOG.replace(",", ";").replace(".", ",")
+NOTED = LOG.replace("\n", ",ok\n").replace("r,ok", "r,note")
 TABLE = {
     "batch": list("aaabb"),
     "t1": [0.5, 1.5, 2.5, 3.5, 4.5],
@@ -75,6 +76,7 @@ SAVED = {
     "typography": GERMAN.replace("1200", "1\u202f200").replace("-", "\N{MINUS SIGN}"),
     "exponents": GERMAN.replace(";0,25", ";2,5E-01").replace(";2;", ";+2;"),
     "kinds of space": LOG.replace(",a,", ",lot a,").replace("lot a", "lot\xa0a", 1),
+    "a nul in a note": LOG.replace("08:01", "08:01\0"),
     "a note of two lines": LOG.replace("08:01", '"late,\nagain"'),
 }
 
@@ -99,7 +101,9 @@ def test_a_csv_reads_the_same_however_it_was_saved(name):
         (GERMAN.replace("2,5", "2.5"), "row 4 of t1 has '2.5', .* decimal mark is ','"),
         (LOG.replace("valve", "valves"), "no column valve, .* Did you mean valves"),
         (LOG.replace("time", "t1"), "2 columns called t1"),
-        (LOG.splitlines(True)[0], "is empty"),
+        (LOG.splitlines(True)[0], "names, but no rows"),
+        (NOTED.replace("3,ok", '3,"see log'), "row 4 of note opens a quote"),
+        (NOTED.replace("1,ok", '1,"a').replace("4,ok", '4,"b'), "row 2 of note opens a quote"),
     ],
 )
 def test_what_is_wrong_is_named_with_the_row_that_a_spreadsheet_shows(text, message):
@@ -116,6 +120,32 @@ def test_a_mark_that_may_group_thousands_is_not_guessed(mark, name, other):
         read(text, {}, 1)
     assert read(text, {}, 1, decimal=name).observations[VECTOR].item() == 1.25
     assert read(text, {}, 1, decimal=other).observations[VECTOR].item() == 1250
+
+
+def test_a_row_of_totals_is_not_taken_for_a_step():
+    text = "obs,action\n" + "1.5,0.1\n" * 10
+    assert read(text + "99,0.1\n", {}, 1).size == 10
+    with pytest.raises(rollick.InputError, match=r"row 12 of .* Remove the row of totals"):
+        read(text + "15,1\n", {}, 1)
+
+
+def test_a_tables_usual_names_may_have_any_case():
+    columns = {"EPISODE": list("aabb"), "Obs": [1, 2, 3, 4], "Action": [0, 0, 0, 0]}
+    columns |= {"Next Obs": [2, 3, 4, 5], "Reward": [5, 6, 7, 8], "Terminal": [0, 0, 0, 1]}
+    frame = pd.DataFrame(columns | {"Timeout": [1, 0, 0, 0]})
+    frame.to_parquet("log.parquet")
+    for source in (frame, frame.to_csv(), "log.parquet"):
+        data = read(source, {}, 1)
+        assert data.rewards.tolist() == [5, 6, 7, 8]
+        assert (data.terminated.tolist(), data.ended.tolist()) == ([0, 0, 0, 1], [1, 1, 0, 1])
+    with pytest.raises(rollick.InputError, match="row 1 of Action has 9"):
+        read(frame.assign(Action=[0, 9, 0, 0]), {}, 1)
+
+
+@pytest.mark.parametrize("names", [{}, {"observations": "t1"}, {"actions": "valve"}])
+def test_a_missing_array_is_answered_with_the_files_own_names(names):
+    with pytest.raises(rollick.InputError, match=r"are: batch, r, t1, t2 °C, time, valve\. "):
+        read(LOG, names, 1)
 
 
 def test_rows_keep_their_numbers_across_blocks(monkeypatch):
@@ -153,6 +183,24 @@ def test_likely_misreadings_get_a_warning(changes, warning, capsys):
     assert warning in capsys.readouterr().err
 
 
+def test_a_table_whose_episodes_nothing_marks_gets_a_notice(capsys):
+    assert read(LOG, episodes=None).size == 4
+    assert "Nothing marks the dataset's episodes" in capsys.readouterr().err
+
+
+def test_an_action_among_the_observations_gets_a_warning(capsys):
+    read(LOG, observations=["t1", "valve"])
+    assert "valve is both an observation and an action" in capsys.readouterr().err
+
+
+def test_masked_values_and_repeated_columns_in_memory_are_refused():
+    with pytest.raises(rollick.InputError, match="row 1 of r is empty"):
+        read(TABLE | {"r": np.ma.masked_equal([1, -999, 3, 4, 5], -999)})
+    frame = pd.DataFrame(TABLE)
+    with pytest.raises(rollick.InputError, match="2 columns called t1"):
+        read(pd.concat([frame, frame["t1"]], axis=1), width=3)
+
+
 def test_parquet_and_memory_read_like_the_csv():
     typed = {
         "batch": pa.array(TABLE["batch"]).dictionary_encode(),
@@ -174,6 +222,7 @@ def test_parquet_and_memory_read_like_the_csv():
         ({"t1": [0, 1, None, 3, 4]}, "row 2 of t1 (is empty|has nan)"),
         ({"r": ["1", "2", "3", "off", "5"]}, "row 3 of r has 'off'"),
         ({"batch": ["a", None, "a", "b", "b"]}, "row 1 of batch is empty"),
+        ({"batch": ["a", "", "a", "b", "b"]}, "row 1 of batch is empty"),
         ({"t1": [[0], [1], [2, 2], [3], [4]]}, "row 2 of t1 has .*, but the first has"),
     ],
 )

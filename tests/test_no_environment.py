@@ -106,6 +106,17 @@ def test_each_learner_pretrains_and_then_goes_online_within_wider_bounds(algo):
     assert np.max(env.taken) <= data["valve"].max() + 1e-4
 
 
+@pytest.mark.parametrize("algo", ["iql", "td3bc"])
+def test_the_rewards_unit_does_not_change_the_policy(algo):
+    def learned(unit):
+        run = train(algo, log(r=log()["r"] * unit), pretrain={"holdout": 0}, learning_rate=0.01)
+        assert rollick.resume(run.path).timesteps == 0
+        return rollick.load(run.path).predict([[101_327, 0], [101_321, 5e-7]])[0]
+
+    for unit in (1e-10, 1e4):
+        np.testing.assert_allclose(learned(unit), learned(1e-3), atol=0.01)
+
+
 def test_going_online_leaves_the_policy_as_it_was(capsys):
     run, reading = train(), Plant().reset(seed=0)[0]
     before = rollick.load(run.path).predict(reading)[0]
@@ -148,7 +159,8 @@ def test_defaults_without_an_environment():
 
     sac, iql = resolved("sac"), resolved("iql", pretrain={"holdout": 0})
     assert (sac.n_timesteps, sac.normalize.norm_obs, sac.normalize.norm_reward) == (0, True, True)
-    assert (iql.normalize.norm_obs, iql.normalize.norm_reward) == (True, False)
+    assert (iql.normalize.norm_obs, iql.normalize.norm_reward) == (True, True)
+    assert not resolved("iql", normalize=False).normalize.norm_reward
     keys = "holdout", "fqe_steps", "data_share"
     assert [getattr(sac.pretrain, key) for key in keys] == [0.1, 10_000, 0.5]
     assert [getattr(iql.pretrain, key) for key in keys] == [0, 10_000, 0.5]
@@ -180,6 +192,12 @@ def test_the_action_space_comes_from_the_user_or_the_data(algo, values, given, s
     data = log(valve=np.resize(values, 400))
     run = train(algo, data, pretrain={"n_iterations": 0}, action_space=given)
     assert rollick.load(run.path).action_space == space
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_values_too_small_to_standardise_do_no_harm():
+    data = log(t2=log()["t2"] * 1e-9, r=log()["r"] * 1e-20)
+    assert np.isfinite(rollick.load(train(data=data).path).predict([101_325, 0])[0])
 
 
 def test_constant_columns_do_no_harm(capsys):
@@ -232,6 +250,7 @@ def test_an_evaluation_environment_scores_each_round():
         ({"action_space": {"low": 1, "high": 0}}, "low is above high"),
         ({"action_space": spaces.Dict()}, "action_space: .* cannot be used"),
         ({"algo": "dqn"}, "dqn cannot act in the action space of data"),
+        ({"action_space": box(-np.inf, np.inf)}, "needs finite bounds.* as it is: none"),
         ({"algo": "ppo"}, "ppo is a policy gradient"),
         ({"n_timesteps": 100}, "no environment to take steps in"),
         ({"eval_env": "train"}, "no environment"),
@@ -240,6 +259,7 @@ def test_an_evaluation_environment_scores_each_round():
         ({"data": np.zeros((5, 5))}, "neither a path nor a mapping"),
     ],
 )
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_what_cannot_work_is_refused_before_training(settings, message):
     with pytest.raises(rollick.InputError, match=message):
         train(**settings)
@@ -277,6 +297,12 @@ def test_the_commands(capfd):
     assert isinstance(command("report logs", capfd), dict)
     assert command(f"resume {run} --env Pendulum-v1 -n 20 --eval-freq -1", capfd)["timesteps"] == 20
     assert command(f"eval {run} --episodes 1", capfd)["mean_length"] == 200
+
+
+def test_the_last_line_says_that_the_run_has_pretrained(capfd):
+    pd.DataFrame(log()).to_csv("log.csv")
+    assert main(shlex.split(f"train -b log.csv {FLAGS} {NAMING}")) == 0
+    assert capfd.readouterr().out.splitlines()[-1].startswith("Pretrained in ")
 
 
 def test_a_sweep_knows_its_runs_again(capfd):

@@ -177,9 +177,14 @@ def _warn_of_statistics(envs: EnvGroup) -> None:
             )
 
 
-def _suitable_algorithms(actions: ActionLayout) -> str:
-    actors = {name: each.agent_class(actions).Actor for name, each in ALGORITHMS.items()}
-    return ", ".join(name for name, each in actors.items() if not each.unsupported_reason(actions))
+def _suitable_algorithms(settings: Settings, actions: ActionLayout) -> str:
+    names = [
+        name
+        for name, each in ALGORITHMS.items()
+        if not each.agent_class(actions).Actor.unsupported_reason(actions)
+        and (not settings.has_own_spaces or "normal" in each.settings_class().strategies)
+    ]
+    return ", ".join(names) or "none"
 
 
 def _require_suitable(settings: Settings, envs: EnvGroup, actions: ActionLayout) -> None:
@@ -187,7 +192,8 @@ def _require_suitable(settings: Settings, envs: EnvGroup, actions: ActionLayout)
     if obstacle := kind.Actor.unsupported_reason(actions):
         raise InputError(
             f"{settings.algo} cannot act in the action space of {envs.name}, {actions.space}: "
-            f"{obstacle}. These algorithms work with it as it is: {_suitable_algorithms(actions)}."
+            f"{obstacle}. These algorithms work with it as it is: "
+            f"{_suitable_algorithms(settings, actions)}."
         )
     if settings.use_sde and not actions.is_continuous:
         raise InputError(
@@ -222,7 +228,7 @@ def _goals(settings: Settings, envs: EnvGroup) -> Goals | None:
     except InputError as error:
         raise InputError(
             f"her needs a goal environment, and {envs.name} is not one: {error}. Without her, "
-            f"these algorithms work with it: {_suitable_algorithms(envs.action_layout)}."
+            f"these algorithms work with it: {_suitable_algorithms(settings, envs.action_layout)}."
         ) from error
 
 

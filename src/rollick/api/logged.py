@@ -8,6 +8,7 @@ from gymnasium import spaces
 from rollick.algorithms import ALGORITHMS
 from rollick.arrays import VECTOR
 from rollick.data.dataset import Dataset
+from rollick.data.normalizers import RewardScaler
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
@@ -27,6 +28,8 @@ from rollick.training.loop import Loop
 Layouts = tuple[ObservationLayout, ActionLayout]
 
 _SMALL_VARIANCE = 100 * statistics.EPSILON
+_LEAST_VARIANCE = 1e-15 * statistics.EPSILON
+"""A smaller one would round to 0 beside the epsilon."""
 
 
 class Survey(NamedTuple):
@@ -88,8 +91,12 @@ def add_data(loop: Loop, source: Source) -> None:
     task = None if settings.env is None else envs.name
     data = source.read(preprocessor.layout, loop.policy.action_layout, envs.step_limit, task)
     loop.pretraining.add_dataset(data, loop.collector.reward_scaler)
-    if settings.env is None and settings.trained_agent is None and settings.normalize.norm_obs:
+    if settings.env is not None or settings.trained_agent is not None:
+        return
+    if settings.normalize.norm_obs:
         _standardize_exactly(preprocessor, data)
+    if loop.collector.reward_scaler is not None:
+        _scale_tiny_rewards(loop.collector.reward_scaler, data, settings.gamma)
 
 
 def _standardize_exactly(preprocessor: Preprocessor, data: Dataset) -> None:
@@ -104,11 +111,22 @@ def _standardize_exactly(preprocessor: Preprocessor, data: Dataset) -> None:
             # The networks have never seen it move, so a later change must not look enormous.
             variance = max(mean**2, 1)
         moments[statistics.MEAN, place] = mean
-        moments[statistics.VARIANCE, place] = variance - statistics.EPSILON
+        moments[statistics.VARIANCE, place] = max(variance, _LEAST_VARIANCE) - statistics.EPSILON
         if variance < _SMALL_VARIANCE:
             # Each step online would bring back some of the epsilon, so these stay as they are.
             moments[statistics.COUNT, place] = np.inf
     preprocessor.load_state(preprocessor.state() | {"moments": moments})
+
+
+def _scale_tiny_rewards(scaler: RewardScaler, data: Dataset, gamma: float) -> None:
+    """The same prior and epsilon would leave them far below a new critic's noise."""
+    exact = RewardScaler(1, gamma, np.inf)
+    (moments := exact.state()["moments"]).fill(0)
+    exact.observe(data.rewards, data.starts())
+    if 0 < (variance := moments[statistics.VARIANCE, 0]) < _SMALL_VARIANCE:
+        moments[statistics.VARIANCE] = max(variance, _LEAST_VARIANCE) - statistics.EPSILON
+        moments[statistics.COUNT] = np.inf
+        scaler.load_state(scaler.state() | {"moments": moments})
 
 
 def _own_layouts(settings: Settings, source: Source | None) -> Layouts | None:

@@ -103,7 +103,12 @@ def robot(arguments: Namespace) -> Result:
 
 
 def _report(run: "rollick.Run") -> Result:
-    text = f"Trained for {run.timesteps:,} steps in {run.seconds:.1f} s. The run is in {run.path}"
+    from rollick.runs.folder import RunFolder
+
+    done = f"Trained for {run.timesteps:,} steps"
+    if not run.timesteps and RunFolder(run.path).checkpoint("pretrained").exists():
+        done = "Pretrained"
+    text = f"{done} in {run.seconds:.1f} s. The run is in {run.path}"
     if run.evaluation is not None:
         text += f"\nFinal evaluation: {run.evaluation}"
     record = {

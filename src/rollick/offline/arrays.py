@@ -37,6 +37,10 @@ class NamedArrays(Mapping[str, Array]):
         """[rows], which may be text: only whether two are equal matters."""
         return self[name]
 
+    def own_names(self) -> list[str]:
+        """Those that the user knows."""
+        return self._names
+
     def row_number(self, index: int) -> int:
         """As the user's own tools show it."""
         return index
@@ -76,7 +80,7 @@ class MemoryArrays(NamedArrays):
 
     def labels(self, name: str) -> Array:
         values = self._array(name)
-        if values.dtype.kind != "O":
+        if values.dtype.kind not in "OU":
             return values
         text = values.astype(str)
         if (is_missing := np.isin(text, ["", "None", "nan", "<NA>", "NaT"])).any():
@@ -86,6 +90,10 @@ class MemoryArrays(NamedArrays):
     def _array(self, name: str) -> Array:
         holder, key = self._places[name]
         values = holder[key]
+        if self.is_table and (count := list(holder.keys()).count(key)) > 1:
+            raise ValueError(f"it has {count} columns called {name}. Rename them")
+        if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+            raise RowError(int(np.atleast_1d(values.mask).nonzero()[0][0]), name, GAP)
         if hasattr(values, "detach"):  # A tensor may have a gradient, or be on a GPU.
             values = values.detach().cpu()
         try:

@@ -1,9 +1,11 @@
 """Which of a dataset's arrays is which. The names are D4RL's, and other tools have their own."""
 
 import difflib
+import itertools
 import unicodedata
 from collections.abc import Collection, Mapping
 
+from rollick.offline.arrays import NamedArrays
 from rollick.settings.datasets import Columns
 
 _SYNONYMS = {
@@ -17,6 +19,7 @@ _SYNONYMS = {
     "timeouts": ("truncations", "timeout", "truncated"),
 }
 _EPISODES = ("episodes", "episode")
+_USUAL = {"episode_starts", *_EPISODES, *_SYNONYMS, *itertools.chain(*_SYNONYMS.values())}
 _LOOKALIKES = {
     "observations": ("states", "state"),
     "next_observations": ("next_states", "next_state"),
@@ -39,7 +42,7 @@ class ColumnNames(dict[str, str]):
                     self[name + part] = found[0]
                 spellings += [word + part for word in _LOOKALIKES.get(name, ())]
                 self._meanings |= dict.fromkeys(spellings, name + part)
-        self._all = sorted(columns)
+        self._all = sorted(columns.own_names() if isinstance(columns, NamedArrays) else columns)
         self._unused = sorted(set(columns) - set(self.values()))
 
     def missing(self, name: str) -> ValueError:
@@ -71,11 +74,24 @@ def find_column(name: str, names: Collection[str]) -> str | None:
     return alike.pop() if len(alike) == 1 else None
 
 
+def usual_spellings(names: Collection[str]) -> dict[str, str]:
+    """Maps `reward` to a table's `Reward`, and so on. Any other name maps to itself."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        word, slash, path = name.partition("/")
+        word = _folded(word).replace(" ", "_")
+        usual = word + slash + path
+        is_free = word in _USUAL and usual not in names and usual not in spellings
+        spellings[usual if is_free else name] = name
+    return spellings
+
+
 def episode_columns(names: Collection[str], columns: Columns) -> list[str]:
     """Those of a table that say which episode a row is in."""
     if columns.episodes:
         return [found for name in columns.episodes if (found := find_column(name, names))]
-    return [name for name in _EPISODES if name in names][:1]
+    spellings = usual_spellings(names)
+    return [spellings[name] for name in _EPISODES if name in spellings][:1]
 
 
 def used_columns(names: Collection[str], columns: Columns) -> tuple[list[str], list[str]]:
@@ -85,7 +101,7 @@ def used_columns(names: Collection[str], columns: Columns) -> tuple[list[str], l
     left = _SYNONYMS.keys() - named.keys() - ({"rewards"} if columns.rewards is False else set())
     usual = {"episode_starts", *(word for key in left for word in (key, *_SYNONYMS[key]))}
     numeric = [found for name in given if (found := find_column(name, names))]
-    numeric += [name for name in names if name.partition("/")[0] in usual]
+    numeric += [own for name, own in usual_spellings(names).items() if name.split("/")[0] in usual]
     return [*dict.fromkeys(numeric)], episode_columns(names, columns)
 
 

@@ -9,7 +9,13 @@ from rollick.arrays import Array
 from rollick.errors import suggestion
 from rollick.notices import notify, warn
 from rollick.offline.arrays import NamedArrays, RowError
-from rollick.offline.column_names import ColumnNames, episode_columns, find_column, parts_of
+from rollick.offline.column_names import (
+    ColumnNames,
+    episode_columns,
+    find_column,
+    parts_of,
+    usual_spellings,
+)
 from rollick.offline.columns import require
 from rollick.settings.datasets import Columns
 
@@ -31,10 +37,13 @@ class PlainArrays(NamedArrays):
         taken = {name for names in self._named.values() for name in names}
         for key, names in self._named.items():
             self._made[key] = functools.partial(self._side_by_side, names)
-        own = [name for name in source if name not in taken]
+        own = {name: name for name in source if name not in taken}
+        self._own = own = usual_spellings(own) if source.is_table else own
+        """The source's name for each array that is taken as it is."""
         if not self._named and {*source} >= _IMITATION:
             self._add_imitation_layout()
-        found = ColumnNames([*own, *self._made], {})
+        super().__init__([*own, *self._made])
+        found = ColumnNames(self, {})
         self.lack_of_rewards = "" if "rewards" in found else str(found.missing("rewards"))
         """In words, if there are none. Zeros then stand in."""
         if columns.rewards is False:
@@ -44,7 +53,7 @@ class PlainArrays(NamedArrays):
 
         # A plain file's other arrays may hold anything, even under these names.
         if source.is_table or "terminals" not in found:
-            labels = labels or episode_columns(own, columns)
+            labels = labels or episode_columns(own.values(), columns)
         has_starts = "episode_starts" in own and "terminals" not in found
         if has_ends := bool(labels or has_starts):
             self._add_episodes(labels, found)
@@ -53,12 +62,15 @@ class PlainArrays(NamedArrays):
         if "terminals" not in found and (source.is_table or self._named or self.lack_of_rewards):
             self._made.setdefault("terminals", lambda: np.zeros(self._rows, bool))
         self._found, self._has_ends, self._has_starts = found, has_ends, has_starts and not labels
-        super().__init__(dict.fromkeys([*own, *self._made]))
+        self._names = [*own | self._made]
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._read:
-            self._read[name] = self._made[name]() if name in self._made else self._source[name]
+            self._read[name] = self._made[name]() if name in self._made else self._as_it_is(name)
         return self._read[name]
+
+    def own_names(self) -> list[str]:
+        return self._source.own_names()
 
     def settle_endings(self, step_limit: int | None) -> None:
         """Before `terminals` is read: take the environment's limit, and say what is assumed."""
@@ -66,6 +78,18 @@ class PlainArrays(NamedArrays):
         is_assumed = "terminals" in self._made and "terminals" not in self._found
         if "rewards" not in self._found and (advice := self._found.advice("rewards")):
             warn(f"the dataset has no array rewards, and is read without one.{advice}")
+        is_marked = self._has_ends or not is_assumed or step_limit
+        if not (is_marked or "timeouts" in self._found or "next_observations" in self._found):
+            notify(
+                "Nothing marks the dataset's episodes, so each row is taken to follow the one "
+                "before. If a column numbers them, name it in pretrain.columns.episodes."
+            )
+        for name in self._named.get("actions", []):
+            if name in self._named.get("observations", []):
+                warn(
+                    f"{name} is both an observation and an action, so the policy can just copy it. "
+                    "For the previous action, observe a column that is shifted down by one row."
+                )
         if not is_assumed or self.lack_of_rewards or self._columns.terminals is True:
             return
         if advice := self._found.advice("terminals"):
@@ -78,7 +102,7 @@ class PlainArrays(NamedArrays):
 
     def describe(self, error: RowError) -> str:
         """In the source's own names and numbers."""
-        name, names = error.name, self._named.get(error.name, [])
+        name, names = self._own.get(error.name, error.name), self._named.get(error.name, [])
         if names:
             name = names[error.entry if len(names) > error.entry else 0]
         return f"row {self._source.row_number(error.index)} of {name} {error.problem}"
@@ -88,8 +112,11 @@ class PlainArrays(NamedArrays):
         paths = parts_of("actions", self)
         names, first = ColumnNames(self, {"actions": paths}), f"actions{paths[0]}"
         if first not in names:
-            raise ColumnNames(self._source, {}).missing("actions")
+            raise names.missing("actions")
         return len(np.atleast_1d(self[names[first]]))
+
+    def _as_it_is(self, name: str) -> Array:
+        return self._source[self._own[name]]
 
     def _find(self, key: str, name: str) -> str:
         if (found := find_column(name, self._source)) is None:
@@ -120,7 +147,7 @@ class PlainArrays(NamedArrays):
 
     def _add_episodes(self, labels: list[str], found: ColumnNames) -> None:
         ends = functools.cache(lambda: self._ends(labels))
-        given = self._made.get("timeouts") or (lambda: self._source[found["timeouts"]])
+        given = self._made.get("timeouts") or (lambda: self._as_it_is(found["timeouts"]))
 
         def timeouts() -> Array:
             if "timeouts" not in found:
@@ -146,7 +173,7 @@ class PlainArrays(NamedArrays):
         """[rows]: the last of each episode."""
         ends = np.arange(self._rows) == self._rows - 1
         for name in labels or ["episode_starts"]:
-            values = self._source.labels(name) if labels else self._source[name]
+            values = self._source.labels(name) if labels else self._as_it_is(name)
             if values.size != self._rows:
                 raise ValueError(f"{name} has {values.size:,} values, for {self._rows:,} rows")
             values = values.ravel()

@@ -38,9 +38,12 @@ class Table(NamedArrays):
     @functools.cached_property
     def _cells(self) -> dict[str, Any]:
         try:
-            return self._read()
+            cells = self._read()
         except self._arrow.ArrowException as error:
             raise ValueError(f"it is damaged or cannot be read ({error})") from None
+        if not any(map(len, cells.values())):
+            raise ValueError("it has its columns' names, but no rows")
+        return cells
 
     @functools.cached_property
     def _mark(self) -> str:

@@ -14,11 +14,12 @@ def defaults_without_env(kind: type[Settings], algo: str) -> dict[str, Any]:
             f"{algo} is a policy gradient, which learns from its own episodes and leaves its "
             "actions' bounds to an environment. Name one, or use a replay learner such as iql."
         )
-    values: dict[str, Any] = {"n_timesteps": 0, "action_space": {"kind": "auto"}}
-    # An algorithm that standardises by default has also settled what it does with rewards.
-    if not kind.model_fields["normalize"].get_default(call_default_factory=True).norm_obs:
-        values["normalize"] = True
-    return values | {"pretrain": {"holdout": 0.1, "fqe_steps": 10_000, "data_share": 0.5}}
+    return {
+        "n_timesteps": 0,
+        "action_space": {"kind": "auto"},
+        "normalize": {"norm_obs": True, "norm_reward": True},
+        "pretrain": {"holdout": 0.1, "fqe_steps": 10_000, "data_share": 0.5},
+    }
 
 
 def check_without_env(settings: Settings) -> None:

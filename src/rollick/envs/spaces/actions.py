@@ -155,7 +155,7 @@ class ActionLayout:
         if ours != theirs:
             return False
         (low, high), (lowest, highest) = self.bounds, other.bounds
-        slack = TOLERANCE * np.maximum(1, np.abs(self.bounds))
+        slack = TOLERANCE * np.clip(np.abs(self.bounds), 1, HUGE)
         shift = self.first_choices - other.first_choices
         has_choices = ((shift >= 0) & (shift + self.sizes <= other.sizes)).all()
         return bool(
