@@ -226,6 +226,9 @@ def test_the_right_action_is_learned_and_survives_loading(algo):
     if algo == "qrdqn":
         space, answers = spaces.Discrete(3, start=-1), [1, -1]
     options = {"learning_rate": "lin_0.003", "batch_size": 64, "net_arch": [32]}
+    if algo == "td7":  # An actor that is as fast as its new critics runs into tanh's bounds.
+        options |= {"learning_rate": "lin_0.0005", "critic_learning_rate": "lin_0.005"}
+        options |= {"embedding_dim": 32, "target_update_interval": 100}
     run = train(algo, lambda: Echo(space, answers), 900, learning_starts=200, **options)
     actions, _ = rollick.load(run.path).predict([[-1], [1]])
     np.testing.assert_allclose(actions, answers, atol=0.4)

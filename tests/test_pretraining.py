@@ -136,7 +136,7 @@ def test_the_flags(capsys):
     for flags, message in (
         (f"sac {short}", "pretrain needs data"),
         (f"td3 -b data.npz {short} strategy:exp", "exp has no meaning for td3"),
-        (f"ppo -b data.npz {short} add_to_buffer:true", "need a replay learner"),
+        (f"ppo -b data.npz {short} add_to_buffer:true", "needs a replay learner"),
         (f"sac -b data.npz {short} n_iteration:3", "Did you mean n_iterations"),
     ):
         assert main(f"{start} {flags}".split()) == 2

@@ -86,7 +86,7 @@ def test_values_read_the_same_in_files_and_flags(key, text, value):
         ({"backend": "kernels", "device": "cuda"}, "but the device is cuda"),
         ({"device": "gpu0"}, "device: 'gpu0' is not auto, cpu"),
         ({"device": "cuda:99"}, "cuda:99 is not available"),
-        ({"preset": "fast"}, "preset: 'fast' is not auto or none"),
+        ({"preset": "best"}, "preset: 'best' is not auto, fast or none"),
         ({"env_kwargs": {"gravity": 1}}, "unexpected keyword argument 'gravity'"),
         ({"env_wrapper": "gymnasium.wrappers.TimeLimt"}, "Did you mean TimeLimit?"),
         ({"env_wrapper": "gymnasium.wrappers.TimeLimit"}, "TimeLimit raised TypeError"),

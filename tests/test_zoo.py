@@ -119,6 +119,15 @@ def test_the_zoos_own_algorithm_names():
     assert buffer.her.goal_selection_strategy == "episode"
 
 
+def test_entries_for_sb3_contribs_qrdqn_and_crossq():
+    keys = 'policy_kwargs: "dict(net_arch=[8], n_quantiles=7)"'
+    qrdqn = resolved(f"default:\n  policy: MlpPolicy\n  {keys}", "qrdqn")
+    assert (qrdqn.net_arch, qrdqn.n_quantiles, qrdqn.exploration_final_eps) == ([8], 7, 0.01)
+    keys = 'policy_kwargs: "dict(net_arch=dict(pi=[8], qf=[9]), renorm_warmup_steps=5)"'
+    crossq = resolved(f"default:\n  policy_delay: 2\n  {keys}", "crossq", "Pendulum-v1")
+    assert (crossq.net_arch.qf, crossq.renorm_warmup_steps, crossq.policy_delay) == ([9], 5, 2)
+
+
 @pytest.mark.parametrize(
     ("algo", "line", "message"),
     [
@@ -133,15 +142,8 @@ def test_the_zoos_own_algorithm_names():
         ("ppo", "gamma: 0.9\n\tn_envs: 2", "line 3: YAML does not allow a tab"),
         ("sac", "replay_buffer_class: Mine", "Mine cannot replace it"),
         ("her", "gamma: 0.9", "needs a model_class"),
-        *[
-            (name, "gamma: 0.9", f"nearest is {near}")
-            for name, near in (
-                ("ars", "reinforce"),
-                ("trpo", "ppo"),
-                ("crossq", "sac"),
-                ("qrdqn", "dqn"),
-            )
-        ],
+        ("ars", "gamma: 0.9", "nearest is reinforce"),
+        ("trpo", "gamma: 0.9", "nearest is ppo"),
     ],
 )
 def test_what_cannot_be_translated_is_refused_by_name(algo, line, message):

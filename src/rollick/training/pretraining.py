@@ -47,10 +47,11 @@ class Pretraining:
         if reward_scaler is not None:
             reward_scaler.observe(data.rewards, data.starts())
         self._agent.context.rewards.add_dataset(data)
+        episodes = int(data.ended.sum())
         notify(
-            "Pretraining on %s transitions in %s episodes.%s",
+            "Pretraining on %s transitions in %s.%s",
             f"{data.size:,}",
-            f"{data.ended.sum():,}",
+            f"{episodes:,} episode{'s' * (episodes != 1)}",
             "" if held is None else f" Another {held.size:,} transitions are held out.",
         )
         if options.data_share:
