@@ -285,7 +285,7 @@ def test_the_fast_preset_serves_any_task_and_only_when_asked():
     assert (fast("Swimmer-v5").layer_norm, fast("Swimmer-v5").gamma) == ("critics", 0.999)
     assert fast(lambda: gymnasium.make("Pendulum-v1")).layer_norm == "critics"
     assert new_settings("sac", "Hopper-v5", {}, {}).layer_norm is False
-    with pytest.raises(rollick.InputError, match="no fast one. Use sac"):
+    with pytest.raises(rollick.InputError, match=r"no fast one\. Use sac"):
         fast("Hopper-v5", "td3")
 
 

@@ -1,7 +1,7 @@
 """CrossQ: Bhatt et al., arXiv 1902.05605.
 
-SAC without target networks. (s, a) and (s', a') pass through the critics as one batch, so that batch
-normalisation sees the replay's actions and the policy's together, and neither is an outlier.
+SAC without target networks. (s, a) and (s', a') pass through the critics as one batch, so that
+batch normalisation sees the replay's actions and the policy's together, and neither is an outlier.
 """
 
 import torch
