@@ -10,12 +10,14 @@ from learning import EPISODES, SEEDS, play, train
 EXPLORING = {"curiosity": {}, "vec_env": "envpool"}
 NARROW = EXPLORING | {"minigrid": {"view_size": 3}, "memory": "mingru"}
 ROOMS = {"minigrid": {"view_size": 5}, "vec_env": "dummy"}
-CUE = EXPLORING | {"minigrid": {"view_size": 3, "max_episode_steps": 96}}
+CUE = {"minigrid": {"view_size": 3, "max_episode_steps": 96}, "vec_env": "envpool"}
 TRANSFORMER = CUE | {"memory": {"kind": "gtrxl", "dim": 32}}
 # minGRU is still at chance after 3M steps at the preset's rate, and GTrXL fails at this one.
-MINGRU = CUE | {"memory": "mingru", "learning_rate": "lin_4e-3_to_2e-4", "n_epochs": 3}
+MINGRU = CUE | EXPLORING | {"memory": "mingru", "learning_rate": "lin_4e-3_to_2e-4", "n_epochs": 3}
 DISTANCE = {"indices": [0], "cell_size": 0.1, "int_coef": "lin_1"}
 SPARSE = {"curiosity": DISTANCE, "env_kwargs": {"reward": "sparse"}}
+# The preset gives a memory the previous action, and so the control is given it too.
+RECURRENT = {"memory": "lstm", "previous_action": {"reward": False}}
 POPGYM = [
     "RepeatFirstEasy",
     "PositionOnlyCartPoleEasy",
@@ -25,15 +27,17 @@ POPGYM = [
     "RepeatPreviousMedium",
 ]
 CASES = {
-    "MemoryS7": ("MiniGrid-MemoryS7-v0", TRANSFORMER),
-    "MemoryS11": ("MiniGrid-MemoryS11-v0", TRANSFORMER),
+    "MemoryS7": ("MiniGrid-MemoryS7-v0", TRANSFORMER | EXPLORING),
+    "MemoryS7-plain": ("MiniGrid-MemoryS7-v0", TRANSFORMER),
+    "MemoryS11": ("MiniGrid-MemoryS11-v0", TRANSFORMER | EXPLORING),
+    "MemoryS11-plain": ("MiniGrid-MemoryS11-v0", TRANSFORMER),
     "MemoryS11-mingru": ("MiniGrid-MemoryS11-v0", MINGRU),
     "DoorKey": ("MiniGrid-DoorKey-16x16-v0", NARROW),
     "KeyCorridor": ("MiniGrid-KeyCorridorS3R3-v0", NARROW),
     "MultiRoom": ("MiniGrid-MultiRoom-N6-v0", NARROW | ROOMS),
     "Flat": ("rollick/TwoWheelFlat-v0", SPARSE),
     "Slope": ("rollick/TwoWheelSlope-v0", SPARSE),
-    **{name: (f"popgym-{name}-v0", {"memory": "lstm"}) for name in POPGYM},
+    **{name: (f"popgym-{name}-v0", RECURRENT) for name in POPGYM},
 }
 
 
@@ -43,7 +47,7 @@ def settings_for(case: str, kind: str, is_control: bool) -> dict:
     if "curiosity" in settings:
         weight = {"int_coef": 0} if is_control else {}
         return settings | {"curiosity": settings["curiosity"] | {"kind": kind} | weight}
-    return {"previous_action": {"reward": False}} if is_control else settings
+    return settings | {"memory": "none"} if is_control else settings
 
 
 def score(env: str, seed: int, settings: dict) -> tuple[int, float, float, float]:

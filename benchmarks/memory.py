@@ -7,21 +7,12 @@ from concurrent.futures import ProcessPoolExecutor
 from learning import SEEDS, learn
 
 ALL = ("trxl", "gtrxl", "lstm", "gru")
-NARROW = {"minigrid": {"view_size": 3}}
-# The algorithm, the environment, the memories, the seeds and any other settings.
+# The algorithm, the environment and the memories.
 CASES = {
-    "cartpole": ("ppo", "CartPoleNoVel-v1", ALL, SEEDS, {}),
-    "recall-ppo": ("ppo", "rollick/Recall-v0", ALL, SEEDS, {}),
-    "recall-dqn": ("dqn", "rollick/Recall-v0", ("trxl", "gru"), SEEDS, {}),
-    "pendulum": ("sac", "PendulumNoVel-v1", ("gru",), SEEDS, {}),
-    "memory-s7": ("ppo", "MiniGrid-MemoryS7-v0", ("gtrxl",), SEEDS, NARROW),
-    "memory-s11": (
-        "ppo",
-        "MiniGrid-MemoryS11-v0",
-        ("gtrxl",),
-        SEEDS[:1],
-        NARROW | {"n_timesteps": 1_000_000},
-    ),
+    "cartpole": ("ppo", "CartPoleNoVel-v1", ALL),
+    "recall-ppo": ("ppo", "rollick/Recall-v0", ALL),
+    "recall-dqn": ("dqn", "rollick/Recall-v0", ("trxl", "gru")),
+    "pendulum": ("sac", "PendulumNoVel-v1", ("gru",)),
 }
 
 
@@ -33,9 +24,9 @@ def main() -> None:
     with ProcessPoolExecutor(arguments.jobs) as pool:
         jobs = {
             (algo, env, memory): [
-                pool.submit(learn, algo, env, seed, memory=memory, **settings) for seed in seeds
+                pool.submit(learn, algo, env, seed, memory=memory) for seed in SEEDS
             ]
-            for algo, env, memories, seeds, settings in map(CASES.__getitem__, arguments.cases)
+            for algo, env, memories in map(CASES.__getitem__, arguments.cases)
             for memory in (*memories, "none")
         }
         for names, futures in jobs.items():

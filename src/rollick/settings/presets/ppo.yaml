@@ -231,7 +231,7 @@ any minigrid: &minigrid
   batch_size: 512
   learning_rate: lin_1e-3_to_2e-4
   ent_coef: 0.02
-  with_memory: {memory: {shared: true}}
+  with_memory: &shares {memory: {shared: true}}
   with_trxl: &long {memory: {length: 32}}
   with_gtrxl: *long
   with_episodic: &curious
@@ -246,21 +246,17 @@ any minigrid: &minigrid
   with_noveld: *curious
   with_e3b: *curious
 MiniGrid-MemoryS7: &cue
-  <<: *minigrid
-  n_timesteps: 2_000_000
-  # Going straight to either object pays half, so the policy must not settle early.
-  ent_coef: lin_0.06_to_0.005
-  with_episodic: &looks_around
-    <<: *curious
-    n_envs: 32
-    n_steps: 64
-    gae_lambda: 0.8
-    ent_coef: 0.02
-    # Neither the cue nor the object pays alone, and it takes many gradient steps to find the pair.
-    batch_size: 256
-    n_epochs: 4
-  with_noveld: *looks_around
-  with_e3b: *looks_around
+  <<: *curious
+  n_envs: 32
+  n_steps: 64
+  gae_lambda: 0.8
+  ent_coef: 0.02  # Going straight to either object pays half, so the policy must not settle early.
+  # Neither the cue nor the object pays alone, and it takes many gradient steps to find the pair.
+  batch_size: 256
+  n_epochs: 4
+  with_memory: *shares
+  with_trxl: *long
+  with_gtrxl: *long
 MiniGrid-MemoryS11: *cue
 any atari: &atari
   n_timesteps: 10_000_000
