@@ -9,11 +9,12 @@ import numpy as np
 
 import rollick
 
-from learning import EPISODES, EVALUATION_SEED, SEEDS
+from learning import SEEDS, play
 from parts import run_parts
 
 TRANSITIONS, GOOD_ENOUGH = 50_000, -200
 QUIET = {"verbose": 0, "eval_freq": -1, "num_threads": 1}
+WATCHED = {"eval_freq": 500, "eval_episodes": 20}
 
 
 def swing_up(observation):
@@ -34,10 +35,16 @@ def balance(observation):
     return int(observation @ [0.1, 0.5, 10, 2] > 0)
 
 
-def mixed_data(env: str, seed: int, folder: Path) -> Path:
-    random = np.random.default_rng(seed)
+def lean(observation):
+    """A constant torque, with which the pendulum seldom spins."""
+    return [0.5]
+
+
+def mixed_data(env: str, seed: int, folder: Path, poor=never_brake) -> Path:
+    """`poor` is Pendulum's poor controller."""
+    random, folder = np.random.default_rng(seed), folder / poor.__name__
     if env == "Pendulum-v1":
-        parts = [(swing_up, 0.1, 1), (never_brake, 0.5, 4)]
+        parts = [(swing_up, 0.1, 1), (poor, 0.5, 4)]
     else:
         parts = [(balance, 0.1, 1), (lambda _: int(random.random() < 0.7), 0, 4)]
     files = []
@@ -51,13 +58,19 @@ def mixed_data(env: str, seed: int, folder: Path) -> Path:
     return path
 
 
-def pretrained(env: str, data: Path, strategy: str, seed: int) -> tuple[Path, float]:
-    options = {"pretrain": {"strategy": strategy, "n_eval_episodes": 0}, "log_folder": data.parent}
-    run = rollick.train(
-        "sac", env, n_timesteps=0, seed=seed, pretrain_buffer=data, **options, **QUIET
-    )
-    result = rollick.evaluate(rollick.load(run.path), episodes=EPISODES, seed=EVALUATION_SEED)
-    return run.path, result.mean_return
+def pretrained(
+    method: str, env: str, data: Path, seed: int, folder: Path, pretrain=(), **settings
+) -> tuple[Path, float]:
+    """The run and its score. `method` is an algorithm, and may go on with a strategy."""
+    algo, _, strategy = method.partition(" ")
+    pretrain = dict(pretrain, n_eval_episodes=0) | ({"strategy": strategy} if strategy else {})
+    settings |= QUIET | {"pretrain_buffer": data, "pretrain": pretrain, "log_folder": folder}
+    run = rollick.train(algo, env, n_timesteps=0, seed=seed, **settings)
+    return run.path, play(rollick.load(run.path)).mean_return
+
+
+def cell(scores) -> str:
+    return f"{statistics.fmean(scores):,.1f} | {', '.join(f'{each:,.1f}' for each in scores)}"
 
 
 class UntilGood(rollick.Callback):
@@ -72,15 +85,20 @@ class UntilGood(rollick.Callback):
             training.stop()
 
 
+def evaluations(path: Path) -> dict[int, float]:
+    rows = csv.DictReader((path / "evaluations.csv").read_text().splitlines())
+    return {int(row["timesteps"]): float(row["mean_return"]) for row in rows}
+
+
 def online(path: Path) -> tuple[int, float]:
     """The steps until a run was good enough, and its worst evaluation."""
-    rows = list(csv.DictReader((path / "evaluations.csv").read_text().splitlines()))
-    good = [int(row["timesteps"]) for row in rows if float(row["mean_return"]) >= GOOD_ENOUGH]
-    return min(good, default=-1), min(float(row["mean_return"]) for row in rows)
+    returns = evaluations(path)
+    good = [steps for steps, mean in returns.items() if mean >= GOOD_ENOUGH]
+    return min(good, default=-1), min(returns.values())
 
 
 def fine_tuning(runs: list[Path], folder: Path) -> None:
-    watched = {"n_timesteps": 20_000, "eval_freq": 500, "eval_episodes": 20}
+    watched = WATCHED | {"n_timesteps": 20_000}
     for seed, path in zip(SEEDS, runs, strict=True):
         rollick.resume(path, callback=UntilGood(3000), **watched)
         options = QUIET | watched | {"callback": UntilGood(), "log_folder": folder}
@@ -89,17 +107,46 @@ def fine_tuning(runs: list[Path], folder: Path) -> None:
         print(f"seed {seed}: {steps} steps, at worst {worst:.0f}; from scratch {slower} steps")
 
 
+def compare(env: str, methods: list[str], folder: Path) -> dict[str, list[Path]]:
+    """Print each method's row, and return its runs."""
+    data, runs = [mixed_data(env, seed, folder) for seed in SEEDS], {}
+    for method in methods:
+        results = [pretrained(method, env, data[seed], seed, folder) for seed in SEEDS]
+        runs[method] = [path for path, _ in results]
+        print(f"| {env} | {method} | {cell([score for _, score in results])} |", flush=True)
+    return runs
+
+
 def learning(folder: Path) -> None:
-    for env in ("Pendulum-v1", "CartPole-v1"):
-        data = [mixed_data(env, seed, folder) for seed in SEEDS]
-        for strategy in ("exp", "binary", "bc", "normal"):
-            runs, scores = zip(
-                *(pretrained(env, data[seed], strategy, seed) for seed in SEEDS), strict=True
-            )
-            each = ", ".join(f"{score:,.1f}" for score in scores)
-            print(f"| {env} | {strategy} | {statistics.fmean(scores):,.1f} | {each} |", flush=True)
-            if (env, strategy) == ("Pendulum-v1", "exp"):
-                fine_tuning(runs, folder)
+    methods = ["sac exp", "sac binary", "sac bc", "sac normal"]
+    fine_tuning(compare("Pendulum-v1", methods, folder)["sac exp"], folder)
+    compare("CartPole-v1", methods, folder)
+
+
+def offline_learners(folder: Path) -> None:
+    compare("Pendulum-v1", ["iql", "td3bc"], folder)
+    compare("CartPole-v1", ["iql"], folder)
+
+
+def going_online(folder: Path, seeds=SEEDS) -> None:
+    """From data that leaves fast spins out: the score before, at its worst, and at the end."""
+    shared = {"pretrain": {"data_share": 0.5}}
+    cases = {
+        "sac exp": {},
+        "sac exp, data_share": shared,
+        "sac exp, data_share, layer_norm": shared | {"layer_norm": "critics"},
+        "iql": {"net_arch": [64, 64]},
+    }
+    data = {seed: mixed_data("Pendulum-v1", seed, folder, lean) for seed in seeds}
+    for name, options in cases.items():
+        scores = []
+        for seed in seeds:
+            method = name.partition(",")[0]
+            path, before = pretrained(method, "Pendulum-v1", data[seed], seed, folder, **options)
+            rollick.resume(path, 6000, **WATCHED)
+            returns = evaluations(path).values()
+            scores.append((before, min(returns), [*returns][-1]))
+        print(f"| {name} | {' | '.join(map(cell, zip(*scores, strict=True)))} |", flush=True)
 
 
 def cost(folder: Path) -> None:
@@ -123,4 +170,4 @@ def cost(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, learning, cost)
+    run_parts(__doc__, learning, offline_learners, going_online, cost)

@@ -42,7 +42,8 @@ def current_version(env: str) -> str | None:
 
 
 def outcome(algo: str, name: str, entry: dict) -> tuple[str, str]:
-    env = "CartPole-v1" if (algo, name) == ("dqn", "default") else STAND_INS.get(name, name)
+    is_discrete = algo.endswith("dqn") and name == "default"
+    env = "CartPole-v1" if is_discrete else STAND_INS.get(name, name)
     newest = current_version(env)
     try:
         if newest is None:

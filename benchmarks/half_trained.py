@@ -1,0 +1,54 @@
+"""What each offline method makes of the steps of a half-trained agent, as in D4RL's medium sets."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import rollick
+
+from learning import SEEDS
+from offline import QUIET, cell, pretrained
+
+# D4RL's medium data has about these returns: Fu et al., arXiv 2004.07219.
+HALF_TRAINED = {"Hopper-v5": 1400, "HalfCheetah-v5": 4800}
+METHODS = ["iql bc", "sac exp", "iql", "td3bc"]
+TRANSITIONS = 200_000
+
+
+class Until(rollick.Callback):
+    def __init__(self, enough: float):
+        self.enough = enough
+
+    def on_evaluation(self, training, evaluation):
+        if evaluation.mean_return >= self.enough:
+            training.stop()
+
+
+def medium_data(env: str, folder: Path) -> Path:
+    """The sampled actions of a SAC agent that has only just reached that return."""
+    if not (path := folder / f"{env}.npz").exists():
+        options = QUIET | {"eval_freq": 2000, "eval_episodes": 10, "log_folder": folder}
+        stop = Until(HALF_TRAINED[env])
+        run = rollick.train("sac", env, preset="fast", seed=100, callback=stop, **options)
+        made = rollick.collect(rollick.load(run.path), env, TRANSITIONS, path, deterministic=False)
+        print(f"| {env} | the data, after {run.timesteps:,} steps | {made.mean_return:,.1f} | |")
+    return path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("envs", nargs="*", default=list(HALF_TRAINED))
+    parser.add_argument("--methods", nargs="+", default=METHODS)
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    parser.add_argument("--folder", type=Path, help="keep the data there, and use it again")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        for env in arguments.envs:
+            data = medium_data(env, arguments.folder or Path(folder))
+            for method in arguments.methods:
+                runs = [pretrained(method, env, data, x, Path(folder)) for x in arguments.seeds]
+                print(f"| {env} | {method} | {cell([score for _, score in runs])} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
