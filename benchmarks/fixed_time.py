@@ -13,11 +13,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from regression import CHECKOUT, unpack_release
+
 import rollick
 
 from learning import SEEDS, learn
 from offline import cell
-from regression import CHECKOUT, unpack_release
 
 ENVS = ["Hopper-v5", "Walker2d-v5", "HalfCheetah-v5"]
 CONTESTANTS = {"release": {}, "fast": {"preset": "fast"}}
@@ -57,7 +58,8 @@ def main() -> None:
     parser.add_argument("--job", type=json.loads, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.job:
-        return run_here(*arguments.job)
+        run_here(*arguments.job)
+        return
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(arguments.jobs) as pool:
         roots = {"release": unpack_release(Path(folder)), "fast": CHECKOUT}
         jobs = {

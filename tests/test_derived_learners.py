@@ -186,6 +186,33 @@ def test_td3bc_by_hand(backend):
         assert one_step(loop.agent, 0.5)["actor_loss"] == pytest.approx(2.5 + 0.25)
 
 
+@pytest.mark.parametrize("algo", ["td3", "td3bc", "td7"])
+def test_a_deterministic_actor_explores_with_noise(algo):
+    assert settings_for(algo, "Pendulum-v1").noise_type == "normal"
+
+
+def test_td7s_embeddings_learn_at_the_actors_rate():
+    with assembled("td7", continuous(), learning_rate=0, critic_learning_rate=0.1) as loop:
+        before = [each.clone() for each in loop.agent.embeddings.network.parameters()]
+        one_step(loop.agent, 0)
+        assert all(map(torch.equal, before, loop.agent.embeddings.network.parameters()))
+
+
+def test_td7_goes_on_from_the_embeddings_of_a_lone_policy():
+    with assembled("td7", continuous()) as loop, torch.no_grad():
+        for each in loop.agent.policy.network.embeddings.parameters():
+            each.fill_(3)
+        loop.agent.inherit({})
+        assert all((each == 3).all() for each in loop.agent.embeddings.network.parameters())
+
+
+def test_layer_norm_says_what_it_takes_and_where_it_does_nothing(capsys):
+    with pytest.raises(rollick.InputError, match="'critic' is not true, false or critics"):
+        settings_for("sac", layer_norm="critic")
+    train("qrdqn", "CartPole-v1", 0, net_arch=[], layer_norm=True, verbose=1)
+    assert "layer_norm has no effect" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("algo", ["sac", "tqc"])
 def test_a_delayed_actor_and_its_temperature_take_every_third_step(algo, backend):
     with assembled(algo, continuous(), backend=backend, policy_delay=3, gradient_steps=7) as loop:

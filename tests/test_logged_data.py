@@ -10,9 +10,11 @@ import rollick
 from rollick.agents.off_policy.fitted_q import FittedQ
 from rollick.arrays import VECTOR
 from rollick.data.dataset import Dataset
+from rollick.kernels import statistics
+from rollick.notices import verbosity
 from rollick.training.held_out import HeldOut, split
 
-from helpers import At, assembled, assert_same_run, gather, slow, table, train
+from helpers import At, assembled, assert_same_run, gather, settings_for, slow, table, train
 from probes import Counter, Guarded, Noise
 
 GRU = {"kind": "gru", "dim": 4, "chunk_length": 4, "burn_in": 8}
@@ -43,6 +45,71 @@ def test_every_minibatch_has_its_share_of_data_that_outlasts_a_small_replay(shar
     assert set(sample.returns[is_logged]) <= set(range(100))
     assert (sample.inputs[VECTOR][:, 0] == sample.returns).all()
     assert (sample.next_inputs[VECTOR][:, 0] == sample.returns + 1).all()
+
+
+def test_a_minibatch_of_one_chunk_is_logged_as_often_as_its_share():
+    with assembled("sac", continuous(), memory=GRU, **pretraining(data_share=0.25)) as loop:
+        (agent := loop.agent).keep_dataset(episodes([50]))
+        agent.add_dataset(episodes([50], start=1000))
+        firsts = np.array([agent.mixed.draw(4, agent.random).returns[0] for _ in range(400)])
+    assert np.mean(firsts < 1000) == pytest.approx(0.25, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("algo", "strategy"), [("iql", "bc"), ("td3bc", "normal"), ("td3", "bc"), ("sac", "bc")]
+)
+def test_importance_weights_keep_priorities_from_choosing_what_is_imitated(algo, strategy):
+    """Half of the actions are -0.5. The other half are 0.5, and have all the noisy rewards."""
+    signs, zeros = np.resize([-1.0, 1.0], 400), np.zeros((400, 1))
+    data = {"observations": zeros, "next_observations": zeros, "terminals": np.ones(400, bool)}
+    data |= {"actions": signs[:, None] / 2, "rewards": np.resize([0.0, 1.0, 0.0, -1.0], 400)}
+    pretrain = {"strategy": strategy, "n_iterations": 1, "n_steps": 300, "batch_size": 64}
+    options = {"prioritized_replay": True, "prioritized_replay_beta": 1, "net_arch": [8]}
+    options |= {"learning_rate": 1e-2, "pretrain": pretrain | {"n_eval_episodes": 0}}
+    options |= {"alpha": 0} if algo == "td3bc" else {}
+    env = Noise(spaces.Box(-1, 1, (1,)), spaces.Box(-1, 1, (1,)))
+    run = train(algo, env, 0, pretrain_buffer=data, **options)
+    assert rollick.load(run.path).predict([0.0], deterministic=True)[0] == pytest.approx(0, abs=0.3)
+
+
+def test_a_saved_policy_is_judged_as_it_is_and_on_the_data_alone():
+    saved = train("td3", "Pendulum-v1", 100, normalize=True, save_replay_buffer=True)
+    data = dict(np.load(rollick.collect(None, "Pendulum-v1", 400, "data.npz").path))
+    data["rewards"] = np.ones(400)
+    pretrain = {"n_iterations": 0, "fqe_steps": 300, "holdout": 0.2, "n_eval_episodes": 0}
+    options = {"trained_agent": saved.path, "pretrain_buffer": data, "pretrain": pretrain}
+    run = train("td3", "Pendulum-v1", 0, gamma=0.5, **options)
+    (row,) = table(run.path, "pretraining")
+    assert float(row["data_return"]) == pytest.approx(2, rel=0.15)
+    assert float(row["held_out_action_error"]) > 0
+    before, after = (rollick.load(x.path).preprocessor.state()["moments"] for x in (saved, run))
+    assert after[statistics.COUNT] == pytest.approx(before[statistics.COUNT] + 1)  # Its own reset.
+
+
+def test_fitted_q_refuses_a_replay_that_evaluations_have_added_to():
+    with pytest.raises(rollick.InputError, match="set data_share to keep them apart"):
+        train("sac", "Pendulum-v1", **pretraining(fqe_steps=1, add_to_buffer=True))
+
+
+@pytest.mark.parametrize(
+    ("settings", "notice"),
+    [
+        ({}, "iql has no logged data"),
+        (
+            pretraining(data_share=1) | {"n_timesteps": 5},
+            "nothing is learned from the steps online",
+        ),
+        (pretraining() | {"learning_rate": "lin_1e-3"}, "Pretraining has its first value"),
+    ],
+)
+def test_what_has_no_effect_is_named(settings, notice, capsys):
+    with verbosity(1), assembled("iql", "Pendulum-v1", verbose=1, **settings):
+        assert notice in capsys.readouterr().err
+
+
+def test_an_offline_learner_pretrains_on_its_batch_size():
+    assert settings_for("iql", batch_size=8, **pretraining()).pretrain.batch_size == 8
+    assert settings_for("iql", batch_size=8, **pretraining(batch_size=4)).pretrain.batch_size == 4
 
 
 def test_windows_from_both_stores_keep_each_step_with_its_own_observations():

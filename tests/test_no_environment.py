@@ -15,6 +15,7 @@ from gymnasium import spaces
 
 import rollick
 from rollick.cli.main import main
+from rollick.kernels import statistics
 from rollick.runs.folder import read_settings
 from rollick.runs.settings import requested_settings
 from rollick.training.pretraining import Pretraining
@@ -198,6 +199,12 @@ def test_the_action_space_comes_from_the_user_or_the_data(algo, values, given, s
 def test_values_too_small_to_standardise_do_no_harm():
     data = log(t2=log()["t2"] * 1e-9, r=log()["r"] * 1e-20)
     assert np.isfinite(rollick.load(train(data=data).path).predict([101_325, 0])[0])
+
+
+def test_held_out_rows_do_not_reach_the_normalisers():
+    data = log(t1=np.where(np.arange(400) < 360, np.resize([1, 3], 400), 1000), batch=np.zeros(400))
+    policy = rollick.load(train(data=data, pretrain={"holdout": 0.2}).path)
+    assert policy.preprocessor.state()["moments"][statistics.MEAN, 0] == pytest.approx(2, abs=0.01)
 
 
 def test_constant_columns_do_no_harm(capsys):

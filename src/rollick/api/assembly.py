@@ -60,7 +60,7 @@ def assemble(settings: Settings, saved: Layouts | None = None) -> Iterator[Loop]
             envs.use_masks()
         _warn_of_statistics(envs)
         policy = Policy(settings, envs.observation_layout, actions)
-        notify_ineffective_settings(settings, envs.observation_layout, actions)
+        notify_ineffective_settings(policy)
         policy.random = np.random.default_rng(derive_seed(settings.seed, "predict"))
         network, device = policy.actor.network, policy.backend.device
         sizes.require_updates_fit(settings, policy.preprocessor, network, device)

@@ -9,22 +9,39 @@ from rollick.arrays import VECTOR
 from rollick.envs.building import SITES
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import Leaf, ObservationLayout
+from rollick.inference.policy import Policy
 from rollick.notices import notify
 from rollick.settings.base import Settings
 from rollick.settings.curiosity import Curiosity
+from rollick.settings.offline import OfflineSettings
 from rollick.settings.policy_gradient import PolicyGradientSettings
+from rollick.settings.replay import DQN
 from rollick.settings.traits import Trait
 
 _SHORTEST_SIDE = 8
 """A smaller Box with two axes is more likely a table than a picture."""
 
 
-def notify_ineffective_settings(
-    settings: Settings, layout: ObservationLayout, actions: ActionLayout
-) -> None:
-    notices = *_encoder_notices(settings, layout), *_other_notices(settings, layout)
-    for notice in (*notices, *_action_notices(settings, actions)):
+def notify_ineffective_settings(policy: Policy) -> None:
+    settings, layout = policy.settings, policy.preprocessor.layout
+    for notice in (
+        *_encoder_notices(settings, layout),
+        *_head_notices(policy),
+        *_other_notices(settings, layout),
+        *_action_notices(settings, policy.action_layout),
+        *_pretraining_notices(settings),
+    ):
         notify("%s", notice)
+
+
+def _head_notices(policy: Policy) -> Iterator[str]:
+    settings, network = policy.settings, policy.actor.network
+    if (
+        isinstance(settings, DQN)
+        and settings.layer_norm
+        and not any(x.norms for x in network.heads)
+    ):
+        yield "layer_norm has no effect: it is for net_arch's hidden layers, and there are none."
 
 
 def _encoder_notices(settings: Settings, layout: ObservationLayout) -> Iterator[str]:
@@ -63,6 +80,17 @@ def _action_notices(settings: Settings, actions: ActionLayout) -> Iterator[str]:
         yield "rescale_actions has no effect: the actions are discrete."
     elif settings.rescale_actions and not actions.is_bounded.all():
         yield "rescale_actions has no effect on the action's components that lack a bound."
+
+
+def _pretraining_notices(settings: Settings) -> Iterator[str]:
+    if (options := settings.pretrain) is None:
+        if isinstance(settings, OfflineSettings) and not settings.trained_agent:
+            yield f"{settings.algo} has no logged data (-b), so it imitates its own steps."
+    elif settings.n_timesteps:
+        if options.data_share == 1:
+            yield "pretrain.data_share is 1, so nothing is learned from the steps online."
+    elif options.n_iterations and not settings.learning_rate.is_constant:
+        yield "learning_rate's schedule is for the steps online. Pretraining has its first value."
 
 
 def _other_notices(settings: Settings, layout: ObservationLayout) -> Iterator[str]:

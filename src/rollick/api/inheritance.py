@@ -43,6 +43,11 @@ def inherit(loop: Loop, source: str) -> None:
     if has_replay and loop.settings.action_mask and not original.action_mask:
         notify("The saved run had no action masks, so its replay is not used.")
         has_learned = False
+    elif has_replay and loop.settings.pretrain and loop.settings.pretrain.measures:
+        notify(
+            "The saved run's replay is not used, since holdout and fqe_steps would take it for the "
+            "data. If that run learned from the held-out episodes, their errors will be too low."
+        )
     elif has_replay:
         kept = agent.add_dataset(read_dataset(str(file), collector.envs))
         notify("The replay starts with %s of the saved run's steps.", f"{kept:,}")

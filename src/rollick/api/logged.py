@@ -90,7 +90,7 @@ def add_data(loop: Loop, source: Source) -> None:
     settings, preprocessor, envs = loop.settings, loop.policy.preprocessor, loop.collector.envs
     task = None if settings.env is None else envs.name
     data = source.read(preprocessor.layout, loop.policy.action_layout, envs.step_limit, task)
-    loop.pretraining.add_dataset(data, loop.collector.reward_scaler)
+    data = loop.pretraining.add_dataset(data, loop.collector.reward_scaler)
     if settings.env is not None or settings.trained_agent is not None:
         return
     if settings.normalize.norm_obs:

@@ -23,9 +23,12 @@ class MixedSampler:
         """The parts of the last draw, each with its rows there."""
 
     def draw(self, rows: int, random: np.random.Generator, progress: float = 0.0) -> Sample:
-        share = self._share if len(self._online.replay) else 1.0
-        # Spread evenly, since one draw may be cut into many minibatches.
-        is_logged = np.diff(np.ceil(share * np.arange(rows // self._chunk_length + 1))) > 0
+        is_logged = np.ones(rows // self._chunk_length, bool)
+        if len(self._online.replay):
+            # Spread evenly, since one draw may be cut into many minibatches. The random phase
+            # keeps the share where a draw is a single chunk.
+            edges = self._share * np.arange(len(is_logged) + 1) + random.random()
+            is_logged = np.diff(np.floor(edges)) > 0
         self._drawn = []
         for sampler, is_own in ((self.logged, is_logged), (self._online, ~is_logged)):
             if len(places := np.flatnonzero(is_own)):

@@ -16,6 +16,7 @@ from pydantic import (
     InstanceOf,
     PlainValidator,
     StringConstraints,
+    TypeAdapter,
     field_validator,
     model_validator,
 )
@@ -65,6 +66,12 @@ def _worker_count(value: Any) -> int | str:
     raise ValueError(f"{value!r:.60} is not auto, each or a number from 1")
 
 
+def _norm_choice(value: Any) -> bool | str:
+    with suppress(ValueError):
+        return "critics" if choice(value) == "critics" else TypeAdapter(bool).validate_python(value)
+    raise ValueError(f"{value!r:.60} is not true, false or critics")
+
+
 class Normalize(Section):
     norm_obs: bool = True
     norm_reward: bool = True
@@ -104,7 +111,6 @@ class Settings(Section):
     """`log_interval` counts episodes, not updates."""
     strategies: ClassVar[tuple[str, ...]] = ("bc",)
     """The ways in which it can pretrain. The first is its default."""
-    pretraining_defaults: ClassVar[Mapping[str, Any]] = {}
     """Where its own differ from those of `Pretrain`."""
     fixed: ClassVar[frozenset[str]] = frozenset()
     """Inherited fields that have no meaning for this algorithm, and stay at their defaults."""
@@ -191,7 +197,7 @@ class Settings(Section):
     """A mapping with eps, weight_decay, betas (Adam and AdamW) and alpha (RMSprop)."""
     activation_fn: Annotated[ActivationName, Trait.ARCHITECTURE] = "tanh"
     """tanh, relu, elu, gelu, leakyrelu, silu, mish, selu, sigmoid or softplus."""
-    layer_norm: Annotated[bool | Literal["critics"], Trait.ARCHITECTURE] = False
+    layer_norm: Annotated[bool | str, PlainValidator(_norm_choice), Trait.ARCHITECTURE] = False
     """LayerNorm before each hidden layer's activation: true, or critics for those alone."""
     dropout: Annotated[list[_Decay], BeforeValidator(as_list)] = Field(default_factory=list)
     """The dropout probability of each hidden layer in turn."""
@@ -339,8 +345,11 @@ class Settings(Section):
         given = Pretrain.expand(values.get("pretrain") or {})
         if not isinstance(given, Mapping):
             return values
-        defaults = {"strategy": cls.strategies[0], **cls.pretraining_defaults}
-        return {**values, "pretrain": {**defaults, **given}}
+        return {**values, "pretrain": {**cls._pretraining_defaults(values), **given}}
+
+    @classmethod
+    def _pretraining_defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {"strategy": cls.strategies[0]}
 
     @model_validator(mode="after")
     def _check_pretraining(self) -> Self:
@@ -355,7 +364,7 @@ class Settings(Section):
         if options.strategy not in self.strategies:
             raise ValueError(
                 f"pretrain.strategy: {options.strategy} has no meaning for {self.algo}; "
-                f"use {' or '.join(self.strategies)}, or sac or tqc"
+                f"use {' or '.join(self.strategies)}, or another algorithm, such as sac"
             )
         if "normal" not in self.strategies and (keys := options.keys_for_replay()):
             raise ValueError(f"pretrain.{keys[0]} needs a replay learner, such as iql")

@@ -7,19 +7,14 @@ from pydantic import Field, model_validator
 
 from rollick.settings.base import Normalize
 from rollick.settings.fields import NonNegative, Number, Positive
-from rollick.settings.replay import SDE_SETTINGS, TD3, ActorCriticSettings, Architecture
+from rollick.settings.replay import SDE_SETTINGS, TD3, ActorCriticSettings, Architecture, NoiseName
 from rollick.settings.schedules import Rate, constant
 from rollick.settings.traits import Trait
 
 
-class _Offline(ActorCriticSettings):
+class OfflineSettings(ActorCriticSettings):
     presets: ClassVar[str | None] = None
     strategies: ClassVar[tuple[str, ...]] = ("normal", "bc")
-    pretraining_defaults: ClassVar[Mapping[str, Any]] = {
-        "n_steps": 3000,
-        "batch_size": 256,
-        "data_share": 0.5,
-    }
     fixed = SDE_SETTINGS
 
     learning_rate: Rate = constant(3e-4)
@@ -36,8 +31,13 @@ class _Offline(ActorCriticSettings):
             return {"n_timesteps": 0, **values}
         return values
 
+    @classmethod
+    def _pretraining_defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        own = {"n_steps": 3000, "batch_size": values.get("batch_size", 256), "data_share": 0.5}
+        return super()._pretraining_defaults(values) | own
 
-class IQL(_Offline):
+
+class IQL(OfflineSettings):
     """Kostrikov et al., arXiv 2110.06169."""
 
     expectile: Annotated[Number, Field(gt=0, lt=1)] = 0.7
@@ -50,8 +50,9 @@ class IQL(_Offline):
     """Divide advantages by their root mean square, so that beta suits rewards of any scale."""
 
 
-class TD3BC(_Offline, TD3):
+class TD3BC(OfflineSettings, TD3):
     """Fujimoto and Gu, arXiv 2106.06860."""
 
+    noise_type: NoiseName = "normal"
     alpha: NonNegative = 2.5
     """The weight of the critic's value, over its mean size, beside the error of imitation."""

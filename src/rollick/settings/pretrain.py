@@ -1,8 +1,8 @@
 """The `pretrain` section."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from rollick.settings.datasets import Columns
 from rollick.settings.fields import Count, Fraction, Integer, Number, Positive, Section, choice
@@ -35,6 +35,20 @@ class Pretrain(Section):
         if isinstance(value, bool):
             return {} if value else None
         return {"strategy": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _keep_the_data_pure(self) -> Self:
+        if self.fqe_steps and self.add_to_buffer and not self.data_share:
+            raise ValueError(
+                "fqe_steps would take the episodes of add_to_buffer for logged data; set "
+                "data_share to keep them apart"
+            )
+        return self
+
+    @property
+    def measures(self) -> bool:
+        """Whether the policy is judged from the data."""
+        return bool(self.holdout or self.fqe_steps)
 
     def keys_for_replay(self) -> list[str]:
         """Those in use that only a replay learner has."""

@@ -84,7 +84,7 @@ def _noise_name(value: Any) -> Any:
     return "linear-normal" if "lin" in name and "normal" in name else name
 
 
-_NoiseName = Annotated[
+NoiseName = Annotated[
     Literal["normal", "linear-normal", "ornstein-uhlenbeck"] | None, BeforeValidator(_noise_name)
 ]
 
@@ -101,7 +101,7 @@ class ReplaySettings(Settings):
     """Observations in the replay buffer: one for each step, and one more for each episode."""
     learning_starts: Annotated[Integer, Field(ge=0)] = 100
     """Steps before the first update: of random actions or, after a trained_agent without its
-    replay, of that policy. After pretraining there are none."""
+    replay, of that policy. After pretraining there are none, except with data_share."""
     batch_size: Count = 256
     """Transitions in a minibatch. For DQN with memory: 128."""
     train_freq: Annotated[list[Any], PlainValidator(_frequency)] = Field(default=[1, "step"])
@@ -222,7 +222,7 @@ class ActorCriticSettings(ReplaySettings):
     vectors, [400, 300]."""
     n_critics: Annotated[Count, Field(le=100), Trait.ARCHITECTURE] = 2
     """The number of critics. Targets use their minimum Q-value."""
-    noise_type: _NoiseName = None
+    noise_type: NoiseName = None
     """Noise on continuous actions: normal, linear-normal or ornstein-uhlenbeck."""
     noise_std: NonNegative = 0.1
     """The standard deviation of that noise, where the action space runs from -1 to 1."""
@@ -337,7 +337,7 @@ class TD3(ActorCriticSettings):
     fixed = SDE_SETTINGS
 
     learning_rate: Rate = constant(1e-3)
-    noise_type: _NoiseName = "normal"
+    noise_type: NoiseName = "normal"
     policy_delay: Count = 2
     """Critic steps for each step of the actor and the targets."""
     target_policy_noise: NonNegative = 0.2

@@ -33,19 +33,23 @@ class Pretraining:
         self._policy, self._agent, self._options = policy, agent, policy.settings.pretrain
         self.total = self._options.n_iterations * self._options.n_steps
         self.steps = self.rounds = 0
+        self._last_round = self._options.n_iterations or int(self._options.measures)
+        """With nothing to learn, one round of no steps judges the policy as it is."""
         self.is_finished = False
         self._sums: dict[str, float] = {}
         self._held_out: HeldOut | None = None
 
-    def add_dataset(self, data: Dataset, reward_scaler: RewardScaler | None) -> None:
-        """Fit the normalisers to the data, and hand it to the agent."""
+    def add_dataset(self, data: Dataset, reward_scaler: RewardScaler | None) -> Dataset:
+        """Fit the normalisers to the data and hand it to the agent. Returns its training part."""
         data, options, held = self._as_learned(data), self._options, None
         if options.holdout:
             data, held = split(data, options.holdout, self._random("holdout"))
             self._held_out = HeldOut.of(self._replay_learner(), held)
-        self._policy.preprocessor.observe(data.observations)
-        if reward_scaler is not None:
-            reward_scaler.observe(data.rewards, data.starts())
+        only_judges = self._policy.settings.trained_agent and options.measures and not self.total
+        if not only_judges:
+            self._policy.preprocessor.observe(data.observations)
+            if reward_scaler is not None:
+                reward_scaler.observe(data.rewards, data.starts())
         self._agent.context.rewards.add_dataset(data)
         episodes = int(data.ended.sum())
         notify(
@@ -63,10 +67,12 @@ class Pretraining:
                 f"transitions. For all, raise buffer_size to about {enough:,}, or set "
                 "pretrain.data_share."
             )
+        return data
 
     def is_round_due(self) -> bool:
         """Whether a round's steps are done, and its evaluation is not."""
-        return self.steps >= (self.rounds + 1) * self._options.n_steps
+        end = min((self.rounds + 1) * self._options.n_steps, self.total)
+        return self.rounds < self._last_round and self.steps >= end
 
     def learn(self) -> None:
         """Take the next stretch of gradient steps."""
@@ -102,7 +108,7 @@ class Pretraining:
         self.rounds += 1
         sums, self._sums = self._sums, {}
         losses = {name: total / options.n_steps for name, total in sums.items()}
-        if self.rounds == options.n_iterations:
+        if self.rounds == self._last_round:
             self._held_out = None
         return losses | measures, evaluation
 
@@ -123,7 +129,7 @@ class Pretraining:
         """It changes nothing, so that a run that is stopped here can begin it again."""
         with own_globals(derive_seed(self._policy.settings.seed, "measuring")):
             measures = self._held_out.errors() if self._held_out else {}
-            if self._options.fqe_steps and self.rounds + 1 == self._options.n_iterations:
+            if self._options.fqe_steps and self.rounds + 1 == self._last_round:
                 measures |= self._estimate(check)
         return measures
 

@@ -46,7 +46,8 @@ def gradient_step(
     alpha = sac.temperature.alpha()
     metrics = sac.update_critics(batch, alpha)
     log_probs, advantages, entropies = terms(sac, batch)
-    loss = -batch.mean(imitation_weights(advantages, sac.settings.pretrain) * log_probs)
+    weights = batch.weights * imitation_weights(advantages, sac.settings.pretrain)
+    loss = -batch.mean(weights * log_probs)
     sac.minimize(sac.policy, loss)
     # An imitating actor ignores alpha, so raising it for more entropy would never end.
     entropy = batch.mean(entropies)

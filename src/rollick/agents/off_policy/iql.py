@@ -103,7 +103,7 @@ class IQL(NoisyOffPolicy):
         """-weight log pi(a | s)"""
         outputs = self.policy.network(batch.observations)
         log_prob = self.actor.log_prob(outputs, batch.action_masks, batch.actions)
-        self.minimize(self.policy, loss := -batch.mean(weights * log_prob))
+        self.minimize(self.policy, loss := -batch.mean(batch.weights * weights * log_prob))
         return {"actor_loss": loss}
 
 

@@ -68,7 +68,8 @@ class TD3(NoisyOffPolicy):
     def imitation_step(self, batch: ReplayBatch) -> Tensors:
         """Behaviour cloning: the actor's loss is |pi(s) - a|^2."""
         return self._step_with(
-            batch, lambda _, own: batch.mean((own - batch.actions).square().sum(1))
+            batch,
+            lambda _, own: batch.mean((batch.weights * (own - batch.actions).square()).sum(1)),
         )
 
     def _step_with(

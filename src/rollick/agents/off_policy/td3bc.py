@@ -14,4 +14,5 @@ class TD3BC(TD3):
         """-alpha Q1(s, pi(s)) / mean|Q1| + mean (pi(s) - a)^2. The divisor takes no gradient."""
         q = self.critics.network(batch.observations, actions, count=1)
         weight = self.settings.alpha / batch.mean(q.detach().abs()).clamp(min=1e-8)
-        return batch.mean((actions - batch.actions).square()) - weight * batch.mean(q)
+        errors = batch.weights * (actions - batch.actions).square()
+        return batch.mean(errors) - weight * batch.mean(q)

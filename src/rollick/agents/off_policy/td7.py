@@ -19,7 +19,7 @@ from rollick.errors import InputError
 from rollick.nets.embeddings import EmbeddingHeads, EmbeddingPolicy, Embeddings
 from rollick.nets.heads import Heads
 from rollick.nets.network import Inputs
-from rollick.nets.parameters import copy_weights, load_arrays, to_arrays
+from rollick.nets.parameters import FlatParameters, copy_weights, load_arrays, to_arrays
 from rollick.nets.train_state import TrainState
 from rollick.recording.recorder import Tensors
 from rollick.settings import replay
@@ -51,9 +51,11 @@ class TD7(NoisyOffPolicy):
         hidden, widths = self.actor.hidden("qf"), [1] * settings.n_critics
         critics = EmbeddingHeads(inputs, settings, hidden, widths, action_size=size)
         self.critics = self._train_critic("critics", critics, has_target=True)
-        embeddings = Embeddings(inputs, settings, size)
+        embeddings = Embeddings(inputs, settings, size).to(self.device).eval()
         copy_weights(self.policy.network.embeddings, embeddings)
-        self.embeddings = self._train_critic("embeddings", embeddings, has_target=False)
+        # The actor reads them too, so they do not take the critics' learning rate.
+        parameters = FlatParameters(embeddings)
+        self.embeddings = self._train_state("embeddings", embeddings, parameters, has_target=False)
         self._ranges = {
             "seen": torch.tensor([math.inf, -math.inf], device=self.device),
             "allowed": torch.zeros(2, device=self.device),
@@ -126,6 +128,8 @@ class TD7(NoisyOffPolicy):
         copy_weights(self.policy.network.embeddings, self.policy.target.embeddings)
         if state:
             load_arrays(self._ranges, state["ranges"])
+        else:
+            copy_weights(self.policy.network.embeddings, self.embeddings.network)
 
     def state(self) -> State:
         return super().state() | {"ranges": to_arrays(self._ranges)}
