@@ -210,12 +210,12 @@ class NeedsInfo(Walk):
         (
             "dqn",
             "CartPole-v1",
-            "not a Dict with an achieved_goal.*ppo, a2c, maa2c, reinforce, dqn, sac",
+            "not a Dict with an achieved_goal.*ppo, a2c, maa2c, reinforce, dqn, qrdqn, sac",
         ),
         ("dqn", Shifted, "of one kind and shape"),
         ("dqn", NoReward, "has no compute_reward"),
         ("dqn", NeedsInfo, "fails on two goals and an empty info: it raised KeyError"),
-        ("ppo", Walk, "her has no meaning for ppo.*dqn, sac, tqc, td3, ddpg"),
+        ("ppo", Walk, "her has no meaning for ppo.*dqn, qrdqn, sac, tqc, crossq, td3, ddpg"),
     ],
 )
 def test_it_is_refused_where_it_cannot_work(algo, env, message, tmp_path):

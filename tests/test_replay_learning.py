@@ -204,10 +204,14 @@ POLICY_GRADIENTS = "ppo, a2c, maa2c, reinforce"
         (
             "dqn",
             spaces.Box(-1, 1, (1,)),
-            f"a Discrete one.*{POLICY_GRADIENTS}, sac, tqc, td3, ddpg\\.",
+            f"a Discrete one.*{POLICY_GRADIENTS}, sac, tqc, crossq, td3, ddpg, td7, iql, td3bc\\.",
         ),
-        ("tqc td3 ddpg", spaces.Discrete(2), f"needs a Box.*{POLICY_GRADIENTS}, dqn, sac\\."),
-        ("tqc td3", spaces.MultiDiscrete([2, 2]), f"{POLICY_GRADIENTS}, dqn, sac\\."),
+        (
+            "tqc td3 ddpg",
+            spaces.Discrete(2),
+            f"needs a Box.*{POLICY_GRADIENTS}, dqn, qrdqn, sac, iql\\.",
+        ),
+        ("tqc td3", spaces.MultiDiscrete([2, 2]), f"{POLICY_GRADIENTS}, dqn, qrdqn, sac, iql\\."),
         ("sac tqc td3 ddpg", spaces.Box(0, np.inf, (1,)), f"finite bounds.*{POLICY_GRADIENTS}\\."),
         ("sac", spaces.Box(0, np.finfo(np.float32).max, (1,)), "finite bounds"),
     ],
@@ -230,7 +234,7 @@ def test_the_wrong_action_space_is_refused_with_the_right_algorithms(
         ("dqn", {"train_freq": [1, "epoch"]}, r"such as 4 or \[1, episode\]"),
         ("dqn", {"buffer_size": 2}, "use 3 or more"),
         ("dqn", {"her": "past"}, "'future', 'final' or 'episode'"),
-        ("ddpg", {"policy_delay": 2}, "no meaning for ddpg. Leave it out, or use: td3"),
+        ("ddpg", {"policy_delay": 2}, "no meaning for ddpg. Leave it out, or use: sac, tqc"),
         ("tqc", {"n_quantiles": 2}, "must be less than n_quantiles"),
     ],
 )

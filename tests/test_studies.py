@@ -41,6 +41,7 @@ from rollick.studies.trials import Search, Trials
 
 from helpers import assert_same_run, finish, launch, table, train, weights
 
+FAILS = "--env CartPole-v1 -b typo.npz"
 QUICK = "--preset none -params n_steps:32 batch_size:32 n_epochs:1"
 SLOW = f"{QUICK} autosave_seconds:0.2 env_wrapper:probes.Gated --eval-freq -1 -n 400"
 TUNE = "tune --seed 0 --n-evaluations 2 --eval-episodes 1 --finalists 1 --finalist-seeds 1"
@@ -340,14 +341,17 @@ def test_a_killed_worker_and_an_interrupted_sweep_lose_nothing():
 def test_every_shipped_space_gives_valid_settings(algo):
     options = {"memory": "gtrxl", "curiosity": {"ppo": "episodic", "dqn": "e3b"}.get(algo, "rnd")}
     options |= {"her": True} if algo == "sac" else {}
+    options |= {"memory": None} if algo == "td7" else {}
     base, trials = new_settings(algo, "Pendulum-v1", {}, options), optuna.create_study()
     space = spaces.search_space(base)
-    assert {"learning_rate", "memory.dim", "memory.length", "curiosity.int_coef"} < space.keys()
+    assert {"learning_rate", "curiosity.int_coef"} < space.keys()
     for _ in range(8):
         values = spaces.sample(space, trials.ask())
         settings = spaces.applied(base, values)
-        assert (settings.gamma, settings.memory.dim) == (values["gamma"], values["memory.dim"])
-        assert 0.9 <= settings.gamma <= 0.9999 and settings.memory.kind == "gtrxl"
+        assert 0.9 <= settings.gamma == values["gamma"] <= 0.9999
+        if memory := options["memory"] and settings.memory:
+            assert (memory.dim, memory.length) == (values["memory.dim"], values["memory.length"])
+            assert memory.kind == "gtrxl"
 
 
 @pytest.mark.parametrize(
@@ -405,12 +409,12 @@ def test_a_file_that_would_fail_every_trial_starts_no_study(flags, message, capf
 
 
 def test_two_budgets_both_hold_and_the_zoos_sampler_is_taken(capfd):
-    _, errors = command(capfd, "tune -b typo.npz --sampler auto --n-trials 2 --max-total-trials 5")
+    _, errors = command(capfd, f"tune {FAILS} --sampler auto --n-trials 2 --max-total-trials 5")
     assert "This command ends after --n-trials" in errors
 
 
 def test_a_value_that_trials_would_override_is_named(capfd):
-    _, errors = command(capfd, "tune -b typo.npz -params memory:gru memory.dim:16 gamma:0.9")
+    _, errors = command(capfd, f"tune {FAILS} -params memory:gru memory.dim:16 gamma:0.9")
     assert "still search ['gamma', 'memory.dim']" in errors
 
 

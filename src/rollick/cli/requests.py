@@ -10,7 +10,6 @@ from rollick.cli.flags import setting_flags
 from rollick.errors import InputError
 from rollick.notices import notify, verbosity, warn
 from rollick.runs.folder import read_settings
-from rollick.runs.settings import dataset_among
 from rollick.runs.storage import as_path
 from rollick.settings.fields import as_list, number
 from rollick.settings.flag_values import parse_pairs
@@ -76,6 +75,8 @@ def run_request(arguments: Namespace) -> tuple[Any, Any, dict[str, Any]]:
         if from_file.get("env") is not None:
             raise InputError(f"--env is none, but {arguments.conf_file} names one. Remove it.")
     elif not (named["env"] or from_file.get("env")):
+        from rollick.runs.settings import dataset_among
+
         dataset = dataset_among(from_file, given)
         algo = named["algo"] or from_file.get("algo")
         if dataset is not None and not _ran_on_cartpole(algo, dataset, merge(from_file, given)):
