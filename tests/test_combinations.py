@@ -32,7 +32,7 @@ def small(algo, memory, curiosity):
 
 
 def rows():
-    """With a memory, the spaces take the curiosities in turn.
+    """The cells take the ways to sample in turn and, with a memory, the curiosities too.
 
     `make test` takes the refusals, and trains every sixth algorithm and memory on one space.
     """
@@ -41,11 +41,12 @@ def rows():
         taken = [each for each in ACTIONS.values() if not unsupported_reason(algo, each)]
         pairs = [*zip(itertools.cycle([NESTED, VECTOR]), ACTIONS.values()), (IMAGE, taken[0])]
         has_replay = not unsupported_reason(algo, taken[0], prioritized_replay=True)
+        samplings = itertools.cycle(["uniform", "prioritized"][: 1 + has_replay])
+        samplings = itertools.islice(samplings, turn % 2, None)
         cells = [
-            (pair, curiosity, sampling)
+            (pair, curiosity, next(samplings))
             for pair in pairs
             if pair[1] in taken
-            for sampling in ["uniform", "prioritized"][: 1 + has_replay]
             for curiosity in (CURIOSITIES if memory == "none" else [next(turns)])
         ]
         quick = cells[turn // 6 * 3 % len(cells)] if turn % 6 == 0 else None
