@@ -131,10 +131,12 @@ def offline_learners(folder: Path) -> None:
 def going_online(folder: Path, seeds=SEEDS) -> None:
     """From data that leaves fast spins out: the score before, at its worst, and at the end."""
     shared = {"pretrain": {"data_share": 0.5}}
+    careful = shared | {"layer_norm": "critics"}
     cases = {
         "sac exp": {},
         "sac exp, data_share": shared,
-        "sac exp, data_share, layer_norm": shared | {"layer_norm": "critics"},
+        "sac exp, data_share, layer_norm": careful,
+        "sac exp, those and learning_starts": careful | {"learning_starts": 3000},
         "iql": {"net_arch": [64, 64]},
     }
     data = {seed: mixed_data("Pendulum-v1", seed, folder, lean) for seed in seeds}
