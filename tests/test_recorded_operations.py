@@ -20,6 +20,7 @@ from rollick.recording.lowering import LOWERINGS
 from rollick.recording.program import Program, Workspace
 from rollick.recording.recorder import is_recording, record
 from rollick.recording.recurrence import recur
+from rollick.recording.simplifying import simplify
 
 WORKSPACES = {threads: Workspace(threads) for threads in (1, 2, 3)}
 SHAPES = [(), (1,), (37,), (1, 1), (5, 19), (67, 3), (9, 1, 17), (3, 4, 5, 2), (2, 3, 2, 3, 9)]
@@ -446,6 +447,25 @@ def test_products_of_any_size(rows, is_sparse):
         depth = int(rng.choice([1, 2, 9, 64, 67, 140]))
         shapes = [(rows, depth), (columns, depth), (columns,)]
         check(layer, shapes, rng, threads=[1, 2 + columns % 2])
+
+
+@pytest.mark.parametrize(
+    ("use", "columns"),
+    [
+        (lambda y: y[:, 70:90].sin(), 20),
+        (lambda y: y[:, 3].sin() + y[:, 10].cos(), 8),
+        (lambda y: y[2:, 100::7].sum(1), 50),
+        (lambda y: y.T[5:8].sin(), 3),
+        (lambda y: y.flatten()[140:160].sin(), 150),
+    ],
+)
+def test_a_product_computes_only_the_columns_that_are_used(use, columns):
+    rng, shapes = generator(columns), [(20, 30), (30, 150)]
+    check(lambda x, weight: use(x @ weight), shapes, rng)
+
+    example = {"x": normal(rng, shapes[0]), "weight": normal(rng, shapes[1])}
+    recording = record(lambda t: {"y": use(t["x"] @ t["weight"])}, example, {}, is_users=True)
+    assert simplify(recording.code.instructions)[0].shape == (1, 1, 20, columns)
 
 
 @pytest.mark.parametrize("is_transposed", [False, True])

@@ -1,6 +1,7 @@
 """Passes that leave a recording with less to do, and with fewer buffers."""
 
 import math
+from collections import defaultdict
 
 from rollick.kernels.encoding import SCRATCH
 from rollick.kernels.formulas import FORMULAS
@@ -9,7 +10,7 @@ from rollick.recording.views import Buffer
 
 
 def simplify(instructions: list[Instruction]) -> list[Instruction]:
-    return _work_in_place(_without_copies(_without_unread(instructions)))
+    return _work_in_place(_narrow_products(_without_copies(_without_unread(instructions))))
 
 
 def _without_unread(instructions: list[Instruction]) -> list[Instruction]:
@@ -46,6 +47,33 @@ def _without_copies(instructions: list[Instruction]) -> list[Instruction]:
         else:
             kept.append(each)
     return kept
+
+
+def _narrow_products(instructions: list[Instruction]) -> list[Instruction]:
+    """Compute just the columns that are used.
+
+    Autograd finds the gradient of all that a layer reads, even where most of that is a constant.
+    """
+    later_uses: dict[Buffer, list[tuple[Instruction, Operand]]] = defaultdict(list)
+    for each in reversed(instructions):
+        target, width = each.operands[0], each.shape[3]
+        is_whole = math.prod(each.shape) == target.buffer.size and target.strides[3] == 1
+        if each.operation == "multiply" and target.buffer.slot == SCRATCH and is_whole:
+            spans = [_columns(*use, width) for use in later_uses[target.buffer]]
+            starts, stops = zip(*spans or [(0, width)], strict=True)
+            each.shape = (*each.shape[:3], max(stops) - (start := min(starts)))
+            each.operands = [x.moved(x.buffer, start * x.strides[3]) for x in each.operands]
+        for operand in each.operands:
+            later_uses[operand.buffer].append((each, operand))
+    return instructions
+
+
+def _columns(instruction: Instruction, operand: Operand, width: int) -> tuple[int, int]:
+    """The start and stop of those that an operand reaches, in a buffer with rows of that width."""
+    loops = [*zip(instruction.shape, operand.strides, strict=True), (operand.length, operand.step)]
+    start = operand.offset % width
+    stop = start + 1 + sum((length - 1) * (stride % width) for length, stride in loops)
+    return (start, stop) if stop <= width else (0, width)
 
 
 def _work_in_place(instructions: list[Instruction]) -> list[Instruction]:
