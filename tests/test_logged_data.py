@@ -12,6 +12,8 @@ from rollick.arrays import VECTOR
 from rollick.data.dataset import Dataset
 from rollick.kernels import statistics
 from rollick.notices import verbosity
+from rollick.runs import checkpoint
+from rollick.runs.folder import find_checkpoint
 from rollick.training.held_out import HeldOut, split
 
 from helpers import At, assembled, assert_same_run, gather, settings_for, slow, table, train
@@ -99,12 +101,51 @@ def test_fitted_q_refuses_a_replay_that_evaluations_have_added_to():
             pretraining(data_share=1) | {"n_timesteps": 5},
             "nothing is learned from the steps online",
         ),
+        (pretraining(critic_warmup=9) | {"n_timesteps": 5}, "which is the whole run"),
         (pretraining() | {"learning_rate": "lin_1e-3"}, "Pretraining has its first value"),
     ],
 )
 def test_what_has_no_effect_is_named(settings, notice, capsys):
     with verbosity(1), assembled("iql", "Pendulum-v1", verbose=1, **settings):
         assert notice in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("algo", ["sac", "crossq", "td3", "td7", "iql"])
+def test_only_the_critics_learn_in_their_warmup(algo):
+    data = rollick.collect(None, "Pendulum-v1", 60, "data.npz").path
+    pretrain = {"n_iterations": 0, "data_share": 0.5, "critic_warmup": 12}
+    options = {"pretrain_buffer": data, "pretrain": pretrain, "learning_starts": 4}
+    options |= {"target_update_interval": 3} if algo == "td7" else {}
+    actors, updates = {}, {}
+
+    class Watch(rollick.Callback):
+        def on_step(self, training):
+            weights = training.policy.actor.network.state_dict().values()
+            actors[training.timesteps] = np.concatenate([x.numpy().ravel() for x in weights])
+
+        def on_update(self, training, metrics):
+            updates[training.timesteps] = metrics
+
+    run = train(algo, "Pendulum-v1", 18, callback=Watch(), **options)
+    assert (actors[1] == actors[12]).all()
+    assert (actors[12] != actors[18]).any()
+    assert updates[5].get("ent_coef") == updates[12].get("ent_coef")
+    state = checkpoint.read(find_checkpoint(run.path), "training")[0]
+    assert state["agent"]["gradient_steps"] == 5 * 8 + 6
+
+
+def test_the_critics_warm_up_where_an_actor_goes_online_beside_its_data():
+    def warmup(algo, **options):
+        return settings_for(algo, **pretraining(**options)).pretrain.critic_warmup
+
+    assert [warmup(algo, data_share=0.5) for algo in ("sac", "td3", "dqn")] == [2000, 2000, 0]
+    assert warmup("sac") == warmup("iql", data_share=0.5) == 0
+    with pytest.raises(rollick.InputError, match="critic_warmup needs data_share"):
+        warmup("sac", critic_warmup=5)
+    data = rollick.collect(None, "CartPole-v1", 60, "data.npz").path
+    pretrain = {"data_share": 0.5, "critic_warmup": 5}
+    with pytest.raises(rollick.InputError, match="no meaning for dqn, which acts by its critic"):
+        train("dqn", "CartPole-v1", pretrain_buffer=data, pretrain=pretrain)
 
 
 def test_an_offline_learner_pretrains_on_its_batch_size():
@@ -224,6 +265,7 @@ def test_all_of_it_resumes_exactly_without_the_file(algo, options):
     data = rollick.collect(None, make, 140, "data.npz", action_mask=algo == "iql").path
     pretrain = {"n_iterations": 2, "n_steps": 5, "batch_size": 16, "n_eval_episodes": 1}
     pretrain |= {"data_share": 0.5, "holdout": 0.2, "fqe_steps": 3}
+    pretrain |= {"critic_warmup": 0 if algo == "qrdqn" else 33}
     options = options | {"pretrain_buffer": data, "pretrain": pretrain, "buffer_size": 30}
     straight = train(algo, make, 40, **options)
     run = train(algo, make, 40, callback=StopAtFirstEvaluation(), **options)

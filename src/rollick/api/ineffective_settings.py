@@ -89,6 +89,11 @@ def _pretraining_notices(settings: Settings) -> Iterator[str]:
     elif settings.n_timesteps:
         if options.data_share == 1:
             yield "pretrain.data_share is 1, so nothing is learned from the steps online."
+        if options.critic_warmup >= settings.n_timesteps:
+            yield (
+                f"the actor stays as it is for pretrain.critic_warmup = {options.critic_warmup:,} "
+                "steps, which is the whole run."
+            )
     elif options.n_iterations and not settings.learning_rate.is_constant:
         yield "learning_rate's schedule is for the steps online. Pretraining has its first value."
 

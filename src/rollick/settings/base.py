@@ -226,8 +226,8 @@ class Settings(Section):
     pretrain: Pretrain | None = None
     """How: exp, binary, bc, normal, or a mapping with strategy, n_iterations, n_steps, batch_size,
     n_action_samples, reduce, exp_temperature, off_policy_update_freq, n_eval_episodes,
-    deterministic, add_to_buffer, data_share, holdout, fqe_steps and columns, which maps
-    observations, actions, rewards, episodes and the like to the data's own names."""
+    deterministic, add_to_buffer, data_share, critic_warmup, holdout, fqe_steps and columns, which
+    maps observations, actions, rewards, episodes and the like to the data's own names."""
     action_space: Annotated[Space | None, Trait.ARCHITECTURE] = None
     """For a replay learner with no environment: auto, discrete, continuous, a number of choices, or
     a mapping with kind, low and high. The rest comes from the data. An environment's may be wider.
@@ -345,10 +345,10 @@ class Settings(Section):
         given = Pretrain.expand(values.get("pretrain") or {})
         if not isinstance(given, Mapping):
             return values
-        return {**values, "pretrain": {**cls._pretraining_defaults(values), **given}}
+        return {**values, "pretrain": {**cls._pretraining_defaults(values, given), **given}}
 
     @classmethod
-    def _pretraining_defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+    def _pretraining_defaults(cls, values: Mapping[str, Any], given: Any) -> dict[str, Any]:
         return {"strategy": cls.strategies[0]}
 
     @model_validator(mode="after")

@@ -32,9 +32,9 @@ class OfflineSettings(ActorCriticSettings):
         return values
 
     @classmethod
-    def _pretraining_defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+    def _pretraining_defaults(cls, values: Mapping[str, Any], given: Any) -> dict[str, Any]:
         own = {"n_steps": 3000, "batch_size": values.get("batch_size", 256), "data_share": 0.5}
-        return super()._pretraining_defaults(values) | own
+        return super()._pretraining_defaults(values, given) | own | {"critic_warmup": 0}
 
 
 class IQL(OfflineSettings):

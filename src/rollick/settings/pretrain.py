@@ -24,6 +24,8 @@ class Pretrain(Section):
     add_to_buffer: bool = False
     data_share: Fraction = 0.0
     """Of each minibatch online. Above 0, the data is kept whole, apart from the replay."""
+    critic_warmup: Annotated[Integer, Field(ge=0)] = 0
+    """Steps online in which the actor stays as it is, while the critics learn where it goes."""
     holdout: Annotated[Number, Field(ge=0, le=0.5)] = 0.0
     """The share of the episodes that is not learned from, but measures errors after each round."""
     fqe_steps: Annotated[Integer, Field(ge=0)] = 0
@@ -42,6 +44,11 @@ class Pretrain(Section):
             raise ValueError(
                 "fqe_steps would take the episodes of add_to_buffer for logged data; set "
                 "data_share to keep them apart"
+            )
+        if self.critic_warmup and not self.data_share:
+            raise ValueError(
+                "critic_warmup needs data_share: in one replay, the first steps online are too few "
+                "for the critics to learn"
             )
         return self
 

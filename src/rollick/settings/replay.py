@@ -243,6 +243,11 @@ class ActorCriticSettings(ReplaySettings):
             lower = {key: value for key, value in lower.items() if key != "noise_type"}
         return super().overlay(lower, upper)
 
+    @classmethod
+    def _pretraining_defaults(cls, values: Mapping[str, Any], given: Any) -> dict[str, Any]:
+        warmup = {"critic_warmup": 2000} if given.get("data_share") else {}
+        return super()._pretraining_defaults(values, given) | warmup
+
 
 class SAC(ActorCriticSettings):
     """Haarnoja et al., arXiv 1812.05905; for discrete actions, Christodoulou, arXiv 1910.07207."""

@@ -20,6 +20,7 @@ from rollick.data.mixed_sampler import MixedSampler
 from rollick.data.replay import Replay, slots_for
 from rollick.data.sampler import Sampler
 from rollick.data.transition import Transition
+from rollick.errors import InputError
 from rollick.kernels import rollout
 from rollick.kernels.acting import Exploration
 from rollick.kernels.learning import Learner
@@ -35,6 +36,9 @@ _NUMBERS_AT_ONCE = 1 << 18
 """Minibatches are drawn for many gradient steps at a time, up to this many inputs."""
 _SHORTEST_SPAN, _LONGEST_SPAN = 3, 256
 """Fewer steps are faster one by one. Schedules are worked out for all, though it may end sooner."""
+_WARMUP_EFFORT = 5
+"""Gradient steps for each usual one while the actor is held. Values pass back one step for each
+1 / tau of them, which would otherwise take far longer than seeing the new states does."""
 
 
 class OffPolicy(Agent):
@@ -72,6 +76,8 @@ class OffPolicy(Agent):
         self._in_span: tuple[DirectSteps, int] | None = None
         """What updates within the span under way, and the steps before its first update."""
         self._imitates = False
+        self.holds_actor = False
+        """Whether only the critics learn for now, in `pretrain.critic_warmup`."""
         self._at_hand: tuple[ReplayBatch, Tensors] = (None, {})  # type: ignore[assignment]
         # Priorities change with each step, and windows and images are too large to gain anything.
         self._draws_many = not (settings.prioritized_replay or settings.memory)
@@ -113,6 +119,8 @@ class OffPolicy(Agent):
     def minimize(self, learner: TrainState[Any], loss: Tensor) -> None:
         """In `gradient_step`: a step of that network's optimiser."""
         network, batch, metrics = learner.network, *self._at_hand
+        if self.holds_actor and network is self.actor.network:
+            return
         if network.decoder is not None:
             features = network.features(batch.observations)[0]
             error = batch.mean(network.reconstruction_loss(features, batch.observations))
@@ -215,6 +223,9 @@ class OffPolicy(Agent):
     def update(self) -> dict[str, float]:
         settings = self.settings
         steps = self._collected if settings.gradient_steps < 0 else settings.gradient_steps
+        warmup = settings.pretrain.critic_warmup if self.mixed else 0
+        self.holds_actor = self._timesteps <= warmup
+        steps *= _WARMUP_EFFORT if self.holds_actor else 1
         return self._learn(steps, settings.batch_size, False) if steps else {}
 
     def add_dataset(self, data: Dataset) -> int:
@@ -222,6 +233,11 @@ class OffPolicy(Agent):
 
     def keep_dataset(self, data: Dataset) -> None:
         """In a store of its own, which has room for all of it."""
+        if self.settings.pretrain.critic_warmup and not self._critics():
+            raise InputError(
+                f"pretrain.critic_warmup has no meaning for {self.settings.algo}, which acts by "
+                "its critic. Leave it out."
+            )
         self._keep(slots_for(data, self.settings.frame_stack)).extend(self.as_stored(data))
 
     def as_stored(self, data: Dataset) -> Dataset:
@@ -381,7 +397,7 @@ class OffPolicy(Agent):
                 noise = self.random.standard_normal(shape, np.float32)
             pads = self._always_pads or not self._recorded.is_eager
             inputs = to_inputs(sample, count, size, pads, noise)
-            parts += self._steps.take(inputs, count, imitates)
+            parts += self._steps.take(inputs, count, (imitates, self.holds_actor))
             if sample.weights is not None:
                 sampler.reprioritize(sample, parts[-1].arrays["td_errors"][0, :rows])
         means = self._steps.means(parts, steps)
@@ -395,7 +411,7 @@ class OffPolicy(Agent):
             return None
         programs = {}
         for case in cases_of(self._steps.periods):
-            program = self._recorded.recorded(inputs, (self._imitates, *case))
+            program = self._recorded.recorded(inputs, ((self._imitates, False), *case))
             if program is None or program.draws_noise:
                 return None
             programs[case] = program

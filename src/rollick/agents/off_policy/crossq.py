@@ -50,7 +50,7 @@ class CrossQ(SAC):
         features = [critics.features(x)[-1] for x in (batch.observations, batch.next_observations)]
         actions = torch.cat([batch.actions, next_actions])
         q, next_q = critics.outputs(torch.cat(features), actions).chunk(2)
-        policy.train()
+        policy.train(not self.holds_actor)
         critics.eval()
         target_q = soft_target(batch, self.pool_for_target(next_q.detach()), log_probs, alpha)
         return self._regress(batch, q, target_q)

@@ -115,7 +115,8 @@ class SAC(NoisyOffPolicy):
             -batch.mean(log_probs),
         )
         self.minimize(self.policy, loss)
-        self.temperature.learn(entropy - self.target_entropy(batch))
+        if not self.holds_actor:
+            self.temperature.learn(entropy - self.target_entropy(batch))
         return metrics | {"actor_loss": loss, "entropy": entropy, "ent_coef": alpha}
 
     def imitation_step(self, batch: ReplayBatch) -> Tensors:

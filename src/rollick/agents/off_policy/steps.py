@@ -23,12 +23,12 @@ class GradientSteps:
             self.periods.append(period)
         return (self.count + 1) % period == 0
 
-    def take(self, inputs: Arrays, steps: int, imitates: bool) -> list[Steps]:
-        """Steps for which `ends` gives the same answers are taken in one call."""
+    def take(self, inputs: Arrays, steps: int, kind: Hashable) -> list[Steps]:
+        """Steps of one `kind` for which `ends` gives the same answers are taken in one call."""
         parts, done = [], 0
         while done < steps:
             left = [period - self.count % period for period in self.periods]
-            case = imitates, *[each == 1 for each in left]
+            case = kind, *[each == 1 for each in left]
             # A new case may ask about a period that is not known yet.
             count = max(1, min([steps - done + 1, *left]) - 1) if case in self._cases else 1
             self._cases.add(case)

@@ -110,7 +110,8 @@ class TD7(NoisyOffPolicy):
             next_z_s = network.of_state(network.features(batch.next_observations)[0])
         z_s = network.of_state(network.features(batch.observations)[0])
         loss = batch.mean((network.of_pair(z_s, batch.actions) - next_z_s).square())
-        self.minimize(self.embeddings, loss)
+        if not self.holds_actor:  # The actor reads them.
+            self.minimize(self.embeddings, loss)
         return loss
 
     def _copy_to_targets(self) -> None:
