@@ -125,29 +125,43 @@ def learning(folder: Path) -> None:
 
 def offline_learners(folder: Path) -> None:
     compare("Pendulum-v1", ["iql", "td3bc"], folder)
+
+
+def offline_choices(folder: Path) -> None:
     compare("CartPole-v1", ["iql"], folder)
 
 
-def going_online(folder: Path, seeds=SEEDS) -> None:
+class SameEpisodes(rollick.Callback):
+    """Scores the policy from the same starts each time, so that a dip is the policy's own."""
+
+    def __init__(self):
+        self.returns = []
+
+    def on_start(self, training):
+        self.returns.append(play(training.policy, 30).mean_return)
+
+    def on_step(self, training):
+        if training.timesteps % 250 == 0:
+            self.on_start(training)
+
+
+def going_online(folder: Path) -> None:
     """From data that leaves fast spins out: the score before, at its worst, and at the end."""
-    shared = {"pretrain": {"data_share": 0.5}}
-    careful = shared | {"layer_norm": "critics"}
+    shared, normed = {"data_share": 0.5}, {"layer_norm": "critics"}
     cases = {
         "sac exp": {},
-        "sac exp, data_share": shared,
-        "sac exp, data_share, layer_norm": careful,
-        "sac exp, those and learning_starts": careful | {"learning_starts": 3000},
+        "sac exp, data_share, layer_norm": {"pretrain": shared} | normed,
+        "sac exp, no layer_norm": {"pretrain": shared},
+        "sac exp, no critic_warmup": {"pretrain": shared | {"critic_warmup": 0}} | normed,
         "iql": {"net_arch": [64, 64]},
     }
-    data = {seed: mixed_data("Pendulum-v1", seed, folder, lean) for seed in seeds}
+    data = {seed: mixed_data("Pendulum-v1", seed, folder, lean) for seed in SEEDS}
     for name, options in cases.items():
-        scores = []
-        for seed in seeds:
-            method = name.partition(",")[0]
-            path, before = pretrained(method, "Pendulum-v1", data[seed], seed, folder, **options)
-            rollick.resume(path, 6000, **WATCHED)
-            returns = evaluations(path).values()
-            scores.append((before, min(returns), [*returns][-1]))
+        scores, method = [], name.partition(",")[0]
+        for seed in SEEDS:
+            path, _ = pretrained(method, "Pendulum-v1", data[seed], seed, folder, **options)
+            rollick.resume(path, 5000, callback=(watch := SameEpisodes()))
+            scores.append((watch.returns[0], min(watch.returns), watch.returns[-1]))
         print(f"| {name} | {' | '.join(map(cell, zip(*scores, strict=True)))} |", flush=True)
 
 
@@ -172,4 +186,4 @@ def cost(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, learning, offline_learners, going_online, cost)
+    run_parts(__doc__, learning, offline_learners, offline_choices, going_online, cost)

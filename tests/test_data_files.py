@@ -17,6 +17,7 @@ import rollick
 from rollick.arrays import VECTOR
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
+from rollick.offline.arrays import MemoryArrays
 from rollick.offline.datasets import Source
 from rollick.settings.datasets import Columns, InMemory
 
@@ -250,6 +251,12 @@ def test_d4rls_hdf5():
         file.create_dataset("rewards", (5,), float, external=[("other", 0, 40)])
     with pytest.raises(rollick.InputError, match="in other files"):
         read("log.hdf5", {})
+
+
+def test_the_groups_of_an_open_hdf5_file_are_an_observations_parts():
+    with h5py.File("log.hdf5", "w") as file:
+        file["observations/goal"], file["actions"] = [[1.0], [2.0]], [3.0, 4.0]
+        assert MemoryArrays(file)["observations/goal"].tolist() == [[1], [2]]
 
 
 def test_stable_baselines_expert_data():

@@ -170,7 +170,7 @@ def test_discrete_iql_by_hand(backend):
         set_outputs(agent.value.network, [2.0])
         set_outputs(agent.policy.network, [math.log(3), 0.0])
         metrics = one_step(agent, 1)
-    assert metrics["value_loss"] == pytest.approx(0.3)
+    assert metrics["value_loss"] == pytest.approx(1 - 0.9)
     assert metrics["actor_loss"] == pytest.approx(math.log(4) / math.e)
 
 

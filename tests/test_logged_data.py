@@ -242,6 +242,22 @@ def test_fitted_q_finds_the_policys_return_and_the_datas(terminates, memory, ste
     assert returns == pytest.approx(expected, rel=0.15)
 
 
+def test_an_estimate_that_the_rewards_rule_out_gets_a_warning(monkeypatch, capsys):
+    data = episodes([50])._replace(rewards=-np.ones(50, np.float32))
+    with assembled("sac", continuous(), gamma=0.9, **pretraining(fqe_steps=100)) as loop:
+        loop.agent.add_dataset(data)
+        fitted = FittedQ(loop.agent, loop.agent.random)
+    possible = [x for x in (-12, -10.5, -3, 0.5, 2) if fitted.is_possible(x)]
+    assert possible == [-10.5, -3, 0.5]
+
+    returns = {"estimated_return": 300, "data_return": -600}
+    monkeypatch.setattr(FittedQ, "estimate", lambda *_: returns)
+    path = rollick.collect(None, "Pendulum-v1", 60, "data.npz").path
+    options = {"n_iterations": 0, "fqe_steps": 1, "n_eval_episodes": 0}
+    train("iql", "Pendulum-v1", 0, pretrain_buffer=path, pretrain=options, verbose=1)
+    assert "beyond what the data's rewards can add up to" in capsys.readouterr().err
+
+
 MASKED = spaces.Dict(mode=spaces.Discrete(3), push=spaces.Box(-1, 2, (2,)))
 
 

@@ -1,7 +1,7 @@
 """Named arrays as a source of data holds them, before anything is known of their meaning."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -103,9 +103,9 @@ class MemoryArrays(NamedArrays):
 
 
 def _places(given: Any, prefix: str) -> Iterator[tuple[str, tuple[Any, Any]]]:
-    """Each array's holder and key. Only a dict is looked into: an open file would be read."""
+    """Each array's holder and key. An open `.npz` is not looked into, as that would read it."""
     for key in list(given.keys()):
-        if isinstance(given, dict) and isinstance(given[key], Mapping):
+        if isinstance(given, MutableMapping) and isinstance(given[key], Mapping):
             yield from _places(given[key], f"{prefix}{key}/")
         else:
             yield f"{prefix}{key}".strip(), (given, key)

@@ -40,8 +40,9 @@ class OfflineSettings(ActorCriticSettings):
 class IQL(OfflineSettings):
     """Kostrikov et al., arXiv 2110.06169."""
 
-    expectile: Annotated[Number, Field(gt=0, lt=1)] = 0.7
-    """Of the logged actions' values, that a state's value learns. Higher trusts the best more."""
+    expectile: Annotated[Number, Field(gt=0, lt=1)] | None = None
+    """Of the logged actions' values, that a state's value learns. Higher trusts the best more.
+    None: 0.7, or 0.9 for actions with a discrete part."""
     beta: NonNegative = 3.0
     """An action is imitated with the weight exp(beta advantage). 0 is behaviour cloning."""
     max_weight: Positive = 100.0

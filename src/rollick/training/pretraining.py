@@ -146,6 +146,11 @@ class Pretraining:
             "%.4g. It is no test: it can be far out where the policy leaves the data.",
             *returns.values(),
         )
+        if not fitted.is_possible(returns["estimated_return"]):
+            warn(
+                "fitted Q's estimate is beyond what the data's rewards can add up to, so disregard "
+                "it. The policy probably goes where the data does not."
+            )
         return returns
 
     def _replay_learner(self) -> OffPolicy:

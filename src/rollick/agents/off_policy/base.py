@@ -224,7 +224,7 @@ class OffPolicy(Agent):
         settings = self.settings
         steps = self._collected if settings.gradient_steps < 0 else settings.gradient_steps
         warmup = settings.pretrain.critic_warmup if self.mixed else 0
-        self.holds_actor = self._timesteps <= warmup
+        self.holds_actor = 0 < self._timesteps <= warmup
         steps *= _WARMUP_EFFORT if self.holds_actor else 1
         return self._learn(steps, settings.batch_size, False) if steps else {}
 

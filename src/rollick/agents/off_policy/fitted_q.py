@@ -73,6 +73,12 @@ class FittedQ(OffPolicy):
         self.value.polyak_update(self._tau)
         return {"loss": loss}
 
+    def is_possible(self, value: float) -> bool:
+        """Whether the data's rewards could add up to that, give or take a tenth of a return."""
+        rewards, slack = self._data.rewards[self._data.is_step], 0.1 * max(self._scale, abs(value))
+        steady_reward = (1 - self.settings.gamma) * (value - np.clip(value, -slack, slack))
+        return bool(min(rewards.min(), 0) <= steady_reward <= max(rewards.max(), 0))
+
     def estimate(self, check: Callable[[], None]) -> dict[str, float]:
         """The mean discounted returns from the episodes' first states. `check` may raise."""
         total, size = (

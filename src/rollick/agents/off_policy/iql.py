@@ -63,6 +63,7 @@ class IQL(NoisyOffPolicy):
     Settings = offline.IQL
     Actor: ClassVar[type[ReplayActor]] = ClippedNormalActor
     actor: ClippedNormalActor | CategoricalActor
+    _usual_expectile = 0.7
 
     def build(self) -> None:
         hidden = getattr(self.settings.net_arch, "qf", HIDDEN)
@@ -90,7 +91,8 @@ class IQL(NoisyOffPolicy):
             lowest_q = self.actor.q_of(self.critics.target, *logged).amin(1, keepdim=True)
             target_q = batch.returns + batch.discounts * self.value.network(batch.next_observations)
         advantages = lowest_q - self.value.network(batch.observations)
-        value_loss = batch.mean(batch.weights * expectile_loss(advantages, self.settings.expectile))
+        expectile = self.settings.expectile or self._usual_expectile
+        value_loss = batch.mean(batch.weights * expectile_loss(advantages, expectile))
         errors = self.actor.q_of(self.critics.network, *logged) - target_q
         critic_loss = batch.mean((batch.weights * errors.square()).sum(1))
         self.minimize(self.critics, critic_loss)
@@ -112,3 +114,6 @@ class DiscreteIQL(IQL):
 
     Actor = CategoricalActor
     uses_action_masks = True
+    _usual_expectile = 0.9
+    """With less, V stays low wherever a poor controller made most of the choices, and the policy
+    drifts off to states that only good episodes have reached."""
