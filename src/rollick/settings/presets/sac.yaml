@@ -85,6 +85,24 @@ fast: &fast
   n_steps: 3
   ent_coef: auto_0.1
   eval_freq: 50_000
+fast Hopper: &fast_mujoco
+  <<: *fast
+  ent_coef: auto_0.01
+  target_entropy: -1.5  # Half of the usual.
+fast Walker2d:
+  <<: *fast_mujoco
+  target_entropy: -3
+fast HalfCheetah:
+  <<: *fast_mujoco
+  target_entropy: -3
+  n_steps: 1
+fast LunarLanderContinuous:
+  <<: *fast
+  n_timesteps: 300_000
+  n_steps: 1
+fast BipedalWalker:
+  <<: *fast
+  n_timesteps: 300_000
 fast Swimmer:
   <<: *fast
   gamma: 0.999
