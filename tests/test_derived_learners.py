@@ -174,6 +174,13 @@ def test_discrete_iql_by_hand(backend):
     assert metrics["actor_loss"] == pytest.approx(math.log(4) / math.e)
 
 
+@pytest.mark.parametrize(("value", "bounded"), [(50.0, 2), (1.5, 1.5), (-50.0, 0)])
+def test_iql_bootstraps_from_no_value_that_the_rewards_rule_out(backend, value, bounded):
+    with assembled("iql", continuous(), backend=backend, **RAW) as loop:
+        set_outputs(loop.agent.value.network, [value])
+        assert one_step(loop.agent, 1)["mean_target"] == 1 + 0.5 * bounded
+
+
 def test_iql_shows_its_std_in_the_environments_units():
     with assembled("iql", "Pendulum-v1") as loop:
         assert loop.policy.inspect(np.zeros(3)).std.tolist() == [2]

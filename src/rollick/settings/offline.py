@@ -48,7 +48,7 @@ class IQL(OfflineSettings):
     max_weight: Positive = 100.0
     """The limit of that weight."""
     normalize_advantage: bool = True
-    """Divide advantages by their root mean square, so that beta suits rewards of any scale."""
+    """Divide advantages by their mean size, so that beta suits rewards of any scale."""
 
 
 class TD3BC(OfflineSettings, TD3):

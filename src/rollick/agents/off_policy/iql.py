@@ -71,12 +71,13 @@ class IQL(NoisyOffPolicy):
         self.policy = self.train_actor(has_target=False)
         self.critics = self.train_critics(hidden, widths)
         value = self._critic_network(hidden, [1], action_size=0)
+        value.register_buffer("bounds", torch.zeros(2))
         self.value = self._train_critic("value", value, has_target=False)
 
     def gradient_step(self, batch: ReplayBatch) -> Tensors:
         metrics, advantages = self.update_critics(batch)
         if self.settings.normalize_advantage:
-            advantages = advantages / (batch.mean(advantages.square()) + 1e-16).sqrt()
+            advantages = advantages / batch.mean(advantages.abs()).clamp(min=1e-8)
         weights = (self.settings.beta * advantages).exp().clamp(max=self.settings.max_weight)
         return metrics | self.update_actor(batch, weights)
 
@@ -89,7 +90,7 @@ class IQL(NoisyOffPolicy):
         logged = batch.observations, batch.actions
         with torch.no_grad():
             lowest_q = self.actor.q_of(self.critics.target, *logged).amin(1, keepdim=True)
-            target_q = batch.returns + batch.discounts * self.value.network(batch.next_observations)
+            target_q = batch.returns + batch.discounts * self.next_value(batch)
         advantages = lowest_q - self.value.network(batch.observations)
         expectile = self.settings.expectile or self._usual_expectile
         value_loss = batch.mean(batch.weights * expectile_loss(advantages, expectile))
@@ -100,6 +101,17 @@ class IQL(NoisyOffPolicy):
         self.critics.polyak_update(self.settings.tau)
         metrics = {"critic_loss": critic_loss, "value_loss": value_loss, "td_errors": errors}
         return metrics | {"mean_target": batch.mean(target_q)}, advantages.detach()
+
+    def next_value(self, batch: ReplayBatch) -> Tensor:
+        """V(s'), [rows, 1], within what the lowest and the highest reward so far earn for ever.
+
+        An expectile takes Q's errors for good actions, so V would otherwise grow without end.
+        """
+        low, high = self.value.network.get_buffer("bounds")
+        for_ever = batch.returns / (1 - batch.discounts).clamp(min=1e-6)
+        low.copy_(low.minimum(for_ever.min()))
+        high.copy_(high.maximum(for_ever.max()))
+        return self.value.network(batch.next_observations).clamp(low, high)
 
     def update_actor(self, batch: ReplayBatch, weights: Tensor | float) -> Tensors:
         """-weight log pi(a | s)"""
