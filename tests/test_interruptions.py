@@ -89,7 +89,7 @@ def is_alive(process_id):
 def test_a_real_process_with_workers(number, tmp_path):
     flags = shlex.split(
         "train --algo a2c --env probes:lab/Chatty-v0 --seed 0 --vec-env subproc --eval-freq -1 "
-        "-params n_envs:2 autosave_seconds:0.01"
+        "-params n_envs:2 n_workers:2 autosave_seconds:0.01"
     )
     process = launch("-m", "rollick", *flags, "-f", "my logs", start_new_session=True)
     path = tmp_path / "my logs/a2c/lab-Chatty-v0_1"

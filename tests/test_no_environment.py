@@ -98,7 +98,8 @@ def test_each_learner_pretrains_and_then_goes_online_within_wider_bounds(algo):
     is_discrete = algo.endswith("dqn")
     data = log(valve=np.arange(400) % 2 + 1) if is_discrete else log()
     env = Plant(spaces.Discrete(4) if is_discrete else None)
-    run = train(algo, data, batch_size=16, backend="torch", learning_starts=10, buffer_size=100)
+    options = {"batch_size": 16, "backend": "torch", "learning_starts": 10, "buffer_size": 100}
+    run = train(algo, data, pretrain={"critic_warmup": 0 if is_discrete else 12}, **options)
     before = weights(run.path)
     assert rollick.evaluate(rollick.load(run.path), env, 1).mean_return == 10
     assert rollick.resume(run.path, 32, env=env).timesteps == 32

@@ -15,7 +15,7 @@ class GradientSteps:
         self.latest: dict[str, float] = {}
         """Of the metrics. One that only some steps have keeps its latest value."""
         self._take_steps = take_steps
-        self._cases: set[tuple[bool, ...]] = set()
+        self._cases: set[tuple[Hashable, ...]] = set()
 
     def ends(self, period: int) -> bool:
         """Whether the step under way ends a `period`."""
