@@ -269,7 +269,7 @@ def presets():
 @pytest.mark.parametrize(("algo", "name"), list(presets()))
 def test_every_preset_has_a_budget_and_runs(algo, name):
     given = {"preset": "fast"} if name.startswith("fast") else {}
-    env = MEMBERS.get(name) or find_spec(name.removeprefix("fast").strip() or "Ant").id
+    env = MEMBERS.get(name) or find_spec(name.removeprefix("fast").strip() or "Hopper").id
     assert "n_timesteps" in new_settings(algo, env, {}, given).model_fields_set
     for memory in ("gru", "trxl", "gtrxl") if algo != "td7" else ():
         assert new_settings(algo, env, {}, given | {"memory": memory}).memory.kind == memory

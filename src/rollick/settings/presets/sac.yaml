@@ -85,16 +85,13 @@ fast: &fast
   n_steps: 3
   ent_coef: auto_0.1
   eval_freq: 50_000
-fast Hopper: &fast_mujoco
+fast Walker2d: &fast_runner
   <<: *fast
+  # Hopper keeps the first entry: with so little entropy, it can settle for diving forwards.
   ent_coef: auto_0.01
-  target_entropy: -1.5  # Half of the usual.
-fast Walker2d:
-  <<: *fast_mujoco
   target_entropy: -3
 fast HalfCheetah:
-  <<: *fast_mujoco
-  target_entropy: -3
+  <<: *fast_runner
   n_steps: 1
 fast LunarLanderContinuous:
   <<: *fast
