@@ -16,16 +16,18 @@ TRANSITIONS = 200_000
 
 
 class Until(rollick.Callback):
+    """The return must be near: a Hopper can go from poor to expert between two evaluations."""
+
     def __init__(self, enough: float):
         self.enough = enough
 
     def on_evaluation(self, training, evaluation):
-        if evaluation.mean_return >= self.enough:
+        if 0.9 <= evaluation.mean_return / self.enough <= 1.2:
             training.stop()
 
 
 def medium_data(env: str, folder: Path) -> Path:
-    """The sampled actions of a SAC agent that has only just reached that return."""
+    """The sampled actions of a SAC agent that has only just come near that return."""
     if not (path := folder / f"{env}.npz").exists():
         options = QUIET | {"eval_freq": 2000, "eval_episodes": 10, "log_folder": folder}
         stop = Until(HALF_TRAINED[env])
