@@ -16,22 +16,29 @@ TRANSITIONS = 200_000
 
 
 class Until(rollick.Callback):
-    """The return must be near: a Hopper can go from poor to expert between two evaluations."""
+    """Stops once the policy's sampled actions, which are what the data will hold, earn about that.
 
-    def __init__(self, enough: float):
-        self.enough = enough
+    A Hopper's likeliest actions can earn half or twice as much.
+    """
 
-    def on_evaluation(self, training, evaluation):
-        if 0.9 <= evaluation.mean_return / self.enough <= 1.2:
-            training.stop()
+    def __init__(self, env: str):
+        self.env, self.wanted, self.latest = env, HALF_TRAINED[env], 0.0
+
+    def on_episode(self, training, episode):
+        self.latest = episode.total_reward
+
+    def on_step(self, training):
+        if training.timesteps % 1000 == 0 and self.latest > 0.7 * self.wanted:
+            played = rollick.evaluate(training.policy, self.env, 10, deterministic=False)
+            if 0.9 <= played.mean_return / self.wanted <= 1.2:
+                training.stop()
 
 
 def medium_data(env: str, folder: Path) -> Path:
     """The sampled actions of a SAC agent that has only just come near that return."""
     if not (path := folder / f"{env}.npz").exists():
-        options = QUIET | {"eval_freq": 2000, "eval_episodes": 10, "log_folder": folder}
-        stop = Until(HALF_TRAINED[env])
-        run = rollick.train("sac", env, preset="fast", seed=100, callback=stop, **options)
+        options = QUIET | {"callback": Until(env), "log_folder": folder}
+        run = rollick.train("sac", env, preset="fast", seed=100, **options)
         made = rollick.collect(rollick.load(run.path), env, TRANSITIONS, path, deterministic=False)
         print(f"| {env} | the data, after {run.timesteps:,} steps | {made.mean_return:,.1f} | |")
     return path

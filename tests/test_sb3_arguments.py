@@ -146,7 +146,7 @@ def test_pixels_can_stay_unscaled():
         (VECTORS, {"use_expln": True}, "use_expln has no effect without use_sde"),
         (VECTORS, {"use_sde_at_warmup": True}, "use_sde_at_warmup has no effect"),
         (VECTORS, {"net_arch": {"pi": [8]}}, "net_arch has no vf"),
-        (VECTORS, {"normalize": {"epsilon": 1e-4}}, "normalize's epsilon has no effect"),
+        (VECTORS, {"normalize": {"gamma": 0.9}}, "normalize's gamma has no effect"),
         (VECTORS, {"optimizer_kwargs": {"fused": True}}, "fused has no effect"),
         (VECTORS, {"policy_kwargs": {"sde_net_arch": [8]}}, "sde_net_arch has no effect"),
         (spaces.Dict(a=PIXELS), {"normalize": {"norm_obs_keys": ["a"]}}, "never standardised"),

@@ -40,12 +40,15 @@ from rollick.training.signals import Signals
 
 
 @contextmanager
-def assemble(settings: Settings, saved: Layouts | None = None) -> Iterator[Loop]:
+def assemble(
+    settings: Settings, saved: Layouts | None = None, began_at: float | None = None
+) -> Iterator[Loop]:
     """Build a run's parts. Nothing is written, so bad input leaves nothing behind.
 
     A resumed run's environments must fit the layouts that it `saved`, and those of a run whose
-    spaces come from data the ones that its `survey` found.
+    spaces come from data the ones that its `survey` found. A time budget counts from `began_at`.
     """
+    began_at = clock.now() if began_at is None else began_at
     if saved is None and (settings.env is None or settings.has_own_spaces):
         settings, saved, _ = survey(settings)
     signals = Signals()
@@ -65,8 +68,8 @@ def assemble(settings: Settings, saved: Layouts | None = None) -> Iterator[Loop]
         network, device = policy.actor.network, policy.backend.device
         sizes.require_updates_fit(settings, policy.preprocessor, network, device)
         scaler = None
-        if settings.normalize.norm_reward:
-            scaler = RewardScaler(envs.size, settings.gamma, settings.normalize.clip_reward)
+        if (options := settings.normalize).norm_reward:
+            scaler = RewardScaler(envs.size, settings.gamma, options.clip_reward, options.epsilon)
         count = runtime.choose_threads(settings, network, policy.backend)
         if goals := _goals(settings, envs):
             policy.preprocessor.pool(goals.achieved, goals.desired)
@@ -115,7 +118,7 @@ def assemble(settings: Settings, saved: Layouts | None = None) -> Iterator[Loop]
             import_extra("wandb", "wandb")
         # From here on the run must not depend on how many evaluation environments were made.
         seed_globals(derive_seed(settings.seed, "process"))
-        yield Loop(policy, agent, collector, eval_envs, callbacks, count, signals)
+        yield Loop(policy, agent, collector, eval_envs, callbacks, count, signals, began_at)
 
 
 def _training_envs(settings: Settings, saved: Layouts | None) -> EnvGroup:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from rollick.api import resuming, session
-from rollick.api.assembly import assemble
+from rollick.api import session
+from rollick.api.resuming import resume_with_callbacks
 from rollick.api.session import Run
 from rollick.envs.building import build_envs
 from rollick.envs.vector.group import warn_of_unused_masks
@@ -15,14 +15,13 @@ from rollick.inference.environment import policy_task
 from rollick.inference.policy import (
     Policy,
     reporting_divergence,
-    stored_layouts,
 )
 from rollick.notices import awaiting_headline, verbosity
 from rollick.randomness import own_globals
 from rollick.runs import checkpoint
 from rollick.runs.folder import RunFolder, find_checkpoint
 from rollick.runs.paths import pinned_cwd
-from rollick.runs.saved_settings import loaded_settings, resumed_settings
+from rollick.runs.saved_settings import loaded_settings
 from rollick.runs.settings import (
     ENCODER,
     request,
@@ -31,10 +30,7 @@ from rollick.runs.settings import (
 from rollick.runs.storage import PathLike, as_path
 from rollick.settings import stored
 from rollick.settings.fields import as_list, at_least
-from rollick.settings.own_algorithm import is_own
-from rollick.settings.references import import_module
 from rollick.settings.resolve import changed
-from rollick.training.callbacks import Callback
 from rollick.training.episodes import InfoReader
 from rollick.training.evaluation import Evaluation, run_episodes
 
@@ -73,9 +69,10 @@ def resume(
 ) -> Run:
     """Continue from a run's last checkpoint, exactly as if it had never stopped.
 
-    `n_timesteps` is a new total, to which the schedules stretch. Pass again whatever was a Python
-    object, such as `env=make_env` or `algo=MyPPO`. `changes` may also set how it is evaluated,
-    saved and shown. A run that had no environment goes online with `env=` and `n_timesteps`.
+    `n_timesteps` or `time_budget` is a new total, to which the schedules stretch. Pass again
+    whatever was a Python object, such as `env=make_env` or `algo=MyPPO`. `changes` may also set how
+    it is evaluated, saved and shown. A run that had no environment goes online with `env=` and
+    either total.
 
     The methods that `call_env` has called are called again if a callback's code names them, or
     if they are among `allow_env_calls`.
@@ -83,41 +80,6 @@ def resume(
     changes |= {} if n_timesteps is None else {"n_timesteps": n_timesteps}
     folder = RunFolder.open(as_path(path, "path"))
     return resume_with_callbacks(folder, changes, [], [*map(str, as_list(allow_env_calls))])
-
-
-@pinned_cwd()
-def resume_with_callbacks(
-    folder: RunFolder,
-    changes: dict[str, Any],
-    callbacks: list[Callback],
-    allow_env_calls: Sequence[str] = (),
-) -> Run:
-    """`callbacks` are no part of the run's settings."""
-    with folder.locked():
-        last = folder.find_checkpoint("last")
-        (policy_state,) = checkpoint.read(last, "policy")
-        # These are the consent to import the run's algorithm, which its settings need.
-        for package in as_list(changes.get("gym_packages")):
-            import_module(str(package))
-        algo = changes.pop("algo") if is_own(changes.get("algo")) else None
-        original = stored_settings(policy_state, last, algo)
-        settings, to_store = resumed_settings(folder, original, changes)
-        with checkpoint.reading(last):
-            layouts = stored_layouts(policy_state)
-        with assemble(settings, layouts) as loop:
-            # Only now: a replay that was already in memory would leave no room for the new one.
-            (state,) = checkpoint.read(last, "training")
-            with checkpoint.reading(last):
-                done, total = state["collector"]["timesteps"], settings.n_timesteps
-                # A run can pass its total by less than one step of all its environments.
-                if total <= done - settings.n_envs:
-                    raise InputError(
-                        f"the run has done {done} steps. n_timesteps is the new total; give more."
-                    )
-                loop.policy.load_state(policy_state)
-                loop.load_state(state, allow_env_calls)
-            loop.callbacks += callbacks
-            return resuming.resume(loop, folder, original, to_store, changes)
 
 
 def load(

@@ -8,13 +8,11 @@ from gymnasium import spaces
 from rollick.algorithms import ALGORITHMS
 from rollick.arrays import VECTOR
 from rollick.data.dataset import Dataset
-from rollick.data.normalizers import RewardScaler
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
 from rollick.errors import InputError
 from rollick.inference.policy import stored_layouts
-from rollick.kernels import statistics
 from rollick.notices import notify, verbosity, warn
 from rollick.offline.datasets import Source
 from rollick.runs import checkpoint
@@ -26,10 +24,6 @@ from rollick.settings.resolve import changed
 from rollick.training.loop import Loop
 
 Layouts = tuple[ObservationLayout, ActionLayout]
-
-_SMALL_VARIANCE = 100 * statistics.EPSILON
-_LEAST_VARIANCE = 1e-15 * statistics.EPSILON
-"""A smaller one would round to 0 beside the epsilon."""
 
 
 class Survey(NamedTuple):
@@ -94,39 +88,14 @@ def add_data(loop: Loop, source: Source) -> None:
     if settings.env is not None or settings.trained_agent is not None:
         return
     if settings.normalize.norm_obs:
-        _standardize_exactly(preprocessor, data)
-    if loop.collector.reward_scaler is not None:
-        _scale_tiny_rewards(loop.collector.reward_scaler, data, settings.gamma)
+        _widen_constants(preprocessor, data)
 
 
-def _standardize_exactly(preprocessor: Preprocessor, data: Dataset) -> None:
-    """The running statistics suit numbers near 1, and a plant's units may be pascals or farads.
-
-    Their prior swamps a small variance about a large mean, and their epsilon any tiny one.
-    """
-    moments, vectors = preprocessor.state()["moments"].copy(), data.observations[VECTOR]
-    for place, column in enumerate(vectors.T):
-        mean, variance = column.mean(dtype=np.float64), column.var(dtype=np.float64)
-        if column.min() == column.max():
-            # The networks have never seen it move, so a later change must not look enormous.
-            variance = max(mean**2, 1)
-        moments[statistics.MEAN, place] = mean
-        moments[statistics.VARIANCE, place] = max(variance, _LEAST_VARIANCE) - statistics.EPSILON
-        if variance < _SMALL_VARIANCE:
-            # Each step online would bring back some of the epsilon, so these stay as they are.
-            moments[statistics.COUNT, place] = np.inf
-    preprocessor.load_state(preprocessor.state() | {"moments": moments})
-
-
-def _scale_tiny_rewards(scaler: RewardScaler, data: Dataset, gamma: float) -> None:
-    """The same prior and epsilon would leave them far below a new critic's noise."""
-    exact = RewardScaler(1, gamma, np.inf)
-    (moments := exact.state()["moments"]).fill(0)
-    exact.observe(data.rewards, data.starts())
-    if 0 < (variance := moments[statistics.VARIANCE, 0]) < _SMALL_VARIANCE:
-        moments[statistics.VARIANCE] = max(variance, _LEAST_VARIANCE) - statistics.EPSILON
-        moments[statistics.COUNT] = np.inf
-        scaler.load_state(scaler.state() | {"moments": moments})
+def _widen_constants(preprocessor: Preprocessor, data: Dataset) -> None:
+    """The networks have never seen such a column move, so a later change must not look enormous."""
+    _, means, variances = preprocessor.state()["moments"]
+    is_constant = np.ptp(data.observations[VECTOR], axis=0) == 0
+    variances[is_constant] = np.maximum(means[is_constant] ** 2, 1)
 
 
 def _own_layouts(settings: Settings, source: Source | None) -> Layouts | None:

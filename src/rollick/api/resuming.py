@@ -2,26 +2,72 @@
 
 import math
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from rollick.api import session
+from rollick.api.assembly import assemble
 from rollick.api.session import Run
 from rollick.arrays import State
 from rollick.errors import InputError
+from rollick.inference.policy import stored_layouts
 from rollick.notices import notify, warn
 from rollick.runs import checkpoint
 from rollick.runs.folder import RunFolder
-from rollick.runs.settings import differences
+from rollick.runs.paths import pinned_cwd
+from rollick.runs.saved_settings import resumed_settings
+from rollick.runs.settings import differences, stored_settings
 from rollick.runs.storage import as_path, writing
 from rollick.settings.base import Settings
+from rollick.settings.budget import duration
+from rollick.settings.fields import as_list
+from rollick.settings.own_algorithm import is_own
+from rollick.settings.references import import_module
 from rollick.settings.traits import Trait
+from rollick.training.callbacks import Callback
 from rollick.training.evaluation import rank
 from rollick.training.loop import Loop
 
 
-def resume(
+@pinned_cwd()
+def resume_with_callbacks(
+    folder: RunFolder,
+    changes: dict[str, Any],
+    callbacks: list[Callback],
+    allow_env_calls: Sequence[str] = (),
+) -> Run:
+    """`callbacks` are no part of the run's settings."""
+    with folder.locked():
+        last = folder.find_checkpoint("last")
+        (policy_state,) = checkpoint.read(last, "policy")
+        # These are the consent to import the run's algorithm, which its settings need.
+        for package in as_list(changes.get("gym_packages")):
+            import_module(str(package))
+        algo = changes.pop("algo") if is_own(changes.get("algo")) else None
+        original = stored_settings(policy_state, last, algo)
+        settings, to_store = resumed_settings(folder, original, changes)
+        with checkpoint.reading(last):
+            layouts = stored_layouts(policy_state)
+        with assemble(settings, layouts) as loop:
+            # Only now: a replay that was already in memory would leave no room for the new one.
+            (state,) = checkpoint.read(last, "training")
+            with checkpoint.reading(last):
+                done, total = state["collector"]["timesteps"], settings.n_timesteps
+                # A run can pass its total by less than one step of all its environments.
+                if total <= done - settings.n_envs:
+                    raise InputError(
+                        f"the run has done {done} steps. n_timesteps is the new total; give more."
+                    )
+                if (budget := settings.time_budget) and "time_budget" in changes:
+                    require_more_time(budget, state["seconds"])
+                loop.policy.load_state(policy_state)
+                loop.load_state(state, allow_env_calls)
+            loop.callbacks += callbacks
+            return _train_on(loop, folder, original, to_store, changes)
+
+
+def _train_on(
     loop: Loop, folder: RunFolder, original: Settings, to_store: Settings, given: Collection[str]
 ) -> Run:
     """Train further in a folder that the caller has locked, with a loop that it has restored.
@@ -43,6 +89,13 @@ def resume(
     return session.run(loop, folder, export, None)
 
 
+def require_more_time(budget: float, spent: float) -> None:
+    if budget <= spent:
+        raise InputError(
+            f"the run has had {duration(spent)}. time_budget is the new total; give more."
+        )
+
+
 def _why_finished(loop: Loop) -> str:
     settings, training = loop.settings, loop.training
     if settings.env is None:
@@ -55,7 +108,7 @@ def _why_finished(loop: Loop) -> str:
     if (settings.n_episodes or math.inf) <= training.episodes:
         steps, budget = training.timesteps, "n_episodes"
     else:
-        steps, budget = settings.n_timesteps, "total"
+        steps, budget = training.n_timesteps, "total"
     return f"The run has done its {steps} steps. Give a larger {budget} to extend it."
 
 

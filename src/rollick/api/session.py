@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rollick import clock
 from rollick.agents.actor import Diverged
 from rollick.agents.off_policy.base import OffPolicy
 from rollick.api.assembly import assemble, require_reset
@@ -59,8 +60,9 @@ def train(
     callbacks: Sequence[Callback] = (),
 ) -> Run:
     """Build a new run, and `start` it. `callbacks` are no part of its settings."""
+    began_at = clock.now()
     settings, layouts, source = survey(settings, places)
-    with assemble(settings, layouts) as loop:
+    with assemble(settings, layouts, began_at) as loop:
         loop.callbacks += callbacks
         return start(loop, places, preset, source)
 
@@ -208,6 +210,8 @@ def run(
     has_learned = training.updates or loop.pretraining is not None
     if loop.is_finished and not (has_learned or loop.evaluator.is_solved):
         budget = "n_timesteps" if training.timesteps >= settings.n_timesteps else "n_episodes"
+        if settings.time_budget and training.timesteps < settings.n_timesteps:
+            budget = "n_episodes" if training.timesteps < training.n_timesteps else "time_budget"
         state = "as it was" if settings.trained_agent else "untrained"
         warn(
             f"{budget}={getattr(settings, budget)} is too small for any update, so the policy is "

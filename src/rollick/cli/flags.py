@@ -7,6 +7,7 @@ from typing import Any
 # Flags that set the setting of the same name: their other spellings, placeholder and help.
 SETTING_FLAGS = {
     "n_timesteps": (["-n"], "STEPS", "total steps to train for"),
+    "time_budget": (["--time"], "TIME", "train for this long instead: seconds, or 5m, 1h30m"),
     "seed": ([], "S", "negative, the default: draw one and record it"),
     "log_folder": (["-f"], "FOLDER", "the run goes in FOLDER/ALGO/ENV_N (default: logs)"),
     "pretrain_buffer": (["-b"], "DATA", "learn from this first: a file, a Minari dataset or a run"),
@@ -149,9 +150,8 @@ def add_sampling(parser: argparse.ArgumentParser) -> None:
 def add_settings(parser: argparse.ArgumentParser, skipped: Collection[str] = ()) -> None:
     for name, (spellings, placeholder, about) in SETTING_FLAGS.items():
         if name not in skipped:
-            parser.add_argument(
-                *spellings, "--" + name.replace("_", "-"), metavar=placeholder, help=about
-            )
+            flag = "--" + name.replace("_", "-")
+            parser.add_argument(*spellings, flag, dest=name, metavar=placeholder, help=about)
     parser.set_defaults(setting_flags=[name for name in SETTING_FLAGS if name not in skipped])
     if "wandb_group" not in skipped:
         parser.add_argument("--track", action="store_true", help="also log to Weights & Biases")

@@ -106,7 +106,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     flags.add_pairs(sweep, "--vary", about="settings and their values, as gamma:0.9,0.99")
     flags.add_workers(sweep)
 
-    resume = commands.add_parser("resume", help="resume a run, or extend it with -n")
+    resume = commands.add_parser("resume", help="resume a run, or extend it with -n or --time")
     resume.add_argument("run", metavar="RUN", help="a run folder")
     resume.add_argument("--env", metavar="ID", help="go online there, if the run had none")
     flags.add_settings(resume, flags.ONLY_FOR_NEW_RUNS)

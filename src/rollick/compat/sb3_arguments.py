@@ -37,7 +37,6 @@ _WITHOUT_EFFECT = {
 _WITHOUT_EFFECT_INSIDE = {
     "normalize": {
         "gamma": "rewards are scaled with the run's own",
-        "epsilon": "1e-8 is added to each variance",
         "training": "the statistics move in training, and never in evaluation",
     },
     "optimizer_kwargs": dict.fromkeys(

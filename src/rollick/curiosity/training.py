@@ -20,7 +20,6 @@ from rollick.recording.backend import Recorded, joined
 from rollick.recording.padding import padding
 from rollick.settings.base import Settings
 
-_VARIANCE_FLOOR = 1e-8
 _CLIP = 5.0
 _NUMBERS_AT_ONCE = 1 << 20
 """Of standardised inputs, which are floats even for images."""
@@ -32,8 +31,10 @@ class Standardizer:
     def __init__(self, settings: Settings, layout: ObservationLayout) -> None:
         self.view = view = Preprocessor(layout, 1, None, settings.masked_indices)
         sizes = {key: math.prod(shape) for key, shape in view.image_shapes.items()}
+        self._epsilon = settings.normalize.epsilon
         self.moments = {
-            key: new_moments(size) for key, size in (sizes | {VECTOR: view.vector_size}).items()
+            key: new_moments(size, self._epsilon)
+            for key, size in (sizes | {VECTOR: view.vector_size}).items()
         }
         self.rows_at_once = 256 * max(1, _NUMBERS_AT_ONCE // (256 * view.size))
 
@@ -51,7 +52,7 @@ class Standardizer:
         for key, moments in self.moments.items():
             _, means, variances = moments.reshape(3, *inputs[key].shape[1:])
             scores = inputs[key] - means.astype(np.float32)
-            scores *= np.maximum(variances, _VARIANCE_FLOOR).astype(np.float32) ** -0.5
+            scores *= np.maximum(variances, self._epsilon).astype(np.float32) ** -0.5
             result[key] = scores.clip(-_CLIP, _CLIP, out=scores)
         return result
 

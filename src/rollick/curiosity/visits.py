@@ -33,7 +33,8 @@ class Visits:
         for leaf in layout.leaves:
             is_float[leaf.columns] = np.dtype(leaf.space.dtype).kind == "f"
         self._floats = np.flatnonzero(is_float)
-        self._moments = new_moments(len(self._floats))
+        self._epsilon = settings.normalize.epsilon
+        self._moments = new_moments(len(self._floats), self._epsilon)
         self._counts: list[dict[int, int]] = [{} for _ in range(settings.n_envs)]
 
     def observe(self, observations: Arrays) -> None:
@@ -70,9 +71,7 @@ class Visits:
     def _keys(self, observations: Arrays) -> list[int]:
         vectors = observations[VECTOR].copy()
         if len(self._floats):
-            widths = self._cell_size * np.sqrt(
-                self._moments[statistics.VARIANCE] + statistics.EPSILON
-            )
+            widths = self._cell_size * np.sqrt(self._moments[statistics.VARIANCE] + self._epsilon)
             # As powers of two they seldom change, and each change makes every cell seem new.
             widths = np.exp2(np.log2(widths).round())
             vectors[:, self._floats] = (vectors[:, self._floats] / widths).round() + 0  # Not -0.

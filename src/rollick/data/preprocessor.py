@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.arrays import MASK, PREVIOUS, VECTOR, Array, Arrays, State, restore
-from rollick.data.normalizers import RewardScaler, new_moments
+from rollick.data.normalizers import EPSILON, RewardScaler, new_moments
 from rollick.data.previous_step import PreviousStep
 from rollick.envs.spaces.observations import Leaf, ObservationLayout
 from rollick.errors import InputError
@@ -43,6 +43,7 @@ class Preprocessor:
         masked: Sequence[int] = (),
         *,
         keys: Sequence[str] | None = None,
+        epsilon: float = EPSILON,
         scales_pixels: bool = True,
         previous: PreviousStep | None = None,
     ) -> None:
@@ -55,9 +56,9 @@ class Preprocessor:
         self.layout = layout
         self.previous, self.previous_size = previous, previous.size if previous else 0
         self.frame_stack = frame_stack
-        self._clip = clip or 0.0
+        self._clip, self._epsilon = clip or 0.0, epsilon
         self._categories = layout.categories
-        self._moments = new_moments(len(self._categories))
+        self._moments = new_moments(len(self._categories), epsilon)
         self._swap: Array | None = None
         self._changes_vectors = bool(self._clip or self._categories.any() or masked)
         self.widths = np.maximum(self._categories, 1)
@@ -130,7 +131,9 @@ class Preprocessor:
             return frames
         vectors = frames[VECTOR]
         features = np.empty((len(vectors), self.vector_size), np.float32)
-        statistics.to_features(vectors, self._categories, self._moments, self._clip, features)
+        statistics.to_features(
+            vectors, self._categories, self._moments, self._clip, self._epsilon, features
+        )
         if len(self._raw_inputs):
             features[:, self._raw_inputs] = vectors[:, self._raw_columns]
         if len(self._masked):
@@ -150,7 +153,7 @@ class Preprocessor:
         """None unless the inputs are one frame of a `VECTOR` whose numbers are treated alike."""
         if self.frame_stack > 1 or self.size > self.vector_size or self._is_raw.any():
             return None
-        own = self._categories, self._moments, float(self._clip), self._masked
+        own = self._categories, self._moments, float(self._clip), self._epsilon, self._masked
         return statistics.Scaling(*own, *(rewards or RewardScaler(1, 0, 0)).for_kernels())
 
     @functools.cached_property
@@ -173,7 +176,7 @@ class Preprocessor:
             columns,
             np.where(self._categories[own], places, -1),
             np.where(is_standardized, means, 0),
-            np.where(is_standardized, np.sqrt(variances + statistics.EPSILON), 1),
+            np.where(is_standardized, np.sqrt(variances + self._epsilon), 1),
             self._clip,
             is_standardized,
             ~np.isin(range(self.vector_size), self._masked),

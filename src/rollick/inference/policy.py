@@ -75,6 +75,7 @@ class Policy:
             normalize.clip_obs if normalize.norm_obs else None,
             settings.masked_indices,
             keys=normalize.norm_obs_keys,
+            epsilon=normalize.epsilon,
             scales_pixels=settings.normalize_images,
             previous=previous,
         )
@@ -231,6 +232,11 @@ class Policy:
     @functools.cached_property
     def _settings_text(self) -> str:
         return dump_yaml(self.settings.written())
+
+    def amend_settings(self, changes: dict[str, Any]) -> None:
+        """Internal: for its checkpoints, and only in what no network depends on."""
+        self.settings = self.settings.model_copy(update=changes)
+        vars(self).pop("_settings_text", None)
 
     def state(self) -> State:
         return {

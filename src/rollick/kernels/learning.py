@@ -83,7 +83,7 @@ def _read_paths(
     ring: Ring, scaling: Scaling, path: Array, rewards: Array, terminated: Array
 ) -> None:
     variance, clip = scaling.reward_moments[statistics.VARIANCE, 0], np.float32(scaling.reward_clip)
-    deviation = np.float32(math.sqrt(variance + statistics.EPSILON))
+    deviation = np.float32(math.sqrt(variance + scaling.reward_epsilon))
     for row in range(len(path)):
         for step in range(path.shape[1]):
             reward = ring.rewards[path[row, step]]

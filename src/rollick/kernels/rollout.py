@@ -174,6 +174,7 @@ def _collect(
                 valid,
                 scaling.gamma,
                 scaling.reward_clip,
+                scaling.reward_epsilon,
                 scaling.sums,
                 scaling.reward_moments,
                 span.scaled_rewards[time],

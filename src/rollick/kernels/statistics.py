@@ -12,7 +12,6 @@ from rollick.arrays import Array
 from rollick.kernels.compiler import in_place, kernel
 
 COUNT, MEAN, VARIANCE = range(3)
-EPSILON = 1e-8
 
 
 class Scaling(NamedTuple):
@@ -21,9 +20,11 @@ class Scaling(NamedTuple):
     categories: Array
     moments: Array
     clip: float
+    epsilon: float
     masked: Array
     gamma: float
     reward_clip: float
+    reward_epsilon: float
     sums: Array
     reward_moments: Array
 
@@ -49,7 +50,7 @@ def update_moments(moments: Array, values: Array) -> None:
 
 @kernel
 def to_features(
-    vectors: Array, categories: Array, moments: Array, clip: float, features: Array
+    vectors: Array, categories: Array, moments: Array, clip: float, epsilon: float, features: Array
 ) -> None:
     """Write `features` [batch, width] for `vectors` [batch, frames * size].
 
@@ -64,7 +65,7 @@ def to_features(
                 for category in range(categories[column]):
                     features[row, position + category] = value == category
                 if categories[column] == 0 and clip > 0:
-                    deviation = math.sqrt(moments[VARIANCE, column] + EPSILON)
+                    deviation = math.sqrt(moments[VARIANCE, column] + epsilon)
                     score = (value - moments[MEAN, column]) / deviation
                     features[row, position] = min(max(score, -clip), clip)
                 elif categories[column] == 0:
@@ -75,7 +76,7 @@ def to_features(
 @in_place
 def to_inputs(scaling: Scaling, vectors: Array, inputs: Array) -> None:
     """`Preprocessor.inputs`, for one frame."""
-    to_features(vectors, scaling.categories, scaling.moments, scaling.clip, inputs)
+    to_features(vectors, scaling.categories, scaling.moments, scaling.clip, scaling.epsilon, inputs)
     for column in scaling.masked:
         for row in range(len(inputs)):
             inputs[row, column] = 0
@@ -88,6 +89,7 @@ def scale_rewards(
     valid: Array,
     gamma: float,
     clip: float,
+    epsilon: float,
     sums: Array,
     moments: Array,
     scaled: Array,
@@ -97,7 +99,7 @@ def scale_rewards(
         if valid[env]:
             sums[env] = rewards[env] + (0.0 if first[env] else gamma * sums[env])
             _include(moments, 0, sums[env])
-    deviation = math.sqrt(moments[VARIANCE, 0] + EPSILON)
+    deviation = math.sqrt(moments[VARIANCE, 0] + epsilon)
     for env in range(len(rewards)):
         scaled[env] = min(max(rewards[env] / deviation, -clip), clip)
 

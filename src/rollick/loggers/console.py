@@ -2,10 +2,12 @@
 
 import datetime
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from rollick import clock
 from rollick.notices import notify, printable
+from rollick.settings.budget import duration
 
 _SECONDS_BETWEEN_LINES = (1, 2, 5, 10, 30)
 """The first lines come quickly to show that the run is alive; the last gap then repeats."""
@@ -20,6 +22,7 @@ class ConsoleLogger:
         """The bar's count and line, unless it says that something is being compiled."""
         self._compiled_before = clock.compile_seconds()
         self._has_compiled = False
+        self._time: tuple[Callable[[], float], float] | None = None
         self.begin(timesteps, total, unit)
         clock.watchers.append(self._show_compilation)
 
@@ -29,7 +32,11 @@ class ConsoleLogger:
         self._origin = self._last_line = (done, clock.now())
         self._gaps = iter(_SECONDS_BETWEEN_LINES)
         self._gap = next(self._gaps)
-        self._shown = (done, f"{done:,}/{total:,} {unit}")
+        self._shown = (done, self._count(done))
+
+    def count_time(self, spent: Callable[[], float], budget: float) -> None:
+        """Show the share of these seconds that is `spent`, in place of the total's."""
+        self._time = spent, budget
 
     def show(
         self,
@@ -69,8 +76,8 @@ class ConsoleLogger:
     def _line(self, timesteps: int, recent: dict[str, Any], now: float, final: bool) -> str:
         has_speed = final or now - self._origin[1] >= _SECONDS_FOR_A_SPEED
         speed = (timesteps - self._origin[0]) / max(now - self._origin[1], 1e-9)
-        fraction = min(timesteps / max(self._total, 1), 1)
-        parts = [f"{timesteps:,}/{self._total:,} {self._unit} ({fraction:.0%})"]
+        fraction = self._fraction(timesteps)
+        parts = [f"{self._count(timesteps)} ({fraction:.0%})"]
         if has_speed:
             parts.append(f"{speed:,.{int(speed < 10)}f} {self._unit.split()[-1]}/s")
         if recent.get("mean_return") is not None:
@@ -78,17 +85,26 @@ class ConsoleLogger:
         if recent.get("success_rate") is not None:
             parts.append(f"success {recent['success_rate']:.0%}")
         parts += [f"{name} {text}" for name, text in self._notes.items()]
-        if has_speed and speed and fraction < 1:
-            seconds = min(round((self._total - timesteps) / speed), 10**9)
+        if has_speed and speed and fraction < 1 and not (final and self._time):
+            left = (self._total - timesteps) / speed
+            seconds = min(round((1 - fraction) * self._time[1] if self._time else left), 10**9)
             parts.append(f"{datetime.timedelta(seconds=seconds)} left")
         return printable(" | ".join(parts))
+
+    def _count(self, done: int) -> str:
+        if self._time is None:
+            return f"{done:,}/{self._total:,} {self._unit}"
+        return f"{done:,} {self._unit} in {duration(self._time[0]())} of {duration(self._time[1])}"
+
+    def _fraction(self, done: int) -> float:
+        return min(self._time[0]() / self._time[1] if self._time else done / max(self._total, 1), 1)
 
     def _bar(self, timesteps: int, line: str) -> Any:
         from rich.console import Group
         from rich.progress_bar import ProgressBar
         from rich.text import Text
 
-        return Group(Text(line), ProgressBar(max(self._total, 1), timesteps, width=72))
+        return Group(Text(line), ProgressBar(1, self._fraction(timesteps), width=72))
 
 
 def start_live() -> Any:

@@ -16,19 +16,20 @@ class Stopwatch:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._seconds, self._calls = 0.0, 0
+        self.total = self._taken = 0.0
+        self._calls = 0
 
     def __call__(self, *arguments: Any) -> Any:
         start = clock.now()
         result = self._function(*arguments)
-        self._seconds += clock.now() - start
+        self.total += clock.now() - start
         self._calls += 1
         return result
 
     def take_mean(self) -> float:
         """Seconds a call, since this was last asked."""
-        mean = self._seconds / max(self._calls, 1)
-        self._seconds, self._calls = 0.0, 0
+        mean = (self.total - self._taken) / max(self._calls, 1)
+        self._taken, self._calls = self.total, 0
         return mean
 
 

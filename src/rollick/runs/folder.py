@@ -9,7 +9,7 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, suppress
 from importlib import metadata
 from pathlib import Path
@@ -28,6 +28,7 @@ from rollick.runs.storage import (
 )
 from rollick.settings.base import Settings
 from rollick.settings.file_names import safe_name
+from rollick.settings.plain import to_plain
 from rollick.settings.yaml_files import decode, dump_yaml, read_file
 from rollick.version import __version__
 
@@ -210,6 +211,15 @@ class RunFolder:
         # The preset is already part of these values, and may change in a later release.
         header = {"format_version": FORMAT_VERSION, "preset": "none"}
         write_text(self.settings, dump_yaml(header | settings.written()))
+
+    def amend_settings(self, settings: Settings, names: Collection[str]) -> None:
+        """Only these: the others may be for one start alone, as `verbose` is."""
+        if not self.settings.exists():
+            self.write_settings(settings)
+            return
+        amended = {name: value for name, value in settings.written().items() if name in names}
+        values = {"format_version": FORMAT_VERSION} | to_plain(read_settings(self.settings))
+        write_text(self.settings, dump_yaml(values | amended))
 
     def read_status(self) -> dict[str, Any]:
         """Empty for a run that was killed before it wrote one."""

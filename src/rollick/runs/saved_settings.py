@@ -10,6 +10,7 @@ from rollick.runs.folder import RunFolder, read_settings
 from rollick.runs.settings import ENCODER, differences, runnable
 from rollick.settings import stored
 from rollick.settings.base import Settings
+from rollick.settings.budget import ENDLESS
 from rollick.settings.fields import Section
 from rollick.settings.resolve import changed, validate
 from rollick.settings.schedules import FunctionSchedule
@@ -28,6 +29,9 @@ def resumed_settings(
     if changes.get("env", "") is None:
         del changes["env"]
     from_file = _file_settings(folder, original)
+    has_env = changes.get("env", from_file.env) is not None
+    if has_env and changes.get("time_budget") and folder.checkpoint("pretrained").exists():
+        changes.setdefault("n_timesteps", ENDLESS)
     settings, names = changed(from_file, changes), set(original.names())
     fixed = names.difference(original.names_with(Trait.CHANGEABLE))
     fixed -= _functions_passed_again(original, settings)

@@ -21,6 +21,7 @@ from pydantic import (
     model_validator,
 )
 
+from rollick.settings.budget import ENDLESS, Pace, Seconds
 from rollick.settings.curiosity import Curiosity, Stream
 from rollick.settings.datasets import DataSource, InMemory, Space
 from rollick.settings.families import Atari, MiniGrid, robot_interface
@@ -57,6 +58,8 @@ ActivationName = Annotated[
     ],
     BeforeValidator(choice),
 ]
+ANY_UNITS = 1e-30
+"""The `normalize.epsilon` that hides no real quantity's variance."""
 
 
 def _worker_count(value: Any) -> int | str:
@@ -78,6 +81,7 @@ class Normalize(Section):
     clip_obs: Positive = 10.0
     clip_reward: Positive = 10.0
     norm_obs_keys: list[str] | None = None
+    epsilon: Annotated[Number, Field(ge=ANY_UNITS, le=1)] = 1e-8
 
     @classmethod
     def long_form(cls, value: Any) -> Any:
@@ -111,7 +115,6 @@ class Settings(Section):
     """`log_interval` counts episodes, not updates."""
     strategies: ClassVar[tuple[str, ...]] = ("bc",)
     """The ways in which it can pretrain. The first is its default."""
-    """Where its own differ from those of `Pretrain`."""
     fixed: ClassVar[frozenset[str]] = frozenset()
     """Inherited fields that have no meaning for this algorithm, and stay at their defaults."""
 
@@ -119,6 +122,9 @@ class Settings(Section):
     env: Annotated[Any, Trait.CHANGEABLE, Trait.TASK, Trait.NOT_TUNABLE, Trait.BEFORE_PRESET]
     n_timesteps: Annotated[Integer, Field(ge=0), Trait.CHANGEABLE, Trait.NOT_TUNABLE] = 1_000_000
     """Steps to train for, summed over the environments."""
+    time_budget: Annotated[Seconds | None, Trait.CHANGEABLE, Trait.NOT_TUNABLE] = None
+    """Train for this long: seconds, or text such as 5m or 1h30m. It takes the place of
+    n_timesteps, unless that is given beside it, and schedules finish within it."""
     n_episodes: Annotated[Count | None, Trait.CHANGEABLE] = None
     """End sooner, after this many episodes. Schedules follow whichever budget is further spent."""
     stop_at_return: Annotated[Number | None, Trait.CHANGEABLE, Trait.NOT_TUNABLE] = None
@@ -177,8 +183,9 @@ class Settings(Section):
     """The policy acts from -1 to 1, which is stretched to the bounds of each Box. Replay learners
     always do."""
     normalize: Normalize = Field(default_factory=lambda: Normalize.model_validate(False))
-    """true, or a mapping with norm_obs, norm_reward, clip_obs, clip_reward and norm_obs_keys (the
-    parts of a Dict to normalise; None: all)."""
+    """true, or a mapping with norm_obs, norm_reward, clip_obs, clip_reward, norm_obs_keys (the
+    parts of a Dict to normalise; None: all) and epsilon, which is added to each variance: 1e-30
+    suits tiny units."""
     frame_stack: Annotated[Count, Trait.ARCHITECTURE] = 1
     """How many of the latest observations the policy sees. On Atari without memory: 4."""
     replay_on_resume: Annotated[bool | None, Trait.CHANGEABLE] = None
@@ -322,6 +329,8 @@ class Settings(Section):
     """0 shows only warnings; 1 also progress; 2 also each row of metrics."""
     callback: Annotated[NamedList, Trait.CHANGEABLE] = Field(default_factory=list)
     """Subclasses of rollick.Callback, written like env_wrapper."""
+    pace: Annotated[Pace | None, Trait.CHANGEABLE, Trait.NOT_TUNABLE] = None
+    """Written when a time_budget is spent: how the schedules went, so that the run repeats."""
 
     @field_validator("device", mode="before")
     @classmethod
@@ -345,7 +354,22 @@ class Settings(Section):
         given = Pretrain.expand(values.get("pretrain") or {})
         if not isinstance(given, Mapping):
             return values
-        return {**values, "pretrain": {**cls._pretraining_defaults(values, given), **given}}
+        defaults = cls._pretraining_defaults(values, given)
+        if values.get("time_budget") is not None and values.get("n_timesteps") in (0, "0"):
+            defaults["n_iterations"] = ENDLESS
+        return {**values, "pretrain": {**defaults, **given}}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _time_replaces_steps(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping) or values.get("time_budget") is None:
+            return values
+        if values.get("pace") is not None:
+            raise ValueError(
+                "pace and n_timesteps are what an earlier time_budget came to; remove both, or "
+                "give the new one as --time"
+            )
+        return {"n_timesteps": ENDLESS, **values}
 
     @classmethod
     def _pretraining_defaults(cls, values: Mapping[str, Any], given: Any) -> dict[str, Any]:
@@ -458,6 +482,10 @@ class Settings(Section):
     @classmethod
     def overlay(cls, lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
         """One more source's settings, translated and laid over those so far."""
+        if upper.get("time_budget") is not None:
+            lower = {key: each for key, each in lower.items() if key != "pace"}
+            if lower.get("n_timesteps") not in (0, "0"):  # A run that only pretrains stays one.
+                lower.pop("n_timesteps", None)
         return merge(lower, cls.translate(upper))
 
     def optimizer_epsilon(self) -> float:
@@ -519,7 +547,7 @@ def _is_same(env: Any, ours: Any) -> bool:
 def _written(value: Any) -> Any:
     if isinstance(value, OwnAlgorithm):
         return str(value)
-    if isinstance(value, Schedule | Reference):
+    if isinstance(value, Schedule | Reference | Pace):
         return value.written()
     if isinstance(value, Section):
         return {name: _written(item) for name, item in value}

@@ -4,7 +4,7 @@ from typing import Any
 
 from rollick.errors import InputError
 from rollick.notices import notify
-from rollick.settings.base import Settings
+from rollick.settings.base import ANY_UNITS, Settings
 
 
 def defaults_without_env(kind: type[Settings], algo: str) -> dict[str, Any]:
@@ -17,7 +17,7 @@ def defaults_without_env(kind: type[Settings], algo: str) -> dict[str, Any]:
     return {
         "n_timesteps": 0,
         "action_space": {"kind": "auto"},
-        "normalize": {"norm_obs": True, "norm_reward": True},
+        "normalize": {"norm_obs": True, "norm_reward": True, "epsilon": ANY_UNITS},
         "pretrain": {"holdout": 0.1, "fqe_steps": 10_000, "data_share": 0.5},
     }
 

@@ -26,6 +26,8 @@ _OTHER_NAMES = {
     "episodes": "eval_episodes",
     "lr": "learning_rate",
     "optimizer": "optimizer_class",
+    "time": "time_budget",
+    "time_limit": "time_budget",
     "total_timesteps": "n_timesteps",
     "weight_decay": "optimizer_kwargs.weight_decay",
     "wrappers": "env_wrapper",

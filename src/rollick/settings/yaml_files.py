@@ -75,6 +75,10 @@ class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         return self.represent_scalar(_TAG + "str", text, style=None if reads_as_text(text) else "'")
 
+    def represent_items(self, items: list[Any]) -> yaml.SequenceNode:
+        are_numbers = all(type(each) in (int, float) for each in items)
+        return self.represent_sequence(_TAG + "seq", items, flow_style=are_numbers)
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
@@ -112,6 +116,7 @@ _Loader.add_constructor(_TAG + "python/object/apply:collections.OrderedDict", _o
 _Loader.add_constructor(None, _refuse_tag)
 _Loader.add_constructor(_TAG + "int", lambda loader, node: int(node.value))
 _Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(list, _Dumper.represent_items)
 
 
 def parse_yaml(text: str, source: object, *, is_stored: bool = False) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from rollick.algorithms import ALGORITHMS, algorithm_name
 from rollick.api import session
-from rollick.api.functions import resume_with_callbacks
+from rollick.api.resuming import resume_with_callbacks
 from rollick.errors import Interrupted, RollickError, describe
 from rollick.notices import verbosity
 from rollick.runs.folder import RunFolder
@@ -43,7 +43,9 @@ class Job:
     status: str = "waiting"
     """Then running; and at last finished, stopped (on request), interrupted or failed."""
     error: str | None = None
-    timesteps: int = 0
+    n_evaluations: int = 0
+    """With a time budget, it is evaluated after each such share of that."""
+    progress: float = 0.0
     seconds: float | None = None
     """The run's own, which leave out its worker's start and any compilation."""
     latest_return: float | None = None
@@ -73,10 +75,11 @@ class Reporter(Callback):
 
     def on_step(self, training: Training) -> None:
         if time.monotonic() >= self._next_report:
-            self._report(training, "progress", (training.timesteps, self._return))
+            self._report(training, "progress", (training.progress, self._return))
             self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
 
     def on_evaluation(self, training: Training, evaluation: Evaluation) -> None:
+        self._report(training, "progress", (training.progress, self._return))
         self._report(training, "evaluation", (training.timesteps, summary(evaluation)))
 
     def _report(self, training: Training, kind: str, content: Any) -> None:
@@ -85,10 +88,26 @@ class Reporter(Callback):
             training.stop()
 
 
+class _EvaluateEvenly(Callback):
+    allows_spans = True
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+
+    def on_start(self, training: Training) -> None:
+        self._done = int(self._count * training.progress)
+
+    def on_step(self, training: Training) -> None:
+        if self._done < (due := int(self._count * training.progress)):
+            self._done, training.wants_evaluation = due, True
+
+
 def execute(job: Job, callbacks: list[Callback], places: dict[str, str] | None = None) -> JobResult:
     """Start or resume the job's run. It never raises."""
     try:
         settings = job.settings()
+        if settings.time_budget and job.n_evaluations:
+            callbacks = [*callbacks, _EvaluateEvenly(job.n_evaluations)]
         # These come from the user's own command, which is the consent to import them.
         for module in named_modules(settings, settings.names()):
             import_module(module)

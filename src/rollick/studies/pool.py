@@ -150,7 +150,7 @@ class Pool:
                 case "started", path:
                     job.run = path
                 case "progress", stats:
-                    job.timesteps, job.latest_return = stats
+                    job.progress, job.latest_return = stats
                 case "evaluation", (timesteps, stats):
                     job.evaluations[timesteps] = stats
                     with self._lock:

@@ -50,7 +50,6 @@ class Status:
         counts = [f"{count} {status}" for status, count in self._ended.items()]
         lines = [", ".join([f"{len(self._running)} running", *counts]) + f", of {self._total}"]
         for job in self._running:
-            fraction = min(job.timesteps / max(job.values["n_timesteps"], 1), 1)
             score = "" if job.latest_return is None else f" | return {job.latest_return:.1f}"
-            lines.append(f"  {fraction:4.0%} {job.label}{score}")
+            lines.append(f"  {min(job.progress, 1):4.0%} {job.label}{score}")
         return printable("\n".join(lines))

@@ -15,6 +15,7 @@ from rollick.runs.folder import RunFolder, read_settings
 from rollick.runs.settings import request
 from rollick.runs.storage import as_path, locked, write_text
 from rollick.settings.base import Settings
+from rollick.settings.budget import as_asked
 from rollick.settings.merging import with_value
 from rollick.settings.resolve import validate
 from rollick.settings.traits import Trait
@@ -110,16 +111,17 @@ def match(jobs: list[Job], folder: Path, varied: Collection[str] = ()) -> list[J
         own = {key: values[key] for key in sorted(values.keys() - ignored)}
         return json.dumps([own, *(values["vec_env"] == kind for kind in ("compiled", "envpool"))])
 
-    unique = {identity(job.values): job for job in jobs}
+    unique = {identity(as_asked(job.values)): job for job in jobs}
     for file in sorted(folder.glob("*/[!.]*/settings.yaml")):
         with suppress(InputError, KeyError):  # What cannot be read is no run of these jobs.
             values = read_settings(file)
             values.pop("preset", None)
             stored = validate(ALGORITHMS[values["algo"]].settings_class(), values).written()
+            stored = as_asked(stored)
             if (job := unique.get(identity(stored))) and job.status != "finished":
                 is_finished = RunFolder(file.parent).read_status().get("status") == "finished"
                 job.run, job.status = file.parent, "finished" if is_finished else "waiting"
-    return [unique[identity(job.values)] for job in jobs]
+    return [unique[identity(as_asked(job.values))] for job in jobs]
 
 
 def complete(matched: list[Job], folder: Path, pool: Pool) -> None:

@@ -67,16 +67,20 @@ class Trials(JobSource):
                 self._fail(trial, str(error))
             else:
                 self._open[label] = trial
-                return Job(label, settings.written(), is_kept=self._search.keeps_runs)
+                job = Job(label, settings.written(), is_kept=self._search.keeps_runs)
+                job.n_evaluations = self._search.n_evaluations
+                return job
         return None
 
     def should_continue(self, job: Job) -> bool:
         trial, timesteps = self._open[job.label], max(job.evaluations)
         step = timesteps // job.values["eval_freq"]
+        if job.values["time_budget"]:
+            step = int(job.n_evaluations * job.progress)
         if step not in self._study.get_trials(deepcopy=False)[trial.number].intermediate_values:
             with suppress(self._optuna.exceptions.UpdateFinishedTrialError):
                 trial.report(self._score(job.evaluations[timesteps]), step)
-        if timesteps >= job.values["n_timesteps"] or self._has_two_kinds_of_score():
+        if job.progress >= 1 or self._has_two_kinds_of_score():
             return True
         return not trial.should_prune()
 

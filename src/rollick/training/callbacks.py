@@ -11,6 +11,7 @@ from rollick.errors import InputError, describe
 from rollick.inference.policy import Policy
 from rollick.notices import warn
 from rollick.runs.folder import RunFolder
+from rollick.settings.budget import Leg, progress_on
 from rollick.settings.fields import scalar
 from rollick.settings.references import Reference
 from rollick.training.curriculum import Curriculum
@@ -29,6 +30,9 @@ class Training:
         self.policy = policy
         """Acts with the current weights. Using it does not disturb the run."""
         self.n_timesteps = n_timesteps
+        """With a `time_budget`: those that it is likely to come to, once the speed is known."""
+        self.legs: list[Leg] = policy.settings.pace.legs if policy.settings.pace else []
+        """Internal: how progress follows the steps, where it is not simply their share."""
         self.timesteps = 0
         self.updates = 0
         self.episodes = 0
@@ -37,6 +41,8 @@ class Training:
         self.notes: dict[str, str] = {}
         """What a callback puts here is shown beside the progress, by name."""
         self.is_stopping = False
+        self.wants_evaluation = False
+        """Internal: one is due, whatever the step."""
         self.recorded: dict[str, dict[str, float]] = {
             table: {} for table in ("episodes", "metrics", "evaluations")
         }
@@ -48,10 +54,21 @@ class Training:
 
     @property
     def progress(self) -> float:
-        """The fraction of the budget that is spent, in steps or in episodes."""
-        steps = self.timesteps / self.n_timesteps if self.n_timesteps else 1.0
-        episodes = self.policy.settings.n_episodes
+        """The fraction of the budget that is spent, in steps, time or episodes."""
+        steps, episodes = self.progress_at(self.timesteps), self.policy.settings.n_episodes
         return max(steps, self.episodes / episodes) if episodes else steps
+
+    @property
+    def is_spent(self) -> bool:
+        """Internal. On the legs of a `pace`, progress can be 1 before the end, or less at it."""
+        episodes = self.policy.settings.n_episodes
+        return self.timesteps >= self.n_timesteps or 0 < (episodes or 0) <= self.episodes
+
+    def progress_at(self, timesteps: int) -> float:
+        """Internal. Legs stretch to another `n_timesteps`, as schedules do."""
+        if not (self.legs and self.n_timesteps):
+            return timesteps / self.n_timesteps if self.n_timesteps else 1.0
+        return progress_on(self.legs, timesteps * (self.legs[-1][2] / self.n_timesteps))
 
     def stop(self) -> None:
         """End the run after this step. It is saved as usual, and can be resumed."""

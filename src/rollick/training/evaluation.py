@@ -103,11 +103,13 @@ def run_episodes(
     at_end: Callable[[Arrays], None] = lambda observations: None,
     stop_if_stuck: bool = True,
     info: InfoReader | None = None,
+    has_time: Callable[[], bool] = lambda: True,
 ) -> Evaluation:
     """Episode k starts from `seed + k`. `check` is called before each step, and may raise.
 
     Environments that finish early wait for the rest, or short episodes would be over-represented.
-    If it `stop_if_stuck`, no episode follows one that `STEP_LIMIT` has cut off.
+    If it `stop_if_stuck`, no episode follows one that `STEP_LIMIT` has cut off. None follows any
+    once it no longer `has_time`.
     Without a reader of `info`, the policy's own `info_keywords` are read.
     """
     info = info or InfoReader(policy.settings.info_keywords)
@@ -136,7 +138,7 @@ def run_episodes(
             cut += len(playing)
             if recorder is not None:
                 recorder.truncate()
-            if cut and stop_if_stuck and envs.step_limit is None:
+            if (cut and stop_if_stuck and envs.step_limit is None) or not has_time():
                 break
     at_end(collector.observations)
     if cut:

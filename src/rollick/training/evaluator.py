@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from rollick import clock
 from rollick.arrays import Arrays, State
 from rollick.envs.vector.group import EnvGroup
 from rollick.errors import InputError
@@ -30,6 +31,8 @@ class Evaluator:
         self.evaluated_at = 0
         self.mean_return: float | None = None
         """Of the evaluation at that step. Unlike the rest of that, it is in the checkpoint."""
+        self.seconds = 0.0
+        """Those that the latest one took, in this start."""
         self._latest: Evaluation | None = None
         self._not_before = 0
 
@@ -55,7 +58,10 @@ class Evaluator:
         return next_multiple(max(self.evaluated_at, self._not_before - 1), every)
 
     def run(
-        self, check: Callable[[], None], at_end: Callable[[Arrays], None]
+        self,
+        check: Callable[[], None],
+        at_end: Callable[[Arrays], None],
+        has_time: Callable[[], bool],
     ) -> tuple[Evaluation, bool]:
         """Also returns whether it is the best so far. The arguments are those of `run_episodes`."""
         assert self._envs is not None
@@ -64,7 +70,7 @@ class Evaluator:
             self._training.timesteps,
             self._settings,
         )
-        seed = derive_seed(settings.seed, "evaluation", timesteps)
+        seed, start = derive_seed(settings.seed, "evaluation", timesteps), clock.now()
         self._latest = evaluation = run_episodes(
             policy,
             self._envs,
@@ -73,7 +79,9 @@ class Evaluator:
             check=check,
             at_end=at_end,
             info=self._info,
+            has_time=has_time,
         )
+        self.seconds = clock.now() - start
         self.evaluated_at, self.mean_return = timesteps, evaluation.mean_return
         if hit_step_limit(evaluation, self._envs):
             self._not_before = timesteps + sum(evaluation.lengths)

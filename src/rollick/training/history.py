@@ -25,7 +25,7 @@ _LONG_EPISODE = 1000
 
 
 class History:
-    def __init__(self, training: Training) -> None:
+    def __init__(self, training: Training, began_at: float) -> None:
         self._training, self._settings = training, training.policy.settings
         self.recent: collections.deque[Episode] = collections.deque(maxlen=_RECENT_EPISODES)
         self.rows = dict.fromkeys(TABLES, 0)
@@ -35,15 +35,27 @@ class History:
         self.has_lost_rows = False
         self._columns = Columns()
         self._logged_at = self._quiet_since = 0
-        self._earlier_seconds, self._started = 0.0, clock.now()
+        self._earlier_seconds, self._started = 0.0, began_at
+        self._steps_began = 0, 0.0
 
     @property
     def seconds(self) -> float:
-        """Time spent in the loop, but for compilation, over all of the run's starts."""
+        """Time spent in the loop, but for compilation, over all of the run's starts.
+
+        Against a time budget, building the run counts too.
+        """
         return self._earlier_seconds + clock.now() - self._started
 
+    def since_steps_began(self) -> tuple[int, float]:
+        """The steps and the seconds, in this start."""
+        return self._training.timesteps - self._steps_began[0], self.seconds - self._steps_began[1]
+
     def begin(self, logs: CSVLogger, display: ConsoleLogger) -> None:
-        self._logs, self.display, self._started = logs, display, clock.now()
+        self._logs, self.display = logs, display
+        if (budget := self._settings.time_budget) is None:
+            self._started = clock.now()
+        else:
+            display.count_time(lambda: self.seconds, budget)
 
     def flush(self) -> None:
         self._write(self._logs.flush)
@@ -118,6 +130,7 @@ class History:
 
     def begin_steps(self) -> None:
         training, episodes = self._training, self._settings.n_episodes
+        self._steps_began = training.timesteps, self.seconds
         if episodes:
             self.display.begin(training.episodes, episodes, "episodes")
         else:

@@ -21,6 +21,7 @@ from rollick.randomness import derive_seed, global_state, restore_globals
 from rollick.recording.defaults import with_torch_defaults
 from rollick.runs import checkpoint
 from rollick.runs.folder import RunFolder
+from rollick.settings.budget import as_steps
 from rollick.training.callback_states import CallbackStates
 from rollick.training.callbacks import Callback, Hooks, Training
 from rollick.training.collector import Collector, EnvError, PolicyFn
@@ -34,6 +35,7 @@ from rollick.training.pretraining import Pretraining
 from rollick.training.restoring import methods_called_by, restore_envs
 from rollick.training.saving import Saver
 from rollick.training.signals import Abort, ShutdownTimeout, Signals
+from rollick.training.time_budget import TimeBudget
 from rollick.training.warm_up import warm_up
 
 _SECONDS_BETWEEN_REFRESHES = 0.25
@@ -55,7 +57,9 @@ class Loop:
         callbacks: list[Callback],
         threads: int,
         signals: Signals,
+        began_at: float,
     ) -> None:
+        """`began_at` is when its parts began to be built, on Rollick's `clock`."""
         self.settings = policy.settings
         self.policy = policy
         self.agent = agent
@@ -68,7 +72,7 @@ class Loop:
         self.training = Training(policy, self.settings.n_timesteps)
         is_shared = eval_envs is collector.envs
         self.training.curriculum = Curriculum(collector, serves_evaluation=is_shared)
-        self.history = History(self.training)
+        self.history = History(self.training, began_at)
         self.pretraining = Pretraining(policy, agent) if self.settings.pretrain else None
         self._info = InfoReader(self.settings.info_keywords)
         self.evaluator = Evaluator(self.training, eval_envs, self._info)
@@ -81,11 +85,13 @@ class Loop:
             self.history.recent, is_possible=has_copies and bool(collector.envs.identities)
         )
         self._acting, self._updating = Stopwatch(agent.explore), Stopwatch(self._learn)
+        parts = self.training, self.history, self.evaluator, self.saver, self._updating
+        self.budget = TimeBudget(*parts) if self.settings.time_budget else None
 
     @property
     def is_finished(self) -> bool:
         has_pretrained = self.pretraining is None or self.pretraining.is_finished
-        is_spent = self.training.progress >= 1 and not self._is_update_due
+        is_spent = self.training.is_spent and not self._is_update_due
         return has_pretrained and (is_spent or self.evaluator.is_solved)
 
     def run(self, folder: RunFolder, logs: CSVLogger, display: ConsoleLogger) -> None:
@@ -96,7 +102,7 @@ class Loop:
         try:
             self._callback_states.start(self.training)
             self._train()
-            self.save("last")
+            self._save_at_end()
             self.history.show(final=True)
         except Diverged as error:
             raise TrainingError(
@@ -135,7 +141,7 @@ class Loop:
         warm_up(self.agent.context.rewards, self.collector, training)
         if self.pretraining is None or self.pretraining.is_finished:
             self._steps()
-        if training.progress >= 1 and training.timesteps > self.evaluator.evaluated_at:
+        if training.is_spent and training.timesteps > self.evaluator.evaluated_at:
             self._evaluate()
 
     def _pretrain(self, pretraining: Pretraining) -> None:
@@ -146,6 +152,8 @@ class Loop:
                 return
             if not pretraining.is_round_due():
                 self.saver.undoable(with_torch_defaults(pretraining.learn))
+                if self.budget is not None:
+                    pretraining.keep_within(self.budget.for_pretraining(), self.budget.seconds)
             else:
                 self._free_evaluation_envs()
                 try:
@@ -181,8 +189,8 @@ class Loop:
         takes_spans = collector.takes_spans and not needs_each_step
         awaited = {*filter(self._hooks.need_each, ["on_step", "on_episode", "on_update"])}
         takes_spans &= "on_step" not in awaited
-        while agent.progress < 1 and not training.is_stopping:
-            if not (takes_spans and self._span(min(next_due, training.n_timesteps), awaited)):
+        while not (training.is_spent or training.is_stopping):
+            if not (takes_spans and self._span(next_due, awaited)):
                 self._step(explore)
             agent.progress = training.progress
             if self._is_update_due:
@@ -190,8 +198,10 @@ class Loop:
 
             if step_hooks:
                 self._hooks.after_step(step_hooks)
-            if training.timesteps >= next_due:
+            if training.timesteps >= next_due or training.wants_evaluation:
                 next_due = self._evaluate_and_save()
+            if self.budget is not None:
+                self.budget.look()
             if (now := time.monotonic()) >= next_refresh:
                 next_refresh = now + _SECONDS_BETWEEN_REFRESHES
                 self.history.flush()
@@ -236,8 +246,10 @@ class Loop:
         return True
 
     def _span_limits(self, until: float, awaited: Collection[str]) -> SpanLimits:
-        start, total = self.training.timesteps, self.training.n_timesteps
-        envs = self.collector.envs.size
+        start, envs = self.training.timesteps, self.collector.envs.size
+        until = min(until, self.training.n_timesteps)
+        if self.budget is not None and self.budget.next_step > start:
+            until = min(until, self.budget.next_step)
         most = max(math.ceil(min(until - start, _LONGEST_SPAN) / envs), 1)
         quiet_steps, quiet_episodes = self.history.quiet_ahead()
         return SpanLimits(
@@ -245,7 +257,7 @@ class Loop:
             1 if "on_episode" in awaited else NO_LIMIT,
             0 if "on_update" in awaited else quiet_steps,
             quiet_episodes,
-            lambda done: (start + done * envs) / total,
+            lambda done: self.training.progress_at(start + done * envs),
         )
 
     def _abandon_step(self, error: BaseException) -> None:
@@ -287,7 +299,8 @@ class Loop:
         # A lone environment that also trains, such as a robot, finishes its episode first.
         is_busy = self.eval_envs is self.collector.envs and settings.n_envs == 1
         is_busy = is_busy and not self.collector.is_between_episodes()
-        if timesteps >= self.evaluator.next_step() and not is_busy:
+        is_due = timesteps >= self.evaluator.next_step() or self.training.wants_evaluation
+        if is_due and not is_busy:
             self._evaluate()
         if timesteps >= next_multiple(self._numbered_at, settings.save_freq):
             self._numbered_at = timesteps
@@ -298,12 +311,13 @@ class Loop:
 
     def _evaluate(self) -> bool:
         """False if it was cut short. It is then still due, so a resumed run starts with it."""
+        self.training.wants_evaluation = False
         if not self.evaluator.is_on:
             return True
         self._free_evaluation_envs()
         try:
             evaluation, is_best = self.evaluator.run(
-                self._raise_if_stopping, self._interference.after_evaluation
+                self._raise_if_stopping, self._interference.after_evaluation, self._has_time
             )
         except _EvaluationInterrupted:
             return False
@@ -314,6 +328,20 @@ class Loop:
         self._hooks.emit("on_evaluation", evaluation)
         self.history.add_evaluation(evaluation)
         return True
+
+    def _has_time(self) -> bool:
+        return self.budget is None or self.budget.left > 0
+
+    def _save_at_end(self) -> None:
+        """Once a time budget is spent, the run's settings are the steps that it came to."""
+        if self.budget is None or not self.is_finished:
+            self.save("last")
+            return
+        training, pretrained = self.training, self.pretraining and self.pretraining.steps
+        steps = as_steps(self.settings, training.legs, training.timesteps, pretrained)
+        self.policy.amend_settings(steps)
+        self.save("last")
+        training.folder.amend_settings(self.policy.settings, steps)
 
     def _free_evaluation_envs(self) -> None:
         if self.eval_envs is self.collector.envs:
@@ -354,6 +382,8 @@ class Loop:
             "numbered_at": self._numbered_at,
             "is_update_due": self._is_update_due,
             "threads": self.threads,
+            "time_budget": self.policy.settings.time_budget,
+            "legs": self.training.legs or [(0, 0.0, max(self.training.n_timesteps, 1))],
             **self.history.state(),
             **self.evaluator.state(),
             "agent": self.agent.state(),
@@ -369,7 +399,7 @@ class Loop:
         training, settings = self.training, self.settings
         fresh = self.state()
         # The environments may be of another kind now, and are checked by replaying them.
-        del fresh["collector"]["envs"]
+        del fresh["collector"]["envs"], fresh["time_budget"]
         checkpoint.require_like(state, fresh, "training")
         training.updates, training.episodes = state["updates"], state["episodes"]
         self._numbered_at = state["numbered_at"]
@@ -382,6 +412,8 @@ class Loop:
         training.timesteps = self.saved_at = self.collector.timesteps
         self.history.load_state(state)
         self.evaluator.load_state(state)
+        if self.budget is not None:
+            self.budget.load_state(state)
         self._callback_states.load_state(state.get("callbacks", []))
         self._is_update_due = state.get("is_update_due", False)
 

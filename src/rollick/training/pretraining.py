@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,15 @@ from rollick.inference.policy import Policy, building_networks
 from rollick.notices import notify, warn
 from rollick.randomness import derive_seed, own_globals
 from rollick.recording.defaults import with_torch_defaults
+from rollick.settings.budget import duration
 from rollick.training.episodes import InfoReader
 from rollick.training.evaluation import Evaluation, run_episodes
 from rollick.training.held_out import HeldOut, split
 
 _STEPS_AT_ONCE = 25
 """Between chances to stop. Each stretch is drawn at once, so a resumed run must have the same."""
+_MOST_FOR_THE_ESTIMATE = 0.4
+"""Of a time budget."""
 
 
 class Pretraining:
@@ -32,12 +36,20 @@ class Pretraining:
         assert policy.settings.pretrain is not None
         self._policy, self._agent, self._options = policy, agent, policy.settings.pretrain
         self.total = self._options.n_iterations * self._options.n_steps
+        if (pace := policy.settings.pace) and pace.pretrain_steps is not None:
+            self.total = min(self.total, pace.pretrain_steps)
         self.steps = self.rounds = 0
-        self._last_round = self._options.n_iterations or int(self._options.measures)
-        """With nothing to learn, one round of no steps judges the policy as it is."""
+        self._estimates = bool(self._options.fqe_steps)
+        self._estimate_seconds: float | None = None
+        """What fitted Q evaluation will take, once a time budget has asked."""
         self.is_finished = False
         self._sums: dict[str, float] = {}
         self._held_out: HeldOut | None = None
+
+    @property
+    def _last_round(self) -> int:
+        """With nothing to learn, one round of no steps judges the policy as it is."""
+        return -(-self.total // self._options.n_steps) or int(self._options.measures)
 
     def add_dataset(self, data: Dataset, reward_scaler: RewardScaler | None) -> Dataset:
         """Fit the normalisers to the data and hand it to the agent. Returns its training part."""
@@ -71,13 +83,24 @@ class Pretraining:
 
     def is_round_due(self) -> bool:
         """Whether a round's steps are done, and its evaluation is not."""
-        end = min((self.rounds + 1) * self._options.n_steps, self.total)
-        return self.rounds < self._last_round and self.steps >= end
+        return self.rounds < self._last_round and self.steps >= self._round_end()
+
+    def keep_within(self, seconds: float, budget: float) -> None:
+        """End here, if the last round's measures need the `seconds` that are left of `budget`."""
+        if self._estimate_seconds is None:
+            self._estimate_seconds = self._time_the_estimate() if self._estimates else 0
+            if self._estimate_seconds > _MOST_FOR_THE_ESTIMATE * budget:
+                warn(
+                    f"fitted Q evaluation would take {duration(self._estimate_seconds)} of the "
+                    "time_budget, so it is left out. Give more time, or lower pretrain.fqe_steps."
+                )
+                self._estimate_seconds, self._estimates = 0, False
+        if seconds <= self._estimate_seconds:
+            self.total = self.steps
 
     def learn(self) -> None:
         """Take the next stretch of gradient steps."""
-        options = self._options
-        end = min(self.steps + _STEPS_AT_ONCE, (self.rounds + 1) * options.n_steps)
+        options, end = self._options, min(self.steps + _STEPS_AT_ONCE, self._round_end())
         for imitates, steps in itertools.groupby(range(self.steps, end), options.imitates):
             count = len(list(steps))
             for name, value in self._agent.pretrain(count, imitates).items():
@@ -105,9 +128,9 @@ class Pretraining:
             )
             if recorder is not None:
                 self._agent.add_dataset(self._as_learned(recorder.take(envs.size)))
+        steps, sums, self._sums = self.steps - self.rounds * options.n_steps, self._sums, {}
+        losses = {name: total / steps for name, total in sums.items()}
         self.rounds += 1
-        sums, self._sums = self._sums, {}
-        losses = {name: total / options.n_steps for name, total in sums.items()}
         if self.rounds == self._last_round:
             self._held_out = None
         return losses | measures, evaluation
@@ -115,27 +138,41 @@ class Pretraining:
     def state(self) -> State:
         return {
             "counts": [self.steps, self.rounds, self.is_finished],
+            "total": self.total,
             "sums": self._sums,
             "held_out": self._held_out and self._held_out.state(),
         }
 
     def load_state(self, state: State) -> None:
         (self.steps, self.rounds, self.is_finished), self._sums = state["counts"], state["sums"]
+        self.total = state.get("total", self.total)
         if held_out := state.get("held_out"):
             self._held_out = HeldOut.from_state(self._replay_learner(), held_out)
+
+    def _round_end(self) -> int:
+        return min((self.rounds + 1) * self._options.n_steps, self.total)
+
+    @with_torch_defaults
+    def _time_the_estimate(self) -> float:
+        with own_globals(derive_seed(self._policy.settings.seed, "measuring")), suppress(Diverged):
+            return self._fitted_q().seconds_needed()
+        return 0.0
 
     @with_torch_defaults
     def _measure(self, check: Callable[[], None]) -> dict[str, float]:
         """It changes nothing, so that a run that is stopped here can begin it again."""
         with own_globals(derive_seed(self._policy.settings.seed, "measuring")):
             measures = self._held_out.errors() if self._held_out else {}
-            if self._options.fqe_steps and self.rounds + 1 == self._last_round:
+            if self._estimates and self.rounds + 1 == self._last_round:
                 measures |= self._estimate(check)
         return measures
 
-    def _estimate(self, check: Callable[[], None]) -> dict[str, float]:
+    def _fitted_q(self) -> FittedQ:
         with building_networks(self._policy.settings, self._policy.backend, "fitted Q"):
-            fitted = FittedQ(self._replay_learner(), self._random("fitted Q"))
+            return FittedQ(self._replay_learner(), self._random("fitted Q"))
+
+    def _estimate(self, check: Callable[[], None]) -> dict[str, float]:
+        fitted = self._fitted_q()
         try:
             returns = fitted.estimate(check)
         except Diverged:

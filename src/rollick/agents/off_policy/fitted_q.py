@@ -11,6 +11,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from rollick import clock
 from rollick.agents.base import AgentContext
 from rollick.agents.off_policy.base import OffPolicy
 from rollick.agents.off_policy.batch import ReplayBatch, batch_at
@@ -25,6 +26,7 @@ _BATCH_SIZE = 256
 _HORIZONS = 6
 """The targets follow fast enough for rewards to pass back through so many times 1 / (1 - gamma)."""
 _STEPS_AT_ONCE = 100
+_STEPS_TO_TIME = 40
 _MOST_EPISODES = 1024
 _OWN_SETTINGS = {
     **dict.fromkeys(["her", "curiosity", "critic_learning_rate", "max_grad_norm"]),
@@ -79,12 +81,18 @@ class FittedQ(OffPolicy):
         steady_reward = (1 - self.settings.gamma) * (value - np.clip(value, -slack, slack))
         return bool(min(rewards.min(), 0) <= steady_reward <= max(rewards.max(), 0))
 
+    def seconds_needed(self) -> float:
+        """For another one's `estimate`, as a few steps of this one show."""
+        times = [clock.now()]
+        for _ in range(3):  # The first two also record and compile.
+            self._learn(_STEPS_TO_TIME, self._rows(), imitates=False)
+            times.append(clock.now())
+        each = (times[-1] - times[-2]) / _STEPS_TO_TIME
+        return times[-2] - times[0] + each * self.settings.pretrain.fqe_steps
+
     def estimate(self, check: Callable[[], None]) -> dict[str, float]:
         """The mean discounted returns from the episodes' first states. `check` may raise."""
-        total, size = (
-            self.settings.pretrain.fqe_steps,
-            max(_BATCH_SIZE, self.settings.chunk_length()),
-        )
+        total, size = self.settings.pretrain.fqe_steps, self._rows()
         for done in range(0, total, _STEPS_AT_ONCE):
             check()
             self.progress = done / total
@@ -104,3 +112,6 @@ class FittedQ(OffPolicy):
             count += is_first.sum()
         estimated, own = (self._scale * sums / count).tolist()
         return {"estimated_return": estimated, "data_return": own}
+
+    def _rows(self) -> int:
+        return max(_BATCH_SIZE, self.settings.chunk_length())

@@ -141,7 +141,7 @@ def _fewest_keys(flats: list[Flat]) -> list[str]:
     def merit(key: str) -> tuple[int, ...]:
         is_short = all(len(flat.get(key, "")) <= _LONGEST_VALUE for flat in flats)
         is_choice = key in ("algo", *_SWITCHES) or key.startswith("env_kwargs.")
-        is_budget = key in ("n_timesteps", "n_episodes") or key.startswith("eval_")
+        is_budget = key in ("n_timesteps", "n_episodes", "time_budget") or key.startswith("eval_")
         return kinds(*chosen, key), is_choice, is_short, not is_budget
 
     while kinds(*chosen) < len(flats):

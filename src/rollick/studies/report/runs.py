@@ -16,6 +16,7 @@ from rollick.errors import InputError
 from rollick.loggers.columns import STANDARD
 from rollick.loggers.csv_reader import read_csv
 from rollick.runs.folder import RunFolder, env_name, read_settings
+from rollick.settings.budget import as_asked
 from rollick.settings.plain import from_plain
 from rollick.settings.resolve import validate
 from rollick.settings.yaml_files import read_file
@@ -115,7 +116,7 @@ def _read_rollick_run(path: Path) -> RunLogs:
         # A setting that an earlier release lacked must not part its runs from later ones.
         values = {key: value for key, value in settings.items() if key != "preset"}
         kind = ALGORITHMS[settings["algo"]].settings_class()
-        settings = from_plain(validate(kind, values).written())
+        settings = from_plain(as_asked(validate(kind, values).written()))
     sheets = [
         read_csv(path / f"{name}.csv", needs=("timesteps", column))
         for name, column in _NEEDED_COLUMNS.items()

@@ -10,6 +10,7 @@ from rollick.agents.base import Agent
 from rollick.agents.off_policy.base import OffPolicy
 from rollick.arrays import Array
 from rollick.data.transition import Transition
+from rollick.settings.budget import ENDLESS
 from rollick.settings.policy_gradient import PolicyGradientSettings
 from rollick.settings.replay import DQN, SAC
 from rollick.training.callbacks import Callback, Training
@@ -66,7 +67,6 @@ class StallCheck(Callback):
 
     def on_start(self, training: Training) -> None:
         self._baseline = Baseline(training, self._env_name)
-        self._length = max(_FEWEST_STEPS, training.n_timesteps // _PERIODS)
         self._period, self._critic_was_useful_at = _Period(training.timesteps), training.timesteps
 
     def on_episode(self, training: Training, episode: Episode) -> None:
@@ -76,8 +76,9 @@ class StallCheck(Callback):
             del self._period.episodes[:_MOST_EPISODES]
 
     def on_update(self, training: Training, metrics: dict[str, float]) -> None:
-        if training.timesteps < self._next_look:
+        if training.timesteps < self._next_look or training.n_timesteps == ENDLESS:
             return
+        self._length = max(_FEWEST_STEPS, training.n_timesteps // _PERIODS)
         self._next_look = training.timesteps + self._length // _MOST_LOOKS
         period = self._period
         period.metrics.append(dict(metrics))
