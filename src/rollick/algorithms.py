@@ -76,6 +76,11 @@ _NEAREST = {
 }
 
 
+def is_auto(algo: Any) -> bool:
+    """It is no algorithm of its own, but a choice among these."""
+    return isinstance(algo, str) and algo.lower() == "auto"
+
+
 def algorithm_name(algo: Any) -> str:
     """For a built-in's name in any case, an agent's class, or `module:Class`, which is imported."""
     if isinstance(algo, OwnAlgorithm):
@@ -199,11 +204,16 @@ def _built_in(name: Any) -> str:
     plain = re.sub("[-_+]", "", str(name).lower())  # As in QR-DQN and TD3+BC.
     if isinstance(name, str) and plain in ALGORITHMS:
         return plain
+    if is_auto(name):
+        raise InputError(
+            "auto is a search of its own, on all cores, and only `train` takes it. Name an "
+            "algorithm, such as the one in the settings.yaml of its run."
+        )
     if nearest := _NEAREST.get(plain):
         raise InputError(f"Rollick does not have {name}. The nearest is {nearest}.")
     raise InputError(
         f"unknown algorithm {name!r}.{suggestion(str(name), ALGORITHMS)} "
-        f"The algorithms are {', '.join(ALGORITHMS)}, and module:Class for your own."
+        f"The algorithms are {', '.join(ALGORITHMS)}, auto, and module:Class for your own."
     )
 
 

@@ -40,9 +40,13 @@ warn = _logger.warning
 
 class _Held(threading.local):
     records: list[logging.LogRecord] | None = None
+    warnings: list[str] | None = None
 
 
 def _passes(record: logging.LogRecord) -> bool:
+    if _held.warnings is not None and not hasattr(record, "is_urgent"):
+        _held.warnings += [record.getMessage()] * (record.levelno >= logging.WARNING)
+        return False
     if _held.records is None or record.levelno >= logging.WARNING:
         return True
     _held.records.append(record)
@@ -70,6 +74,22 @@ def headline(*lines: str) -> None:
         notify("%s", line)
     for record in records if _logger.isEnabledFor(logging.INFO) else ():
         _logger.handle(record)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """For a run that may be thrown away: its warnings go to this list, and its notices nowhere."""
+    _held.warnings = []
+    try:
+        yield _held.warnings
+    finally:
+        _held.warnings = None
+
+
+def notify_anyway(text: str) -> None:
+    """Even from within such a run, or a quiet one."""
+    fields = {"name": _logger.name, "levelno": logging.INFO, "msg": text, "is_urgent": True}
+    _logger.handle(logging.makeLogRecord(fields))
 
 
 @contextmanager

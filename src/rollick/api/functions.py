@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
+from rollick.algorithms import is_auto
 from rollick.api import session
+from rollick.api.auto import functions as auto
 from rollick.api.resuming import resume_with_callbacks
 from rollick.api.session import Run
 from rollick.envs.building import build_envs
@@ -19,7 +21,7 @@ from rollick.inference.policy import (
 from rollick.notices import awaiting_headline, verbosity
 from rollick.randomness import own_globals
 from rollick.runs import checkpoint
-from rollick.runs.folder import RunFolder, find_checkpoint
+from rollick.runs.folder import RunFolder, find_checkpoint, read_settings
 from rollick.runs.paths import pinned_cwd
 from rollick.runs.saved_settings import loaded_settings
 from rollick.runs.settings import (
@@ -47,13 +49,17 @@ def train(
 ) -> Run:
     """Train in a new run folder.
 
-    `algo` is a built-in algorithm's name, or your own: its class, or `module:Class`.
+    `algo` is a built-in algorithm's name, or your own: its class, or `module:Class`. `auto`
+    chooses one, and its settings, within `time_budget`.
     `env` is a Gymnasium id, a function that returns an `Env`, an `Env` or a `VectorEnv`. With
     None, the run learns only from `pretrain_buffer`. `settings` override those in the YAML file
     `conf_file`, which override the preset. The file may also give `algo` and `env`, or be one of
     RL Baselines3 Zoo's.
     """
     with awaiting_headline():
+        from_file = {} if conf_file is None else read_settings(as_path(conf_file, "conf_file"))
+        if is_auto(from_file.get("algo") if algo is None else algo):
+            return auto.train(env, from_file, settings)
         with verbosity(settings.get("verbose") not in (0, "0")):
             resolved, preset, _ = request(algo, env, conf_file, settings)
         return session.train(resolved, preset=preset)
@@ -79,6 +85,9 @@ def resume(
     """
     changes |= {} if n_timesteps is None else {"n_timesteps": n_timesteps}
     folder = RunFolder.open(as_path(path, "path"))
+    if auto.goes_on_racing(folder, changes):
+        calls = {"allow_env_calls": allow_env_calls} if allow_env_calls else {}
+        return auto.resume(folder, changes | calls)
     return resume_with_callbacks(folder, changes, [], [*map(str, as_list(allow_env_calls))])
 
 

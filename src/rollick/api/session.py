@@ -186,7 +186,7 @@ def run(
         with suppress(RollickError):
             _write_status(loop, folder, status, error=traceback.format_exc())
         if not isinstance(error.__cause__, Diverged):
-            advice = _how_to_resume(settings, folder)
+            advice = how_to_resume(settings, folder)
         elif is_resumed:
             advice = "Resuming would diverge again, so start a new run."
         else:
@@ -201,7 +201,7 @@ def run(
 
     if signals.number is not None:
         _write_status(loop, folder, "interrupted")
-        advice = _how_to_resume(settings, folder)
+        advice = how_to_resume(settings, folder)
         warn("interrupted, and saved at %s steps. %s", f"{loop.saved_at:,}", advice)
         raise Interrupted(signals.number, folder.name)
     _write_status(loop, folder, "finished" if loop.is_finished else "stopped")
@@ -248,7 +248,7 @@ def _write_status(loop: Loop, folder: RunFolder, status: str, **facts: Any) -> N
     )
 
 
-def _how_to_resume(settings: Settings, folder: RunFolder) -> str:
+def how_to_resume(settings: Settings, folder: RunFolder) -> str:
     objects = [name for name in unsaved_settings(settings) if name != "callback"]
     values = from_plain(settings.written()) | {"algo": settings.algo}
     modules = named_modules(validate(type(settings), values), settings.names())

@@ -180,7 +180,7 @@ def add_replay_export(parser: argparse.ArgumentParser) -> None:
 
 def add_new_run(parser: argparse.ArgumentParser, count: str | None = None) -> None:
     """`count` is argparse's `nargs` for algorithms and environments."""
-    about = "or module:Class; iql where there is no environment (default: ppo)"
+    about = "or auto, or module:Class; iql where there is no environment (default: ppo)"
     parser.add_argument("--algo", nargs=count, metavar="NAME", help=about)
     about = "or none, which -b implies unless its data is CartPole's (default: CartPole-v1)"
     parser.add_argument("--env", nargs=count, metavar="ID", help=about)

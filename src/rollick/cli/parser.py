@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from rollick import __version__
-from rollick.algorithms import ALGORITHMS, algorithm_name
+from rollick.algorithms import ALGORITHMS, algorithm_name, is_auto
 from rollick.cli import flags
 from rollick.compat import ppo_trxl
 from rollick.errors import InputError, suggestion
@@ -35,7 +35,13 @@ class _Parser(argparse.ArgumentParser):
 def _train_epilog(algo: str | None) -> str:
     if algo is None:
         names = ", ".join(ALGORITHMS)
-        return f"algorithms: {names}, or module:Class.\nAdd --algo NAME to see its settings."
+        return f"algorithms: auto, {names}, or module:Class.\nAdd --algo NAME to see its settings."
+    if is_auto(algo):
+        from rollick.api.auto.request import SETTINGS
+
+        about = "auto chooses an algorithm and its settings within --time. Any of these that you "
+        about += f"give, with -params or -conf, holds for every candidate: {', '.join(SETTINGS)}."
+        return textwrap.fill(about, 78)
     algo = {"ppo_lstm": "ppo", "ppo_mask": "ppo", "her": "sac"}.get(algo, algo)
     kind = ALGORITHMS[algorithm_name(algo)].settings_class()
     lines = [f"settings of {algo}, for -params and -conf, with their defaults before any preset:"]

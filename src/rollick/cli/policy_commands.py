@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import rollick
-from rollick.algorithms import algorithm_name
+from rollick.algorithms import algorithm_name, is_auto
 from rollick.api.playing import MonitorFiles, play
 from rollick.api.video import LONGEST, VideoRecorder
 from rollick.cli import flags, requests
@@ -140,12 +140,13 @@ def _named_as_in_the_zoo(arguments: Namespace) -> Path:
     if arguments.algo.lower() == "her":
         raise InputError("a hindsight run is filed under its learner. Name that, as --algo sac.")
     algo, implied = zoo.algorithm(arguments.algo)
+    algo = "auto" if is_auto(algo) else algorithm_name(algo)
     env = (arguments.env or requests.DEFAULTS["env"]).rpartition(":")[2]
     number = at_least(-1, "--exp-id", arguments.exp_id)
     option = next((name for name in ("memory", "action_mask") if name in implied), None)
     if number < 0:
-        return as_path(arguments.folder, "--folder") / safe_name(algorithm_name(algo))
-    run = find_run(arguments.folder, algorithm_name(algo), env, number, option)
+        return as_path(arguments.folder, "--folder") / safe_name(algo)
+    run = find_run(arguments.folder, algo, env, number, option)
     notify("Loading %s", run)
     return run
 

@@ -158,15 +158,20 @@ def _source(env: Any, recipe: Recipe) -> Any:
     return find_spec(env) if isinstance(env, str) else env
 
 
+def portable_spec(spec: EnvSpec) -> EnvSpec:
+    """A worker has another `__main__`, so it needs the class itself and not its name."""
+    module, _, name = str(spec.entry_point).partition(":")
+    if module != "__main__":
+        return spec
+    found = getattr(sys.modules["__main__"], name, spec.entry_point)
+    return dataclasses.replace(spec, entry_point=found)
+
+
 def _maker(source: Any, recipe: Recipe) -> Callable[[], gymnasium.Env[Any, Any]]:
     wrappers = [
         (each.resolve("env_wrapper", gymnasium.Wrapper), each.keywords) for each in recipe.wrappers
     ]
-    if isinstance(source, EnvSpec) and str(source.entry_point).startswith("__main__:"):
-        # A worker has another `__main__`, so it needs the class itself and not its name.
-        name = str(source.entry_point).partition(":")[2]
-        found = getattr(sys.modules["__main__"], name, source.entry_point)
-        source = dataclasses.replace(source, entry_point=found)
+    source = portable_spec(source) if isinstance(source, EnvSpec) else source
     return functools.partial(_make, source, recipe, wrappers)
 
 

@@ -55,6 +55,18 @@ def read(path: Path, *sections: str) -> list[State]:
         return [json.loads(metadata[name], object_hook=insert_array) for name in sections]
 
 
+def read_all(path: Path) -> dict[str, State]:
+    with reading(path), safe_open(path, "numpy") as file:
+        names = [key for key in file.metadata() if f"{key}_crc32" in file.metadata()]
+    return dict(zip(names, read(path, *names), strict=True))
+
+
+def read_values(path: Path, section: str) -> State:
+    """A section's plain values, unchecked and without the time that its arrays take to read."""
+    with reading(path), safe_open(path, "numpy") as file:
+        return json.loads(file.metadata()[section])
+
+
 def require_like(stored: Any, fresh: Any, name: str) -> None:
     """Raise ValueError unless `stored` has the kinds of value that a new run's state has.
 

@@ -74,7 +74,7 @@ def preset(
     kind: type[Settings], env: Any, family: str | None = None, wanted: Any = "auto"
 ) -> dict[str, Any]:
     name = preset_name(kind, env, family, wanted)
-    return copy.deepcopy(_presets(kind.presets)[name]) if name else {}
+    return copy.deepcopy(shipped_presets(kind.presets)[name]) if name else {}
 
 
 def preset_name(
@@ -84,7 +84,7 @@ def preset_name(
     if wanted not in ("auto", "fast", "none", None):
         raise InputError(f"preset: {reprlib.repr(wanted)} is not auto, fast or none.")
     names = [re.sub(r"^.*:|-v\d+$", "", env), f"any {family}"] if isinstance(env, str) else []
-    presets = _presets(kind.presets)
+    presets = shipped_presets(kind.presets)
     if wanted == "fast":
         if "fast" not in presets:
             raise InputError("preset: this algorithm has no fast one. Use sac, or leave it out.")
@@ -93,7 +93,7 @@ def preset_name(
 
 
 @functools.cache
-def _presets(name: str | None) -> dict[str, Any]:
+def shipped_presets(name: str | None) -> dict[str, Any]:
     if name is None:
         return {}
     file = resources.files("rollick.settings") / "presets" / name

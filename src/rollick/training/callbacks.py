@@ -43,6 +43,8 @@ class Training:
         self.is_stopping = False
         self.wants_evaluation = False
         """Internal: one is due, whatever the step."""
+        self.keeps_resumable_best = False
+        """Internal: each best evaluation also leaves a checkpoint that the run can go back to."""
         self.recorded: dict[str, dict[str, float]] = {
             table: {} for table in ("episodes", "metrics", "evaluations")
         }

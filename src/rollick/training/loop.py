@@ -38,6 +38,7 @@ from rollick.training.signals import Abort, ShutdownTimeout, Signals
 from rollick.training.time_budget import TimeBudget
 from rollick.training.warm_up import warm_up
 
+RESUMABLE_BEST = "resumable"
 _SECONDS_BETWEEN_REFRESHES = 0.25
 _LONGEST_SPAN = 65_536
 """In steps. Signals wait for a span's end."""
@@ -327,6 +328,8 @@ class Loop:
             self.training.stop()
         self._hooks.emit("on_evaluation", evaluation)
         self.history.add_evaluation(evaluation)
+        if is_best and self.training.keeps_resumable_best:
+            self.save(RESUMABLE_BEST)
         return True
 
     def _has_time(self) -> bool:
@@ -364,7 +367,7 @@ class Loop:
 
     def _sections(self, which: str | int) -> dict[str, State]:
         """Every checkpoint can act, and start another run; only the last one can also resume."""
-        if which == "last":
+        if which in ("last", RESUMABLE_BEST):
             return {"training": self.state()}
         scaler = self.collector.reward_scaler
         scale = {"reward_scaler": scaler and scaler.state()}

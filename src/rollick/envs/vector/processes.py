@@ -16,7 +16,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import IO, Any, cast
 
 from rollick.capacity import cores, require_memory, resident_memory
@@ -29,10 +29,7 @@ _SECONDS_TO_CLOSE = 5
 _SECONDS_AWAKE = 0.001
 _MOST_UNMEASURED = 32
 _LEAST_BYTES_FOR_A_WORKER = 10_000_000
-_LAUNCH = (
-    "import sys; sys.path[:] = sys.argv[1:]; "
-    "from rollick.envs.vector.processes import serve; serve()"
-)
+_LAUNCH = "import sys; sys.path[:] = sys.argv[1:]; from {} import serve; serve()"
 _SINGLE_THREADED = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
@@ -86,7 +83,7 @@ class Processes(Site):
         finally:
             for worker in workers:
                 if worker.poll() is None:
-                    _kill(worker.pid)
+                    kill(worker.pid)
                     worker.wait()
 
     def close(self) -> None:
@@ -97,24 +94,39 @@ class Processes(Site):
         numbers = range(len(self._workers), len(self._workers) + count)
         for number in numbers:
             try:
-                worker = subprocess.Popen(
-                    [sys.executable, "-c", _LAUNCH, *map(str, sys.path)],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    env=_SINGLE_THREADED | dict(os.environ),
-                    pass_fds=[self._file.fileno()] if self._file else [],
-                    # Ctrl-C must reach only the trainer, which needs its workers to save.
-                    start_new_session=True,
-                )
+                worker, channel = launch(__name__, [self._file.fileno()] if self._file else [])
             except OSError as error:
                 raise InputError(
                     f"the system allows only {number:,} workers: {error.strerror}. "
                     "Lower n_workers, or use vec_env=dummy."
                 ) from error
             self._workers.append(worker)
-            channel = Channel(cast(IO[bytes], worker.stdout), cast(IO[bytes], worker.stdin))
             self._channels.append(channel)
         return numbers
+
+
+def launch(module: str, files: Sequence[int] = ()) -> tuple["subprocess.Popen[bytes]", Channel]:
+    """Start an interpreter that calls that module's `serve`, which then takes `own_channel`."""
+    worker = subprocess.Popen(
+        [sys.executable, "-c", _LAUNCH.format(module), *map(str, sys.path)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=_SINGLE_THREADED | dict(os.environ),
+        pass_fds=files,
+        # Ctrl-C must reach only the trainer, which needs its workers to save.
+        start_new_session=True,
+    )
+    return worker, Channel(cast(IO[bytes], worker.stdout), cast(IO[bytes], worker.stdin))
+
+
+def own_channel() -> Channel:
+    """In a worker, which from here on does not outlive its trainer for long."""
+    threading.Thread(target=_follow, args=[os.getppid()], daemon=True).start()
+    channel = Channel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
+    # Whatever the environment prints or reads must stay out of the pipes.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return channel
 
 
 def _nameless_file() -> IO[bytes] | None:
@@ -124,7 +136,7 @@ def _nameless_file() -> IO[bytes] | None:
     return None if sys.platform == "win32" else tempfile.TemporaryFile()
 
 
-def _kill(worker: int) -> None:
+def kill(worker: int) -> None:
     """With any simulator that it has started, which it would have closed itself."""
     with contextlib.suppress(OSError):
         if sys.platform == "win32":
@@ -138,7 +150,7 @@ def _follow(trainer: int) -> None:
     while os.getppid() == trainer:
         time.sleep(0.5)
     time.sleep(_SECONDS_TO_CLOSE)
-    _kill(os.getpid())
+    kill(os.getpid())
 
 
 def _stay_awake(channel: Channel) -> None:
@@ -153,11 +165,7 @@ def serve() -> None:
     # Job schedulers signal every process of a job at once; the trainer decides when this one ends.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: None)
-    threading.Thread(target=_follow, args=[os.getppid()], daemon=True).start()
-    channel = Channel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
-    # Whatever the environment prints or reads must stay out of the pipes.
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    channel = own_channel()
     worker, spare = Worker(), cores() if hasattr(os, "sched_yield") else 0
 
     def before_each() -> None:

@@ -1,0 +1,73 @@
+# What `auto`'s candidates are made of. No value depends on a task's units.
+# A candidate such as ppo+memory has its learner's `base`, that learner's entry for the kind
+# of action and of observation, and then each of its options.
+
+ppo:
+  base:
+    n_envs: 16
+    n_steps: 128
+    batch_size: 256
+    n_epochs: 6
+    learning_rate: lin_1e-3_to_5e-5
+    gae_lambda: 0.95
+  discrete: {ent_coef: lin_0.02}
+  continuous: {log_std_init: -0.5}
+  flags: {activation_fn: relu}
+  images: {n_envs: 8, n_epochs: 3, learning_rate: lin_5e-4_to_5e-5, activation_fn: relu}
+  long: {gamma: 0.999, gae_lambda: 0.98, n_steps: 256}
+  short: {gamma: 0.95, gae_lambda: 0.7, n_steps: 64}
+  noise: {log_std_init: 0.5}
+  grid: {grid_cnn: true, n_epochs: 3, features_extractor_kwargs: {features_dim: 128}}
+  memory:
+    memory: {kind: gru, shared: true}
+    previous_action: {reward: false}
+    n_envs: 32
+    n_steps: 64
+    n_epochs: 4
+    learning_rate: lin_2e-3_to_1e-4
+    gae_lambda: 0.9
+  curiosity: {curiosity: episodic, gamma: 0.995}
+  thrifty: {n_steps: 256, batch_size: 64, n_epochs: 10}
+
+sac:
+  base:
+    n_envs: 4
+    gradient_steps: 2
+    net_arch: [128, 128]
+    layer_norm: critics
+    learning_rate: lin_1e-3_to_2e-4
+    batch_size: 128
+    learning_starts: 2000
+    policy_delay: 2
+    n_steps: 3
+    ent_coef: auto_0.01
+  long: {gamma: 0.999}
+  short: {gamma: 0.97, n_steps: 1}
+  noise: {use_sde: true, sde_sample_freq: 32, log_std_init: -2}
+  memory: {memory: {kind: gru, burn_in: 4, chunk_length: 8}, previous_action: {reward: false}}
+  curiosity: {curiosity: episodic}
+  her: {her: future, gamma: 0.98, n_steps: 1}
+  thrifty: {gamma: 0.98, tau: 0.01}
+
+dqn:
+  base:
+    n_envs: 8
+    train_freq: 1
+    gradient_steps: 2
+    net_arch: [128, 128]
+    layer_norm: true
+    learning_rate: lin_1e-3_to_5e-5
+    batch_size: 128
+    learning_starts: 2000
+    n_steps: 3
+    double_q: true
+    target_update_interval: 1000
+    exploration_fraction: 0.05
+    exploration_final_eps: 0.03
+  images: {learning_rate: 2e-4, batch_size: 32, net_arch: []}
+  long: {gamma: 0.997, n_steps: 5}
+  short: {gamma: 0.95, n_steps: 1}
+  memory: {memory: {kind: gru, burn_in: 4, chunk_length: 8}, previous_action: {reward: false}}
+  curiosity: {curiosity: episodic}
+  her: {her: future, gamma: 0.98, n_steps: 1}
+  thrifty: {target_update_interval: 100, exploration_fraction: 0.2}
