@@ -340,7 +340,7 @@ class Loop:
         if self.budget is None or not self.is_finished:
             self.save("last")
             return
-        training, pretrained = self.training, self.pretraining and self.pretraining.steps
+        training, pretrained = self.training, self.pretraining.steps if self.pretraining else None
         steps = as_steps(self.settings, training.legs, training.timesteps, pretrained)
         self.policy.amend_settings(steps)
         self.save("last")

@@ -33,7 +33,7 @@ class Display:
             if progress.is_evaluation and progress.mean_return is not None:
                 self._best = max(filter(None, [self._best, (progress.mean_return, name)]))
         if self._live is not None:
-            self._draw()
+            self._live.update(self._table(), refresh=True)
         elif self._running and self._spent() >= self._next_line:
             self._next_line = self._spent() + max(_SECONDS_BETWEEN_LINES, self._budget / 50)
             parts = [f"{name}: {self._state(name)}" for name in sorted(self._running)]
@@ -41,7 +41,7 @@ class Display:
 
     def close(self) -> None:
         if self._live is not None:
-            self._draw()
+            self._live.update(self._table(), refresh=True)
             self._live.stop()
 
     def _heading(self) -> str:
@@ -58,7 +58,7 @@ class Display:
         mean = entry.latest.mean_return if entry.latest else None
         return f"{entry.timesteps:,} steps{_return(mean)}, {state}"
 
-    def _draw(self) -> None:
+    def _table(self) -> object:
         from rich.console import Group
         from rich.progress_bar import ProgressBar
         from rich.text import Text
@@ -67,7 +67,7 @@ class Display:
         lines = [f"  {name:{max(map(len, names))}}  {self._state(name)}" for name in names]
         bar = ProgressBar(self._budget, self._spent(), width=72)
         text = Text(printable("\n".join([self._heading(), *lines])), no_wrap=True)
-        self._live.update(Group(text, bar), refresh=True)
+        return Group(text, bar)
 
 
 def _return(mean: float | None) -> str:

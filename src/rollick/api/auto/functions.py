@@ -119,9 +119,9 @@ def _new_race(
     request: Request, survey: Survey, entries: list[Entry], runner: Runner, spent: float
 ) -> Record:
     sizes = ranking.round_sizes(len(entries), runner.size, request.seconds - spent)
-    times = {"began": spent, "seconds": spent}
+    entries, given = entries[: sizes[0]], request.written()
     return Record(
-        given=request.written(), survey=survey, entries=entries[: sizes[0]], sizes=sizes, **times
+        given=given, survey=survey, entries=entries, sizes=sizes, began=spent, seconds=spent
     )
 
 

@@ -39,7 +39,7 @@ def round_ends(rounds: int) -> list[float]:
 
 def score(entry: Entry) -> Returns | None:
     """Exploration holds its training back, and a habit can trap its likeliest actions."""
-    both = entry.training, entry.latest and Returns.of(entry.latest.returns)
+    both = entry.training, Returns.of(entry.latest.returns if entry.latest else ())
     return max(filter(None, both), key=lambda each: each.mean, default=None)
 
 

@@ -150,7 +150,8 @@ class _Worker:
     def _listen(self, messages: _Messages) -> None:
         with contextlib.suppress(ChannelClosed), contextlib.closing(self._channel):
             while True:
-                messages.put((self, *self._channel.receive()))
+                kind, content = self._channel.receive()
+                messages.put((self, kind, content))
         messages.put((self, "lost", Lost(f"its process ended with status {self._process.wait()}")))
 
 

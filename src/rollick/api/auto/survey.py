@@ -1,10 +1,10 @@
 """A brief look at a task, with random actions. Nothing in it depends on the task's units."""
 
 import statistics
+import typing
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Literal
 
 import numpy as np
 from gymnasium import spaces
@@ -25,6 +25,8 @@ from rollick.settings.base import Settings
 from rollick.settings.fields import Count, NonNegative, Number, Section
 from rollick.training.collector import Collector
 from rollick.training.episodes import Episode
+
+ReplayLearner = typing.Literal["dqn", "sac"]
 
 _SHARE, _LONGEST = 0.03, 2.0
 """Of the time budget, and in seconds unless steps are slow."""
@@ -59,7 +61,7 @@ class Survey(Section):
     is_continuous: bool
     is_discrete: bool
     """Mixed actions are neither."""
-    replay_learner: Literal["dqn", "sac"] | None
+    replay_learner: ReplayLearner | None
     observation_bytes: Count
     has_images: bool
     has_grid: bool
@@ -118,7 +120,7 @@ def _survey(
     layout, returns = envs.observation_layout, [each.total_reward for each in episodes]
     learners = (
         name
-        for name in ("dqn", "sac")
+        for name in typing.get_args(ReplayLearner)
         if not ALGORITHMS[name].agent_class(actions).Actor.unsupported_reason(actions)
     )
     trace = regression.Trace.of(steps, actions, layout.categories)

@@ -162,7 +162,7 @@ class _Referee(Callback):
         if now >= self._next_report:
             self._next_report = now + _SECONDS_BETWEEN_REPORTS
             recent = Returns.of([*self._latest_returns()][-20:])
-            self.report(Progress(training.timesteps, recent and recent.mean))
+            self.report(Progress(training.timesteps, recent.mean if recent else None))
         if not self.is_last and now - self._start >= self.seconds and not training.is_stopping:
             self.has_paused = training.wants_evaluation = True
             training.stop()
