@@ -26,7 +26,7 @@ from rollick.studies.report.runs import read_runs
 from bit_flipping import BitFlipping
 from generate import ACTIONS, IMAGE, NESTED, VECTOR
 from helpers import At, assert_same_run, finish, launch, slow, table, weights
-from probes import Guarded, Noise
+from probes import Constant, Guarded, Noise
 from suite import in_odd_units
 
 
@@ -120,6 +120,41 @@ def test_a_reward_that_only_prices_the_action_is_sparse(clock):
     assert surveyed(clock.timed(Effort, VECTOR, VECTOR))[0].is_sparse
 
 
+def test_a_reward_for_staying_alive_is_not_sparse(clock):
+    class Survival(Noise):
+        def step(self, action):
+            return super().step(action)[0], 1.0, self.np_random.random() < 0.1, False, {}
+
+    assert not surveyed(clock.timed(Survival, VECTOR, VECTOR))[0].is_sparse
+
+
+def test_rewards_far_from_zero_are_not_clipped_alike(clock):
+    def clip(pay, length):
+        survey, request = surveyed(clock.timed(lambda: wrappers.TimeLimit(Cue(pay), length)))
+        return candidates.settings_of("ppo", survey, request).normalize.clip_reward
+
+    assert (clip(float, 1), clip(lambda is_right: 10.0 + is_right, 1)) == (10, 100)
+
+
+@pytest.mark.parametrize(
+    ("length", "copy_seconds", "count"), [(170, 0, 2), (None, 0, 1), (10, 0.05, 2), (10, 0.5, 1)]
+)
+def test_long_episodes_and_dear_copies_keep_to_the_time(
+    length, copy_seconds, count, clock, two_candidates, monkeypatch
+):
+    def make():
+        clock.now += copy_seconds
+        return Constant(length or np.inf)
+
+    if count == 1:
+        monkeypatch.setattr(candidates, "names_for", lambda survey, seconds: ["ppo+thrifty"])
+    assert bool(candidates.why_no_race(surveyed(clock.timed(make), 12)[0], 12)) == (count == 1)
+    start, run = clock.now, auto(clock.timed(make))
+    assert clock.now - start == pytest.approx(12, rel=0.1)
+    assert len(stored(run.path, "auto")["entries"]) == count
+    assert stored(run.path, "auto")["entries"][0]["timesteps"] > 1000
+
+
 def test_goals_put_hindsight_first(clock):
     survey, request = surveyed(clock.timed(BitFlipping))
     assert next(iter(candidates.suitable(survey, request))) == "dqn+her"
@@ -172,6 +207,7 @@ def test_every_candidate_trains_on_any_spaces(observations, actions, clock):
 
 def test_settings_that_are_given_hold_for_every_candidate(clock):
     survey, request = surveyed(clock.timed(Cue), gamma=0.5, normalize={"clip_obs": 3})
+    assert [*candidates.suitable(survey, request)] == ["ppo", "dqn", "ppo+memory"]
     found = candidates.suitable(survey, request).values()
     assert {(x.gamma, x.normalize.clip_obs, x.normalize.epsilon) for x in found} == {
         (0.5, 3, 1e-30)
@@ -360,12 +396,12 @@ def test_one_system_or_a_slow_one_gets_one_thrifty_learner(kind, clock):
 
     clock.step = 0.002 if kind == "slow" else 0.001
     only = Rig() if kind in ("object", "singleton") else None
-    run = auto({"object": only, "singleton": lambda: only}.get(kind, Rig), 1)
+    run = auto({"object": only, "singleton": lambda: only}.get(kind, Rig), 2)
     settings = stored(run.path, "settings")
     assert (settings["algo"], settings["n_envs"]) == ("dqn", 1)
-    assert run.seconds == pytest.approx(1, rel=0.1)
+    assert run.seconds == pytest.approx(2, rel=0.1)
     assert len(Rig.made) == {"exclusive": 2, "slow": 4}.get(kind, 1)
-    assert table(run.path, "evaluations")
+    assert run.evaluation is not None
 
 
 SCRIPT = """

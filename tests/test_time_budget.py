@@ -163,7 +163,7 @@ def test_steps_that_are_given_too_end_it_sooner(clock):
 
 def test_a_time_too_short_for_an_update_gets_a_warning(clock, capfd):
     assert timed("ppo", clock.make, 1, n_steps=2048).seconds == pytest.approx(1, rel=0.05)
-    assert "time_budget=1.0 is too small for any update" in capfd.readouterr().err
+    assert "time_budget=1 is too small for any update" in capfd.readouterr().err
 
 
 def test_a_stopped_and_extended_run_keeps_its_time_and_repeats(clock):
@@ -179,6 +179,20 @@ def test_a_stopped_and_extended_run_keeps_its_time_and_repeats(clock):
     assert run.seconds == pytest.approx(12, rel=0.05)
     assert rates(run)[done] == pytest.approx(5e-4, rel=0.2)
     assert_same_run(run.path, again(run, clock.make).path)
+
+
+def test_a_long_warm_up_is_cut_short_and_repeats(clock):
+    run = timed("ppo", clock.make, 5, curiosity="rnd")
+    assert run.seconds == pytest.approx(5, rel=0.05)
+    assert stored(run)["pace"]["warm_up_steps"] == 64
+    assert_same_run(run.path, again(run, clock.make).path)
+
+
+def test_a_run_that_was_solved_early_still_has_the_rest_of_its_time(clock):
+    run = timed("ppo", clock.make, 5, eval_freq=50, eval_episodes=1, stop_at_return=-1000)
+    assert run.timesteps == 50
+    run = rollick.resume(run.path, env=clock.make, stop_at_return=None)
+    assert run.seconds == pytest.approx(5, rel=0.05)
 
 
 def test_steps_and_time_extend_each_other(clock):

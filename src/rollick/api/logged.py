@@ -93,9 +93,10 @@ def add_data(loop: Loop, source: Source) -> None:
 
 def _widen_constants(preprocessor: Preprocessor, data: Dataset) -> None:
     """The networks have never seen such a column move, so a later change must not look enormous."""
-    _, means, variances = preprocessor.state()["moments"]
+    _, means, variances = moments = preprocessor.state()["moments"].copy()
     is_constant = np.ptp(data.observations[VECTOR], axis=0) == 0
     variances[is_constant] = np.maximum(means[is_constant] ** 2, 1)
+    preprocessor.load_state({"moments": moments})
 
 
 def _own_layouts(settings: Settings, source: Source | None) -> Layouts | None:

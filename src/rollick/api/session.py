@@ -214,8 +214,8 @@ def run(
             budget = "n_episodes" if training.timesteps < training.n_timesteps else "time_budget"
         state = "as it was" if settings.trained_agent else "untrained"
         warn(
-            f"{budget}={getattr(settings, budget)} is too small for any update, so the policy is "
-            f"{state}: {loop.agent.first_update()}. Raise it, or resume with a larger one."
+            f"{budget}={getattr(settings, budget):.12g} is too small for any update, so the policy "
+            f"is {state}: {loop.agent.first_update()}. Raise it, or resume with a larger one."
         )
     backend = loop.policy.backend.name
     return Run(

@@ -10,7 +10,7 @@ from rollick.runs.folder import RunFolder, read_settings
 from rollick.runs.settings import ENCODER, differences, runnable
 from rollick.settings import stored
 from rollick.settings.base import Settings
-from rollick.settings.budget import ENDLESS
+from rollick.settings.budget import ENDLESS, as_asked
 from rollick.settings.fields import Section
 from rollick.settings.resolve import changed, validate
 from rollick.settings.schedules import FunctionSchedule
@@ -32,6 +32,7 @@ def resumed_settings(
     has_env = changes.get("env", from_file.env) is not None
     if has_env and changes.get("time_budget") and folder.checkpoint("pretrained").exists():
         changes.setdefault("n_timesteps", ENDLESS)
+    changes = _rest_of_the_time(from_file, changes) | changes
     settings, names = changed(from_file, changes), set(original.names())
     fixed = names.difference(original.names_with(Trait.CHANGEABLE))
     fixed -= _functions_passed_again(original, settings)
@@ -58,6 +59,17 @@ def resumed_settings(
     stored.require_consent(settings.model_copy(update=passed), settings.names())
     to_store = changed(settings, {"verbose": from_file.verbose})
     return runnable(settings), to_store
+
+
+def _rest_of_the_time(settings: Settings, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A timed run that another limit has ended gets its budget back when that limit moves."""
+    totals = changes.keys() & {"time_budget", "n_timesteps"}
+    if totals or not changes.keys() & {"stop_at_return", "n_episodes", "env_kwargs"}:
+        return {}
+    asked = as_asked(settings.written())
+    is_ended = asked["time_budget"] != settings.time_budget
+    has_limit = settings.stop_at_return is not None or settings.n_episodes is not None
+    return {key: asked[key] for key in ("time_budget", "n_timesteps") if is_ended and has_limit}
 
 
 def _functions_passed_again(original: Settings, settings: Settings) -> set[str]:

@@ -59,6 +59,7 @@ Leg = tuple[int, float, int]
 class Pace(Section):
     legs: list[tuple[Annotated[Integer, Field(ge=0)], Fraction, Count]] = Field(default=[])
     pretrain_steps: Annotated[Integer, Field(ge=0)] | None = None
+    warm_up_steps: Count | None = None
     time_budget: Positive | None = None
     step_limit: Annotated[Integer, Field(ge=0)] = ENDLESS
     """These two are what the run was asked for."""
@@ -71,6 +72,11 @@ class Pace(Section):
             raise ValueError("each is [step, progress, last step], and their steps rise from 0")
         return legs
 
+    @property
+    def n_timesteps(self) -> int:
+        """The legs hold for this total alone. With another, progress is the share of that."""
+        return self.legs[-1][2] if self.legs else 0
+
     def written(self) -> dict[str, Any]:
         return dict(self) | {"legs": [*map(list, self.legs)]}
 
@@ -80,15 +86,13 @@ def progress_on(legs: list[Leg], step: float) -> float:
     return 1 - (1 - progress) * (end - step) / max(end - start, 1)
 
 
-def as_steps(
-    settings: Any, legs: list[Leg], timesteps: int, pretrain_steps: int | None = None
-) -> dict[str, Any]:
+def as_steps(settings: Any, pace: Pace, timesteps: int) -> dict[str, Any]:
     """The changes with which a timed run's `settings` do just what it has so far, and then end."""
-    legs = [each for each in legs if each[0] < timesteps]
+    legs = [each for each in pace.legs if each[0] < timesteps]
     if legs and legs[-1][2] != timesteps:
         legs.append((timesteps, 1.0, timesteps))
     asked = {"time_budget": settings.time_budget, "step_limit": settings.n_timesteps}
-    pace = Pace(legs=legs, pretrain_steps=pretrain_steps, **asked)
+    pace = pace.model_copy(update={"legs": legs, **asked})
     return {"n_timesteps": timesteps, "time_budget": None, "pace": pace}
 
 
@@ -100,7 +104,7 @@ def as_asked(values: Mapping[str, Any]) -> dict[str, Any]:
     pace = values.get("pace")
     if not (isinstance(pace, Mapping) and pace.get("time_budget")):
         return dict(values)
-    if values["n_timesteps"] != (pace["legs"][-1][-1] if pace["legs"] else 0):
+    if values["n_timesteps"] != Pace.model_validate(pace).n_timesteps:
         return dict(values)
     asked = {"time_budget": pace["time_budget"], "n_timesteps": pace["step_limit"]}
     return {**values, **asked, "pace": None}

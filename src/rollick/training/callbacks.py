@@ -11,7 +11,7 @@ from rollick.errors import InputError, describe
 from rollick.inference.policy import Policy
 from rollick.notices import warn
 from rollick.runs.folder import RunFolder
-from rollick.settings.budget import Leg, progress_on
+from rollick.settings.budget import Leg, Pace, progress_on
 from rollick.settings.fields import scalar
 from rollick.settings.references import Reference
 from rollick.training.curriculum import Curriculum
@@ -31,8 +31,11 @@ class Training:
         """Acts with the current weights. Using it does not disturb the run."""
         self.n_timesteps = n_timesteps
         """With a `time_budget`: those that it is likely to come to, once the speed is known."""
-        self.legs: list[Leg] = policy.settings.pace.legs if policy.settings.pace else []
+        pace = policy.settings.pace or Pace()
+        self.legs: list[Leg] = pace.legs if pace.n_timesteps == n_timesteps else []
         """Internal: how progress follows the steps, where it is not simply their share."""
+        self.warm_up_steps = pace.warm_up_steps
+        """Internal: those after which a time budget has cut the warm-up short."""
         self.timesteps = 0
         self.updates = 0
         self.episodes = 0
@@ -67,10 +70,10 @@ class Training:
         return self.timesteps >= self.n_timesteps or 0 < (episodes or 0) <= self.episodes
 
     def progress_at(self, timesteps: int) -> float:
-        """Internal. Legs stretch to another `n_timesteps`, as schedules do."""
-        if not (self.legs and self.n_timesteps):
-            return timesteps / self.n_timesteps if self.n_timesteps else 1.0
-        return progress_on(self.legs, timesteps * (self.legs[-1][2] / self.n_timesteps))
+        """Internal."""
+        if self.legs:
+            return progress_on(self.legs, timesteps)
+        return timesteps / self.n_timesteps if self.n_timesteps else 1.0
 
     def stop(self) -> None:
         """End the run after this step. It is saved as usual, and can be resumed."""

@@ -21,7 +21,7 @@ from rollick.randomness import derive_seed, global_state, restore_globals
 from rollick.recording.defaults import with_torch_defaults
 from rollick.runs import checkpoint
 from rollick.runs.folder import RunFolder
-from rollick.settings.budget import as_steps
+from rollick.settings.budget import Pace, as_steps
 from rollick.training.callback_states import CallbackStates
 from rollick.training.callbacks import Callback, Hooks, Training
 from rollick.training.collector import Collector, EnvError, PolicyFn
@@ -139,7 +139,7 @@ class Loop:
             self._pretrain(self.pretraining)
         if self.evaluator.is_solved:
             return
-        warm_up(self.agent.context.rewards, self.collector, training)
+        warm_up(self.agent.context.rewards, self.collector, training, self._may_warm_up)
         if self.pretraining is None or self.pretraining.is_finished:
             self._steps()
         if training.is_spent and training.timesteps > self.evaluator.evaluated_at:
@@ -335,16 +335,26 @@ class Loop:
     def _has_time(self) -> bool:
         return self.budget is None or self.budget.left > 0
 
+    def _may_warm_up(self) -> bool:
+        return self.budget is None or self.budget.has_time_to_warm_up()
+
     def _save_at_end(self) -> None:
         """Once a time budget is spent, the run's settings are the steps that it came to."""
         if self.budget is None or not self.is_finished:
             self.save("last")
             return
-        training, pretrained = self.training, self.pretraining.steps if self.pretraining else None
-        steps = as_steps(self.settings, training.legs, training.timesteps, pretrained)
+        steps = as_steps(self.settings, self._pace(), self.training.timesteps)
         self.policy.amend_settings(steps)
         self.save("last")
-        training.folder.amend_settings(self.policy.settings, steps)
+        self.training.folder.amend_settings(self.policy.settings, steps)
+
+    def _pace(self) -> Pace:
+        training = self.training
+        return Pace(
+            legs=training.legs or [(0, 0.0, max(training.n_timesteps, 1))],
+            pretrain_steps=self.pretraining.steps if self.pretraining else None,
+            warm_up_steps=training.warm_up_steps,
+        )
 
     def _free_evaluation_envs(self) -> None:
         if self.eval_envs is self.collector.envs:
@@ -386,7 +396,7 @@ class Loop:
             "is_update_due": self._is_update_due,
             "threads": self.threads,
             "time_budget": self.policy.settings.time_budget,
-            "legs": self.training.legs or [(0, 0.0, max(self.training.n_timesteps, 1))],
+            "pace": self._pace().written(),
             **self.history.state(),
             **self.evaluator.state(),
             "agent": self.agent.state(),
@@ -402,7 +412,7 @@ class Loop:
         training, settings = self.training, self.settings
         fresh = self.state()
         # The environments may be of another kind now, and are checked by replaying them.
-        del fresh["collector"]["envs"], fresh["time_budget"]
+        del fresh["collector"]["envs"], fresh["time_budget"], fresh["pace"]
         checkpoint.require_like(state, fresh, "training")
         training.updates, training.episodes = state["updates"], state["episodes"]
         self._numbered_at = state["numbered_at"]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from rollick.arrays import State
 from rollick.loggers.resources import Stopwatch
-from rollick.settings.budget import Leg, Pace
+from rollick.settings.budget import Pace
 from rollick.training.callbacks import Training
 from rollick.training.evaluation import means
 from rollick.training.evaluator import Evaluator
@@ -26,7 +26,7 @@ _TOLERANCE = 0.1
 """Of the steps that are left. A smaller error is not worth a leg."""
 _LATEST = 0.02
 """Of the budget: how long a run waits for the end of its plan."""
-_MOST_FOR_THE_END = 1 / 3
+_MOST_FOR_WARMING_UP, _MOST_FOR_THE_END = 0.1, 1 / 3
 
 
 class _Mark(NamedTuple):
@@ -65,6 +65,9 @@ class TimeBudget:
         """The seconds that it may still take: up to half of the budget, if steps online follow."""
         return self.left - self.seconds / 2 * bool(self._settings.n_timesteps)
 
+    def has_time_to_warm_up(self) -> bool:
+        return self._history.seconds < _MOST_FOR_WARMING_UP * self.seconds
+
     def look(self) -> None:
         """After each step, and any update: move the run's end, if it is no longer on time."""
         training, now = self._training, self._history.seconds
@@ -85,11 +88,12 @@ class TimeBudget:
     def load_state(self, state: State) -> None:
         """A run that is given more time goes back in its schedules, as with more steps."""
         training, step, limit = self._training, self._training.timesteps, self._settings.n_timesteps
+        pace = Pace.model_validate(state.get("pace", {}))  # The release's runs have none.
+        training.warm_up_steps = pace.warm_up_steps
         if not step:
             return
-        # The release's runs have no legs.
-        legs: list[Leg] = Pace(legs=state.get("legs") or [(0, 0.0, step)]).legs
-        training.legs, training.n_timesteps, self._updates = legs, legs[-1][2], training.updates
+        training.legs, self._updates = pace.legs or [(0, 0.0, step)], training.updates
+        training.n_timesteps = training.legs[-1][2]
         if state.get("time_budget") != self.seconds or training.n_timesteps > limit:
             progress = min(training.progress_at(step), self._history.seconds / self.seconds)
             self._add_leg(progress, max(limit, step))

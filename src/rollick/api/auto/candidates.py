@@ -1,6 +1,7 @@
 """Which candidates a task gets, and their settings. One is named like `ppo+memory+short`."""
 
 import functools
+import math
 from typing import Any
 
 from rollick.api.auto.request import Request
@@ -28,23 +29,40 @@ _SLOW_STEP, _FEW_STEPS = 2e-3, 10_000
 _GRADIENT_STEP, _MOST_GRADIENT_STEPS = 1e-3, 8
 """Roughly, in seconds. Updates get about as much time as a slow environment takes."""
 _REPLAY_BYTES = 500_000_000
-_EPISODES_AT_ONCE, _EPISODES_ALONE = 8, 3
-_EVALUATING = 0.1
-"""The share of a lone candidate's steps."""
+_SETTINGS_OF_OPTIONS = {"memory": "memory", "curiosity": "curiosity", "grid": "grid_cnn"}
+_COPYING, _FEWEST_COPIES = 0.02, 4
+"""The share of the budget in which a turn's copies are made."""
+_AN_EVALUATION, _LONGEST_EPISODE, _LONGEST_ALONE = 0.012, 0.03, 0.25
+"""Shares of the budget: for one evaluation, and for an episode in a race or of a lone learner."""
+_MOST_EPISODES = 8
+_EVALUATING = 0.08
+"""The share of a lone learner's steps."""
 
 
 def is_slow(survey: Survey, seconds: float) -> bool:
     return survey.step_seconds >= min(_SLOW_STEP, seconds / _FEW_STEPS)
 
 
-def can_race(survey: Survey, seconds: float) -> bool:
-    return survey.can_be_copied and not is_slow(survey, seconds)
+def why_no_race(survey: Survey, seconds: float) -> str | None:
+    if not survey.can_be_copied:
+        return "There is only one copy of the environment"
+    if is_slow(survey, seconds):
+        return "Steps are too dear to compare learners"
+    if _affordable_copies(survey, seconds) < _FEWEST_COPIES:
+        return "Copies take too long to make"
+    if survey.episode_seconds > _LONGEST_EPISODE * seconds:
+        return "Episodes are too long to compare learners"
+    return None
+
+
+def _affordable_copies(survey: Survey, seconds: float) -> int:
+    return int(_COPYING * seconds / max(survey.copy_seconds or 0, 1e-9))
 
 
 def names_for(survey: Survey, seconds: float) -> list[str]:
     """The likeliest to win come first."""
     replay = survey.replay_learner
-    if not can_race(survey, seconds):
+    if why_no_race(survey, seconds):
         return [_lone_name(survey, is_thrifty=is_slow(survey, seconds) or survey.size == 1)]
     if survey.has_images:
         return ["ppo+curiosity" if survey.is_sparse else "ppo", "ppo+memory"]
@@ -89,7 +107,7 @@ def suitable(survey: Survey, request: Request) -> dict[str, Settings]:
     """By name: those that take the user's settings, and still differ from each other with them."""
     found: dict[str, Settings] = {}
     problems = []
-    for name in names_for(survey, request.seconds):
+    for name in (_as_given(each, request) for each in names_for(survey, request.seconds)):
         try:
             settings = settings_of(name, survey, request)
         except InputError as error:
@@ -99,9 +117,22 @@ def suitable(survey: Survey, request: Request) -> dict[str, Settings]:
                 found[name] = settings
     if found:
         return found
-    if can_race(survey, request.seconds):
+    if not why_no_race(survey, request.seconds):
         raise problems[0]
     return {"ppo+thrifty": settings_of("ppo+thrifty", survey, request)}
+
+
+def _as_given(name: str, request: Request) -> str:
+    """Without the questions that the user's own settings have answered."""
+    learner, *options = name.split("+")
+    wanted = dict.fromkeys(options, True)
+    if "gamma" in request.given:
+        wanted |= {"long": False, "short": False}
+    for option, setting in _SETTINGS_OF_OPTIONS.items():
+        if setting in request.given:
+            wanted[option] = bool(request.given[setting])
+    parts = shipped_presets("auto.yaml")[learner]
+    return "+".join([learner, *(each for each in wanted if wanted[each] and each in parts)])
 
 
 def settings_of(name: str, survey: Survey, request: Request) -> Settings:
@@ -116,8 +147,8 @@ def settings_of(name: str, survey: Survey, request: Request) -> Settings:
     layers = [parts.get(key, {}) for key in ("base", *filter(kinds.get, kinds), *options)]
     layers += [_for_the_task(learner, survey)]
     is_alone = "thrifty" in options or not survey.can_be_copied
-    layers += [_alone(learner, survey, request) if is_alone else _in_a_race(survey)]
     own = functools.reduce(merge, layers)
+    own |= (_alone if is_alone else _in_a_race)(own, survey, request.seconds)
     given = {key: each for key, each in request.given.items() if key != "env"}
     with verbosity(0):
         return new_settings(learner, request.settings.env, own, given | {"preset": "none"})
@@ -125,7 +156,11 @@ def settings_of(name: str, survey: Survey, request: Request) -> Settings:
 
 def _for_the_task(learner: str, survey: Survey) -> dict[str, Any]:
     # Flags keep their meaning as they are, where a rare one would be blown up.
-    normalize = {"norm_obs": not survey.has_only_flags, "epsilon": ANY_UNITS}
+    normalize: dict[str, Any] = {"norm_obs": not survey.has_only_flags, "epsilon": ANY_UNITS}
+    # Rewards that are all far from 0, as in episodes of one step, must not be clipped alike.
+    normalize["clip_reward"] = 10 ** min(
+        max(math.ceil(math.log10(3 * survey.reward_size + 1)), 1), 4
+    )
     values = {"normalize": normalize, "action_mask": survey.has_masks, "exp_name": "auto"}
     values |= {"center_filters": survey.has_images}
     if learner == "ppo":
@@ -133,23 +168,39 @@ def _for_the_task(learner: str, survey: Survey) -> dict[str, Any]:
     return values | {"buffer_size": min(_REPLAY_BYTES // survey.observation_bytes, 1_000_000)}
 
 
-def _in_a_race(survey: Survey) -> dict[str, Any]:
-    """Its evaluations go by the clock. Where no episode has ended, each may be very long."""
-    count = _EPISODES_AT_ONCE if survey.step_limit or survey.episode_length else 1
-    return {"eval_freq": ENDLESS, "eval_episodes": count, "n_eval_envs": count}
+def evaluation_seconds(survey: Survey, seconds: float) -> float:
+    """A first guess."""
+    return _episodes(survey, seconds) * (survey.episode_length or 0) * survey.step_seconds
 
 
-def _alone(learner: str, survey: Survey, request: Request) -> dict[str, Any]:
+def _episodes(survey: Survey, seconds: float) -> int:
+    """In each evaluation."""
+    count = int(_AN_EVALUATION * seconds / max(survey.episode_seconds, 1e-9))
+    return min(max(count, 1), _MOST_EPISODES)
+
+
+def _in_a_race(own: dict[str, Any], survey: Survey, seconds: float) -> dict[str, Any]:
+    """Its evaluations go by the clock. With fewer copies, its updates come as often in steps."""
+    copies, episodes = _affordable_copies(survey, seconds), _episodes(survey, seconds)
+    values = {"eval_freq": ENDLESS, "eval_episodes": episodes}
+    values["n_eval_envs"] = episodes if 2 * episodes <= copies else 1
+    fewer = 2 ** max(math.ceil(math.log2(own["n_envs"] / max(copies, 1))), 0)
+    period = "train_freq" if "gradient_steps" in own else "n_steps"
+    return values | {"n_envs": max(own["n_envs"] // fewer, 1), period: own.get(period, 1) * fewer}
+
+
+def _alone(own: dict[str, Any], survey: Survey, seconds: float) -> dict[str, Any]:
     """Its evaluations go by steps: in the training environment, they change what follows."""
-    seconds = max(survey.step_seconds, _GRADIENT_STEP)
-    steps, length = request.seconds / seconds, survey.step_limit or survey.episode_length
-    every = round(_EPISODES_ALONE * (length or steps) / _EVALUATING)
-    values: dict[str, Any] = {"n_envs": survey.size, "eval_episodes": _EPISODES_ALONE}
-    values["eval_freq"] = every if every < steps else -1
+    episodes = _episodes(survey, seconds)
+    values: dict[str, Any] = {"n_envs": survey.size, "eval_episodes": episodes}
+    is_evaluated = survey.episode_seconds <= _LONGEST_ALONE * seconds
+    every = round(episodes * survey.longest_episode / _EVALUATING)
+    values["eval_freq"] = every if is_evaluated else -1
     if not survey.can_be_copied:
         values["eval_env"] = "train"
-    if learner != "ppo":
-        count = min(int(seconds / _GRADIENT_STEP), _MOST_GRADIENT_STEPS)
+    if "gradient_steps" in own:
+        step = max(survey.step_seconds, _GRADIENT_STEP)
+        count = min(int(step / _GRADIENT_STEP), _MOST_GRADIENT_STEPS)
         values["gradient_steps"] = survey.size * (1 if survey.has_images else count)
-        values["learning_starts"] = min(round(steps / 40), 1000)
+        values["learning_starts"] = min(round(seconds / step / 40), 1000)
     return values

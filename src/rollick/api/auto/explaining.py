@@ -18,12 +18,7 @@ def findings(record: Record, budget: float) -> list[str]:
     lines += _signs(survey)
     if len(names) > 1:
         return [*lines, f"The candidates are {', '.join(names)}."]
-    if not survey.can_be_copied:
-        reason = "There is only one copy of the environment"
-    elif candidates.is_slow(survey, budget):
-        reason = "Steps are too dear to compare learners"
-    else:
-        reason = "There is no time to compare learners"
+    reason = candidates.why_no_race(survey, budget) or "There is no time to compare learners"
     return [*lines, f"{reason}, so all the time goes to {candidates.described(names[0])}."]
 
 

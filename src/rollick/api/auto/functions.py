@@ -1,7 +1,6 @@
 """Starting and resuming `auto`, and everything around its race."""
 
 import functools
-import pickle
 import signal
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -63,7 +62,8 @@ def goes_on_racing(folder: RunFolder, changes: Mapping[str, Any]) -> bool:
     """Otherwise a run of `auto` is resumed as its winner, like any other."""
     if not Record.file(folder).exists():
         return False
-    return changes.get("time_budget") is not None or Record.read(folder).winner is None
+    has_more_time = changes.get("time_budget") is not None or "stop_at_return" in changes
+    return has_more_time or Record.read(folder).winner is None
 
 
 def resume(folder: RunFolder, changes: Mapping[str, Any]) -> Run:
@@ -84,6 +84,10 @@ def resume(folder: RunFolder, changes: Mapping[str, Any]) -> Run:
                 remove(candidate_folder(folder))
                 reenter(folder, candidate_folder(folder, record.winner))
                 record = _new_race(request, record.survey, entries, runner, spent())
+            elif record.round >= len(record.sizes) and "time_budget" in changes:
+                record.round = len(record.sizes) - 1  # It was interrupted in the play-off.
+                for entry in record.entries:
+                    entry.rounds = min(entry.rounds, record.round)
             elif all(each.error for each in entries):
                 for entry in entries:
                     entry.error = None
@@ -120,6 +124,8 @@ def _new_race(
 ) -> Record:
     sizes = ranking.round_sizes(len(entries), runner.size, request.seconds - spent)
     entries, given = entries[: sizes[0]], request.written()
+    for entry in (each for each in entries if not each.evaluation_seconds):
+        entry.evaluation_seconds = candidates.evaluation_seconds(survey, request.seconds)
     return Record(
         given=given, survey=survey, entries=entries, sizes=sizes, began=spent, seconds=spent
     )
@@ -162,7 +168,7 @@ def _problem_in_workers(workers: Workers, settings: Settings) -> str | None:
     tasks = [functools.partial(_make_one, settings)] * workers.size
     try:
         cloudpickle.dumps(settings)
-    except (pickle.PicklingError, TypeError, ValueError, AttributeError) as error:
+    except Exception as error:
         return f"the environment cannot be sent to it ({error})"
     workers.run(tasks, lambda number, report: None, lambda number, result: results.append(result))
     return next((str(each) for each in results if isinstance(each, Lost)), None)
@@ -183,20 +189,16 @@ def _run(
         caught.append(number)
         runner.stop()
 
-    def show(choice: Choice | None, status: str) -> None:
+    def show(choice: Choice | None, status: str = "running") -> None:
         facts.update(publish(choice.checkpoint, folder, request) if choice else {})
         folder.write_status(status, **facts, seconds=round(spent(), 3))
 
-    def after_round() -> None:
-        if record.round < len(record.sizes):
-            show(race.leader(), "running")
-
     with signals.catching(stop):
         with closing(Display(record, spent, request.seconds, request.settings.verbose)) as display:
-            race = Race(folder, record, request, runner, spent, display)
+            race = Race(folder, record, request, runner, spent, display, show)
             race.save()
-            show(None, "running")
-            race.run(after_round)
+            show(None)
+            race.run()
             ending = race.ending.ending if race.ending else "finished"
             choice = race.winner() if not runner.is_stopping else None
             choice = race.leader() if runner.is_stopping else choice

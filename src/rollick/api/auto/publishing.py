@@ -15,6 +15,7 @@ from rollick.settings.budget import ENDLESS, Pace, as_steps
 from rollick.settings.yaml_files import dump_yaml
 from rollick.training.loop import RESUMABLE_BEST
 
+_OF_THE_WHOLE_RUN = "log_folder", "uuid", "verbose", "tensorboard_log"
 _EVALUATIONS = 10
 """In a run that repeats one whose evaluations went by the clock."""
 
@@ -24,8 +25,8 @@ def publish(file: Path, folder: RunFolder, request: Request) -> dict[str, Any]:
     source = RunFolder(file.parent.parent)
     policy, state = checkpoint.read(file, "policy", "training")
     steps, asked = state["collector"]["timesteps"], request.settings
-    changes = as_steps(asked, Pace(legs=state["legs"]).legs, steps)
-    changes |= {name: getattr(asked, name) for name in ("log_folder", "uuid", "verbose")}
+    changes = as_steps(asked, Pace.model_validate(state["pace"]), steps)
+    changes |= {name: getattr(asked, name) for name in _OF_THE_WHOLE_RUN}
     settings = stored_settings(policy, file)
     if settings.eval_freq == ENDLESS:
         changes["eval_freq"] = max(steps // _EVALUATIONS, 1)

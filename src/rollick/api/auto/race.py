@@ -4,11 +4,12 @@ import csv
 import functools
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rollick.api.auto import explaining, ranking
-from rollick.api.auto.candidates import settings_of
+from rollick.api.auto.candidates import settings_of, why_no_race
 from rollick.api.auto.display import Display
 from rollick.api.auto.record import Entry, Record
 from rollick.api.auto.request import Request
@@ -16,10 +17,10 @@ from rollick.api.auto.runners import Lost, Runner
 from rollick.api.auto.turns import Outcome, Progress, play, run_of, take_turn
 from rollick.capacity import cores
 from rollick.notices import warn
+from rollick.runs import checkpoint
 from rollick.runs.folder import RunFolder
 from rollick.runs.storage import writing
 from rollick.settings.base import Settings
-from rollick.settings.budget import ENDLESS
 from rollick.training.evaluation import Evaluation
 from rollick.training.loop import RESUMABLE_BEST
 
@@ -27,6 +28,10 @@ _PLAY_OFF, _LONGEST_PLAY_OFF, _GRACE = 0.04, 60.0, 0.04
 """Of the budget; in seconds; and the share by which a play-off may pass the budget."""
 _SHORTEST_TURN = 0.1
 _SECONDS_BETWEEN_RECORDS = 10
+
+
+class _Stopped(Exception):  # noqa: N818
+    """A signal has come during the play-off."""
 
 
 class Choice(NamedTuple):
@@ -49,7 +54,10 @@ class Race:
         runner: Runner,
         spent: Callable[[], float],
         display: Display,
+        show: Callable[[Choice | None], None],
     ) -> None:
+        """`show` is given the leader now and then, to publish while the race goes on."""
+        self._show = show
         self._folder, self._record, self._request = folder, record, request
         self._runner, self._spent, self._display = runner, spent, display
         self._recorded_at = spent()
@@ -57,7 +65,7 @@ class Race:
         """Of the turn that has ended the race before its time."""
         self.failures: list[Outcome] = []
 
-    def run(self, after_round: Callable[[], None]) -> None:
+    def run(self) -> None:
         record = self._record
         while record.round < len(record.sizes) and not self._runner.is_stopping:
             if not (field := self._field()):
@@ -70,7 +78,8 @@ class Race:
                 record.round += 1
                 for each in sound:
                     record.entry(each.name).rounds = record.round
-                after_round()
+                if record.round < len(record.sizes):
+                    self._show(self.leader())
             record.field = []
             self.save()
 
@@ -133,14 +142,19 @@ class Race:
         )
 
     def _settings(self, entry: Entry) -> Settings:
-        own = {"log_folder": str(candidate_folder(self._folder, entry.name)), "uuid": False}
-        own |= {"verbose": 0}
+        own: dict[str, Any] = {"uuid": False, "verbose": 0}
+        own["log_folder"] = str(candidate_folder(self._folder, entry.name))
         if self._runner.size > 1 and self._request.settings.num_threads < 1:
             own["num_threads"] = max(1, cores() // min(self._runner.size, self._record.sizes[-1]))
+        if (root := self._request.settings.tensorboard_log) is not None:
+            own["tensorboard_log"] = str(Path(root, "auto", self._folder.path.name, entry.name))
         return settings_of(entry.name, self._record.survey, self._request).model_copy(update=own)
 
     def _on_progress(self, name: str, progress: Progress) -> None:
-        self._display.update(name, progress)
+        if not progress.is_saved:
+            self._display.update(name, progress)
+        elif name == self._record.field[0]:
+            self._show(next(iter(self._choices(self._record.entry(name))), None))
         if progress.is_evaluation:
             with writing(path := self._folder.path / "candidates.csv"):
                 _append(path, [round(self._spent(), 2), name, *progress[:2]])
@@ -172,13 +186,16 @@ class Race:
             return []
         last = Choice(entry, run.checkpoint("last"), entry.latest)
         best = Choice(entry, run.checkpoint(RESUMABLE_BEST), entry.best)
-        has_other = entry.best and (entry.error or entry.best != entry.latest)
-        return [last] * (entry.error is None) + [best] * bool(
-            has_other and best.checkpoint.exists()
-        )
+        has_other = best.checkpoint.exists() and (entry.error or _step(best) != _step(last))
+        return [last] * (entry.error is None) + [best] * bool(has_other)
+
+    def _raise_if_stopping(self, number: int, progress: Progress) -> None:
+        if self._runner.is_stopping:
+            raise _Stopped
 
     def _play_off_seconds(self) -> float:
-        if self._settings(self._record.entries[0]).eval_freq != ENDLESS:
+        is_evaluated = self._settings(self._record.entries[0]).eval_freq > 0
+        if why_no_race(self._record.survey, self._request.seconds) or not is_evaluated:
             return 0
         return min(_PLAY_OFF * self._request.seconds, _LONGEST_PLAY_OFF)
 
@@ -196,12 +213,17 @@ class Race:
             functools.partial(play, self._settings(each.entry), each.checkpoint, seconds)
             for each in choices
         ]
-        runner.run(tasks, lambda number, report: None, results.__setitem__)
+        with suppress(_Stopped):
+            runner.run(tasks, self._raise_if_stopping, results.__setitem__)
         return [
             choice._replace(evaluation=result)
             for number, choice in enumerate(choices)
             if isinstance(result := results.get(number), Evaluation)
         ]
+
+
+def _step(choice: Choice) -> int:
+    return checkpoint.read_values(choice.checkpoint, "training")["collector"]["timesteps"]
 
 
 def _by_its_own_evaluations(choices: list[Choice]) -> Choice:

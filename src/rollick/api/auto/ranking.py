@@ -15,7 +15,7 @@ _SHORTEST_TURN = 6.0
 _MOST_CANDIDATES = 6
 _ONE_HEAT, _ALL_HEATS = 0.3, 0.45
 """Shares of the time, for the rounds before the last."""
-_SIGMAS = 2
+_SIGMAS, _FEWEST_EPISODES = 2, 3
 _LATE_STARTERS = {"memory": 0.15, "long": 0.05}
 """What such a candidate is allowed to lag by, as a share of the leader's gain."""
 
@@ -71,6 +71,8 @@ def ranked(entries: list[Entry], survey: Survey) -> list[Entry]:
 def is_clearly_better(first: Evaluation, second: Evaluation) -> bool:
     """Of several evaluations the best is partly the luckiest, so a small lead shows nothing."""
     error = math.hypot(*(each.std_return / each.episodes**0.5 for each in (first, second)))
+    if min(first.episodes, second.episodes) < _FEWEST_EPISODES:
+        return False
     is_ahead = first.mean_return - second.mean_return > _SIGMAS * error
     return is_ahead and rank(summary(first)) > rank(summary(second))
 

@@ -62,9 +62,16 @@ class Trace(NamedTuple):
         is_hidden = (alone > _UNEXPLAINED) & (_GAIN * with_past < np.minimum(alone, 1))
         return bool(is_hidden.mean() >= _SHARE_OF_COLUMNS)
 
+    def reward_size(self, gamma: float) -> float:
+        """Of a large reward, once it is divided by the standard deviation of discounted sums."""
+        sums = self.rewards.copy()
+        for step in np.flatnonzero(~self.first[1:]) + 1:
+            sums[step] += gamma * sums[step - 1]
+        return float(np.quantile(abs(self.rewards), 0.9) / sums.std()) if np.ptp(sums) else 0.0
+
     def only_costs_effort(self) -> bool:
         """Whether every reward so far was just the price of its action, so that none is a guide."""
-        if not self.is_continuous or len(self.rewards) < _FEWEST_ROWS:
+        if not self.is_continuous or len(self.rewards) < _FEWEST_ROWS or not np.ptp(self.rewards):
             return False
         efforts = np.hstack([self.actions**2, abs(self.actions)])
         return bool(_unexplained(efforts, self.rewards[:, None])[0] < 1e-3)

@@ -114,8 +114,9 @@ class Workers(Runner):
 
     def _next_message(self) -> tuple["_Worker", str, Any]:
         while True:
-            if time.monotonic() >= self._deadline:
-                for worker in self._workers:
+            for worker in self._workers:
+                # A simulator that a dead worker has forked would keep its pipe open.
+                if worker.has_ended() or time.monotonic() >= self._deadline:
                     worker.kill()
             with contextlib.suppress(queue.Empty):
                 if message := self._messages.get(timeout=_SECONDS_TO_WAIT):
@@ -128,7 +129,7 @@ class Workers(Runner):
 class _Worker:
     def __init__(self, messages: _Messages) -> None:
         self._process, self._channel = processes.launch(__name__)
-        self._is_prepared = False
+        self._is_prepared = self._is_killed = False
         threading.Thread(target=self._listen, args=[messages], daemon=True).start()
 
     def send(self, kind: str, content: Any = None) -> None:
@@ -143,8 +144,12 @@ class _Worker:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds * self._is_prepared)
 
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
     def kill(self) -> None:
-        if self._process.poll() is None:
+        if not self._is_killed:
+            self._is_killed = True
             processes.kill(self._process.pid)
 
     def _listen(self, messages: _Messages) -> None:

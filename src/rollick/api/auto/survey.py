@@ -25,12 +25,14 @@ from rollick.settings.base import Settings
 from rollick.settings.fields import Count, NonNegative, Number, Section
 from rollick.training.collector import Collector
 from rollick.training.episodes import Episode
+from rollick.training.evaluation import STEP_LIMIT
 
 ReplayLearner = typing.Literal["dqn", "sac"]
 
 _SHARE, _LONGEST = 0.03, 2.0
 """Of the time budget, and in seconds unless steps are slow."""
 _FEWEST_STEPS, _ENOUGH_STEPS, _MOST_STEPS = 3, 2000, 10_000
+_USUAL_LIMIT = 1000
 _SAME_RETURNS, _SAME_REWARDS = 0.8, 0.98
 """From these shares on, the reward is sparse."""
 
@@ -55,7 +57,9 @@ class Survey(Section):
     name: str
     """Only for the run's folder."""
     step_seconds: NonNegative
-    can_be_copied: bool
+    """With its share of the resets."""
+    copy_seconds: NonNegative | None
+    """None: it cannot be copied."""
     size: Count
     """Of an environment that is already made."""
     is_continuous: bool
@@ -70,10 +74,20 @@ class Survey(Section):
     has_masks: bool
     has_goals: bool
     episode_length: NonNegative | None
-    step_limit: Count | None
+    longest_episode: Count
+    """As far as one can tell: a better policy may last far longer than a random one."""
     returns: Returns | None
+    reward_size: NonNegative
     is_sparse: bool
     hides_state: bool
+
+    @property
+    def can_be_copied(self) -> bool:
+        return self.copy_seconds is not None
+
+    @property
+    def episode_seconds(self) -> float:
+        return self.longest_episode * self.step_seconds
 
 
 def look(settings: Settings) -> Survey:
@@ -82,8 +96,8 @@ def look(settings: Settings) -> Survey:
     with own_globals(seed):
         envs, is_the_only_one = _build(settings), False
         try:
-            can_be_copied, is_the_only_one = _try_a_copy(settings, envs)
-            return _survey(settings, envs, can_be_copied, seed, _SHARE * settings.time_budget)
+            copy_seconds, is_the_only_one = _try_a_copy(settings, envs)
+            return _survey(settings, envs, copy_seconds, seed, _SHARE * settings.time_budget)
         finally:
             if not is_the_only_one:
                 envs.close()
@@ -94,22 +108,23 @@ def _build(settings: Settings) -> EnvGroup:
     return build_envs(settings.env, 1, Recipe.of(settings, settings.env_kwargs), kind=kind)
 
 
-def _try_a_copy(settings: Settings, envs: EnvGroup) -> tuple[bool, bool]:
-    """Whether there can be one, and whether its function only ever gives the same object."""
+def _try_a_copy(settings: Settings, envs: EnvGroup) -> tuple[float | None, bool]:
+    """The seconds that one takes, if any; and whether a function only gives the same object."""
     if ready_made_size(settings.env) or settings.eval_env == "train":
-        return False, False
+        return None, False
+    start = clock.now()
     try:
         copy = _build(settings)
     except InputError:
-        return False, False
+        return None, False
     if copy.identities & envs.identities:
-        return False, True
+        return None, True
     with closing(copy):
-        return True, False
+        return clock.now() - start, False
 
 
 def _survey(
-    settings: Settings, envs: EnvGroup, can_be_copied: bool, seed: int, seconds: float
+    settings: Settings, envs: EnvGroup, copy_seconds: float | None, seed: int, seconds: float
 ) -> Survey:
     actions = envs.action_layout
     require_reset(Collector(envs, Preprocessor(envs.observation_layout, 1, None), seed))
@@ -127,7 +142,7 @@ def _survey(
     return Survey(
         name=envs.name,
         step_seconds=step_seconds,
-        can_be_copied=can_be_copied,
+        copy_seconds=copy_seconds,
         size=envs.size,
         is_continuous=actions.is_continuous,
         is_discrete=actions.is_discrete,
@@ -139,8 +154,9 @@ def _survey(
         has_masks=envs.masks is not None,
         has_goals=_has_goals(envs),
         episode_length=statistics.fmean(each.length for each in episodes) if episodes else None,
-        step_limit=envs.step_limit,
+        longest_episode=envs.step_limit or _longest([each.length for each in episodes]),
         returns=Returns.of(returns),
+        reward_size=trace.reward_size(settings.gamma),
         is_sparse=_is_sparse(returns, trace.rewards.tolist()) or trace.only_costs_effort(),
         hides_state=trace.hides_state(),
     )
@@ -169,7 +185,14 @@ def _play(
                 {VECTOR: x[VECTOR]} for x in (step.observations, step.next_observations)
             )
             steps.append(Transition(before, {}, *step[2:6], after, {}, *step[8:11], ()))
-    return steps, episodes, float(np.median(np.diff(times))) / envs.size
+    return steps, episodes, float(np.diff(times)[1:].mean()) / envs.size
+
+
+def _longest(lengths: list[int]) -> int:
+    if not lengths:
+        return STEP_LIMIT
+    is_fixed = len(lengths) > 1 and len({*lengths}) == 1
+    return lengths[0] if is_fixed else max(*lengths, _USUAL_LIMIT)
 
 
 def _is_sparse(returns: list[float], rewards: list[float]) -> bool:

@@ -43,6 +43,8 @@ class Progress(NamedTuple):
     timesteps: int
     mean_return: float | None
     is_evaluation: bool = False
+    is_saved: bool = False
+    """Its last checkpoint is new, and the turn goes on."""
 
 
 Report = Callable[[Progress], None]
@@ -80,7 +82,7 @@ def take_turn(
         return Outcome(entry, "failed", is_bad_input=isinstance(error, InputError))
     finally:
         referee.sum_up()
-    entry.warnings = [*dict.fromkeys(entry.warnings + warnings)]
+    entry.warnings = [*dict.fromkeys([*entry.warnings, *filter(None, map(_for_user, warnings))])]
     if RunFolder(run.path).read_status()["status"] == "stopped":
         return Outcome(entry, "paused" if referee.has_paused else "stopped")
     entry.is_spent, target = bool(later), settings.stop_at_return
@@ -92,11 +94,18 @@ def play(settings: Settings, file: Path, seconds: float, report: Report) -> Eval
     """Evaluate a checkpoint for about so long, on episodes that no candidate has seen."""
     times, env = [clock.now()], settings.env if settings.eval_env is None else settings.eval_env
     recipe = Recipe.of(settings, settings.evaluation_keywords(env))
-    seed, count = derive_seed(settings.seed, "play-off"), _MOST_EPISODES
+    seed, next_report = derive_seed(settings.seed, "play-off"), 0.0
 
     def has_time() -> bool:
         times.append(clock.now())
         return 2 * times[-1] - times[-2] - times[0] <= seconds
+
+    def check() -> None:
+        """A report is also the race's chance to stop it."""
+        nonlocal next_report
+        if clock.now() >= next_report:
+            next_report = clock.now() + _SECONDS_BETWEEN_REPORTS
+            report(Progress(0, None))
 
     try:
         (state,) = checkpoint.read(file, "policy")
@@ -109,9 +118,19 @@ def play(settings: Settings, file: Path, seconds: float, report: Report) -> Eval
             reporting_divergence(),
         ):
             policy.fit_to(envs)
-            return run_episodes(policy, envs, count, seed, has_time=has_time)
+            return run_episodes(policy, envs, _MOST_EPISODES, seed, check=check, has_time=has_time)
     except RollickError:
         return None
+
+
+def _for_user(warning: str) -> str | None:
+    """The user has neither resumed the candidate, nor set its time."""
+    if warning.startswith("the environments were not restored"):
+        return (
+            "the environment does not repeat an episode from its seed and its actions, so "
+            "settings.yaml will not train the very same weights again."
+        )
+    return None if warning.startswith("time_budget=") else warning
 
 
 def _train(settings: Settings, seconds: float, referee: Callback) -> session.Run:
@@ -147,14 +166,17 @@ class _Referee(Callback):
         self._thirds = [collections.deque(maxlen=_MOST_EPISODES) for _ in range(3)]
         self._start = self._asked_at = clock.now()
         self._next_report = 0.0
+        self._training_seconds = max(self.seconds - self.entry.evaluation_seconds, self.seconds / 2)
 
     def on_start(self, training: Training) -> None:
         training.keeps_resumable_best = True
         self._goes_by_clock = training.policy.settings.eval_freq == ENDLESS
         self._plan_evaluation()
+        if not training.timesteps:
+            self.report(Progress(0, None, is_saved=True))
 
     def on_episode(self, training: Training, episode: Episode) -> None:
-        third = min(int(3 * (clock.now() - self._start) / self.seconds), 2)
+        third = min(int(3 * (clock.now() - self._start) / self._training_seconds), 2)
         self._thirds[third].append(episode.total_reward)
 
     def on_step(self, training: Training) -> None:
@@ -163,7 +185,8 @@ class _Referee(Callback):
             self._next_report = now + _SECONDS_BETWEEN_REPORTS
             recent = Returns.of([*self._latest_returns()][-20:])
             self.report(Progress(training.timesteps, recent.mean if recent else None))
-        if not self.is_last and now - self._start >= self.seconds and not training.is_stopping:
+        is_over = now - self._start >= self._training_seconds
+        if is_over and not (self.is_last or training.is_stopping):
             self.has_paused = training.wants_evaluation = True
             training.stop()
         elif self.is_last and self._goes_by_clock and now >= self._next_evaluation:
@@ -178,6 +201,8 @@ class _Referee(Callback):
         self.entry.timesteps = training.timesteps
         if path.stem == RESUMABLE_BEST:
             self.entry.best = self.entry.latest
+        elif path.stem == "last" and not (training.is_stopping or training.is_spent):
+            self.report(Progress(training.timesteps, None, is_saved=True))
 
     def sum_up(self) -> None:
         _, middle, last = (Returns.of(each) for each in self._thirds)
