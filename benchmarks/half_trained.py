@@ -11,7 +11,8 @@ from offline import QUIET, cell, pretrained
 
 # D4RL's medium data has about these returns: Fu et al., arXiv 2004.07219.
 HALF_TRAINED = {"Hopper-v5": 1400, "HalfCheetah-v5": 4800}
-METHODS = ["iql bc", "sac exp", "iql", "td3bc"]
+METHODS = {name: {} for name in ("iql bc", "sac exp", "iql", "td3bc")}
+METHODS["iql, tuned"] = {"n_steps": 5, "beta": 1, "net_arch": [128, 128]}  # On seeds 11 and 12.
 TRANSITIONS = 200_000
 
 
@@ -47,7 +48,7 @@ def medium_data(env: str, folder: Path) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("envs", nargs="*", default=list(HALF_TRAINED))
-    parser.add_argument("--methods", nargs="+", default=METHODS)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     parser.add_argument("--folder", type=Path, help="keep the data there, and use it again")
     arguments = parser.parse_args()
@@ -55,7 +56,8 @@ def main() -> None:
         for env in arguments.envs:
             data = medium_data(env, arguments.folder or Path(folder))
             for method in arguments.methods:
-                runs = [pretrained(method, env, data, x, Path(folder)) for x in arguments.seeds]
+                job, settings = (method.partition(",")[0], env, data), METHODS[method]
+                runs = [pretrained(*job, x, Path(folder), **settings) for x in arguments.seeds]
                 print(f"| {env} | {method} | {cell([score for _, score in runs])} |", flush=True)
 
 
