@@ -13,7 +13,6 @@ from torch import nn, tensor
 import rollick
 from rollick.agents.off_policy.iql import expectile_loss
 from rollick.arrays import VECTOR
-from rollick.inference.export import export
 from rollick.nets.batch_renorm import BatchRenorm
 from rollick.nets.embeddings import avg_l1_norm
 from rollick.runs import checkpoint
@@ -276,7 +275,7 @@ def test_running_statistics_and_ranges_resume_exactly_and_export(algo):
         return Noise(spaces.Box(-1, 1, (3,)), spaces.Box(-1, 2, (2,)), length=7)
 
     _, path = assert_resumes_exactly(algo, make, 90, (41, 63))
-    export(rollick.load(path), Path("policy.onnx"))
+    rollick.export(path, Path("policy.onnx"))
     session = onnxruntime.InferenceSession("policy.onnx")
     observations = np.float32([[0.1, -0.5, 0.9], [0.0, 0.3, -1.0]])
     (actions,) = session.run(None, {session.get_inputs()[0].name: observations})

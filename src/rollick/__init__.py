@@ -16,7 +16,7 @@ from rollick.version import __version__ as __version__
 if TYPE_CHECKING:
     from rollick.agents.off_policy.base import OffPolicy
     from rollick.agents.on_policy.base import OnPolicy
-    from rollick.api.functions import Run, evaluate, load, resume, train
+    from rollick.api.functions import Run, evaluate, export, load, resume, train
     from rollick.envs.compiled.interface import CompiledEnv
     from rollick.inference.inspection import Inspection
     from rollick.inference.policy import Policy
@@ -43,6 +43,7 @@ __all__ = [
     "TrainingError",
     "collect",
     "evaluate",
+    "export",
     "load",
     "resume",
     "train",
@@ -51,7 +52,7 @@ __all__ = [
 _MODULES = {
     "agents.off_policy.base": ("OffPolicy",),
     "agents.on_policy.base": ("OnPolicy",),
-    "api.functions": ("Run", "evaluate", "load", "resume", "train"),
+    "api.functions": ("Run", "evaluate", "export", "load", "resume", "train"),
     "envs.compiled.interface": ("CompiledEnv",),
     "inference.inspection": ("Inspection",),
     "inference.policy": ("Policy",),

@@ -1,4 +1,4 @@
-"""The public functions: `train`, `resume`, `load` and `evaluate`."""
+"""The public functions: `train`, `resume`, `load`, `evaluate` and `export`."""
 
 import copy
 from collections.abc import Sequence
@@ -14,10 +14,8 @@ from rollick.envs.building import build_envs
 from rollick.envs.vector.group import warn_of_unused_masks
 from rollick.errors import InputError
 from rollick.inference.environment import policy_task
-from rollick.inference.policy import (
-    Policy,
-    reporting_divergence,
-)
+from rollick.inference.export import write_policy
+from rollick.inference.policy import Policy, reporting_divergence
 from rollick.notices import awaiting_headline, verbosity
 from rollick.randomness import own_globals
 from rollick.runs import checkpoint
@@ -36,7 +34,7 @@ from rollick.settings.resolve import changed
 from rollick.training.episodes import InfoReader
 from rollick.training.evaluation import Evaluation, run_episodes
 
-__all__ = ["Run", "evaluate", "load", "resume", "train"]
+__all__ = ["Run", "evaluate", "export", "load", "resume", "train"]
 
 
 @pinned_cwd()
@@ -165,3 +163,13 @@ def evaluate(
         )
         warn_of_unused_masks(envs)
     return evaluation
+
+
+def export(policy: Policy | PathLike, output: PathLike = "policy.onnx") -> dict[str, Any]:
+    """Write a file that takes the actions of a deterministic `predict`: `.onnx`, or C99 as `.c`.
+
+    `policy` is what `load` returns, or a run folder or checkpoint to load. The result describes the
+    file's `inputs` and `outputs`, and for C also has its `flash_bytes` and `ram_bytes`.
+    """
+    path = as_path(output, "output")
+    return write_policy(policy if isinstance(policy, Policy) else load(policy, device="cpu"), path)

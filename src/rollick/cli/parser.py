@@ -156,9 +156,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     record.add_argument("--every", default=1, metavar="N", help="keep one frame in N")
     record.add_argument("--fps", metavar="N", help="default: the environment's own time")
 
-    export = commands.add_parser("export", help="write a saved policy as ONNX")
+    export = commands.add_parser("export", help="write a saved policy as ONNX or C")
     flags.add_saved_run(export)
-    export.add_argument("-o", "--output", default="policy.onnx", metavar="FILE")
+    export.add_argument("-o", "--output", default="policy.onnx", metavar="FILE", help=".onnx or .c")
 
     report = commands.add_parser("report", help="compare runs, on one HTML page")
     report.add_argument("folders", nargs="+", metavar="FOLDER", help="runs, or folders with some")

@@ -16,7 +16,6 @@ from rollick.compat import zoo
 from rollick.envs.building import make_env
 from rollick.envs.rendering import make_rendering
 from rollick.errors import InputError
-from rollick.inference import export as exporting
 from rollick.inference import runtime
 from rollick.inference.environment import policy_task
 from rollick.inference.sizes import MAX_THREADS
@@ -82,12 +81,16 @@ def record(arguments: Namespace) -> Result:
 
 def export(arguments: Namespace) -> Result:
     path = as_path(arguments.output, "-o")
-    interface = exporting.export(_policy(arguments), path)
+    interface = rollick.export(_policy(arguments), path)
     lines = [
-        f"  {side.removesuffix('s')} {name}: {each['type']} [{', '.join(map(str, each['shape']))}]"
-        for side, values in interface.items()
-        for name, each in values.items()
+        f"  {side} {name}: {each['type']} [{', '.join(map(str, each['shape']))}]"
+        + (f" at {each['place']}" if "place" in each else "")
+        for side in ("input", "output")
+        for name, each in interface[f"{side}s"].items()
     ]
+    if "flash_bytes" in interface:
+        flash, ram = (f"{interface[f'{each}_bytes']:,} bytes" for each in ("flash", "ram"))
+        lines.append(f"On a Cortex-M4 it needs about {flash} of flash, and {ram} of RAM.")
     return Result("\n".join([f"Exported to {path}", *lines]), {"path": str(path), **interface})
 
 

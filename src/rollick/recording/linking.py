@@ -49,11 +49,12 @@ class _Pool:
         gaps.insert(place, (start, size))
 
 
-def allocate(instructions: list[Instruction]) -> int:
+def allocate(instructions: list[Instruction], *, is_tight: bool = False) -> int:
     """Give each scratch buffer a place, which another may have once it is dead. Returns the bytes.
 
     A place stays with the same threads, whose caches have it, and who need not wait for others.
-    Large buffers fit in no cache, so all their sizes share a pool, which wastes less.
+    Large buffers fit in no cache, so all their sizes share a pool, which wastes less. One that
+    `is_tight` takes no account of caches, and has the fewest bytes.
     """
     last_use: dict[Buffer, Instruction] = {}
     users: dict[Buffer, int] = defaultdict(int)
@@ -69,8 +70,8 @@ def allocate(instructions: list[Instruction]) -> int:
             if (buffer := operand.buffer).slot != SCRATCH:
                 continue
             if buffer not in places:
-                size = _padded(buffer.size)
-                kind = (size if size < _LARGE else None, users[buffer])
+                size = buffer.size if is_tight else _padded(buffer.size)
+                kind = (size if size < _LARGE and not is_tight else None, users[buffer])
                 pool = pools.get(kind) or pools.setdefault(kind, _Pool(buffer.code))
                 places[buffer] = pool, pool.take(size), size
             pool, start, _ = places[buffer]

@@ -172,6 +172,15 @@ def layer_norm_backward(
     return (inner - along) * scale, *(each.reduce("sum", batch, False) for each in rows)
 
 
+def batch_norm(x: View, *given: Any) -> tuple[View, None, None]:
+    *numbers, is_training, _, eps = given
+    if is_training:
+        raise NotRecordable("it trains torch's batch_norm")
+    axes = (1,) * (len(x.shape) - 2)
+    weight, bias, centre, var = (each and each.reshape(each.size, *axes) for each in numbers)
+    return (x - centre).apply("fma", (weight or 1) / sqrt(var + eps), bias or 0), None, None
+
+
 def _reduced(losses: View, reduction: int) -> View:
     if reduction == _MEAN:
         return mean(losses)
@@ -447,6 +456,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "_softmax_backward_data": lambda d, y, dim, _: y * (d - (d * y).reduce("sum", dim)),
     "_log_softmax": log_softmax,
     "_log_softmax_backward_data": lambda d, y, dim, _: d - exp(y) * d.reduce("sum", dim),
+    "native_batch_norm": batch_norm,
     "native_layer_norm": layer_norm,
     "native_layer_norm_backward": layer_norm_backward,
     # Losses

@@ -214,7 +214,7 @@ class _Recorder(TorchDispatchMode):
     def _made(self, name: str, func: Any, args: Any, kwargs: Any, result: Tensor) -> Any:
         """The value of a tensor that depends on no other."""
         if name in _CONSTANT:
-            return self.code.constant(result.detach().numpy())
+            return self._constant(result)
         if name in _FILLED:
             return result.flatten()[0].item() if result.numel() else 0
         if name in _UNFILLED:
@@ -229,6 +229,10 @@ class _Recorder(TorchDispatchMode):
         view = self.reserve(tuple(result.shape))
         self.draws.append((view, functools.partial(func, *given, **kwargs)))
         return view
+
+    def _constant(self, tensor: Tensor) -> View:
+        with torch._C.DisableTorchFunction():  # `_Escapes` is for the function's own reading.
+            return self.code.constant(tensor.detach().numpy())
 
     def views(self, arguments: Sequence[Any]) -> list[Any]:
         return [
@@ -247,7 +251,7 @@ class _Recorder(TorchDispatchMode):
                 raise NotRecordable(f"a tensor is on {tensor.device}")
             if tensor.dtype != torch.float32:
                 # Python's own numbers arrive like this, and so do fixed masks and indices.
-                return self.code.constant(tensor.detach().numpy())
+                return self._constant(tensor)
             self.storages.append(storage)
             slot = CONSTANTS + len(self.storages)
             buffer = self._buffers[storage] = Buffer(self.code, storage.nbytes() // 4, slot)
@@ -324,7 +328,8 @@ def _converted(name: str, value: Any, args: Any, result: Tensor) -> Any:
 
 
 def _require_type(tensor: Tensor, name: str) -> None:
-    is_allowed = tensor.dtype in _TYPES or (tensor.dtype == torch.uint8 and name in _MOVES_BYTES)
+    is_only_moved = name in _MOVES_BYTES or not tensor.numel()
+    is_allowed = tensor.dtype in _TYPES or (tensor.dtype == torch.uint8 and is_only_moved)
     # A constant of another type does no harm until it widens a result.
     if not (is_allowed or (tensor.dtype == torch.float64 and name in _CONSTANT)):
         raise NotRecordable(f"it computes in {tensor.dtype}")

@@ -1,9 +1,6 @@
-"""A policy as one ONNX file that acts as `predict` does."""
+"""All that a deterministic `predict` does, as one torch module."""
 
-import logging
 import math
-import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,15 +12,9 @@ from rollick.arrays import MASK, PREVIOUS, VECTOR
 from rollick.envs.spaces.actions import Segment
 from rollick.envs.spaces.masks import MaskLayout
 from rollick.envs.spaces.observations import Leaf
-from rollick.errors import InputError, describe
-from rollick.extras import import_extra
 from rollick.inference.policy import Policy
-from rollick.recording.defaults import with_torch_defaults
 from rollick.recording.recorder import Tensors
-from rollick.runs.storage import atomic_write
-from rollick.settings.resolve import changed
 
-OPSET = 18
 _EXAMPLE_ROWS = 2
 
 
@@ -33,8 +24,10 @@ class Exported(nn.Module):
     It restates in torch what the layouts and the preprocessor do in NumPy, to be traced.
     """
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, *, has_only_floats: bool = False) -> None:
+        """With `has_only_floats`, images and actions are float32, whatever their spaces say."""
         super().__init__()
+        self._has_only_floats = has_only_floats
         self._policy, self._preprocessor = policy, policy.preprocessor
         self.network: Any = policy.actor.network
         layout, actions = self._preprocessor.layout, policy.action_layout
@@ -76,7 +69,7 @@ class Exported(nn.Module):
         masks = given[len(self._leaves)].float() if MASK in self.inputs else None
         if self._mask_columns is not None:
             masks = frames[VECTOR][:, torch.tensor(self._mask_columns)]
-        for key in frames.keys() & state.keys():
+        for key in sorted(frames.keys() & state.keys()):
             newest, copies = frames[key], self._preprocessor.frame_stack
             is_first = (state["steps"] == 0).view(-1, *[1] * (newest.ndim - 1))
             pushed = torch.cat([state[key][..., newest.shape[-1] :], newest], -1)
@@ -85,6 +78,9 @@ class Exported(nn.Module):
             )
         if "action" in state:
             frames[PREVIOUS] = self._previous_step(state, given[len(self.inputs) - 1])
+        if self._has_only_floats and self._preprocessor.scales_pixels:
+            images = frames.keys() & self._preprocessor.image_shapes
+            frames |= {key: frames[key] / 255 for key in sorted(images)}
         features = self.network.encoder(frames | {VECTOR: self._features(frames[VECTOR])})
         if "memory" in state:
             memory = self.network.memories[0]
@@ -93,7 +89,7 @@ class Exported(nn.Module):
             state["steps"] = state["steps"] + 1
         actions = self._policy.actor.most_likely(self.network.outputs(features), masks)
         segments = self._policy.action_layout.segments
-        parts = [_to_env(actions[:, each.columns], each) for each in segments]
+        parts = [_to_env(actions[:, x.columns], x, self._has_only_floats) for x in segments]
         if "action" in state:
             state["action"] = self._shown(actions, parts)
         return *parts, *state.values()
@@ -136,7 +132,7 @@ class Exported(nn.Module):
                     -1, *self._preprocessor.layout.image_shapes[leaf.key]
                 )
             elif np.any(start := getattr(leaf.space, "start", 0)):
-                columns.append((flat.long() - torch.tensor(np.ravel(start)).long()).float())
+                columns.append((flat.long() - _whole(np.ravel(start))).float())
             else:
                 columns.append(flat.float())
         return packed | {
@@ -149,28 +145,37 @@ class Exported(nn.Module):
             return vectors
         values = vectors[:, torch.tensor(plan.columns)]
         # A mean in two float32 parts keeps observations near 1,000 exact without float64.
-        coarse = torch.tensor(plan.means).float()
-        fine = (torch.tensor(plan.means) - coarse).float()
-        normalized = (values - coarse - fine) / torch.tensor(plan.deviations).float()
+        coarse = plan.means.astype(np.float32)
+        centred = values - _floats(coarse) - _floats(plan.means - coarse)
+        normalized = centred / _floats(plan.deviations)
         if plan.is_clipped.any():
             normalized = normalized.clamp(-plan.clip, plan.clip).where(
                 torch.tensor(plan.is_clipped), normalized
             )
-        categories = torch.tensor(plan.categories).float()
+        categories = _floats(plan.categories)
         return torch.where(
             categories < 0, normalized, (values == categories).float()
         ) * torch.tensor(plan.is_shown)
 
 
-def _to_env(actions: Tensor, segment: Segment) -> Tensor:
+def _floats(values: Any) -> Tensor:
+    return torch.from_numpy(np.array(values, np.float32))
+
+
+def _whole(values: Any) -> Tensor:
+    return torch.from_numpy(np.array(values, np.int64))
+
+
+def _to_env(actions: Tensor, segment: Segment, as_floats: bool) -> Tensor:
     space = segment.space
-    kind = torch.from_numpy(np.zeros(0, space.dtype)).dtype
+    dtype = np.dtype(np.float32 if as_floats else space.dtype)
+    kind = torch.from_numpy(np.zeros(0, dtype)).dtype
     actions = actions.reshape(-1, *space.shape)
     if not segment.is_continuous:
-        return (actions.long() + torch.tensor(getattr(space, "start", 0)).long()).to(kind)
-    wide = torch.float32 if kind == torch.float32 else torch.float64
-    actions = (actions if kind.is_floating_point else actions.round()).to(wide)
-    low, high = (torch.tensor(bound).to(wide) for bound in (space.low, space.high))
+        return (actions.long() + _whole(getattr(space, "start", 0))).to(kind)
+    wide = np.float32 if kind == torch.float32 else np.float64
+    low, high = (torch.from_numpy(np.array(bound, wide)) for bound in (space.low, space.high))
+    actions = (actions if np.dtype(space.dtype).kind == "f" else actions.round()).to(low.dtype)
     return actions.maximum(low).minimum(high).to(kind)
 
 
@@ -181,55 +186,3 @@ def _name(whole: str, path: tuple[Any, ...]) -> str:
 def _input_type(leaf: Leaf) -> Any:
     is_real = isinstance(leaf.space, spaces.Box) and np.dtype(leaf.space.dtype).kind == "f"
     return np.float32 if is_real else leaf.space.dtype
-
-
-@with_torch_defaults
-def export(policy: Policy, path: Path) -> dict[str, dict[str, Any]]:
-    """Returns the file's `inputs` and `outputs`, each with its type and shape."""
-    onnx = import_extra("onnx", "onnx")
-    import_extra("onnxscript", "onnx")
-    if path.suffix.lower() != ".onnx":
-        raise InputError(f"{path} must end in .onnx.")
-    settings = changed(policy.settings, {"backend": "torch", "device": "cpu"})
-    module = Exported(Policy.from_state(policy.state(), settings)).eval()
-    examples, batch = module.examples(), torch.export.Dim("batch")
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            program = torch.onnx.export(
-                module,
-                examples,
-                input_names=[*module.inputs, *(f"state.{key}" for key in module.initial_state)],
-                output_names=[
-                    *module.action_names,
-                    *(f"next_state.{key}" for key in module.initial_state),
-                ],
-                dynamic_shapes=(tuple({0: batch} for _ in examples),),
-                opset_version=OPSET,
-                dynamo=True,
-                verbose=False,
-            )
-    except Exception as error:
-        reason = describe(error.__cause__ or error).partition("\n")[0]
-        raise InputError(
-            f"the network cannot be exported: {reason}. Check your encoder."
-        ) from error
-    assert program is not None
-    model: Any = program.model_proto
-    for part in (model.graph, *model.graph.node, *model.graph.value_info):
-        del part.metadata_props[:]  # They hold stack traces, with this machine's paths.
-    with atomic_write(path) as temporary:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        temporary.write_bytes(model.SerializeToString())
-
-    def described(values: Any) -> dict[str, Any]:
-        tensors = {value.name: value.type.tensor_type for value in values}
-        return {
-            name: {
-                "type": onnx.helper.tensor_dtype_to_np_dtype(each.elem_type).name,
-                "shape": ["batch", *(axis.dim_value for axis in each.shape.dim[1:])],
-            }
-            for name, each in tensors.items()
-        }
-
-    return {"inputs": described(model.graph.input), "outputs": described(model.graph.output)}
