@@ -149,7 +149,8 @@ def _places(array: str, shapes: dict[str, Shape]) -> dict[str, dict[str, Any]]:
 
 
 def _require_exact_categories(policy: Policy) -> None:
-    for part in (*policy.preprocessor.layout.leaves, *policy.action_layout.segments):
+    parts: list[Any] = [*policy.preprocessor.layout.leaves, *policy.action_layout.segments]
+    for part in parts:
         if np.any(abs(np.asarray(getattr(part.space, "start", 0), float)) >= LARGEST_INDEX / 2):
             raise InputError(
                 f"C's floats cannot tell the members of {part.space} apart. Export ONNX."
