@@ -3,6 +3,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 import probes  # noqa: F401  (it registers the lab/ environments)
@@ -141,3 +142,16 @@ def two_nodes(monkeypatch):
             yield cluster, second
         finally:
             cluster.shutdown()
+
+
+@pytest.fixture
+def make_robot():
+    made = []
+
+    def make(name="rollick/TwoWheelFlat-v0", **arguments):
+        made.append(gymnasium.make(name, **arguments))
+        return made[-1]
+
+    yield make
+    for env in made:
+        env.close()

@@ -3,7 +3,6 @@
 import math
 import warnings
 
-import gymnasium
 import numpy as np
 import psutil
 import pytest
@@ -11,44 +10,17 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 
 import rollick
-from rollick.envs.tasks.two_wheel.controls import in_units
 from rollick.robot import Controller
 
 from helpers import assert_resumes_exactly, finish, launch, train
-
-FLAT, SLOPE, BALANCE = (f"rollick/TwoWheel{name}-v0" for name in ("Flat", "Slope", "Balance"))
-KEEP, UPRIGHT = 4, {"lean": 0.0}
-
-
-@pytest.fixture
-def make():
-    made = []
-
-    def make(name=FLAT, **arguments):
-        made.append(gymnasium.make(name, **arguments))
-        return made[-1]
-
-    yield make
-    for env in made:
-        env.close()
-
-
-def play(env, controller, seed=0, **start):
-    """The observations, the rewards, and the last step's flags and info."""
-    observations, rewards = [env.reset(seed=seed, options=start)[0]], []
-    while True:
-        observation, reward, terminated, truncated, info = env.step(controller(observations[-1]))
-        observations.append(observation)
-        rewards.append(reward)
-        if terminated or truncated:
-            return np.array(observations), rewards, (terminated, truncated), info
+from robots import BALANCE, FLAT, KEEP, SLOPE, UPRIGHT, in_units, play
 
 
 @pytest.mark.parametrize("name", [FLAT, SLOPE, BALANCE])
 @pytest.mark.parametrize("mode", ["shared", "pairs", "per_wheel", "continuous"])
-def test_it_passes_gymnasiums_checks(make, name, mode):
+def test_it_passes_gymnasiums_checks(make_robot, name, mode):
     sensors = "onboard" if mode == "pairs" else "state"
-    env = make(name, action_mode=mode, sensors=sensors, push_force=20, mass_spread=0.2)
+    env = make_robot(name, action_mode=mode, sensors=sensors, push_force=20, mass_spread=0.2)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         warnings.filterwarnings("ignore", ".*symmetric and normalized")
@@ -63,8 +35,8 @@ def test_other_libraries_can_make_it_without_importing_torch():
     assert finish(launch("-c", script))[:2] == (0, "False\n")
 
 
-def test_driving_forward_tips_it_backward_as_the_prototype_did(make):
-    env = make(action_mode="continuous")
+def test_driving_forward_tips_it_backward_as_the_prototype_did(make_robot):
+    env = make_robot(action_mode="continuous")
     env.reset(options=UPRIGHT)
     leans = [in_units(env.step([1.0])[0])["lean"] for _ in range(10)]
     assert [leans[step - 1] for step in (1, 2, 5, 10)] == pytest.approx(
@@ -72,8 +44,8 @@ def test_driving_forward_tips_it_backward_as_the_prototype_did(make):
     )
 
 
-def test_random_actions_fall_in_about_18_steps(make):
-    env, random = make(), np.random.default_rng(0)
+def test_random_actions_fall_in_about_18_steps(make_robot):
+    env, random = make_robot(), np.random.default_rng(0)
     lengths = [len(play(env, lambda _: random.integers(9), seed)[1]) for seed in range(200)]
     assert np.mean(lengths) == pytest.approx(18, abs=3)
 
@@ -87,9 +59,9 @@ def test_random_actions_fall_in_about_18_steps(make):
         (BALANCE, 0, "per_wheel", 400),
     ],
 )
-def test_the_controller_solves_each_task(make, name, speed, mode, steps):
+def test_the_controller_solves_each_task(make_robot, name, speed, mode, steps):
     seen, rewards, ending, info = play(
-        make(name, action_mode=mode), Controller(speed, action_mode=mode)
+        make_robot(name, action_mode=mode), Controller(speed, action_mode=mode)
     )
     assert (ending, info["outcome"], info["is_success"]) == ((True, False), 1, True)
     assert len(rewards) == pytest.approx(steps, abs=0 if name == BALANCE else 6)
@@ -100,8 +72,8 @@ def test_the_controller_solves_each_task(make, name, speed, mode, steps):
         assert sum(rewards) == pytest.approx(info["x"] + 0.05 * len(rewards) + 10)
 
 
-def test_standing_still_is_truncated_after_2000_steps(make):
-    _, rewards, ending, info = play(make(), Controller(0))
+def test_standing_still_is_truncated_after_2000_steps(make_robot):
+    _, rewards, ending, info = play(make_robot(), Controller(0))
     assert (len(rewards), ending, info["outcome"], info["is_success"]) == (
         2000,
         (False, True),
@@ -121,14 +93,14 @@ def test_standing_still_is_truncated_after_2000_steps(make):
         (SLOPE, 0, {"x": 20, "y": 2.7}, "crashed", 20),
     ],
 )
-def test_each_way_to_fail(make, name, speed, start, failure, x):
-    _, rewards, ending, info = play(make(name), Controller(speed), **start)
+def test_each_way_to_fail(make_robot, name, speed, start, failure, x):
+    _, rewards, ending, info = play(make_robot(name), Controller(speed), **start)
     assert (ending, info["outcome"], info["failure"]) == ((True, False), -1, failure)
     assert info["x"] == pytest.approx(x, abs=0.2) and rewards[-1] < -0.8
 
 
-def test_it_has_fallen_at_45_degrees(make):
-    seen, _, _, info = play(make(), lambda _: KEEP, lean=0.05)
+def test_it_has_fallen_at_45_degrees(make_robot):
+    seen, _, _, info = play(make_robot(), lambda _: KEEP, lean=0.05)
     assert info["failure"] == "fell"
     assert abs(in_units(seen[-2])["lean"]) < math.pi / 4 < abs(in_units(seen[-1])["lean"])
 
@@ -143,8 +115,8 @@ def test_it_has_fallen_at_45_degrees(make):
         ("continuous", [9.0], [6.15, 6.15]),
     ],
 )
-def test_actions_set_the_targets(make, mode, action, targets):
-    env = make(action_mode=mode)
+def test_actions_set_the_targets(make_robot, mode, action, targets):
+    env = make_robot(action_mode=mode)
     env.reset(seed=0)
     state = in_units(env.step(action)[0])
     for name in ("target", "speed"):
@@ -152,9 +124,9 @@ def test_actions_set_the_targets(make, mode, action, targets):
     assert (state["turn_rate"] > 0.1) == (targets[1] > targets[0])
 
 
-def test_the_other_rewards(make):
+def test_the_other_rewards(make_robot):
     def first(name, reward, action):
-        env = make(name, reward=reward)
+        env = make_robot(name, reward=reward)
         env.reset(options=UPRIGHT)
         _, paid, _, _, info = env.step(action)
         return paid, info["x"]
@@ -164,22 +136,22 @@ def test_the_other_rewards(make):
     assert first(FLAT, "transient", 1)[0] == pytest.approx(0.2 / 400)
     assert first(BALANCE, "transient", 7)[0] == pytest.approx(0.2 / 400 + 0.2 - 0.03)
     assert first(BALANCE, "progress", KEEP)[0] == pytest.approx(0.1, abs=1e-3)
-    sparse = make(reward="sparse", x_distance_to_goal=1)
+    sparse = make_robot(reward="sparse", x_distance_to_goal=1)
     for controller, last in ((Controller(), 1), (lambda _: 8, -1)):
         *rest, final = play(sparse, controller, lean=-0.3 * (last < 0))[1]
         assert (set(rest), final) == ({0}, last)
 
 
-def test_onboard_sensors_feel_gravity_through_their_noise(make):
-    env = make(sensors="onboard")
+def test_onboard_sensors_feel_gravity_through_their_noise(make_robot):
+    env = make_robot(sensors="onboard")
     readings = np.array([env.reset(seed=seed, options={"lean": 0.3})[0] for seed in range(300)])
     expected = [0, 0, 0, -math.sin(0.3), 0, math.cos(0.3), 0, 0]
     assert readings.mean(0) == pytest.approx(expected, abs=0.005)
     assert readings.std(0) == pytest.approx([0.02] * 8, abs=0.004)
 
 
-def test_a_torque_limit_slows_the_wheels(make):
-    env = make(action_mode="continuous", max_torque=2)
+def test_a_torque_limit_slows_the_wheels(make_robot):
+    env = make_robot(action_mode="continuous", max_torque=2)
     env.reset(options=UPRIGHT)
     world = env.unwrapped.world
     world.bullet.resetBasePositionAndOrientation(
@@ -194,29 +166,29 @@ def test_a_torque_limit_slows_the_wheels(make):
     "option",
     [{"push_force": 30, "push_probability": 1}, {"mass_spread": 0.5}, {"friction_spread": 0.9}],
 )
-def test_disturbances_are_seeded_and_change_the_motion(make, option):
+def test_disturbances_are_seeded_and_change_the_motion(make_robot, option):
     def course(env, seed):
         return play(env, lambda _: 8, seed, lean=0.0)[0][4]
 
-    plain, disturbed = make(), make(**option)
+    plain, disturbed = make_robot(), make_robot(**option)
     assert np.array_equal(course(plain, 0), course(plain, 1))
     assert np.array_equal(course(disturbed, 0), course(disturbed, 0))
     assert np.abs(course(disturbed, 0) - course(disturbed, 1)).max() > 1e-3
 
 
-def test_an_episode_does_not_depend_on_those_before(make):
-    used, random = make(SLOPE, action_mode="pairs"), np.random.default_rng(0)
+def test_an_episode_does_not_depend_on_those_before(make_robot):
+    used, random = make_robot(SLOPE, action_mode="pairs"), np.random.default_rng(0)
     for seed in range(10):
         play(used, lambda _: random.integers(81), seed, x=5.0 + seed)
         courses = [
             play(env, lambda _: 60, seed, x=6.0)[0]
-            for env in (used, make(SLOPE, action_mode="pairs"))
+            for env in (used, make_robot(SLOPE, action_mode="pairs"))
         ]
         np.testing.assert_array_equal(*courses)
 
 
-def test_memory_stays_flat_over_10000_resets(make):
-    env, sizes = make(SLOPE, mass_spread=0.1), []
+def test_memory_stays_flat_over_10000_resets(make_robot):
+    env, sizes = make_robot(SLOPE, mass_spread=0.1), []
     for resets in (200, 10_000):
         for _ in range(resets):
             env.reset()
@@ -224,17 +196,19 @@ def test_memory_stays_flat_over_10000_resets(make):
     assert sizes[1] - sizes[0] < 2e6
 
 
-def test_closing_twice_leaves_other_robots_running(make):
-    first = make()
+def test_closing_twice_leaves_other_robots_running(make_robot):
+    first = make_robot()
     first.close()
-    second = make()
+    second = make_robot()
     first.close()
     assert second.reset(seed=0)[0] in second.observation_space
 
 
-def test_frames_show_the_robot_and_leave_the_physics_alone(make):
-    filmed = make(SLOPE, render_mode="rgb_array")
-    np.testing.assert_array_equal(*(play(env, lambda _: 6)[0] for env in (filmed, make(SLOPE))))
+def test_frames_show_the_robot_and_leave_the_physics_alone(make_robot):
+    filmed = make_robot(SLOPE, render_mode="rgb_array")
+    np.testing.assert_array_equal(
+        *(play(env, lambda _: 6)[0] for env in (filmed, make_robot(SLOPE)))
+    )
     filmed.reset(options={"x": 20})
     red, green, blue = filmed.render()[130, 215].tolist()
     assert red > 1.4 * green > 2 * blue
@@ -244,8 +218,8 @@ def test_frames_show_the_robot_and_leave_the_physics_alone(make):
     ("arguments", "message"),
     [
         ({"environment_type": "MOON"}, "'flat' or 'slope'"),
-        ({"goal_type": "speed"}, "'distance' or 'time'"),
-        ({"action_mode": "both"}, "'shared', 'pairs', 'per_wheel' or 'continuous'"),
+        ({"goal_type": "speed"}, "'distance', 'time' or 'command'"),
+        ({"action_mode": "both"}, "'shared', 'pairs', 'per_wheel', 'continuous' or"),
         ({"time_step_size": "1/0"}, "not from 1/240 to 1 second"),
         ({"push_forse": 1}, "Did you mean push_force"),
         ({"render_mode": "human"}, "needs a display"),

@@ -168,7 +168,7 @@ def test_training_twice_keeps_both_and_testing_takes_a_folder_or_a_config(capfd)
         *(
             "return",
             "steps",
-            "seconds_alive",
+            "last_episode",
             "displacement",
             "speed",
             "epsilon",
@@ -268,7 +268,7 @@ def test_what_saving_adds_to_a_config_is_accepted(capfd):
     [
         ("train", {"model": {"name": "SACK"}}, "Did you mean SAC? Use DQN, DQNMA, SAC"),
         ("train", {"environment": {"environment_type": "HILL"}}, "'flat' or 'slope'"),
-        ("train", {"environment": {"goal_type": "far"}}, "'distance' or 'time'"),
+        ("train", {"environment": {"goal_type": "far"}}, "'distance', 'time' or 'command'"),
         ("train", {"model": {"gama": 0.9}}, "Did you mean gamma"),
         ("train", {"model": {"dropout_rate": [0.1, 0.1]}}, "2 values, for 1 hidden layers"),
         (

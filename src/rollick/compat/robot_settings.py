@@ -8,7 +8,7 @@ from rollick.compat.robot_config import Config, Phase
 from rollick.envs.rendering import require_display
 from rollick.envs.tasks.two_wheel.options import Options
 from rollick.errors import InputError
-from rollick.settings.families import ROBOT_ACTIONS
+from rollick.settings.families import robot_action_mode
 from rollick.settings.file_names import safe_name
 from rollick.settings.merging import merge
 from rollick.settings.schedules import Schedule
@@ -35,18 +35,18 @@ def algorithm(config: Config) -> str:
 def task(config: Config, phase: Phase) -> tuple[str, dict[str, Any]]:
     """The environment's id and arguments, without a window."""
     section, limit = config.environment, phase.max_steps_per_episode
-    is_timed = section.goal_type == "time"
+    is_timed = section.goal_type != "distance"
     if is_timed and limit and section.goal_step > limit:
         part = "training" if phase is config.training else "testing"
         raise InputError(
             f"environment.goal_step is {section.goal_step}, but {part}.max_steps_per_episode "
             f"ends each episode after {limit}, so the goal can never be reached. Change one."
         )
-    mode = (
-        "pairs" if config.model.name == "dqnma" else ROBOT_ACTIONS.get(algorithm(config), "shared")
-    )
+    follows = section.goal_type == "command"
+    mode = robot_action_mode(algorithm(config), must_steer=follows)
+    mode = "pairs" if config.model.name == "dqnma" else mode
     given = section.model_dump(include=set(Options.model_fields), exclude_unset=True)
-    name = "Balance" if is_timed else section.environment_type.title()
+    name = "Follow" if follows else "Balance" if is_timed else section.environment_type.title()
     limits = {"max_episode_steps": limit} if limit else {}
     return f"rollick/TwoWheel{name}-v0", {"action_mode": mode, **given, **limits}
 
@@ -179,7 +179,7 @@ def _exploration(config: Config) -> Translation:
 def _leftovers(config: Config) -> Translation:
     section = config.environment
     unused: dict[str, str] = {}
-    is_timed, is_transient = section.goal_type == "time", section.reward == "transient"
+    is_timed, is_transient = section.goal_type != "distance", section.reward == "transient"
     if not is_transient:
         why = "the penalties belong to reward: transient"
         unused |= dict.fromkeys(("distance_to_goal_penalty", "time_penalty"), why)
@@ -189,7 +189,7 @@ def _leftovers(config: Config) -> Translation:
         )
     elif not is_transient:
         unused["goal_step"] = "the goal is a distance"
-    if task(config, config.training)[1]["action_mode"] == "continuous":
+    if task(config, config.training)[1]["action_mode"].startswith("continuous"):
         unused["target_velocity_change"] = "a continuous action is the target itself"
     if section.enable_keyboard:
         unused["enable_keyboard"] = "the keyboard steers only in `rollick robot drive`"

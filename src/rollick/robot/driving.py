@@ -8,7 +8,6 @@ from rollick.arrays import Array
 from rollick.compat.robot_config import Config
 from rollick.compat.robot_settings import task
 from rollick.envs.building import Recipe, make_env
-from rollick.envs.tasks.two_wheel import controls
 from rollick.envs.tasks.two_wheel.controller import Controller
 from rollick.envs.tasks.two_wheel.env import TwoWheel
 from rollick.errors import TrainingError
@@ -27,7 +26,7 @@ _KEYS = {
 }
 """What each adds to the left and right targets while it is held, in `target_velocity_change`."""
 _FASTEST = 1.6
-"""In m/s. The controller needs some of the wheels' top speed in reserve."""
+"""In m/s, for the tall robot. The controller needs some of the wheels' top speed in reserve."""
 
 
 class Driver:
@@ -56,14 +55,15 @@ class Driver:
             for side in (0, 1)
         )
         if controller is not None:
-            ahead = (left + right) / 2
-            controller.speed = min(max(controller.speed + ahead, -_FASTEST), _FASTEST)
+            ahead, fastest = (left + right) / 2, _FASTEST * self._robot.robot.pace
+            controller.speed = min(max(controller.speed + ahead, -fastest), fastest)
             instead = controller.change(observation) - ahead
             left, right = left + instead, right + instead
-        return controls.action_for(options, sum(self._robot.targets) / 2, left, right)
+        return self._robot.controls.action_for(self._robot.targets, left, right)
 
     def _held(self) -> list[str]:
-        bullet, client = self._robot.world.bullet, self._robot.world.client
+        assert self._robot.scene is not None
+        bullet, client = self._robot.scene.viewer.bullet, self._robot.scene.viewer.client
         events = bullet.getKeyboardEvents(**client)
         codes = {
             key: ord(key) if len(key) == 1 else getattr(bullet, f"B3G_{key.upper()}_ARROW")
@@ -85,7 +85,7 @@ def drive(config: Config, n_timesteps: Any, output: str | None, seed: Any, *, as
         notify("Left and Right do nothing: %s actions cannot steer.", keywords["action_mode"])
     with make_env(name, Recipe(keywords=keywords | {"render_mode": "human"})) as env:
         robot: Any = env.unwrapped
-        driver, world = Driver(robot, assists=assists), robot.world
+        driver, world = Driver(robot, assists=assists), robot.scene.viewer
         notify(
             "Up and Down nudge the speed, t and g change it fast, Left and Right steer, q quits."
         )

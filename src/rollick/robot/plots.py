@@ -1,5 +1,6 @@
 """The robot's plots, drawn from the CSV files beside them."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +20,22 @@ from rollick.studies.tables import Rows, read_numbers, shown, write_csv
 _BY_EPISODE = {
     "return": ("Return", "return", "rolling_return"),
     "steps": ("Steps", "steps"),
-    "seconds_alive": ("Seconds alive", "seconds_alive"),
-    "displacement": ("Displacement, m", "greatest_displacement", "final_displacement"),
+    "displacement": ("Displacement along x, m", "greatest_displacement", "final_displacement"),
     "speed": ("Speed, m/s", "greatest_speed", "least_speed", "mean_speed"),
     "epsilon": ("Epsilon", "epsilon"),
     "loss": ("Loss", "loss"),
+}
+_BY_STEP = {
+    "Lean, rad": ["lean"],
+    "Speed, m/s": ["speed", "commanded_speed"],
+    "Turn, rad/s": ["turn_rate", "commanded_turn"],
+    "Wheel targets, rad/s": ["left_target", "right_target"],
 }
 _OUTCOMES = {-1: ("failed", "#444444"), 0: ("out of time", "#e08a00"), 1: ("succeeded", "#0b7a3b")}
 _BINS = 10
 
 
-def draw_episodes(folder: Path) -> None:
+def draw_episodes(folder: Path, options: Options) -> None:
     if not (table := _episodes(folder)):
         return
     plots = _plots(folder)
@@ -42,6 +48,13 @@ def draw_episodes(folder: Path) -> None:
                     axes.plot(
                         table["episode"], table[column], label=column.replace("_", " "), **style
                     )
+                if name == "steps":
+                    step = options.time_step_size
+                    both_ways = (
+                        functools.partial(np.multiply, step),
+                        functools.partial(np.multiply, 1 / step),
+                    )
+                    axes.secondary_yaxis("right", both_ways).set_ylabel("Seconds alive")
                 if len(columns) > 1:
                     figure.legend(loc="outside upper center", ncols=3)
 
@@ -64,12 +77,30 @@ def draw_episodes(folder: Path) -> None:
         axes.bar_label(bars, fmt="%.0f")
 
 
+def draw_episode(folder: Path, number: int, rows: Rows) -> None:
+    """One episode, from a row for each step."""
+    steers = any(row["left_target"] != row["right_target"] for row in rows)
+    panels = {label: x for label, x in _BY_STEP.items() if steers or "turn_rate" not in x}
+    with drawing(_plots(folder) / "last_episode.png", 8, 6) as figure:
+        figure.suptitle(f"Episode {number:,}")
+        figure.supxlabel("Seconds", fontsize="medium")
+        seconds = [row["seconds"] for row in rows]
+        for axes, label in zip(figure.subplots(len(panels), sharex=True), panels, strict=True):
+            for name in (name for name in panels[label] if name in rows[0]):
+                axes.plot(seconds, [row[name] for row in rows], lw=1, label=name.replace("_", " "))
+            axes.set_ylabel(label)
+            if len(axes.lines) > 1:
+                axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+
 def draw_paths(folder: Path, first: int, last: int, options: Options) -> None:
     """Those episodes from above."""
     if not any((paths := _paths(folder / "paths.csv", first, last)).values()):
         return
-    with drawing(_plots(folder) / f"paths_{last}.png", 8, 5.4) as figure:
-        axes = figure.add_subplot(xlim=terrain.ARENA_X, ylim=terrain.ARENA_Y, aspect="equal")
+    xlim, ylim = _around(np.concatenate([path for own in paths.values() for path in own]))
+    height = 1.3 + 7.2 * min(np.ptp(ylim) / np.ptp(xlim), 0.8)
+    with drawing(_plots(folder) / f"paths_{last}.png", 8, height) as figure:
+        axes = figure.add_subplot(xlim=xlim, ylim=ylim, aspect="equal")
         axes.set(xlabel="x, m", ylabel="y, m", title=f"Episodes {first:,} to {last:,}")
         axes.set_facecolor(terrain.GRASS)
         if options.environment_type == "slope":
@@ -77,7 +108,7 @@ def draw_paths(folder: Path, first: int, last: int, options: Options) -> None:
             axes.axvspan(*terrain.RIVER_X, color=terrain.WATER)
             edge = terrain.BRIDGE_WIDTH / 2
             axes.fill_between(ends, -edge, edge, color=terrain.DECK)
-        if options.goal_type == "distance":
+        if options.goal_type == "distance" and xlim[0] < options.x_distance_to_goal < xlim[1]:
             axes.axvline(options.x_distance_to_goal, color=terrain.FINISH, label="goal")
         for outcome, (label, color) in _OUTCOMES.items():
             if own := paths[outcome]:
@@ -117,6 +148,13 @@ def draw_comparison(path: Path, variable: str, rows: Rows) -> None:
         bars.set(xlabel=variable, ylabel="Success in the test, %", ylim=(0, 108))
 
 
+def _around(points: Array) -> Array:
+    """The limits of x and of y that hold them with a margin, and are not too narrow to read."""
+    low, high = points.min(0), points.max(0)
+    half = np.maximum(0.55 * (high - low), 0.12 * max(*(high - low), 0.5))
+    return np.column_stack([(low + high) / 2 - half, (low + high) / 2 + half])
+
+
 def _episodes(folder: Path) -> Arrays:
     """A table that somebody has edited may cost a plot, but never the run."""
     try:
@@ -140,7 +178,7 @@ def _paths(file: Path, first: int, last: int) -> dict[int, list[Array]]:
             cells = dict(zip(names, row, strict=True))
             try:
                 points = np.array([cells[name].split(" ") for name in "xy"], float).T
-                paths[int(float(cells["outcome"]))].append(points)
+                paths[int(float(cells["outcome"]))].append(np.asarray_chkfinite(points))
             except (KeyError, ValueError, OverflowError):
                 sheet.problems[line] = "it needs an outcome, and as many x as y"
     for message in sheet.messages():

@@ -9,11 +9,12 @@ from typing import Any
 import gymnasium
 
 from rollick.agents.exploration import epsilon
+from rollick.envs.tasks.two_wheel.env import Moment
 from rollick.loggers.csv import Table
 from rollick.notices import warn
 from rollick.robot import plots
 from rollick.settings.replay import DQN
-from rollick.studies.tables import read_numbers
+from rollick.studies.tables import Rows, read_numbers, write_csv
 from rollick.training.callbacks import Callback, Training
 from rollick.training.episodes import Episode
 
@@ -27,7 +28,7 @@ class Journeys(gymnasium.Wrapper[Any, Any, Any, Any]):
         *result, terminated, truncated, info = self.env.step(action)
         if terminated or truncated:
             robot: Any = self.unwrapped
-            info = info | {"journey": robot.journey(), "options": robot.options}
+            info = info | {"journey": robot.journey, "options": robot.options}
         return *result, terminated, truncated, info
 
 
@@ -51,13 +52,16 @@ class Records:
         self._returns = collections.deque(returns, _WINDOW)
         self._successes = int(sum(filter(math.isfinite, earlier.get("success", ()))))
         self._options: Any = None
+        self._journey: list[Moment] = []
 
     def add(self, total_reward: float, info: dict[str, Any], **more: Any) -> dict[str, str]:
         """Returns what a live display shows."""
-        journey, self._options = info["journey"], info["options"]
+        self._journey, self._options = info["journey"], info["options"]
         self._episodes += 1
-        path, speeds, number = journey["path"], journey["speeds"], self._episodes
-        distances = [math.dist(point, path[0]) for point in path]
+        path, number = [each.motion.position[:2] for each in self._journey], self._episodes
+        speeds = [math.hypot(*each.motion.velocity) for each in self._journey[1:]]
+        distances = [x - path[0][0] for x, _ in path]
+        seconds = len(speeds) * self._options.time_step_size
         self._returns.append(total_reward)
         self._successes += info["is_success"]
         row = {
@@ -68,7 +72,7 @@ class Records:
             "return": total_reward,
             "rolling_return": statistics.fmean(self._returns),
             "steps": len(speeds),
-            "seconds_alive": journey["seconds"],
+            "seconds_alive": seconds,
             "final_displacement": distances[-1],
             "greatest_displacement": max(distances),
             "mean_speed": statistics.fmean(speeds),
@@ -86,7 +90,7 @@ class Records:
         notes = {"episode": f"{number:,}", "successes": f"{self._successes:,}"}
         if more.get("epsilon") is not None:
             notes["epsilon"] = f"{more['epsilon']:.2f}"
-        return notes | {"alive": f"{journey['seconds']:.1f} s"}
+        return notes | {"alive": f"{seconds:.1f} s"}
 
     def close(self) -> None:
         self._table.close()
@@ -94,7 +98,22 @@ class Records:
         if self._options is not None:
             if self._episodes % self._map_interval:
                 self._draw_map()
-            plots.draw_episodes(self._folder)
+            plots.draw_episodes(self._folder, self._options)
+            write_csv(self._folder / "last_episode.csv", rows := self._last_episode())
+            plots.draw_episode(self._folder, self._episodes, rows)
+
+    def _last_episode(self) -> Rows:
+        return [
+            {
+                "seconds": round(step * self._options.time_step_size, 6),
+                "lean": motion.lean,
+                "speed": motion.speeds[0],
+                "turn_rate": motion.spin[2],
+                **dict(zip(("left_target", "right_target"), targets, strict=True)),
+                **dict(zip(("commanded_speed", "commanded_turn"), command, strict=False)),
+            }
+            for step, (motion, targets, command) in enumerate(self._journey)
+        ]
 
     def _draw_map(self) -> None:
         last = self._episodes

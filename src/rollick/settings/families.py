@@ -7,15 +7,22 @@ from pydantic import Field, model_validator
 from rollick.settings.fields import Count, Integer, Section
 
 _CONTINUOUS = "sac", "tqc", "crossq", "td3", "ddpg", "td7", "iql", "td3bc"
-ROBOT_ACTIONS = {"maa2c": "per_wheel", **dict.fromkeys(_CONTINUOUS, "continuous")}
-"""The robot's `action_mode`, for the algorithms that do not take `shared`."""
+_OF_THE_ROBOT = """action_mode sensors time_step_size target_velocity_change robot top_speed
+body_size body_mass wheel_radius wheel_width wheel_mass track_width"""
+
+
+def robot_action_mode(algo: str | None, *, must_steer: bool) -> str:
+    if algo == "maa2c":
+        return "per_wheel"
+    if must_steer:
+        return "pairs" if algo in ("dqn", "qrdqn") else "continuous_per_wheel"
+    return "continuous" if algo in _CONTINUOUS else "shared"
 
 
 def robot_interface(env: Any, keywords: dict[str, Any]) -> dict[str, Any]:
     """If `env` is a robot's id, the `keywords` that a policy needs on any of the robot's tasks."""
-    names = ("action_mode", "sensors", "time_step_size", "target_velocity_change")
     is_robot = isinstance(env, str) and "rollick/TwoWheel" in env
-    return {name: keywords[name] for name in names if is_robot and name in keywords}
+    return {name: keywords[name] for name in _OF_THE_ROBOT.split() if is_robot and name in keywords}
 
 
 class Atari(Section):

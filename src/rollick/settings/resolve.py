@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 
 from rollick.errors import InputError, suggestion
 from rollick.settings.base import Settings
-from rollick.settings.families import ROBOT_ACTIONS
+from rollick.settings.families import robot_action_mode
 from rollick.settings.fields import Section, choice
 from rollick.settings.own_algorithm import built_in_name, is_own
 from rollick.settings.yaml_files import parse_yaml
@@ -53,13 +53,15 @@ def resolve(
 
 def _preparation(family: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
     """What a family needs with or without a preset."""
+    keywords = given.get("env_kwargs")
+    keywords = keywords if isinstance(keywords, Mapping) else {}
     if family == "robot":
-        mode = ROBOT_ACTIONS.get(built_in_name(given["algo"]), "shared")
+        follows = "Follow" in given["env"] or str(keywords.get("goal_type")).lower() == "command"
+        mode = robot_action_mode(built_in_name(given["algo"]), must_steer=follows)
         return {"env_kwargs": {"action_mode": mode}}
     if family != "atari":
         return {}
-    keywords = given.get("env_kwargs")
-    skip = keywords.get("frameskip") if isinstance(keywords, Mapping) else None
+    skip = keywords.get("frameskip")
     return {"atari": {"frame_skip": skip} if isinstance(skip, int) and skip > 1 else {}}
 
 

@@ -19,6 +19,11 @@ _ROBOTS: dict[str, tuple[int | None, dict[str, Any]]] = {
     "TwoWheelFlat": (2000, {}),
     "TwoWheelSlope": (2000, {"environment_type": "slope", "x_distance_to_goal": 40}),
     "TwoWheelBalance": (None, {"goal_type": "time"}),
+    "TwoWheelFollow": (
+        None,
+        {"goal_type": "command", "goal_step": 1000}
+        | {"robot": "desk", "action_mode": "continuous_per_wheel"},
+    ),
 }
 
 

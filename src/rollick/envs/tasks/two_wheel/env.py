@@ -1,24 +1,38 @@
 """The robot as a Gymnasium environment: its goals, failures and rewards."""
 
+import collections
 import math
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 
-from rollick.arrays import Array
 from rollick.envs.rendering import require_display
-from rollick.envs.tasks.two_wheel import controls, terrain
-from rollick.envs.tasks.two_wheel.options import Options
+from rollick.envs.tasks.two_wheel import terrain
+from rollick.envs.tasks.two_wheel.bullet_world import BulletWorld
+from rollick.envs.tasks.two_wheel.controls import Controls
+from rollick.envs.tasks.two_wheel.following import Command, Following
+from rollick.envs.tasks.two_wheel.model import Vector
+from rollick.envs.tasks.two_wheel.mujoco_world import MujocoWorld
+from rollick.envs.tasks.two_wheel.options import Options, draw
 from rollick.envs.tasks.two_wheel.scene import Scene
-from rollick.envs.tasks.two_wheel.world import Motion, Vector, World
+from rollick.envs.tasks.two_wheel.sensors import Sensors
+from rollick.envs.tasks.two_wheel.world import NO_LIMIT, Conditions, Motion, World
 from rollick.errors import InputError
 
 _FIRST_LEAN = 0.05
 _UPRIGHT = math.cos(math.radians(45))
 
 
-class TwoWheel(gymnasium.Env[Array, Any]):
+class Moment(NamedTuple):
+    """At the end of a step, or at an episode's start."""
+
+    motion: Motion
+    targets: list[float]
+    command: Command | tuple[()]
+
+
+class TwoWheel(gymnasium.Env[Any, Any]):
     """`arguments` are the fields of `Options`, which docs/robot.md describes."""
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 20}  # noqa: RUF012
@@ -27,47 +41,71 @@ class TwoWheel(gymnasium.Env[Array, Any]):
         self.options = options = Options.read(arguments)
         if render_mode not in (None, *self.metadata["render_modes"]):
             raise InputError(f"render_mode {render_mode!r} is not human or rgb_array.")
-        if render_mode == "human":
+        if has_window := render_mode == "human":
             require_display("DISPLAY")
         self.render_mode = render_mode
         self.metadata = self.metadata | {"render_fps": round(1 / options.time_step_size)}
-        self._sensors = controls.Sensors(options)
-        self.observation_space = self._sensors.space
-        self.action_space = controls.action_space(options.action_mode)
-        self.world = World(options, has_window=render_mode == "human")
-        self._scene = Scene(self.world, options) if render_mode else None
-        self._next_frame = 0.0
+        self.robot = robot = options.build_robot()
+        self.sensors, self.controls = Sensors(options, robot), Controls(options, robot)
+        self.observation_space, self.action_space = self.sensors.space, self.controls.space
+        self._following = Following(options, robot) if options.goal_type == "command" else None
+        self.world: World = (
+            MujocoWorld(options, robot)
+            if options.simulator == "mujoco"
+            else BulletWorld(options, robot, has_window=has_window)
+        )
+        self.scene = Scene(self.world, options, robot, has_window) if render_mode else None
+        self._next_frame, self._ending, self._last_ending = 0.0, "", ""
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Array, dict[str, Any]]:
+    ) -> tuple[Any, dict[str, Any]]:
         """`options` may give the first `lean`, `x` and `y`."""
         super().reset(seed=seed)
-        lean, mass, friction = self.np_random.uniform(-1, 1, 3).tolist()
-        start = {"x": 0.0, "y": 0.0, "lean": _FIRST_LEAN * lean} | (options or {})
-        self.world.place(
-            start["x"],
-            start["y"],
-            start["lean"],
-            1 + mass * self.options.mass_spread,
-            1 + friction * self.options.friction_spread,
+        random, own = self.np_random, self.options
+        lean, mass, friction = random.uniform(-1, 1, 3).tolist()
+        start = {"x": 0.0, "y": 0.0, "lean": self.robot.balanced_lean + _FIRST_LEAN * lean}
+        start |= options or {}
+        conditions = Conditions(
+            1 + mass * own.mass_spread,
+            1 + friction * own.friction_spread,
+            draw(own.max_torque, random) if own.max_torque else NO_LIMIT,
+            draw(own.motor_lag, random),
+            draw(own.motor_stiffness, random) if own.motor_stiffness else None,
         )
+        self.world.place(start["x"], start["y"], start["lean"], conditions)
         self.targets = [0.0, 0.0]
+        self._under_way = collections.deque([self.targets] * draw(own.action_delay, random))
+        self.sensors.reset(random)
+        if self._following:
+            self._following.reset(random)
         self._motion = self.world.motion()
-        self._path = [self._motion.position[:2]]
-        self._speeds: list[float] = []
+        self.journey: list[Moment] = []
+        """The episode so far."""
+        self._ending, self._last_ending = "", self._ending
         return self._observe(self._motion), {}
 
-    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        before = self._motion
-        self.targets = controls.next_targets(self.options, self.targets, action)
-        self.world.advance(self.targets, self._push())
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        before, earlier = self._motion, self.targets
+        self.targets = self.controls.next_targets(earlier, action)
+        self._under_way.append(self.targets)
+        self.world.advance(self._under_way.popleft(), self._push())
         self._motion = motion = self.world.motion()
-        self._path.append(motion.position[:2])
-        self._speeds.append(math.hypot(*motion.velocity))
 
-        failure = self._failure()
-        outcome = -1 if failure else int(self._has_reached_goal())
+        failure, has_arrived, errors = self._failure(), self._has_reached_goal(), {}
+        is_over = has_arrived or failure is not None
+        # Commands would go on, so their end is a truncation.
+        is_cut = self._following is not None and has_arrived and not failure
+        if following := self._following:
+            reward = 0.1 * following.step(motion, self.targets, earlier, self.np_random)
+            reward, errors = reward - bool(failure), following.errors()
+            failure = "strayed" if is_cut and not following.has_followed() else failure
+        outcome = -1 if failure else int(has_arrived)
+        if self.options.reward == "sparse":
+            reward = float(outcome)
+        elif not following:
+            reward = self._reward(outcome, before)
+        self._ending = failure or "succeeded" * has_arrived
         info = {
             "outcome": outcome,
             "is_success": outcome > 0,
@@ -75,25 +113,34 @@ class TwoWheel(gymnasium.Env[Array, Any]):
             "x": motion.position[0],
             "y": motion.position[1],
         }
-        return self._observe(before), self._reward(outcome, before), outcome != 0, False, info
-
-    def journey(self) -> dict[str, Any]:
-        """The episode so far: its `path` of (x, y), and its `speeds` and `seconds`."""
-        seconds = len(self._speeds) * self.options.time_step_size
-        return {"path": self._path, "speeds": self._speeds, "seconds": seconds}
+        return self._observe(before), reward, is_over and not is_cut, is_cut, info | errors
 
     def render(self) -> Any:
-        return self._scene.frame() if self._scene and self.render_mode == "rgb_array" else None
+        if self.scene is None or self.render_mode != "rgb_array":
+            return None
+        motion, _, command = self.journey[-1]
+        seconds = (len(self.journey) - 1) * self.options.time_step_size
+        lines = [f"{seconds:.1f} s", f"{motion.speeds[0]:+.2f} m/s"]
+        if command:
+            lines[1] += f", commanded {command.speed:+.2f}"
+            lines.append(f"{motion.spin[2]:+.2f} rad/s, commanded {command.turn:+.2f}")
+        # An episode's last frame is gone at once, so the next episode recalls it.
+        ending = self._ending or (self._last_ending and f"last episode: {self._last_ending}")
+        return self.scene.frame([*lines, ending])
 
     def close(self) -> None:
         self.world.close()
+        if self.scene:
+            self.scene.viewer.close()
 
-    def _observe(self, before: Motion) -> Array:
-        if self._scene and self.render_mode == "human":
-            self._scene.follow()
+    def _observe(self, before: Motion) -> Any:
+        if self.scene and self.render_mode == "human":
+            self.scene.follow()
             time.sleep(max(0.0, self._next_frame - time.monotonic()))
             self._next_frame = time.monotonic() + self.options.time_step_size
-        return self._sensors.read(self._motion, before, self.targets, self.np_random)
+        command = self._following.command if self._following else ()
+        self.journey.append(Moment(self._motion, self.targets, command))
+        return self.sensors.read(self._motion, before, self.targets, command, self.np_random)
 
     def _push(self) -> Vector | None:
         """Fore or aft, which even the modes that cannot steer can answer."""
@@ -106,28 +153,26 @@ class TwoWheel(gymnasium.Env[Array, Any]):
     def _failure(self) -> str | None:
         x, y, _ = self._motion.position
         (west, east), (south, north) = terrain.ARENA_X, terrain.ARENA_Y
-        if not (west <= x <= east and south <= y <= north):
+        if not (self._following or (west <= x <= east and south <= y <= north)):
             return "outside"
         return self.world.collision() or ("fell" if self._motion.axes[2][2] < _UPRIGHT else None)
 
     def _has_reached_goal(self) -> bool:
-        if self.options.goal_type == "time":
-            return len(self._speeds) >= self.options.goal_step
+        if self.options.goal_type != "distance":
+            return len(self.journey) >= self.options.goal_step
         return self._motion.position[0] > self.options.x_distance_to_goal
 
     def _reward(self, outcome: int, before: Motion) -> float:
         options, x = self.options, self._motion.position[0]
         gained, is_timed = x - before.position[0], options.goal_type == "time"
-        if options.reward == "sparse":
-            return float(outcome)
         if options.reward == "progress":
             # At a discount of 0.99, standing still for ever is worth the same 10 as success, so
             # the values do not depend on a clock that the robot cannot see.
-            aim = 0.05 * max(1 - self._speeds[-1], -1) if is_timed else gained
+            aim = 0.05 * max(1 - math.hypot(*self._motion.velocity), -1) if is_timed else gained
             return aim + 0.05 + (10 if outcome > 0 else outcome)
         if is_timed:
             aim = 0.2 - 0.01 * sum(map(abs, self.targets))
         else:
             fraction = (x - terrain.ARENA_X[0]) / (options.x_distance_to_goal - terrain.ARENA_X[0])
             aim = options.distance_to_goal_penalty * fraction * (gained > 0)
-        return outcome + options.time_penalty * len(self._speeds) / options.goal_step + aim
+        return outcome + options.time_penalty * len(self.journey) / options.goal_step + aim
