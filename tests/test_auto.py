@@ -22,6 +22,8 @@ from rollick.api.auto.request import Request
 from rollick.api.auto.survey import Returns, look
 from rollick.cli.main import main
 from rollick.studies.report.runs import read_runs
+from rollick.training.episodes import Episode
+from rollick.training.evaluation import summarize
 
 from bit_flipping import BitFlipping
 from generate import ACTIONS, IMAGE, NESTED, VECTOR
@@ -251,19 +253,29 @@ def test_as_many_are_tried_as_can_be_judged(count, workers, seconds, sizes):
     assert ranking.round_sizes(count, workers, seconds) == sizes
 
 
+NOISE = {"std": 10, "episodes": 100, "highest": 30}
+
+
 def test_noise_drops_nobody_and_a_real_lead_counts(clock):
-    def entry(name, mean, error=1.0):
-        return Entry(name=name, training=Returns(mean=mean, error=error, highest=mean))
+    def entry(name, mean, played=()):
+        latest = summarize([Episode(0, each, 1, None) for each in played]) if played else None
+        return Entry(name=name, training=Returns(mean=mean, **NOISE), latest=latest)
 
     def order(*entries):
         return [each.name for each in ranking.ranked([*entries], survey)]
 
     survey = surveyed(clock.timed(Cue))[0]
-    survey = survey.model_copy(update={"returns": Returns(mean=0, error=1, highest=3)})
+    survey = survey.model_copy(update={"returns": Returns(mean=0, **NOISE)})
     assert order(entry("ppo", -2), entry("dqn", 2), entry("sac", 0)) == ["ppo", "dqn", "sac"]
     assert order(entry("ppo", -2), entry("dqn", 3), entry("sac", 9)) == ["sac", "dqn", "ppo"]
     late = entry("ppo+memory", 90)
     assert order(entry("dqn", 95), late, entry("ppo", 100)) == ["ppo", "ppo+memory", "dqn"]
+    assert order(entry("dqn", 5, [15, 15]), entry("ppo", 9)) == ["ppo", "dqn"]
+    assert order(entry("dqn", 5, [15] * 8), entry("ppo", 9)) == ["dqn", "ppo"]
+    field = [entry("sac", 0), entry("ppo", 9), entry("ppo+short", 8)]
+    assert ranking.survivors(field, survey, 2) == [field[1], field[0]]
+    assert ranking.survivors(field, survey, 1) == ranking.survivors(field[::-1], survey, 2)[:1]
+    assert field[0] not in ranking.survivors(field[::-1], survey, 2)
 
 
 @pytest.mark.learning

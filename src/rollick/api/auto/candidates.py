@@ -29,6 +29,8 @@ _SLOW_STEP, _FEW_STEPS = 2e-3, 10_000
 _GRADIENT_STEP, _MOST_GRADIENT_STEPS = 1e-3, 8
 """Roughly, in seconds. Updates get about as much time as a slow environment takes."""
 _REPLAY_BYTES = 500_000_000
+_AMPLE = 600
+"""From so many seconds, larger networks that learn more gently end higher."""
 _SETTINGS_OF_OPTIONS = {"memory": "memory", "curiosity": "curiosity", "grid": "grid_cnn"}
 _COPYING, _FEWEST_COPIES = 0.02, 4
 """The share of the budget in which a turn's copies are made."""
@@ -141,20 +143,21 @@ def settings_of(name: str, survey: Survey, request: Request) -> Settings:
     kinds = {
         "continuous": not survey.is_discrete,
         "discrete": not survey.is_continuous,
+        "ample": request.seconds >= _AMPLE,
         "flags": survey.has_only_flags,
         "images": survey.has_images,
     }
     layers = [parts.get(key, {}) for key in ("base", *filter(kinds.get, kinds), *options)]
-    layers += [_for_the_task(learner, survey)]
     is_alone = "thrifty" in options or not survey.can_be_copied
     own = functools.reduce(merge, layers)
+    own = merge(own, _for_the_task(own, survey))
     own |= (_alone if is_alone else _in_a_race)(own, survey, request.seconds)
     given = {key: each for key, each in request.given.items() if key != "env"}
     with verbosity(0):
         return new_settings(learner, request.settings.env, own, given | {"preset": "none"})
 
 
-def _for_the_task(learner: str, survey: Survey) -> dict[str, Any]:
+def _for_the_task(own: dict[str, Any], survey: Survey) -> dict[str, Any]:
     # Flags keep their meaning as they are, where a rare one would be blown up.
     normalize: dict[str, Any] = {"norm_obs": not survey.has_only_flags, "epsilon": ANY_UNITS}
     # Rewards that are all far from 0, as in episodes of one step, must not be clipped alike.
@@ -163,9 +166,10 @@ def _for_the_task(learner: str, survey: Survey) -> dict[str, Any]:
     )
     values = {"normalize": normalize, "action_mask": survey.has_masks, "exp_name": "auto"}
     values |= {"center_filters": survey.has_images}
-    if learner == "ppo":
+    if "gradient_steps" not in own:
         return values | {"rescale_actions": not survey.is_discrete}
-    return values | {"buffer_size": min(_REPLAY_BYTES // survey.observation_bytes, 1_000_000)}
+    fitting = _REPLAY_BYTES // survey.observation_bytes
+    return values | {"buffer_size": min(own["buffer_size"], fitting)}
 
 
 def evaluation_seconds(survey: Survey, seconds: float) -> float:

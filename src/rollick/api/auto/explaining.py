@@ -6,6 +6,8 @@ from rollick.api.auto.survey import Survey
 from rollick.settings.budget import duration
 from rollick.training.evaluation import Evaluation
 
+_NEARLY_ALL = 0.95
+
 
 def findings(record: Record, budget: float) -> list[str]:
     survey, names = record.survey, [each.name for each in record.entries]
@@ -41,7 +43,7 @@ def standings(record: Record, seconds: float) -> str:
 def verdict(record: Record, winner: Entry, steps: int, evaluation: Evaluation | None) -> list[str]:
     result = f": {evaluation}" if evaluation else ""
     lines = [f"The choice is {candidates.described(winner.name)}, after {steps:,} steps{result}."]
-    if steps < winner.timesteps:
+    if steps < _NEARLY_ALL * winner.timesteps:
         lines.append(f"It went on to {winner.timesteps:,} steps, but was no better for them.")
     others = [each for each in record.entries if each.name != winner.name]
     if others:

@@ -115,9 +115,9 @@ class Race:
     def _field(self) -> list[Entry]:
         record = self._record
         if not record.field:
-            entries = record.entries
-            best = ranking.ranked(entries, record.survey) if record.round else entries
-            record.field = [x.name for x in best if x.error is None][: record.sizes[record.round]]
+            entries, places = record.entries, record.sizes[record.round]
+            best = ranking.survivors(entries, record.survey, places) if record.round else entries
+            record.field = [x.name for x in best if x.error is None][:places]
             if record.round and record.field:
                 self._display.say(explaining.standings(record, self._spent()))
         return [each for each in map(record.entry, record.field) if each.error is None]

@@ -38,9 +38,16 @@ def round_ends(rounds: int) -> list[float]:
 
 
 def score(entry: Entry) -> Returns | None:
-    """Exploration holds its training back, and a habit can trap its likeliest actions."""
-    both = entry.training, Returns.of(entry.latest.returns if entry.latest else ())
-    return max(filter(None, both), key=lambda each: each.mean, default=None)
+    """Of training or of its latest evaluation, whichever is surely higher.
+
+    Exploration holds its training back, and a habit can trap its likeliest actions. An evaluation's
+    few episodes may all be lucky, so they are taken to vary at least as much as training's.
+    """
+    training, played = entry.training, Returns.of(entry.latest.returns if entry.latest else ())
+    if training is None or played is None:
+        return training or played
+    played = played.model_copy(update={"std": max(played.std, training.std)})
+    return played if played.mean - _SIGMAS * played.error > training.mean else training
 
 
 def has_learned(entry: Entry, survey: Survey) -> bool:
@@ -66,6 +73,18 @@ def ranked(entries: list[Entry], survey: Survey) -> list[Entry]:
         return entry.rounds, True, is_leader, mean + max(entry.rise, 0) + allowance * gain
 
     return sorted(sound, key=promise, reverse=True)
+
+
+def survivors(entries: list[Entry], survey: Survey, places: int) -> list[Entry]:
+    """The best, but SAC keeps one of several places if the look has put it first.
+
+    It starts slowly where the first thing to learn is to stand still, and most often ends best.
+    """
+    best = ranked(entries, survey)
+    sac = next((x for x in best if x.name.startswith("sac") and x.rounds == best[0].rounds), None)
+    if sac and sac not in best[:places] and places > 1 and entries[0].name.startswith("sac"):
+        return [*best[: places - 1], sac]
+    return best[:places]
 
 
 def is_clearly_better(first: Evaluation, second: Evaluation) -> bool:

@@ -173,6 +173,8 @@ def _take_surroundings(arguments: list[str], specs: list[bytes]) -> None:
     sys.argv = arguments
     # Making one imports its package, which registers it again.
     warnings.filterwarnings("ignore", ".*Overriding environment")
+    # The look has shown what Gymnasium's checker thinks of the environment.
+    warnings.filterwarnings("ignore", module="gymnasium.utils.passive_env_checker")
     for each in specs:
         with contextlib.suppress(Exception):
             spec = pickle.loads(each)  # noqa: S301

@@ -41,16 +41,21 @@ class Returns(Section):
     """Of some episodes."""
 
     mean: Number
-    error: NonNegative
-    """The mean's standard error."""
+    std: NonNegative
+    episodes: Count
     highest: Number
 
     @classmethod
     def of(cls, returns: Sequence[float]) -> "Returns | None":
         if not returns:
             return None
-        error = statistics.stdev(returns) / len(returns) ** 0.5 if len(returns) > 1 else 0
-        return cls(mean=statistics.fmean(returns), error=error, highest=max(returns))
+        mean, std = statistics.fmean(returns), statistics.stdev(returns) if len(returns) > 1 else 0
+        return cls(mean=mean, std=std, episodes=len(returns), highest=max(returns))
+
+    @property
+    def error(self) -> float:
+        """The mean's standard error."""
+        return self.std / self.episodes**0.5
 
 
 class Survey(Section):

@@ -1,19 +1,27 @@
 # What `auto`'s candidates are made of. No value depends on a task's units.
 # A candidate such as ppo+memory has its learner's `base`, that learner's entry for the kind
-# of action and of observation, and then each of its options.
+# of action, of budget (`ample` is from ten minutes) and of observation, and then each of its options.
+# The base values are from benchmarks/auto_tuning.py.
 
 ppo:
   base:
     n_envs: 16
-    n_steps: 128
+    n_steps: 64
     batch_size: 256
-    n_epochs: 6
-    learning_rate: lin_1e-3_to_5e-5
+    n_epochs: 5
+    learning_rate: lin_2e-3_to_1e-4
+    gae_lambda: 0.92
+  discrete: {ent_coef: lin_0.03}
+  continuous:
+    n_envs: 8
+    n_steps: 128
+    n_epochs: 12
+    learning_rate: lin_1e-3_to_1e-4
     gae_lambda: 0.95
-  discrete: {ent_coef: lin_0.02}
-  continuous: {log_std_init: -0.5}
+    log_std_init: -1.1
+  ample: {n_steps: 256, learning_rate: lin_5e-4_to_2e-5}
   flags: {activation_fn: relu}
-  images: {n_envs: 8, n_epochs: 3, learning_rate: lin_5e-4_to_5e-5, activation_fn: relu}
+  images: {n_envs: 8, n_steps: 128, ent_coef: lin_0.01, n_epochs: 3, learning_rate: lin_5e-4_to_5e-5, activation_fn: relu}
   long: {gamma: 0.999, gae_lambda: 0.98, n_steps: 256}
   short: {gamma: 0.95, gae_lambda: 0.7, n_steps: 64}
   noise: {log_std_init: 0.5}
@@ -31,43 +39,48 @@ ppo:
 
 sac:
   base:
-    n_envs: 4
-    gradient_steps: 2
-    net_arch: [128, 128]
+    n_envs: 8
+    gradient_steps: 3
+    net_arch: [64, 64]
     layer_norm: critics
-    learning_rate: lin_1e-3_to_2e-4
-    batch_size: 128
+    learning_rate: lin_4e-3_to_4e-4
+    tau: 0.025
+    buffer_size: 1_000_000
+    batch_size: 96
     learning_starts: 2000
     policy_delay: 2
     n_steps: 3
     ent_coef: auto_0.01
+  ample: {net_arch: [128, 128], learning_rate: lin_1e-3_to_2e-4, tau: 0.01, batch_size: 128}
   long: {gamma: 0.999}
   short: {gamma: 0.97, n_steps: 1}
   noise: {use_sde: true, sde_sample_freq: 32, log_std_init: -2}
   memory: {memory: {kind: gru, burn_in: 4, chunk_length: 8}, previous_action: {reward: false}}
   curiosity: {curiosity: episodic}
   her: {her: future, gamma: 0.98, n_steps: 1}
-  thrifty: {gamma: 0.98, tau: 0.01}
+  thrifty: {gamma: 0.98, learning_rate: lin_2e-3_to_4e-4, tau: 0.01}
 
 dqn:
   base:
     n_envs: 8
     train_freq: 1
-    gradient_steps: 2
-    net_arch: [128, 128]
+    gradient_steps: 1
+    net_arch: [64, 64]
     layer_norm: true
-    learning_rate: lin_1e-3_to_5e-5
+    learning_rate: lin_3e-3_to_2e-4
+    buffer_size: 50_000
     batch_size: 128
     learning_starts: 2000
-    n_steps: 3
+    n_steps: 4
     double_q: true
-    target_update_interval: 1000
+    target_update_interval: 600
     exploration_fraction: 0.05
     exploration_final_eps: 0.03
+  ample: {net_arch: [128, 128], learning_rate: lin_1e-3_to_5e-5, buffer_size: 500_000}
   images: {learning_rate: 2e-4, batch_size: 32, net_arch: []}
-  long: {gamma: 0.997, n_steps: 5}
+  long: {gamma: 0.997}
   short: {gamma: 0.95, n_steps: 1}
   memory: {memory: {kind: gru, burn_in: 4, chunk_length: 8}, previous_action: {reward: false}}
   curiosity: {curiosity: episodic}
-  her: {her: future, gamma: 0.98, n_steps: 1}
-  thrifty: {target_update_interval: 100, exploration_fraction: 0.2}
+  her: {her: future, gamma: 0.98, n_steps: 1, buffer_size: 500_000}
+  thrifty: {learning_rate: lin_1e-3_to_2e-4, target_update_interval: 100, exploration_fraction: 0.2}
