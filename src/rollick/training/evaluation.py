@@ -41,7 +41,8 @@ class Evaluation:
         info = "".join(f"{key} {x:.4g}, " for key, x in self.info.items() if x is not None)
         return (
             f"mean return {self.mean_return:.2f} +/- {self.std_return:.2f}{success}, "
-            f"mean length {self.mean_length:.1f}, {printable(info)}over {self.episodes} episodes"
+            f"mean length {self.mean_length:.1f}, {printable(info)}over {self.episodes} "
+            f"episode{'s' * (self.episodes != 1)}"
         )
 
 

@@ -21,6 +21,7 @@ OPTIONS = {
     "grid": "a CNN",
     "memory": "a memory",
     "curiosity": "curiosity",
+    "novelty": "curiosity that lasts across episodes",
     "her": "hindsight replay",
     "thrifty": "many updates for each step",
 }
@@ -70,8 +71,9 @@ def names_for(survey: Survey, seconds: float) -> list[str]:
         return ["ppo+curiosity" if survey.is_sparse else "ppo", "ppo+memory"]
     if survey.is_sparse:
         wide = "+noise" * survey.is_continuous
-        names = ["ppo+curiosity", f"{replay}{wide}", "ppo+memory+curiosity", f"ppo+long{wide}"]
-        names += ["ppo", "ppo+memory"]
+        # A grid is most often a partial view of a layout that changes.
+        names = ["ppo+curiosity", *["ppo+memory+curiosity"] * survey.has_grid, f"ppo+novelty{wide}"]
+        names += [f"{replay}{wide}", "ppo+memory+curiosity", f"ppo+long{wide}", "ppo", "ppo+memory"]
     else:
         names = [f"{replay}", "ppo"] if survey.is_continuous else ["ppo", f"{replay}"]
         names += ["ppo+memory", "ppo+long", "ppo+short"]
@@ -130,6 +132,8 @@ def _as_given(name: str, request: Request) -> str:
     wanted = dict.fromkeys(options, True)
     if "gamma" in request.given:
         wanted |= {"long": False, "short": False}
+    if "curiosity" in request.given:
+        wanted["novelty"] = False
     for option, setting in _SETTINGS_OF_OPTIONS.items():
         if setting in request.given:
             wanted[option] = bool(request.given[setting])

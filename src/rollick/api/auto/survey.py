@@ -176,7 +176,7 @@ def _play(
     act = envs.action_layout.random_chooser(np.random.default_rng(seed))
     steps: list[Transition] = []
     episodes: list[Episode] = []
-    times = [clock.now()]
+    times, has_reset = [clock.now()], []
     while len(times) <= _FEWEST_STEPS or (
         collector.timesteps < _MOST_STEPS
         and times[-1] - times[0]
@@ -184,13 +184,18 @@ def _play(
     ):
         step, ended = collector.step(act)
         times.append(clock.now())
+        has_reset.append(bool(ended))
         episodes += ended
         if len(steps) < _ENOUGH_STEPS:
             before, after = (
                 {VECTOR: x[VECTOR]} for x in (step.observations, step.next_observations)
             )
             steps.append(Transition(before, {}, *step[2:6], after, {}, *step[8:11], ()))
-    return steps, episodes, float(np.diff(times)[1:].mean()) / envs.size
+    # Workers are starting meanwhile, and a median leaves out the steps that they have held up.
+    durations, resets = np.diff(times)[1:], np.array(has_reset[1:])
+    kinds = [each for each in (durations[resets], durations[~resets]) if each.size]
+    total = sum(each.size * float(np.median(each)) for each in kinds)
+    return steps, episodes, total / durations.size / envs.size
 
 
 def _longest(lengths: list[int]) -> int:

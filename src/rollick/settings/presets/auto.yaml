@@ -35,6 +35,15 @@ ppo:
     learning_rate: lin_2e-3_to_1e-4
     gae_lambda: 0.9
   curiosity: {curiosity: episodic, gamma: 0.995}
+  novelty:
+    curiosity: {kind: rnd, warm_up_rollouts: 10, int_coef: lin_1}
+    gamma: 0.995
+    gae_lambda: 0.95
+    n_envs: 16
+    n_steps: 128
+    n_epochs: 4
+    learning_rate: lin_7e-4_to_1e-4
+    activation_fn: relu
   thrifty: {n_steps: 256, batch_size: 64, n_epochs: 10}
 
 sac:
