@@ -1,7 +1,4 @@
-"""Stable-Baselines3 at its defaults on a task of `suite.py`, for `auto.py`.
-
-It needs `pip install stable-baselines3` beside Rollick, since some of the tasks are Rollick's.
-"""
+"""Stable-Baselines3 at its defaults on a task of `suite.py`, for `auto.py`."""
 
 import statistics
 import time

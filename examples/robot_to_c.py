@@ -95,7 +95,7 @@ def main():
         endings = [*drive(CompiledPolicy(source, interface), arguments.episodes)]
         up = [each for each in endings if each["failure"] in ("", "strayed")]
         print(
-            f"{name}: of {len(endings)} episodes it stays up in {len(up)}, and follows its commands "
+            f"{name}: of {len(endings)} episodes it stays up in {len(up)}, and succeeds "
             f"in {sum(each['is_success'] for each in up)}, with {interface['flash_bytes']:,} bytes."
         )
         if up:

@@ -329,7 +329,7 @@ def test_a_saved_agent_must_fit():
     for algo, env, source, message in [
         ("a2c", "CartPole-v1", old.path, "Use --algo ppo"),
         ("ppo", "Acrobot-v1", old.path, "observation space"),
-        ("ppo", "CartPole-v1", "CartPole-v1.zip", "holds pickles"),
+        ("ppo", "CartPole-v1", "CartPole-v1.zip", "rollick import"),
     ]:
         with pytest.raises(rollick.InputError, match=message):
             train(algo, env, trained_agent=source)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rollick.agents.off_policy.base import OffPolicy
     from rollick.agents.on_policy.base import OnPolicy
     from rollick.api.functions import Run, evaluate, export, load, resume, train
+    from rollick.api.importing import import_sb3
     from rollick.envs.compiled.interface import CompiledEnv
     from rollick.inference.inspection import Inspection
     from rollick.inference.policy import Policy
@@ -44,6 +45,7 @@ __all__ = [
     "collect",
     "evaluate",
     "export",
+    "import_sb3",
     "load",
     "resume",
     "train",
@@ -53,6 +55,7 @@ _MODULES = {
     "agents.off_policy.base": ("OffPolicy",),
     "agents.on_policy.base": ("OnPolicy",),
     "api.functions": ("Run", "evaluate", "export", "load", "resume", "train"),
+    "api.importing": ("import_sb3",),
     "envs.compiled.interface": ("CompiledEnv",),
     "inference.inspection": ("Inspection",),
     "inference.policy": ("Policy",),

@@ -1,8 +1,8 @@
 """The public functions: `train`, `resume`, `load`, `evaluate` and `export`."""
 
 import copy
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from typing import Any
 
 from rollick.algorithms import is_auto
@@ -10,13 +10,16 @@ from rollick.api import session
 from rollick.api.auto import functions as auto
 from rollick.api.resuming import resume_with_callbacks
 from rollick.api.session import Run
-from rollick.envs.building import build_envs
+from rollick.data.preprocessor import Preprocessor
+from rollick.envs.building import Recipe, build_envs
 from rollick.envs.vector.group import warn_of_unused_masks
+from rollick.envs.vector.sb3 import as_gymnasiums, with_gymnasiums
 from rollick.errors import InputError
 from rollick.inference.environment import policy_task
 from rollick.inference.export import write_policy
 from rollick.inference.policy import Policy, reporting_divergence
 from rollick.notices import awaiting_headline, verbosity
+from rollick.offline.controllers import under_control
 from rollick.randomness import own_globals
 from rollick.runs import checkpoint
 from rollick.runs.folder import RunFolder, find_checkpoint, read_settings
@@ -30,9 +33,10 @@ from rollick.runs.settings import (
 from rollick.runs.storage import PathLike, as_path
 from rollick.settings import stored
 from rollick.settings.fields import as_list, at_least
-from rollick.settings.resolve import changed
+from rollick.settings.policy_gradient import PPO
+from rollick.settings.resolve import changed, resolve
 from rollick.training.episodes import InfoReader
-from rollick.training.evaluation import Evaluation, run_episodes
+from rollick.training.evaluation import Baseline, Evaluation, run_episodes
 
 __all__ = ["Run", "evaluate", "export", "load", "resume", "train"]
 
@@ -49,11 +53,13 @@ def train(
 
     `algo` is a built-in algorithm's name, or your own: its class, or `module:Class`. `auto`
     chooses one, and its settings, within `time_budget`.
-    `env` is a Gymnasium id, a function that returns an `Env`, an `Env` or a `VectorEnv`. With
-    None, the run learns only from `pretrain_buffer`. `settings` override those in the YAML file
-    `conf_file`, which override the preset. The file may also give `algo` and `env`, or be one of
-    RL Baselines3 Zoo's.
+    `env` is a Gymnasium id, a function that returns an `Env`, an `Env`, a `VectorEnv` or
+    Stable-Baselines3's `VecEnv`. With None, the run learns only from `pretrain_buffer`.
+    `settings` override those in the YAML file `conf_file`, which override the preset. The file may
+    also give `algo` and `env`, or be one of RL Baselines3 Zoo's.
     """
+    settings = with_gymnasiums(settings | {"env": env})
+    env = settings.pop("env")
     with awaiting_headline():
         from_file = {} if conf_file is None else read_settings(as_path(conf_file, "conf_file"))
         if is_auto(from_file.get("algo") if algo is None else algo):
@@ -81,6 +87,7 @@ def resume(
     The methods that `call_env` has called are called again if a callback's code names them, or
     if they are among `allow_env_calls`.
     """
+    changes = with_gymnasiums(changes)
     changes |= {} if n_timesteps is None else {"n_timesteps": n_timesteps}
     folder = RunFolder.open(as_path(path, "path"))
     if auto.goes_on_racing(folder, changes):
@@ -120,7 +127,7 @@ def load(
 
 @pinned_cwd()
 def evaluate(
-    policy: Policy,
+    policy: Policy | Callable[[Any], Any],
     env: Any = None,
     episodes: int = 10,
     seed: int = 0,
@@ -138,16 +145,30 @@ def evaluate(
     are `deterministic` unless that is false or, left out, the task is an Atari game.
     `info_keywords`, whose means become the result's `info`, are the run's if they are left out.
     `action_mask` holds a policy that learned without masks to the legal actions too.
+
+    As a baseline, `policy` may be a function from an observation to an action, as in `collect`.
     """
-    if not isinstance(policy, Policy):
-        raise InputError(f"policy is {policy!r:.80}; pass what rollick.load returns.")
     episodes, seed = at_least(1, "episodes", episodes), at_least(0, "seed", seed)
+    if not isinstance(policy, Policy):
+        if not callable(policy) or env is None:
+            raise InputError(
+                f"policy is {policy!r:.80}; pass what rollick.load returns, or a function and env."
+            )
+        task = resolve(PPO, "ppo", {"env": None, "env_wrapper": env_wrapper or []})
+        with own_globals(seed), ExitStack() as stack:
+            recipe = Recipe.of(task, env_kwargs or {})
+            envs, act = under_control(stack, policy, env, recipe)
+            if action_mask:
+                envs.use_masks()
+            baseline = Baseline(act, Preprocessor(envs.observation_layout, 1, None))
+            reader = InfoReader([*map(str, as_list(info_keywords))])
+            return run_episodes(baseline, envs, episodes, seed, stop_if_stuck=False, info=reader)
     settings = policy.settings
     if info_keywords is not None:
         # The environments here are never compiled, even if the run's were.
         settings = changed(settings, {"info_keywords": info_keywords, "vec_env": "dummy"})
     info = InfoReader(settings.info_keywords)
-    env, recipe = policy_task(policy, env, env_kwargs, env_wrapper)
+    env, recipe = policy_task(policy, as_gymnasiums(env), env_kwargs, env_wrapper)
     with own_globals(seed), closing(build_envs(env, 1, recipe)) as envs, reporting_divergence():
         policy.fit_to(envs)
         if action_mask:

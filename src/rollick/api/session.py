@@ -15,11 +15,14 @@ from rollick.api.assembly import assemble, require_reset
 from rollick.api.inheritance import inherit
 from rollick.api.logged import add_data, fitted_to_rewards, source_of, survey
 from rollick.api.video import VideoUploadCallback
+from rollick.arrays import Arrays
 from rollick.envs.vector.group import warn_of_unused_masks
-from rollick.errors import Interrupted, RollickError
+from rollick.errors import InputError, Interrupted, RollickError
 from rollick.inference import runtime
+from rollick.inference.policy import Policy
 from rollick.loggers.console import ConsoleLogger
-from rollick.loggers.csv import CSVLogger, Logger
+from rollick.loggers.csv import TABLES, CSVLogger, Logger
+from rollick.loggers.csv_reader import read_numbers
 from rollick.loggers.tensorboard import TensorBoardLogger, unused_name
 from rollick.loggers.wandb import WandbLogger, id_from_path
 from rollick.notices import headline, notify, warn
@@ -52,6 +55,20 @@ class Run:
     evaluation: Evaluation | None
     """Of the final policy, if this call evaluated it."""
 
+    @property
+    def policy(self) -> Policy:
+        """The last one, as `rollick.load` gives it. Each use loads it anew."""
+        from rollick.api.functions import load
+
+        return load(self.path)
+
+    def table(self, name: str = "episodes") -> Arrays:
+        """`episodes`, `metrics`, `evaluations` or `pretraining` by column, as pandas takes it."""
+        if name not in TABLES:
+            raise InputError(f"a run's tables are {', '.join(TABLES)}, and not {name!r:.40}.")
+        file = self.path / f"{name}.csv"
+        return read_numbers(file) if file.exists() else {}
+
 
 def train(
     settings: Settings,
@@ -78,19 +95,28 @@ def start(
     On another machine, `places` say where the paths in the settings really are, by setting.
     `source` is the run's dataset, if that has been opened.
     """
-    settings, here = loop.settings, loop.settings.model_copy(update=places)
-    export = replay_export(loop)
+    here, export = loop.settings.model_copy(update=places), replay_export(loop)
     prepare(loop, here, source)
-
-    def fill(folder: RunFolder) -> None:
-        folder.write_settings(settings)
-        loop.saver.write(folder, "last")
-
-    parent = as_path(here.log_folder, "log_folder") / safe_name(settings.algo)
     loop.signals.request_stop = loop.training.stop
-    folder = RunFolder.create(parent, loop.collector.envs.name, fill, settings.uuid)
+    folder = _new_folder(loop, here.log_folder)
     with folder.locked():
         return run(loop, folder, export, preset)
+
+
+def store(loop: Loop) -> Run:
+    """Write a `prepare`d run as it stands, in a new folder."""
+    folder = _new_folder(loop, loop.settings.log_folder)
+    _write_status(loop, folder, "finished")
+    return Run(folder.name, 0, 0.0, loop.policy.backend.name, None)
+
+
+def _new_folder(loop: Loop, log_folder: Any) -> RunFolder:
+    def fill(folder: RunFolder) -> None:
+        folder.write_settings(loop.settings)
+        loop.saver.write(folder, "last")
+
+    parent = as_path(log_folder, "log_folder") / safe_name(loop.settings.algo)
+    return RunFolder.create(parent, loop.collector.envs.name, fill, loop.settings.uuid)
 
 
 def prepare(loop: Loop, settings: Settings, source: Source | None = None) -> None:

@@ -18,6 +18,7 @@ _COMMANDS = {
     "eval": "policy_commands:evaluate",
     "report": "report_command:report",
     "ppo-trxl": "commands:ppo_trxl",
+    "import": "commands:import_sb3",
     **{name: f"commands:{name}" for name in ("train", "resume", "robot")},
     **{name: f"policy_commands:{name}" for name in ("enjoy", "record", "export", "collect")},
     **{name: f"study_commands:{name}" for name in ("tune", "sweep")},
@@ -57,6 +58,22 @@ def resume(arguments: Namespace) -> Result:
     if "path" in changes:
         raise InputError("path is not a setting. Name the run as `rollick resume RUN`.")
     return _report(rollick.resume(arguments.run, **changes))
+
+
+def import_sb3(arguments: Namespace) -> Result:
+    flagged = {
+        "env_kwargs": parse_pairs(arguments.env_kwargs),
+        "gym_packages": arguments.gym_packages,
+    }
+    given = merge(
+        parse_pairs(arguments.hyperparams, requests.TEXT_KEYS),
+        {name: each for name, each in flagged.items() if each},
+    )
+    named = {
+        name: getattr(arguments, name) for name in ("path", "env", "vec_normalize", "log_folder")
+    }
+    run = rollick.import_sb3(**named | given)
+    return Result(f"Imported as {run.path}", {"run": str(run.path)})
 
 
 def ppo_trxl(arguments: Namespace) -> Result:

@@ -160,6 +160,14 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     flags.add_saved_run(export)
     export.add_argument("-o", "--output", default="policy.onnx", metavar="FILE", help=".onnx or .c")
 
+    saved = commands.add_parser("import", help="make a run of a Stable-Baselines3 agent")
+    saved.add_argument("path", metavar="FILE", help="its .zip, or a folder of the Zoo's")
+    saved.add_argument("--env", metavar="ID", help="default: that of the Zoo's folder")
+    saved.add_argument("--vec-normalize", metavar="FILE", help="what VecNormalize.save wrote")
+    saved.add_argument("-f", "--log-folder", default="logs", metavar="FOLDER", help="default: logs")
+    flags.add_pairs(saved, "-params", "--hyperparams", about="settings, such as env_wrapper")
+    flags.add_shared(saved)
+
     report = commands.add_parser("report", help="compare runs, on one HTML page")
     report.add_argument("folders", nargs="+", metavar="FOLDER", help="runs, or folders with some")
     report.add_argument("-o", "--output", default="report.html", metavar="FILE")

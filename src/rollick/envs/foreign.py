@@ -10,8 +10,8 @@ OLD_GYM = (
 _HINTS = {
     "gym": OLD_GYM,
     "stable_baselines3": (
-        "A Stable-Baselines3 VecEnv is not Gymnasium's. Pass the id or the function that makes one "
-        "environment, with n_envs; normalize and frame_stack replace its wrappers."
+        "A Stable-Baselines3 VecEnv is not Gymnasium's Env. Pass it as env itself, to train, "
+        "resume or evaluate; or pass the id or the function that makes one environment."
     ),
     "envpool": "Pass what envpool.make_gymnasium returns as env, or an id with vec_env=envpool.",
     "dm_env": "Convert a DeepMind environment with Shimmy (pip install shimmy).",

@@ -17,6 +17,7 @@ import numpy as np
 
 from rollick.arrays import Array, Arrays
 from rollick.errors import InputError
+from rollick.notices import warn
 from rollick.settings.yaml_files import decode
 
 Cells = tuple[str, ...]
@@ -156,6 +157,14 @@ def read_csv(path: Path, keys: Sequence[str] = CLOCKS, needs: Collection[str] = 
     if last in sheet.problems and re.match(r"[-\d\0]", records[last][0]):
         sheet.torn_line, sheet.problems[last] = last, "it is unfinished"
     return sheet
+
+
+def read_numbers(path: Path, *needs: str) -> Arrays:
+    """A run's log as numeric columns in the order of logging, with a warning for what is not."""
+    sheet = read_csv(path, needs=needs)
+    for message in sheet.messages():
+        warn("%s", message)
+    return sheet.ordered_numbers()
 
 
 def _summaries(sheet: CSVFile, time: str) -> dict[int, str]:

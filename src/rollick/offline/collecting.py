@@ -6,19 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from rollick.data.preprocessor import Preprocessor
 from rollick.data.recorder import Recorder
-from rollick.envs.building import Recipe, build_envs, make_env, recognize
+from rollick.envs.building import Recipe, build_envs, recognize
 from rollick.envs.vector.group import EnvGroup, warn_of_unused_masks
 from rollick.errors import InputError
 from rollick.inference.environment import policy_task
 from rollick.inference.policy import Policy, reporting_divergence, require_matching_spaces
 from rollick.loggers.console import ConsoleLogger
 from rollick.notices import warn
-from rollick.offline.controllers import Controlled, with_noise
+from rollick.offline.controllers import under_control, with_noise
 from rollick.offline.datasets import Destination
 from rollick.randomness import derive_seed, own_globals
 from rollick.runs.paths import pinned_cwd
@@ -130,14 +129,7 @@ def _prepare(
         recipe = recipe._replace(atari=Atari())
     if controller is None:
         return stack.enter_context(closing(build_envs(env, 1, recipe))), None
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        raise InputError("a function controls one environment. Pass an id, a function or an Env.")
-    if keywords and isinstance(env, gymnasium.Env):
-        raise InputError("env_kwargs cannot apply to an environment that is already made.")
-    controlled = Controlled(make_env(env, recipe), controller)
-    if not isinstance(env, gymnasium.Env):
-        stack.callback(controlled.close)
-    return build_envs(controlled), controlled.act
+    return under_control(stack, controller, env, recipe)
 
 
 def _noise(value: Any, is_continuous: bool) -> float:

@@ -1,15 +1,18 @@
-"""What acts for `collect` in place of a policy, or on top of one."""
+"""What acts for `collect` or `evaluate` in place of a policy, or on top of one."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from rollick.arrays import MASK, Array, Arrays, Carry
+from rollick.envs.building import Recipe, build_envs, make_env
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.values import to_array
-from rollick.errors import TrainingError, describe
+from rollick.envs.vector.group import EnvGroup
+from rollick.errors import InputError, TrainingError, describe
 from rollick.training.collector import PolicyFn
 
 
@@ -59,6 +62,20 @@ class Controlled(gymnasium.Wrapper[Any, Any, Any, Any]):
         if MASK in inputs and not layout.are_legal(actions, inputs[MASK]).all():
             raise TrainingError(f"the controller gave {action!r:.80}, which its mask forbids.")
         return actions, carry
+
+
+def under_control(
+    stack: ExitStack, controller: Callable[[Any], Any], env: Any, recipe: Recipe
+) -> tuple[EnvGroup, PolicyFn]:
+    """One environment, which `stack` closes unless it is the user's, and what acts in it."""
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise InputError("a function controls one environment. Pass an id, a function or an Env.")
+    if recipe.keywords and isinstance(env, gymnasium.Env):
+        raise InputError("env_kwargs cannot apply to an environment that is already made.")
+    controlled = Controlled(make_env(env, recipe), controller)
+    if not isinstance(env, gymnasium.Env):
+        stack.callback(controlled.close)
+    return build_envs(controlled), controlled.act
 
 
 def with_noise(

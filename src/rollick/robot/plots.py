@@ -12,10 +12,10 @@ from rollick.arrays import Array, Arrays
 from rollick.envs.tasks.two_wheel import terrain
 from rollick.envs.tasks.two_wheel.options import Options
 from rollick.errors import InputError
-from rollick.loggers.csv_reader import column_key, read_csv
+from rollick.loggers.csv_reader import column_key, read_csv, read_numbers
 from rollick.notices import warn
 from rollick.studies.figures import drawing, rolling_mean
-from rollick.studies.tables import Rows, read_numbers, shown, write_csv
+from rollick.studies.tables import Rows, shown, write_csv
 
 _BY_EPISODE = {
     "return": ("Return", "return", "rolling_return"),

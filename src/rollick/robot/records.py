@@ -11,10 +11,11 @@ import gymnasium
 from rollick.agents.exploration import epsilon
 from rollick.envs.tasks.two_wheel.env import Moment
 from rollick.loggers.csv import Table
+from rollick.loggers.csv_reader import read_numbers
 from rollick.notices import warn
 from rollick.robot import plots
 from rollick.settings.replay import DQN
-from rollick.studies.tables import Rows, read_numbers, write_csv
+from rollick.studies.tables import Rows, write_csv
 from rollick.training.callbacks import Callback, Training
 from rollick.training.episodes import Episode
 

@@ -53,8 +53,8 @@ def find_checkpoint(path: Any, which: Any = "last") -> Path:
     file = as_path(path, "path")
     if file.suffix == ".zip":
         raise InputError(
-            f"{file} looks like a Stable-Baselines3 model, which holds pickles and is never read. "
-            "To carry its skill over, record it with rollick.collect and pretrain with -b."
+            f"{file} looks like a Stable-Baselines3 model, and not a run. Make one of it with "
+            "rollick import, or rollick.import_sb3."
         )
     is_file = os.path.isfile(file)  # noqa: PTH113  (pathlib's raises for some bad paths)
     if is_file and which not in ("last", file.stem):

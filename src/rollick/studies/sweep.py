@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from rollick.algorithms import ALGORITHMS
 from rollick.api.logged import fitted_to_rewards, source_of
 from rollick.errors import InputError
+from rollick.loggers.csv_reader import read_numbers
 from rollick.notices import notify, verbosity, warn
 from rollick.runs.folder import RunFolder, read_settings
 from rollick.runs.settings import request
@@ -23,7 +24,7 @@ from rollick.studies.jobs import Job
 from rollick.studies.pool import JobSource, Pool
 from rollick.studies.released_presets import as_released
 from rollick.studies.sweep_table import record
-from rollick.studies.tables import read_numbers, shown
+from rollick.studies.tables import shown
 
 _MARK = ".settings-of-0.1.0"
 """Once they are resumed, that release's runs look like any others."""

@@ -7,9 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rollick.arrays import Arrays
-from rollick.loggers.csv_reader import read_csv
-from rollick.notices import printable, warn
+from rollick.notices import printable
 from rollick.runs.storage import write_text
 
 Rows = Sequence[Mapping[str, Any]]
@@ -54,11 +52,3 @@ def plain(rows: Rows) -> str:
     lines = [[*map(shown, line)] for line in grid(rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-
-
-def read_numbers(path: Path, *needs: str) -> Arrays:
-    """A run's log as numeric columns in the order of logging, with a warning for what is not."""
-    sheet = read_csv(path, needs=needs)
-    for message in sheet.messages():
-        warn("%s", message)
-    return sheet.ordered_numbers()

@@ -4,11 +4,12 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rollick.arrays import Arrays
+from rollick.data.preprocessor import Preprocessor
 from rollick.data.recorder import Recorder
 from rollick.envs.vector.group import EnvGroup
 from rollick.inference.policy import Policy
@@ -92,8 +93,15 @@ def hit_step_limit(evaluation: Evaluation, envs: EnvGroup) -> bool:
     return envs.step_limit is None and max(evaluation.lengths) >= STEP_LIMIT
 
 
+class Baseline(NamedTuple):
+    """What plays in place of a `Policy`."""
+
+    act: PolicyFn
+    preprocessor: Preprocessor
+
+
 def run_episodes(
-    policy: Policy,
+    policy: Policy | Baseline,
     envs: EnvGroup,
     count: int,
     seed: int,
@@ -113,8 +121,8 @@ def run_episodes(
     once it no longer `has_time`.
     Without a reader of `info`, the policy's own `info_keywords` are read.
     """
-    info = info or InfoReader(policy.settings.info_keywords)
-    act = policy_fn(policy, seed, deterministic)
+    info = info or InfoReader(policy.settings.info_keywords if isinstance(policy, Policy) else ())
+    act = policy_fn(policy, seed, deterministic) if isinstance(policy, Policy) else policy.act
     collector = Collector(envs, policy.preprocessor, seed, role="evaluation env")
     limit = envs.step_limit or STEP_LIMIT
     episodes: dict[int, Episode] = {}
