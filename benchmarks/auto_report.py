@@ -27,10 +27,13 @@ def mean(name: str, contestant: str) -> float | None:
     return statistics.fmean(scores) if scores else None
 
 
+def random_return(name: str) -> float:
+    return statistics.fmean(each["chance"] for each in attempts(name, "auto"))
+
+
 def normalised(name: str, contestant: str) -> float:
-    task, chance = TASKS[name], 0
-    if task.score == "mean_return":
-        chance = statistics.fmean(each["chance"] for each in attempts(name, "auto"))
+    task = TASKS[name]
+    chance = random_return(name) if task.score == "mean_return" else 0
     return (mean(name, contestant) - chance) / (task.threshold - chance)
 
 
@@ -71,15 +74,16 @@ def draw(names: list[str]) -> None:
         panels, handles = figure.subplots(3, 6, sharex=True).ravel(), {}
         for axes, name in zip(panels, names, strict=False):
             axes.set(title=name + " *" * (name in HELD_OUT), xscale="log", xlim=(4, 700))
-            axes.set_xticks([10, 120, 600], ["10 s", "2 min", "10"])
+            axes.set_xticks([10, 120, 600], ["10 s", "2 min", ""])
             axes.ticklabel_format(axis="y", scilimits=(-3, 5))
             if TASKS[name].score == "mean_return":
                 line = axes.axhline(TASKS[name].threshold, color="grey", linestyle=":")
                 handles["Threshold"] = line
+            handles["Random actions"] = axes.axhline(random_return(name), color="grey", lw=0.8)
             for color, (contestant, label) in enumerate(LINES.items()):
                 for each in attempts(name, contestant):
                     (handles[label],) = axes.plot(*zip(*each["curve"], strict=True), f"C{color}")
-        figure.legend(handles.values(), handles, loc="outside upper center", ncols=4)
+        figure.legend(handles.values(), handles, loc="outside upper center", ncols=5)
         figure.supxlabel("Wall time")
         figure.supylabel("Return")
 

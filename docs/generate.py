@@ -83,6 +83,8 @@ with each curiosity, or check that it is refused with the reason.
 `action_mask` needs an action with a discrete part, and `critic_only` a Dict of observations.
 With `her`, `previous_action` must leave out the reward. `td7` learns its own embedding of a vector
 of state, so it also refuses images, `grid_cnn` and an encoder of your own.
+Every algorithm takes a `time_budget`, and exports as ONNX and as C. [`auto`](auto.md) takes every
+action space.
 """
 
 

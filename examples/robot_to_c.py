@@ -41,9 +41,9 @@ UNSEEN = {
 }
 
 
-def train(arguments, steps, seed, **settings):
+def train(arguments, steps, seed, algo="ppo", **settings):
     return rollick.train(
-        "ppo",
+        algo,
         TASK,
         env_kwargs={"sensors": "both", **arguments},
         critic_only=["state"],

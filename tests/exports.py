@@ -73,13 +73,13 @@ each_network = pytest.mark.parametrize(
             SHIFTED,
             {"memory": transformer("gtrxl", "learned") | {"learned_positions": 9}},
         ),
-        (
+        slow(
             "maa2c",
             NEAR_1000,
             spaces.MultiDiscrete([3, 4], start=[1, -1]),
             {"normalize": True, "curiosity": {"warm_up_rollouts": 1}},
         ),
-        (
+        slow(
             "reinforce",
             spaces.Box(-90, 90, (2,)),
             spaces.Box(-1, 1, (2,), np.int32),
@@ -91,16 +91,16 @@ each_network = pytest.mark.parametrize(
             SHIFTED,
             {"dueling": True, "frame_stack": 3, "callback": At(32, amplify)},
         ),
-        ("sac", spaces.Box(-9, 9, (4,)), SHIFTED, {"memory": transformer("trxl", "relative")}),
+        slow("sac", spaces.Box(-9, 9, (4,)), SHIFTED, {"memory": transformer("trxl", "relative")}),
         ("sac", spaces.Box(-50, 50, (4,)), LOPSIDED, {"use_sde": True, "memory": "gru"}),
-        (
+        slow(
             "tqc",
             spaces.Box(-9, 9, (2,)),
             spaces.Box(-2, 7, (), np.float64),
             {"memory": transformer("trxl", "absolute")},
         ),
         ("td3", NESTED, LOPSIDED, {"features_extractor_class": Encoder, "frame_stack": 2}),
-        (
+        slow(
             "a2c",
             spaces.Dict(camera=PIXELS, raw=spaces.Box(-30, 30, (2,)), scaled=NEAR_1000),
             LOPSIDED,
@@ -108,10 +108,10 @@ each_network = pytest.mark.parametrize(
             | {"normalize_images": False, "features_extractor_kwargs": {"cnn_output_dim": 4}}
             | {"use_sde": True, "squash_output": True, "use_expln": True, "full_std": False},
         ),
-        ("ddpg", spaces.Box(-9, 9, (3,)), LOPSIDED, {}),
-        ("ppo", PIXELS, LOPSIDED, {"center_filters": True}),
+        slow("ddpg", spaces.Box(-9, 9, (3,)), LOPSIDED, {}),
+        slow("ppo", PIXELS, LOPSIDED, {"center_filters": True}),
         ("ppo", NEAR_0, LOPSIDED, {"memory": MAMBA, "previous_action": True}),
-        ("td3", NEAR_0, LOPSIDED, {"memory": "mingru", "previous_action": {"reward": False}}),
+        slow("td3", NEAR_0, LOPSIDED, {"memory": "mingru", "previous_action": {"reward": False}}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -127,7 +127,7 @@ each_masked_task = pytest.mark.parametrize(
     ("algo", "actions", "source", "settings"),
     [
         ("ppo", MIXED, "info", OWN_TASK | {"rescale_actions": True, "frame_stack": 2}),
-        ("a2c", MIXED, "info", {"previous_action": True}),
+        slow("a2c", MIXED, "info", {"previous_action": True}),
         ("dqn", spaces.MultiDiscrete([3, 3, 4]), "observation", {"dueling": True}),
         slow("sac", MIXED, "method", OWN_TASK | {"memory": "gru"}),
     ],

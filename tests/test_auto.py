@@ -434,7 +434,8 @@ else:
 """
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, slow(signal.SIGKILL)])
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_workers_take_a_script_without_a_guard_and_end_with_it(number):
     Path("script.py").write_text(SCRIPT)
     process, path = launch("script.py"), Path("logs/auto/Own-v0_1")

@@ -1,5 +1,6 @@
 """ONNX files, run by onnxruntime beside `predict` over whole episodes."""
 
+import copy
 import json
 import sys
 from pathlib import Path
@@ -30,7 +31,7 @@ def test_the_file_acts_as_predict_does(capfd, algo, observations, actions, setti
     def make():
         return Noise(observations, actions)
 
-    run = train(algo, make, 32, learning_rate=1e-4, **settings)
+    run = train(algo, make, 32, learning_rate=1e-4, **copy.deepcopy(settings))
     assert main(["export", str(run.path), "--json"]) == 0
     inputs = json.loads(capfd.readouterr().out)["inputs"]
     assert [path.name for path in Path().glob("*.onnx*")] == ["policy.onnx"]

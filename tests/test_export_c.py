@@ -1,5 +1,6 @@
 """C files, compiled with every warning as an error, beside `predict` over whole episodes."""
 
+import copy
 import ctypes
 import json
 import re
@@ -85,7 +86,7 @@ def assert_acts_as_predict(policy, env):
 @each_network
 def test_the_file_acts_as_predict_does(algo, observations, actions, settings):
     env = Noise(observations, actions)
-    policy = rollick.load(train(algo, env, 32, learning_rate=1e-4, **settings).path)
+    policy = rollick.load(train(algo, env, 32, learning_rate=1e-4, **copy.deepcopy(settings)).path)
     assert assert_acts_as_predict(policy, env) > 1
 
 

@@ -288,6 +288,7 @@ def test_a_ray_job_imports_its_class_and_brings_its_run_back(forget):
     assert doubled(job.run) == {4.0}
 
 
+@pytest.mark.slow
 def test_a_sweep_and_a_study(forget, capfd):
     words = f"sweep {FLAGS} --vary beta:1,2 --n-jobs 1"
     runs = [row["run"] for row in command(capfd, words)["runs"]]

@@ -273,6 +273,11 @@ def categorical(logits, y):
 
 
 OF_GIVEN_SHAPES = {
+    "batch_norm, for acting": (
+        lambda x, w: x + F.batch_norm(*(y.detach() for y in (x, w, positive(w), -w, 2 * w))),
+        (4, 5, 3),
+        (5,),
+    ),
     "layer_norm with weights": (
         lambda x, w, b: F.layer_norm(x, [19], w, b),
         (3, 7, 19),

@@ -194,6 +194,7 @@ def test_training_twice_keeps_both_and_testing_takes_a_folder_or_a_config(capfd)
     assert len({(each["mean_return"], each["episodes"]) for each in results}) == 1
 
 
+@pytest.mark.slow
 def test_a_test_finds_its_own_model_and_arguments(capfd):
     brief = {"num_train_episodes": 1}
     near = "--env-kwargs", "x_distance_to_goal:1e-9", "sensors:onboard"
@@ -317,6 +318,7 @@ sys.exit(main())
 """
 
 
+@pytest.mark.slow
 def test_keys_in_a_real_window_drive_it_and_are_recorded(screen):
     def press(*words):
         subprocess.run(["xdotool", *words], env=os.environ | screen, check=True)
