@@ -135,7 +135,7 @@ def test_the_controller_follows_commands_and_standing_still_does_not(make_robot,
     env = make_robot(FOLLOW, simulator=simulator)
     seen, rewards, ending, info = play(env, Controller(**arguments))
     assert (len(rewards), ending, info["is_success"]) == (1000, (False, True), True)
-    assert len(np.unique(seen[:-1, -2:], axis=0)) == 4 and 70 < sum(rewards) < 100
+    assert len(np.unique(seen[:-1, -2:], axis=0)) == 4 and 45 < sum(rewards) < 100
 
     deaf = Controller(**arguments)
     info = play(env, lambda observation: deaf(observation * (np.arange(18) < 16)))[3]

@@ -325,18 +325,3 @@ any robot: &robot
 rollick/TwoWheelBalance:
   <<: *robot
   n_timesteps: 60_000
-rollick/TwoWheelFollow:
-  n_timesteps: 1_000_000
-  n_envs: 16
-  n_steps: 128
-  batch_size: 256
-  n_epochs: 8
-  learning_rate: lin_1.5e-3_to_5e-5
-  gae_lambda: 0.95
-  log_std_init: -1.8
-  rescale_actions: true
-  normalize: true
-  # Onboard sensors have no lean, and no robot knows its own delay.
-  memory: {kind: gru, dim: 32}
-  previous_action: {reward: false}
-  eval_freq: 200_000

@@ -52,9 +52,10 @@ class Following:
         self._steps += 1
         if self._steps % self._length == 0 and self._steps < _COMMANDS * self._length:
             self._draw(random)
-        # Unlike a Gaussian, this still tells a far miss from a farther one.
+        # Unlike a Gaussian, each factor tells a far miss from a farther one. With their sum, SAC
+        # gives up on the turn, and spins.
         pairs = zip(errors, self.largest, strict=True)
-        closeness = sum(1 / (1 + (error / (_WIDTH * most)) ** 2) for error, most in pairs) / 2
+        closeness = math.prod(1 / (1 + error / (_WIDTH * most)) for error, most in pairs)
         jump = sum((a - b) ** 2 for a, b in zip(targets, earlier, strict=True)) / self._top_speed**2
         return closeness / (1 + _ROUGHNESS * jump)
 
