@@ -152,6 +152,8 @@ def test_a_zoo_folder_gives_the_task_its_wrappers_and_its_frames(capfd):
         "{env_wrapper: sb3_contrib.common.wrappers.TimeFeatureWrapper, learning_rate: lin_1e-3}"
     )
     model, stacked = zoo_folder(config)
+    assert main(["import", "zoo"]) == 2 and "stacks no frames" in capfd.readouterr().err
+    Path("zoo/Pendulum-v0/config.yml").write_text(config.replace("}", ", frame_stack: 3}"))
     assert main(["import", "zoo", "--json"]) == 0
     output, errors = capfd.readouterr()
     assert "Pendulum-v0 is retired" in errors and "stacks 3 frames" in errors

@@ -129,6 +129,11 @@ def _settings(
         their_spaces.require_same_actions(agent.field("action_space"), envs.action_layout.space)
         _, frames = their_spaces.matched(agent.field("observation_space"), envs.observation_layout)
         own |= their_settings.for_acting(agent, algo, envs.action_layout.choices)
+    if frames > 1 and config and not config.keys() & {"frame_stack", "vec_env_wrapper"}:
+        raise ValueError(
+            f"it observes {frames} times as much as the environment gives, and its config stacks "
+            "no frames. Use the environment that it was trained with"
+        )
     if frames > 1:
         notify(
             "It stacks %d frames. An episode starts with its first repeated, and not with zeros, "
