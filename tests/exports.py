@@ -59,7 +59,8 @@ each_network = pytest.mark.parametrize(
             "ppo",
             NESTED,
             spaces.MultiBinary([2, 2]),
-            {"frame_stack": 2, "normalize": True, "masked_indices": [0, 7]},
+            {"frame_stack": 3, "frame_padding": "zeros", "normalize": True}
+            | {"masked_indices": [0, 7]},
         ),
         (
             "ppo",

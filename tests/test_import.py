@@ -121,6 +121,12 @@ def test_sac_keeps_its_critics_its_temperature_and_its_settings():
     assert {name: settings[name] for name in options} == options | {"train_freq": [2, "episode"]}
 
 
+@pytest.mark.parametrize(("use_rms_prop", "expected"), [(True, "rmsprop"), (False, "adam")])
+def test_a2c_keeps_its_optimiser(use_rms_prop, expected):
+    trained("A2C", env := Noise(VECTOR, CHOICE), use_rms_prop=use_rms_prop)
+    assert rollick.import_sb3("model.zip", env).policy.settings.optimizer_class == expected
+
+
 def test_a_normaliser_comes_along():
     env = Noise(spaces.Dict(raw=VECTOR, scaled=spaces.Box(50, 51, (2,))), LOPSIDED)
     scaled = vec_env.VecNormalize(vec_env.DummyVecEnv([lambda: env]), norm_obs_keys=["scaled"])
@@ -130,6 +136,20 @@ def test_a_normaliser_comes_along():
     assert_acts_alike(model, run, env, scaled.normalize_obs)
     stored = checkpoint.read(find_checkpoint(run.path), "training")[0]["collector"]["reward_scaler"]
     assert stored["moments"][2] == scaled.ret_rms.var
+
+
+def test_stacked_images_start_from_zeros_as_they_did():
+    env = Noise(spaces.Dict(a=VECTOR, b=IMAGE), LOPSIDED, length=5)
+    stacked = vec_env.VecFrameStack(vec_env.DummyVecEnv([lambda: env]), 3)
+    model = trained("SAC", stacked)
+    policy, state = rollick.import_sb3("model.zip", env).policy, None
+    seen, starts = stacked.reset(), [True]
+    for _ in range(12):
+        expected, _ = model.predict(seen, deterministic=True)
+        newest = {key: each[..., -3:] for key, each in seen.items()}
+        action, state = policy.predict(newest, state, episode_start=starts)
+        np.testing.assert_allclose(action, expected, atol=1e-5)
+        seen, _, starts, _ = stacked.step(expected)
 
 
 def zoo_folder(config):
@@ -160,10 +180,10 @@ def test_a_zoo_folder_gives_the_task_its_wrappers_and_its_frames(capfd):
     policy, state = rollick.load(json.loads(output)["run"]), None
     assert (policy.settings.clip_range.at(1), policy.settings.learning_rate.at(0.5)) == (0.3, 5e-4)
     observation = stacked.reset()
-    for step in range(8):
+    for _ in range(8):
         expected, _ = model.predict(observation, deterministic=True)
         action, state = policy.predict(stacked.get_original_obs(), state)
-        assert step < 2 or action == pytest.approx(expected, abs=1e-5)
+        assert action == pytest.approx(expected, abs=1e-5)
         observation = stacked.step(expected)[0]
     assert rollick.evaluate(policy, episodes=1).lengths == (200,)
 

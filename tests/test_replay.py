@@ -71,6 +71,7 @@ def test_samples_equal_a_plain_list_of_what_the_policy_saw(seed):
     options = {
         "n_envs": envs,
         "frame_stack": frames,
+        "frame_padding": ["first", "zeros"][seed % 2],
         "n_steps": steps,
         "buffer_size": length * envs,
     }

@@ -13,6 +13,7 @@ from rollick.agents.off_policy.sac import SAC
 from rollick.algorithms import ALGORITHMS
 from rollick.api import session
 from rollick.api.assembly import assemble
+from rollick.api.session import Run
 from rollick.arrays import Arrays
 from rollick.compat import zoo
 from rollick.compat.sb3 import settings as their_settings
@@ -46,14 +47,14 @@ def import_sb3(
     vec_normalize: PathLike | None = None,
     log_folder: PathLike = "logs",
     **settings: Any,
-) -> session.Run:
+) -> Run:
     """Make a run of an agent that Stable-Baselines3 or sb3-contrib has saved.
 
     `path` is its `.zip`, or a folder of RL Baselines3 Zoo's. That also gives the `env`, its
     wrappers and the `vec_normalize` file. `settings` are those of `train`, such as `env_kwargs`.
     Nothing in the files is executed, and Stable-Baselines3 need not be installed.
     """
-    with verbosity(settings.get("verbose") not in (0, "0")):
+    with verbosity(settings.get("verbose")):
         for package in as_list(settings.get("gym_packages")):
             import_module(str(package))
         file, extras = _find(as_path(path, "path"))
@@ -117,7 +118,8 @@ def _settings(
     named = {name: config[name] for name in (*_OF_THE_TASK, "vec_env_wrapper") if name in config}
     task = {k: x for k, x in zoo.translate(named, algo).items() if k in _OF_THE_TASK}
     # An environment that the user has made already has its wrappers.
-    task = {k: x for k, x in task.items() if k not in given and isinstance(env, str | None)}
+    replaced = given.keys() - {"env_kwargs"}
+    task = {k: x for k, x in task.items() if k not in replaced and isinstance(env, str | None)}
     of_the_file = resolve(kind, algo, task, {"env": config.get("env") if env is None else None})
     stored.require_consent(of_the_file, ["env", "env_wrapper"])
     env = _current(of_the_file) if env is None else env
@@ -135,12 +137,8 @@ def _settings(
             "no frames. Use the environment that it was trained with"
         )
     if frames > 1:
-        notify(
-            "It stacks %d frames. An episode starts with its first repeated, and not with zeros, "
-            "so its first %d actions may differ.",
-            frames,
-            frames - 1,
-        )
+        notify("It stacks %d frames.", frames)
+        own["frame_padding"] = "zeros"
     own |= {"frame_stack": frames} | their_settings.for_learning(agent, algo, config)
     if normalizer:
         own["normalize"] = their_spaces.normalize_setting(normalizer)

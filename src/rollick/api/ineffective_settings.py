@@ -45,6 +45,8 @@ def _head_notices(policy: Policy) -> Iterator[str]:
 
 
 def _encoder_notices(settings: Settings, layout: ObservationLayout) -> Iterator[str]:
+    if settings.frame_padding != "first" and settings.frame_stack == 1:
+        yield "frame_padding has no effect without a frame_stack."
     if not (settings.normalize_images or layout.image_shapes):
         yield "normalize_images has no effect: only uint8 images are divided by 255."
     if settings.center_filters and (settings.features_extractor_class or not layout.image_shapes):

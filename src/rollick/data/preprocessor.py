@@ -46,6 +46,7 @@ class Preprocessor:
         epsilon: float = EPSILON,
         scales_pixels: bool = True,
         previous: PreviousStep | None = None,
+        pads_with_zeros: bool = False,
     ) -> None:
         """`clip` bounds the standardised entries; None turns normalising off.
 
@@ -56,6 +57,7 @@ class Preprocessor:
         self.layout = layout
         self.previous, self.previous_size = previous, previous.size if previous else 0
         self.frame_stack = frame_stack
+        self.pads_with_zeros = pads_with_zeros and frame_stack > 1
         self._clip, self._epsilon = clip or 0.0, epsilon
         self._categories = layout.categories
         self._moments = new_moments(len(self._categories), epsilon)
@@ -106,19 +108,34 @@ class Preprocessor:
         self._swap[first], self._swap[second] = columns[second], columns[first]
 
     def begin(self, observations: Arrays) -> Arrays:
-        """The frames at an episode's start: its first observation, repeated."""
+        """The frames at an episode's start: its first observation, after the padding."""
         if self.frame_stack == 1:
             return observations
-        return {key: np.tile(array, self.frame_stack) for key, array in observations.items()}
+        frames = {key: np.tile(array, self.frame_stack) for key, array in observations.items()}
+        if self.pads_with_zeros:
+            self.blank(frames, np.zeros(len(frames[VECTOR]), int))
+        return frames
+
+    def blank(self, frames: Arrays, ages: Array) -> None:
+        """Clear the frames from before each row's episode, which is `ages` [batch] steps old.
+
+        In `VECTOR` they become NaN, since they must read zero after normalising.
+        """
+        is_early = np.arange(self.frame_stack)[::-1] > ages[:, None]
+        for key, array in frames.items():
+            where = is_early.repeat(array.shape[-1] // self.frame_stack, 1)
+            where = np.expand_dims(where, tuple(range(1, array.ndim - 1)))
+            np.copyto(array, array.dtype.type(np.nan if key == VECTOR else 0), where=where)
 
     def push(self, frames: Arrays, observations: Arrays, first: Array | None = None) -> Arrays:
         """The frames one step later. Rows where `first` [batch] is set begin anew."""
         if self.frame_stack == 1:
             return observations
         pushed = {key: _shift_in(frames[key], array) for key, array in observations.items()}
-        if first is not None:
-            for key, array in observations.items():
-                pushed[key][first] = np.tile(array[first], self.frame_stack)
+        if first is not None and np.count_nonzero(first):
+            fresh = self.begin({key: array[first] for key, array in observations.items()})
+            for key, array in fresh.items():
+                pushed[key][first] = array
         return pushed
 
     def inputs(self, frames: Arrays) -> Arrays:
@@ -127,9 +144,16 @@ class Preprocessor:
             if key in frames:
                 newest = frames[key][:, -frames[key].shape[1] // self.frame_stack :]
                 frames = frames | {key: newest.astype(np.float32)}
+        if self.pads_with_zeros:
+            is_blank = np.isnan(frames[VECTOR])
+            features = self._features(np.where(is_blank, 0, frames[VECTOR]))
+            features[is_blank.repeat(np.tile(self.widths, self.frame_stack), 1)] = 0
+            return frames | {VECTOR: features}
         if not self._changes_vectors:
             return frames
-        vectors = frames[VECTOR]
+        return frames | {VECTOR: self._features(frames[VECTOR])}
+
+    def _features(self, vectors: Array) -> Array:
         features = np.empty((len(vectors), self.vector_size), np.float32)
         statistics.to_features(
             vectors, self._categories, self._moments, self._clip, self._epsilon, features
@@ -138,7 +162,7 @@ class Preprocessor:
             features[:, self._raw_inputs] = vectors[:, self._raw_columns]
         if len(self._masked):
             features[:, self._masked] = 0
-        return {**frames, VECTOR: features}
+        return features
 
     def columns(self, leaf: Leaf) -> slice:
         """A leaf's place in one frame's share of the inputs' `VECTOR`."""

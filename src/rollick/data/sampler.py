@@ -119,6 +119,8 @@ class Sampler:
             frames = replay.frames(places)
             if goals is not None:
                 hindsight.show_goals(frames, *shown, goals)
+            if self._preprocessor.pads_with_zeros:
+                self._preprocessor.blank(frames, replay.ages[places])
             return self._preprocessor.inputs(frames)
 
         step = replay.actions.take(slots, 0), returns, discounts

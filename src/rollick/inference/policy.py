@@ -51,7 +51,7 @@ class PolicyState(NamedTuple):
 
 
 class Policy:
-    """Get one from `rollick.load`.
+    """A trained policy, with its normaliser, frame stack and memory. `rollick.load` gives one.
 
     Public: `predict`, `inspect`, `seed`, `observation_space` and `action_space`.
     """
@@ -78,6 +78,7 @@ class Policy:
             epsilon=normalize.epsilon,
             scales_pixels=settings.normalize_images,
             previous=previous,
+            pads_with_zeros=settings.frame_padding == "zeros",
         )
         self._reader = Reader(settings, self.preprocessor, actions)
         self.backend = runtime.choose_backend(settings, observations)

@@ -51,6 +51,7 @@ from rollick.settings.schedules import Rate, Schedule, constant
 from rollick.settings.traits import Trait
 
 _Decay = Annotated[Number, Field(ge=0, lt=1)]
+_Padding = Annotated[Literal["first", "zeros"], BeforeValidator(choice)]
 OptimizerName = Annotated[Literal["adam", "adamw", "rmsprop"], BeforeValidator(choice)]
 ActivationName = Annotated[
     Literal[
@@ -188,6 +189,8 @@ class Settings(Section):
     suits tiny units."""
     frame_stack: Annotated[Count, Trait.ARCHITECTURE] = 1
     """How many of the latest observations the policy sees. On Atari without memory: 4."""
+    frame_padding: Annotated[_Padding, Trait.ARCHITECTURE] = "first"
+    """What fills a frame stack at an episode's start: its first frame, or zeros as in SB3."""
     replay_on_resume: Annotated[bool | None, Trait.CHANGEABLE] = None
     """Resume open episodes by replaying their actions. None: yes, unless eval_env is train."""
 

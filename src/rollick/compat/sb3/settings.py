@@ -22,7 +22,7 @@ _OF_THE_POLICY = "log_std_init", "optimizer_class", "optimizer_kwargs"
 _FOR_LEARNING = """gamma gae_lambda ent_coef vf_coef max_grad_norm n_steps batch_size n_epochs
 target_kl normalize_advantage tau buffer_size learning_starts gradient_steps policy_delay
 target_update_interval target_policy_noise target_noise_clip top_quantiles_to_drop_per_net
-sde_sample_freq target_entropy exploration_final_eps"""
+sde_sample_freq use_sde_at_warmup target_entropy exploration_final_eps"""
 SCHEDULES = "learning_rate", "clip_range", "clip_range_vf"
 
 
@@ -78,6 +78,8 @@ def for_learning(agent: Archive, algo: str, schedules: dict[str, Any]) -> dict[s
     data, kind = agent.data, ALGORITHMS[algo].settings_class()
     policy = agent.field("policy_kwargs") or {}
     values = {name: policy[name] for name in _OF_THE_POLICY if name in policy}
+    if algo == "a2c":  # It stores its RMSprop, and not the Adam of use_rms_prop=False.
+        values.setdefault("optimizer_class", "Adam")
     if "optimizer_class" in values:
         values["optimizer_class"] = str(values["optimizer_class"]).rpartition(".")[2]
     if "exploration_final_eps" in data:

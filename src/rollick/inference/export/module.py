@@ -70,18 +70,18 @@ class Exported(nn.Module):
         if self._mask_columns is not None:
             masks = frames[VECTOR][:, torch.tensor(self._mask_columns)]
         for key in sorted(frames.keys() & state.keys()):
-            newest, copies = frames[key], self._preprocessor.frame_stack
-            is_first = (state["steps"] == 0).view(-1, *[1] * (newest.ndim - 1))
-            pushed = torch.cat([state[key][..., newest.shape[-1] :], newest], -1)
-            frames[key] = state[key] = torch.where(
-                is_first, torch.cat([newest] * copies, -1), pushed
-            )
+            frames[key] = state[key] = self._pushed(state[key], frames[key], state["steps"])
         if "action" in state:
             frames[PREVIOUS] = self._previous_step(state, given[len(self.inputs) - 1])
         if self._has_only_floats and self._preprocessor.scales_pixels:
             images = frames.keys() & self._preprocessor.image_shapes
             frames |= {key: frames[key] / 255 for key in sorted(images)}
-        features = self.network.encoder(frames | {VECTOR: self._features(frames[VECTOR])})
+        vectors = self._features(frames[VECTOR])
+        if self._preprocessor.pads_with_zeros and VECTOR in state:
+            ages = np.arange(self._preprocessor.frame_stack)[::-1]
+            ages = ages.repeat(self._preprocessor.widths.sum())
+            vectors = vectors.where(state["steps"][:, None] >= _whole(ages), 0)
+        features = self.network.encoder(frames | {VECTOR: vectors})
         if "memory" in state:
             memory = self.network.memories[0]
             features, state["memory"] = memory.advance(features, state["memory"], state["steps"])
@@ -93,6 +93,14 @@ class Exported(nn.Module):
         if "action" in state:
             state["action"] = self._shown(actions, parts)
         return *parts, *state.values()
+
+    def _pushed(self, frames: Tensor, newest: Tensor, steps: Tensor) -> Tensor:
+        pushed = torch.cat([frames[..., newest.shape[-1] :], newest], -1)
+        if self._preprocessor.pads_with_zeros:
+            return pushed
+        is_first = (steps == 0).view(-1, *[1] * (newest.ndim - 1))
+        repeated = torch.cat([newest] * self._preprocessor.frame_stack, -1)
+        return torch.where(is_first, repeated, pushed)
 
     def _previous_step(self, state: Tensors, rewards: Tensor) -> Tensor:
         previous = self._preprocessor.previous
