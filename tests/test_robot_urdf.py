@@ -63,6 +63,17 @@ def test_a_lopsided_robot_balances_with_its_centre_over_the_axle(make_robot, sim
     assert (state["z"], state["roll"], state["heading"]) == pytest.approx((0.04, 0, 0), abs=0.01)
 
 
+def test_a_thin_disc_with_rounded_digits_keeps_its_inertia_in_both_simulators(make_robot):
+    path, leans = saved(URDF.replace("4.52083e-05", "3.99e-05")), []
+    for simulator in ("pybullet", "mujoco"):
+        env = make_robot(robot=path, simulator=simulator, action_mode="continuous", max_torque=0.02)
+        wheel = env.unwrapped.robot.wheel
+        assert 7.9e-5 < wheel.axial_inertia < 2 * wheel.other_inertia
+        env.reset(options={"lean": 0})
+        leans.append([env.step(np.float32([30]))[0] for _ in range(10)][-1][4])
+    assert leans[0] == pytest.approx(leans[1], rel=0.03)
+
+
 def test_wheels_that_are_meshes_need_a_radius(make_robot, capsys):
     path = saved(URDF.replace(TYRE, '<mesh filename="package://mine/wheel.stl"/>'))
     with pytest.raises(rollick.InputError, match="give wheel_radius too"):

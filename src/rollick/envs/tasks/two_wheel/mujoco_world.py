@@ -113,7 +113,7 @@ class MujocoWorld(World):
                 solimpfriction="0.9999 0.9999 0.001"><joint joint="{name}" coef="1"/>
                 <joint joint="{name}_motor" coef="-1"/></fixed>"""
         return f"""<mujoco>
-            <compiler angle="radian" eulerseq="XYZ" balanceinertia="true"/>
+            <compiler angle="radian" eulerseq="XYZ"/>
             <option timestep="{step}" gravity="0 0 {-GRAVITY}" cone="elliptic" impratio="10"/>
             <default><geom conaffinity="0" solref="{4 * step} 1"/></default>
             <worldbody>{"".join(terrains)}

@@ -24,6 +24,7 @@ _MOMENTS = {
     "ixz": (0, 2),
     "iyz": (1, 2),
 }
+_MARGIN = 1e-4
 _ASKEW, _UNEQUAL = 0.02, 0.01
 """What is put down to rounding: in radians, and as a fraction of a radius."""
 
@@ -152,9 +153,12 @@ def _inertial(links: list[_Link], what: str) -> tuple[float, Array, Array]:
     center = np.average(centers, 0, masses)
     for mass, arm in zip(masses, centers - center, strict=True):
         inertia += mass * (arm @ arm * np.eye(3) - np.outer(arm, arm))
-    least, middle, most = np.linalg.eigvalsh(inertia)
+    (least, middle, most), axes = np.linalg.eigh(inertia)
     if least <= 0 or most > (least + middle) * (1 + _UNEQUAL):
         raise ValueError(f"{what} has an inertia that no solid can have")
+    # A thin disc's or plate's rounded digits can cross that line, and PyBullet would then take 0.
+    if (excess := most - (least + middle) * (1 - _MARGIN)) > 0:
+        inertia -= excess * np.outer(axes[:, 2], axes[:, 2])
     return sum(masses), center, inertia
 
 
