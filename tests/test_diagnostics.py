@@ -213,6 +213,8 @@ def steered():
         ({"mean_value": 400}, {"algo": "dqn", "env": lambda: Steady(reward=2)}, ""),
         ({"mean_target": 400}, {"algo": "sac"}, ""),
         ({"mean_target": -700}, {"algo": "sac"}, "at most 200 in size. Try a lower tau"),
+        ({"mean_target": -7000}, {"algo": "crossq", "env": "Pendulum-v1"}, "Try a lower gamma"),
+        ({"mean_target": -7000}, {"algo": "td7", "env": "Pendulum-v1"}, "update_interval or a"),
     ],
 )
 def test_the_critic(metrics, options, expected):

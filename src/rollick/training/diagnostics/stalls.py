@@ -12,7 +12,7 @@ from rollick.arrays import Array
 from rollick.data.transition import Transition
 from rollick.settings.budget import ENDLESS
 from rollick.settings.policy_gradient import PolicyGradientSettings
-from rollick.settings.replay import DQN, SAC
+from rollick.settings.replay import DQN, SAC, TD7
 from rollick.training.callbacks import Callback, Training
 from rollick.training.diagnostics.once import warn_once
 from rollick.training.diagnostics.returns import FEWEST_EPISODES, Baseline, has_risen, returns_of
@@ -139,10 +139,10 @@ class StallCheck(Callback):
         if isinstance(settings, SAC):
             reward += math.exp(settings.first_log_temperature()) * self._actions.components
         if abs(value) > _IMPOSSIBLE_VALUE * (limit := reward / (1 - settings.gamma)):
-            remedy = "a lower tau"
-            if isinstance(settings, DQN):
+            remedy = "a lower tau" if "tau" in settings.names() else "a lower gamma"
+            if isinstance(settings, DQN | TD7):
                 remedy = "a longer target_update_interval"
-                remedy += ", double_q=True" * (not settings.double_q)
+                remedy += ", double_q=True" * (not getattr(settings, "double_q", True))
             yield (
                 f"the critic is diverging: its mean Q-value is {value:.3g}, but these rewards "
                 f"allow at most {limit:.3g} in size. Try {remedy} or a lower learning_rate."
@@ -204,8 +204,9 @@ class StallCheck(Callback):
             return
         share = np.unique(actions, axis=0, return_counts=True)[1].max() / len(actions)
         if share > _SAME_ACTION:
-            explores = "exploration_fraction" if isinstance(settings, DQN) else "ent_coef"
+            explores = [x for x in ("exploration_fraction", "ent_coef") if x in settings.names()]
+            higher = f"a higher {explores[0]}, or " if explores else ""
             yield (
-                f"{share:.0%} of its actions are the same. Start a run with a higher {explores}, "
-                "or another learning_rate"
+                f"{share:.0%} of its actions are the same. Start a run with {higher}"
+                "another learning_rate"
             )
