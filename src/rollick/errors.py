@@ -33,6 +33,10 @@ class Interrupted(KeyboardInterrupt):
     def __str__(self) -> str:
         return f"stopped by {signal.Signals(self.signal_number).name}; saved in {self.path}"
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows. Where the signal came tells the user nothing."""
+        return [f"Interrupted: {self}"]
+
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to `word`, or nothing if none is close."""

@@ -17,13 +17,21 @@ def printable(text: object) -> str:
     return re.sub(controls, lambda match: ascii(match[0])[1:-1], str(text))
 
 
+def in_notebook() -> bool:
+    """Whether this process is a Jupyter kernel."""
+    ipython = sys.modules.get("IPython")
+    return hasattr(ipython and ipython.get_ipython(), "kernel")
+
+
 class _StandardError(logging.Handler):
     """Looks up `sys.stderr` for each line, because the live display replaces it for a while."""
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        # A notebook paints standard error red.
+        stream = sys.stdout if in_notebook() and not prefix else sys.stderr
         try:
-            print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
+            print(prefix + printable(record.getMessage()), file=stream, flush=True)
         except (OSError, ValueError):
             # A closed terminal or pipe is no reason to lose a run.
             self.handleError(record)
@@ -72,7 +80,7 @@ def headline(*lines: str) -> None:
     records, _held.records = _held.records or [], None
     for line in lines:
         notify("%s", line)
-    for record in records if _logger.isEnabledFor(logging.INFO) else ():
+    for record in records if is_verbose() else ():
         _logger.handle(record)
 
 
@@ -92,11 +100,15 @@ def notify_anyway(text: str) -> None:
     _logger.handle(logging.makeLogRecord(fields))
 
 
+def is_verbose() -> bool:
+    return _logger.isEnabledFor(logging.INFO)
+
+
 @contextmanager
-def verbosity(verbose: int) -> Iterator[None]:
-    """Inside the block, `verbose=0` lets only warnings through."""
+def verbosity(verbose: object) -> Iterator[None]:
+    """Inside the block, `verbose=0` lets only warnings through. None is a default: 1."""
     before = _logger.level
-    _logger.setLevel(before if verbose else max(before, logging.WARNING))
+    _logger.setLevel(max(before, logging.WARNING) if verbose in (0, "0") else before)
     try:
         yield
     finally:

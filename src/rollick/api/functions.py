@@ -64,7 +64,7 @@ def train(
         from_file = {} if conf_file is None else read_settings(as_path(conf_file, "conf_file"))
         if is_auto(from_file.get("algo") if algo is None else algo):
             return auto.train(env, from_file, settings)
-        with verbosity(settings.get("verbose") not in (0, "0")):
+        with verbosity(settings.get("verbose")):
             resolved, preset, _ = request(algo, env, conf_file, settings)
         return session.train(resolved, preset=preset)
 

@@ -2,7 +2,7 @@
 
 import json
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,18 @@ import gymnasium
 
 from rollick.envs.vector.hosts import LocalHosts
 from rollick.envs.vector.separate import SeparateEnvs
+from rollick.inference import runtime
 from rollick.inference.policy import Policy, reporting_divergence
+from rollick.inference.sizes import MAX_THREADS
 from rollick.loggers.console import ConsoleLogger
 from rollick.loggers.csv import back_up
-from rollick.notices import notify
+from rollick.notices import notify, verbosity
 from rollick.randomness import own_globals
 from rollick.runs.storage import write_text, writing
+from rollick.settings.fields import at_least, option, within
 from rollick.training.collector import Collector
 from rollick.training.episodes import Episode, InfoReader
-from rollick.training.evaluation import means, policy_fn
+from rollick.training.evaluation import Evaluation, means, policy_fn, summarize
 
 _SECONDS_BETWEEN_REFRESHES = 0.25
 _RECENT_EPISODES = 100
@@ -45,6 +48,38 @@ class MonitorFiles:
         path, seconds = self._paths[episode.env_index], time.time() - self._start
         with writing(path), path.open("a", encoding="utf-8") as file:
             file.write(f"{episode.total_reward},{episode.length},{seconds:.6f}\n")
+
+
+def watch(
+    policy: Policy,
+    envs: list[Any],
+    n_timesteps: Any,
+    episodes: Any,
+    *,
+    seed: Any,
+    deterministic: bool | None,
+    num_threads: Any,
+    verbose: Any,
+    progress: bool,
+    monitor: MonitorFiles | None = None,
+) -> tuple[int, Evaluation | None]:
+    """`play` with a user's options, which it checks. Either limit may be None."""
+    steps = at_least(1, option("n_timesteps"), 2**62 if n_timesteps is None else n_timesteps)
+    episodes = None if episodes is None else at_least(1, option("episodes"), episodes)
+    limits = at_least(0, option("seed"), seed), steps, episodes, deterministic
+    is_verbose = at_least(0, option("verbose"), verbose) > 0
+    threads = within(-1, MAX_THREADS, option("num_threads"), num_threads)
+    limited = runtime.threads(policy.backend, threads) if threads > 0 else nullcontext()
+    with verbosity(is_verbose or progress), limited:
+        steps, finished = play(
+            policy,
+            envs,
+            *limits,
+            monitor=monitor,
+            shows_progress=progress,
+            shows_episodes=is_verbose,
+        )
+    return steps, summarize(finished, policy.settings.info_keywords) if finished else None
 
 
 def play(

@@ -55,6 +55,10 @@ class Run:
     evaluation: Evaluation | None
     """Of the final policy, if this call evaluated it."""
 
+    def __fspath__(self) -> str:
+        """A run stands for its folder, as in `rollick.resume(run)`."""
+        return str(self.path)
+
     @property
     def policy(self) -> Policy:
         """The last one, as `rollick.load` gives it. Each use loads it anew."""

@@ -2,34 +2,32 @@
 
 import dataclasses
 from argparse import Namespace
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import rollick
 from rollick.algorithms import algorithm_name, is_auto
-from rollick.api.playing import MonitorFiles, play
-from rollick.api.video import LONGEST, VideoRecorder
+from rollick.api.playing import MonitorFiles, watch
 from rollick.cli import flags, requests
 from rollick.cli.requests import Result
 from rollick.compat import zoo
 from rollick.envs.building import make_env
 from rollick.envs.rendering import make_rendering
 from rollick.errors import InputError
-from rollick.inference import runtime
 from rollick.inference.environment import policy_task
-from rollick.inference.sizes import MAX_THREADS
 from rollick.notices import notify, verbosity
 from rollick.randomness import own_globals
 from rollick.runs.folder import RunFolder, find_run
 from rollick.runs.storage import as_path
-from rollick.settings.fields import at_least
+from rollick.settings.fields import at_least, within
 from rollick.settings.file_names import safe_name
 from rollick.settings.flag_values import parse_pairs
 from rollick.settings.own_algorithm import is_own
-from rollick.training.evaluation import Evaluation, summarize, summary
+from rollick.training.evaluation import Evaluation, summary
 
 _MOST_ENVS = 1024
+_USUAL_STEPS = 1000
 
 
 def evaluate(arguments: Namespace) -> Result:
@@ -47,9 +45,13 @@ def evaluate(arguments: Namespace) -> Result:
 
 
 def enjoy(arguments: Namespace) -> Result:
-    policy, task = _policy_and_task(arguments)
-    count = _within(1, _MOST_ENVS, "--n-envs", arguments.n_envs)
-    with own_globals(_seed(arguments)), ExitStack() as stack:
+    with verbosity(at_least(0, "--verbose", arguments.verbose)):
+        policy = _policy(arguments)
+        task = policy_task(policy, arguments.env, parse_pairs(arguments.env_kwargs), None)
+    count, options = within(1, _MOST_ENVS, "--n-envs", arguments.n_envs), _playing(arguments)
+    if options["n_timesteps"] is None and options["episodes"] is None:
+        options["n_timesteps"] = _USUAL_STEPS
+    with own_globals(at_least(0, "--seed", arguments.seed)), ExitStack() as stack:
         envs = [
             stack.enter_context(
                 make_env(*task) if index or arguments.no_render else make_rendering(*task, "human")
@@ -60,23 +62,26 @@ def enjoy(arguments: Namespace) -> Result:
         if arguments.reward_log:
             folder = as_path(arguments.reward_log, "--reward-log")
             monitor = MonitorFiles(folder, count, str(task[0]))
-        steps, played = _play(arguments, policy, envs, 1000, None, monitor)
+        steps, played = watch(policy, envs, **options, monitor=monitor)
     text = f": {played}" if played else ", and no episode ended"
     return Result(f"Played {steps:,} steps{text}", _stats(steps, played))
 
 
 def record(arguments: Namespace) -> Result:
-    policy, task = _policy_and_task(arguments)
-    path, every = as_path(arguments.output, "-o"), at_least(1, "--every", arguments.every)
-    fps = arguments.fps and requests.amount("--fps", arguments.fps)
-    with (
-        own_globals(_seed(arguments)),
-        VideoRecorder(*task) as recorder,
-        recorder.recording(path, every, fps),
-    ):
-        steps, played = _play(arguments, policy, [recorder], LONGEST, 1)
-    stats = {"path": str(path), "frames": recorder.frames} | _stats(steps, played)
-    return Result(f"Recorded {recorder.frames:,} frames in {path}", stats)
+    with verbosity(at_least(0, "--verbose", arguments.verbose)):
+        policy = _policy(arguments)
+    video = rollick.record(
+        policy,
+        arguments.output,
+        arguments.env,
+        env_kwargs=parse_pairs(arguments.env_kwargs),
+        every=arguments.every,
+        fps=arguments.fps,
+        **_playing(arguments),
+    )
+    facts = {"path": str(video.path), "frames": video.frames}
+    text = f"Recorded {video.frames:,} frames in {video.path}"
+    return Result(text, facts | _stats(video.timesteps, video.evaluation))
 
 
 def export(arguments: Namespace) -> Result:
@@ -154,52 +159,9 @@ def _named_as_in_the_zoo(arguments: Namespace) -> Path:
     return run
 
 
-def _policy_and_task(arguments: Namespace) -> tuple["rollick.Policy", tuple[Any, Any]]:
-    with verbosity(_verbose(arguments)):
-        policy = _policy(arguments)
-        return policy, policy_task(policy, arguments.env, parse_pairs(arguments.env_kwargs), None)
-
-
-def _play(
-    arguments: Namespace,
-    policy: "rollick.Policy",
-    envs: list[Any],
-    steps: int,
-    episodes: int | None,
-    monitor: MonitorFiles | None = None,
-) -> tuple[int, Evaluation | None]:
-    """`steps` and `episodes` are the limits where the flags give neither."""
-    if arguments.n_timesteps or arguments.episodes:
-        steps = at_least(1, "-n", arguments.n_timesteps or 2**62)
-        episodes = arguments.episodes and at_least(1, "--episodes", arguments.episodes)
-    threads = _within(-1, MAX_THREADS, "--num-threads", arguments.num_threads)
-    limited = runtime.threads(policy.backend, threads) if threads > 0 else nullcontext()
-    limits = _seed(arguments), steps, episodes, arguments.deterministic
-    verbose, progress = _verbose(arguments), arguments.progress
-    with verbosity(verbose or progress), limited:
-        steps, finished = play(
-            policy,
-            envs,
-            *limits,
-            monitor=monitor,
-            shows_progress=progress,
-            shows_episodes=verbose > 0,
-        )
-    return steps, summarize(finished, policy.settings.info_keywords) if finished else None
-
-
-def _within(lowest: int, highest: int, flag: str, text: Any) -> int:
-    if (value := at_least(lowest, flag, text)) > highest:
-        raise InputError(f"{flag}: {value:,} is over the limit, {highest:,}.")
-    return value
-
-
-def _verbose(arguments: Namespace) -> int:
-    return at_least(0, "--verbose", arguments.verbose)
-
-
-def _seed(arguments: Namespace) -> int:
-    return at_least(0, "--seed", arguments.seed)
+def _playing(arguments: Namespace) -> dict[str, Any]:
+    names = "n_timesteps episodes seed deterministic num_threads verbose progress"
+    return {name: getattr(arguments, name) for name in names.split()}
 
 
 def _figures(evaluation: Evaluation) -> dict[str, Any]:

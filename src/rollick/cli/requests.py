@@ -11,7 +11,7 @@ from rollick.errors import InputError
 from rollick.notices import notify, verbosity, warn
 from rollick.runs.folder import read_settings
 from rollick.runs.storage import as_path
-from rollick.settings.fields import as_list, number
+from rollick.settings.fields import as_list
 from rollick.settings.flag_values import parse_pairs
 from rollick.settings.merging import merge, with_value
 from rollick.settings.pretrain import Pretrain
@@ -106,6 +106,16 @@ def _ran_on_cartpole(algo: Any, dataset: Any, given: dict[str, Any]) -> bool:
     return False
 
 
+def values_of(arguments: Namespace, add: Callable[[ArgumentParser], None]) -> dict[str, Any]:
+    """Of the flags that `add` defines, by the names that the Python interface shares."""
+    return {name: getattr(arguments, name) for name in _defaults(add)}
+
+
+def _defaults(add: Callable[[ArgumentParser], None]) -> dict[str, Any]:
+    add(parser := ArgumentParser())
+    return vars(parser.parse_args([]))
+
+
 def notify_unused(
     arguments: Namespace,
     add: Callable[[ArgumentParser], None],
@@ -113,19 +123,9 @@ def notify_unused(
     used: Collection[str] = (),
 ) -> None:
     """Name each flag that `add` defines and that was given, but for the `used` ones."""
-    add(parser := ArgumentParser())
-    for name, default in vars(parser.parse_args([])).items():
+    for name, default in _defaults(add).items():
         if name not in used and getattr(arguments, name) != default:
             notify("--%s has no effect %s.", name.replace("_", "-"), why)
-
-
-def amount(flag: str, text: Any, *, may_be_zero: bool = False) -> float:
-    try:
-        if (value := number(text)) < 0 or not (value or may_be_zero):
-            raise ValueError(f"{value:g} is too small")
-    except ValueError as error:
-        raise InputError(f"{flag}: {error}.") from None
-    return value
 
 
 def import_packages(arguments: Namespace) -> None:

@@ -1,7 +1,9 @@
 """Making environments that render, or saying why they cannot."""
 
+import inspect
 import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
@@ -32,10 +34,10 @@ def require_display(*names: str) -> None:
 
 
 def make_rendering(env: Any, recipe: Recipe, mode: str) -> gymnasium.Env[Any, Any]:
-    """An id is made in `mode`. A function must see to that itself."""
+    """It is made in `mode`, unless it is a function with no `render_mode` parameter."""
     if mode == "human":
         require_display("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")
-    if isinstance(env, str):
+    if isinstance(env, str) or _takes_render_mode(env):
         recipe = recipe._replace(keywords=(recipe.keywords or {}) | {"render_mode": mode})
     try:
         made = make_env(env, recipe)
@@ -52,6 +54,12 @@ def make_rendering(env: Any, recipe: Recipe, mode: str) -> gymnasium.Env[Any, An
         made.close()
         raise
     return made
+
+
+def _takes_render_mode(env: Any) -> bool:
+    with suppress(TypeError, ValueError):  # It is no function, or one that is not Python's.
+        return "render_mode" in inspect.signature(env).parameters
+    return False
 
 
 def steps_per_second(env: gymnasium.Env[Any, Any]) -> float:

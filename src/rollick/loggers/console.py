@@ -1,12 +1,12 @@
-"""Progress on standard error: a live bar in a terminal, and plain lines anywhere else."""
+"""Progress: a live bar in a terminal or a notebook, and plain lines anywhere else."""
 
 import datetime
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from rollick import clock
-from rollick.notices import notify, printable
+from rollick.loggers.live import start_live
+from rollick.notices import notify
 from rollick.settings.budget import duration
 
 _SECONDS_BETWEEN_LINES = (1, 2, 5, 10, 30)
@@ -53,7 +53,7 @@ class ConsoleLogger:
             self._has_compiled, self._compiled_before = False, clock.compile_seconds()
         if self._live is not None:
             self._shown = timesteps, self._line(timesteps, recent, now, final)
-            self._live.update(self._bar(*self._shown), refresh=True)
+            self._live.show(self._shown[1], self._fraction(timesteps))
         elif timesteps > self._last_line[0] and (final or now - self._last_line[1] >= self._gap):
             self._last_line, self._gap = (timesteps, now), next(self._gaps, self._gap)
             notify("%s", self._line(timesteps, recent, now, final))
@@ -66,12 +66,12 @@ class ConsoleLogger:
     def close(self) -> None:
         clock.watchers.remove(self._show_compilation)
         if self._live is not None:
-            self._live.stop()
+            self._live.close()
 
     def _show_compilation(self) -> None:
         shown, self._shown, self._has_compiled = self._shown, None, True
         if self._live is not None and shown is not None:
-            self._live.update(self._bar(shown[0], f"{shown[1]} | compiling..."), refresh=True)
+            self._live.show(f"{shown[1]} | compiling...", self._fraction(shown[0]))
 
     def _line(self, timesteps: int, recent: dict[str, Any], now: float, final: bool) -> str:
         has_speed = final or now - self._origin[1] >= _SECONDS_FOR_A_SPEED
@@ -89,7 +89,7 @@ class ConsoleLogger:
             left = (self._total - timesteps) / speed
             seconds = min(round((1 - fraction) * self._time[1] if self._time else left), 10**9)
             parts.append(f"{datetime.timedelta(seconds=seconds)} left")
-        return printable(" | ".join(parts))
+        return " | ".join(parts)
 
     def _count(self, done: int) -> str:
         if self._time is None:
@@ -98,27 +98,3 @@ class ConsoleLogger:
 
     def _fraction(self, done: int) -> float:
         return min(self._time[0]() / self._time[1] if self._time else done / max(self._total, 1), 1)
-
-    def _bar(self, timesteps: int, line: str) -> Any:
-        from rich.console import Group
-        from rich.progress_bar import ProgressBar
-        from rich.text import Text
-
-        return Group(Text(line), ProgressBar(1, self._fraction(timesteps), width=72))
-
-
-def start_live() -> Any:
-    """A region of the terminal to redraw, or None where standard error is no terminal."""
-    if sys.stderr is None or not sys.stderr.isatty():
-        return None
-    from rich.console import Console
-    from rich.live import Live
-
-    # What environments print passes through it, and must stay as it is.
-    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
-    if console.is_dumb_terminal:
-        return None
-    # The loop draws between steps: a refresh thread would fight it for the interpreter.
-    live = Live(console=console, auto_refresh=False, redirect_stdout=sys.stdout.isatty())
-    live.start()
-    return live

@@ -176,6 +176,26 @@ Folder = Annotated[str, Field(min_length=1), BeforeValidator(_path)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(_keywords)]
 
 
+def option(name: str) -> str:
+    """For a message about an argument that is also a command's flag."""
+    return f"{name} (--{name.replace('_', '-')})"
+
+
+def amount(name: str, given: Any, *, may_be_zero: bool = False) -> float:
+    try:
+        if (value := number(given)) < 0 or not (value or may_be_zero):
+            raise ValueError(f"{value:g} is too small")
+    except ValueError as error:
+        raise InputError(f"{name}: {error}.") from None
+    return value
+
+
+def within(lowest: int, highest: int, name: str, given: Any) -> int:
+    if (value := at_least(lowest, name, given)) > highest:
+        raise InputError(f"{name}: {value:,} is over the limit, {highest:,}.")
+    return value
+
+
 def at_least(lowest: int, name: str, value: Any) -> int:
     try:
         if (number := whole_number(value)) < lowest:

@@ -18,6 +18,7 @@ from rollick.settings.references import import_module
 from rollick.settings.resolve import validate
 from rollick.settings.stored import named_modules
 from rollick.settings.traits import Trait
+from rollick.studies.portable import objects_in
 from rollick.training.callbacks import Callback, Training
 from rollick.training.episodes import Episode
 from rollick.training.evaluation import Evaluation, summary
@@ -51,11 +52,18 @@ class Job:
     latest_return: float | None = None
     evaluations: dict[int, dict[str, Any]] = field(default_factory=dict)
     """Summaries, by step."""
+    objects: dict[str, Any] = field(default_factory=dict)
+    """The settings that hold the user's functions and classes, which `values` only names."""
+
+    @classmethod
+    def of(cls, label: str, settings: Settings, **fields: Any) -> "Job":
+        return cls(label, settings.written(), objects=objects_in(settings), **fields)
 
     def settings(self) -> Settings:
         # A job comes from the user's own command, which is the consent to import its algorithm.
-        algo = algorithm_name(self.values["algo"])
-        return validate(ALGORITHMS[algo].settings_class(), from_plain(self.values) | {"algo": algo})
+        algo = algorithm_name(self.objects.get("algo", self.values["algo"]))
+        values = from_plain(self.values) | self.objects | {"algo": algo}
+        return validate(ALGORITHMS[algo].settings_class(), values)
 
 
 class Reporter(Callback):
@@ -117,6 +125,7 @@ def execute(job: Job, callbacks: list[Callback], places: dict[str, str] | None =
             else:
                 names = {*settings.names_with(Trait.INCIDENTAL)} - {"log_folder", "uuid"}
                 changes = {name: getattr(settings, name) for name in names} | {"verbose": 0}
+                changes |= job.objects
                 run = resume_with_callbacks(RunFolder(job.run), changes, callbacks)
         folder = RunFolder(run.path)
         is_ours = any(isinstance(each, Reporter) and each.has_asked_to_stop for each in callbacks)

@@ -2,23 +2,32 @@
 
 import contextlib
 import math
-import multiprocessing
 import os
+import pickle
+import queue
 import signal
+import subprocess
 import threading
 import time
 from collections.abc import Sequence
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
+from rollick.api.surroundings import Surroundings
+from rollick.envs.vector import processes
+from rollick.envs.vector.channel import ChannelClosed
+from rollick.errors import describe
 from rollick.inference.runtime import take_gpu
 from rollick.notices import warn
-from rollick.studies.jobs import Job, Reporter, execute
+from rollick.studies.jobs import Job, JobResult, Reporter, execute
 from rollick.studies.pool import WorkerLost
 from rollick.training.signals import GRACE_SECONDS
 
 _SECONDS_TO_CLOSE = 10
+_SECONDS_AS_AN_ORPHAN = 120
+"""Enough to save a large replay."""
 _SECONDS_TO_END = 3
 """Beyond a run's own grace after a signal, and after each sign that it is saving."""
 _CAN_SEND_SIGTERM = os.name == "posix"
@@ -29,35 +38,38 @@ class LocalWorker:
     """One process serves job after job, since starting one takes seconds."""
 
     def __init__(self, slot: int = 0, gpus: Sequence[str] = ()) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        alarm, self._alarm = context.Pipe(duplex=False)
-        self._process = context.Process(target=_serve, args=(theirs, alarm, slot, gpus))
-        self._process.start()
-        theirs.close()
-        alarm.close()
+        self._process, self._channel = processes.launch(__name__, has_one_thread=False)
+        self._messages = queue.SimpleQueue[tuple[str, Any] | None]()
         self._deadline = math.inf
+        # From a thread, since the worker reads nothing until it has imported torch.
+        self._outbox = queue.SimpleQueue[tuple[str, Any] | None]()
+        self._outbox.put(("place", (slot, gpus, Surroundings.here())))
+        for target in (self._speak, self._listen):
+            threading.Thread(target=target, daemon=True).start()
 
     def start(self, job: Job) -> None:
         self._job = job
-        self.reply(job)
+        self._outbox.put(("job", cloudpickle.dumps(job)))
 
-    def reply(self, content: Any) -> None:
-        with contextlib.suppress(OSError):  # The next `receive` finds a dead worker.
-            self._pipe.send(content)
+    def reply(self, content: bool) -> None:
+        self._outbox.put(("reply", content))
 
     def receive(self, seconds: float) -> tuple[str, Any] | None:
         if self._deadline < math.inf and _is_saving(self._job.run):
             self._deadline = max(self._deadline, time.monotonic() + _SECONDS_TO_END)
         if time.monotonic() >= self._deadline:
             warn("%s does not answer, so it ends at its last checkpoint.", self._job.label)
-            self._kill()
+            processes.kill(self._process.pid)
             raise WorkerLost("it did not answer")
         try:
-            return self._pipe.recv() if self._pipe.poll(seconds) else None
-        except (EOFError, OSError):
-            self._process.join(1)
-            raise WorkerLost(f"its process ended with status {self._process.exitcode}") from None
+            if message := self._messages.get(timeout=seconds):
+                return message
+        except queue.Empty:
+            # A simulator that a dead worker has forked would keep its pipe open.
+            if self._process.poll() is None:
+                return None
+        self._wait(1)
+        raise WorkerLost(f"its process ended with status {self._process.returncode}")
 
     def interrupt(self) -> None:
         """The loop answers SIGTERM by saving, even where it is silent, as in pretraining."""
@@ -65,47 +77,70 @@ class LocalWorker:
         if _CAN_SEND_SIGTERM:
             self._process.terminate()
         else:
-            with contextlib.suppress(OSError):
-                self._alarm.send(None)
+            self._outbox.put(("signal", None))
 
     def close(self) -> None:
-        self._pipe.close()
-        self._alarm.close()
-        self._process.join(_SECONDS_TO_CLOSE)
-        self._process.kill()
+        self._outbox.put(("end", None))
+        self._outbox.put(None)
+        self._wait(_SECONDS_TO_CLOSE)
+        if self._process.poll() is None:
+            processes.kill(self._process.pid)
+            self._process.wait()
 
-    def _kill(self) -> None:
-        """With its environments' processes, which are in the group that it leads."""
-        if hasattr(os, "killpg") and self._process.pid and self._process.is_alive():
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.kill()
+    def _wait(self, seconds: float) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
+
+    def _speak(self) -> None:
+        while message := self._outbox.get():
+            with contextlib.suppress(ValueError):  # Its pipes are closed once it has died.
+                self._channel.send(message)
+
+    def _listen(self) -> None:
+        with contextlib.suppress(ChannelClosed), contextlib.closing(self._channel):
+            while True:
+                self._messages.put(self._channel.receive())
+        self._messages.put(None)
 
 
 def _is_saving(run: Path | None) -> bool:
     return run is not None and any(run.glob("checkpoints/.*.partial"))
 
 
-def _raise_sigterm_at(alarm: Connection) -> None:
-    with contextlib.suppress(EOFError, OSError):
-        alarm.recv()
-        signal.raise_signal(signal.SIGTERM)
+def serve() -> None:
+    """A worker's whole life. If the coordinator is gone, its run is saved and it follows."""
+    channel = processes.own_channel(_SECONDS_AS_AN_ORPHAN)
+    jobs, replies = queue.SimpleQueue[bytes](), queue.SimpleQueue[bool | None]()
 
-
-def _serve(pipe: Connection, alarm: Connection, slot: int, gpus: Sequence[str]) -> None:
-    take_gpu(gpus, slot)
-    threading.Thread(target=_raise_sigterm_at, args=(alarm,), daemon=True).start()
-    if hasattr(os, "setpgid"):
-        os.setpgid(0, 0)  # Ctrl-C must reach only the coordinator, which passes it on once.
-        signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    def listen() -> None:
+        with contextlib.suppress(ChannelClosed):
+            while (message := channel.receive())[0] != "end":
+                match message:
+                    case "place", (slot, gpus, surroundings):
+                        take_gpu(gpus, slot)
+                        surroundings.adopt()
+                    case "job", job:
+                        jobs.put(job)
+                    case "reply", content:
+                        replies.put(content)
+                    case "signal", _:
+                        signal.raise_signal(signal.SIGTERM)
+        jobs.put(b"")
+        replies.put(None)
 
     def send_message(kind: str, content: Any) -> bool:
-        try:
-            pipe.send((kind, content))
-            return pipe.recv()
-        except (EOFError, OSError):
-            return False  # The coordinator is gone: save, and follow it.
+        channel.send((kind, content))
+        if (reply := replies.get()) is None:
+            replies.put(None)
+        return bool(reply)
 
-    with contextlib.suppress(EOFError, OSError):
-        while True:
-            pipe.send(("ended", execute(pipe.recv(), [Reporter(send_message)])))
+    threading.Thread(target=listen, daemon=True).start()
+    while sent := jobs.get():
+        result: JobResult
+        try:
+            job = pickle.loads(sent)  # noqa: S301
+        except Exception as error:
+            result = "failed", f"its worker could not take it: {describe(error)}.", None
+        else:
+            result = execute(job, [Reporter(send_message)])
+        channel.send(("ended", result))

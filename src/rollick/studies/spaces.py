@@ -3,9 +3,11 @@
 import functools
 import json
 import math
+from collections.abc import Mapping
 from importlib import resources
 from typing import Any, Literal, Self
 
+import numpy as np
 from pydantic import ValidationError, model_validator
 
 from rollick.errors import InputError, suggestion
@@ -37,8 +39,9 @@ Space = dict[str, Range | list[Any]]
 """By dotted setting."""
 
 
-def search_space(settings: Settings, file: Any = None) -> Space:
-    """The shipped one for these settings, with the user's laid over it."""
+def search_space(settings: Settings, given: Any = None) -> Space:
+    """The shipped one for these settings, under the user's: a mapping, or a file."""
+    file = "search_space" if isinstance(given, Mapping) else given
     source = resources.files(__package__) / "spaces.yaml"
     shipped = parse_yaml(source.read_text(encoding="utf-8"), source)
     options = {
@@ -62,7 +65,7 @@ def search_space(settings: Settings, file: Any = None) -> Space:
     if settings.trained_agent:
         kept = settings.names_with(Trait.ARCHITECTURE)
         entries = {key: each for key, each in entries.items() if key.partition(".")[0] not in kept}
-    own = {} if file is None else read_file(as_path(file, "--search-space"))
+    own = {} if given is None else _read(given)
     entries = entries | own if own.pop("defaults", True) else own
     for key in map(str, own):
         if (name := key.partition(".")[0]) in settings.names_with(Trait.NOT_TUNABLE):
@@ -79,6 +82,21 @@ def search_space(settings: Settings, file: Any = None) -> Space:
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
     return space
+
+
+def _read(given: Any) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        return read_file(as_path(given, "search_space"))
+    try:
+        return json.loads(json.dumps(dict(given), default=_as_number))
+    except TypeError as error:
+        raise InputError(f"search_space: {error}") from None
+
+
+def _as_number(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"a study cannot store {value!r:.60}. Write it as text, as relu or lin_3e-4.")
 
 
 def _checked(settings: Settings, key: str, entry: Range | list[Any]) -> Range | list[Any]:
@@ -123,6 +141,16 @@ def sample(space: Space, trial: Any) -> dict[str, Any]:
             suggest = trial.suggest_int if is_whole else trial.suggest_float
             values[key] = suggest(key, entry.low, entry.high, log=entry.scale == "log")
     return values
+
+
+def among(space: Space, values: dict[str, Any]) -> list[str]:
+    """The searched settings that are also among `values`."""
+    held = []
+    for key in sorted(space):
+        name, _, inner = key.partition(".")
+        if name in values and (not inner or inner in (values[name] or {})):
+            held.append(key)
+    return held
 
 
 def nested(values: dict[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,10 @@
-"""The state of a pool's jobs: live in a terminal, and as plain lines anywhere else."""
+"""The state of a pool's jobs: live in a terminal or a notebook, and else as plain lines."""
 
 import collections
 import time
 
-from rollick.loggers.console import start_live
-from rollick.notices import notify, printable, warn
+from rollick.loggers.live import start_live
+from rollick.notices import is_verbose, notify, warn
 from rollick.studies.jobs import Job
 
 _SECONDS_BETWEEN_LINES = 30
@@ -15,7 +15,7 @@ class Status:
         self._total = total
         self._running: list[Job] = []
         self._ended = collections.Counter[str]()
-        self._live = start_live()
+        self._live = start_live() if is_verbose() else None
         self._next_lines = time.monotonic() + _SECONDS_BETWEEN_LINES
 
     def began(self, job: Job) -> None:
@@ -34,9 +34,8 @@ class Status:
 
     def show(self) -> None:
         if self._live is not None:
-            from rich.text import Text
-
-            self._live.update(Text(self._lines(), no_wrap=True), refresh=True)
+            done = self._ended.total() + sum(min(job.progress, 1) for job in self._running)
+            self._live.show(self._lines(), done / max(self._total, 1))
         elif time.monotonic() >= self._next_lines:
             self._next_lines += _SECONDS_BETWEEN_LINES
             notify("%s", self._lines())
@@ -44,7 +43,7 @@ class Status:
     def close(self) -> None:
         if self._live is not None:
             self.show()
-            self._live.stop()
+            self._live.close()
 
     def _lines(self) -> str:
         counts = [f"{count} {status}" for status, count in self._ended.items()]
@@ -52,4 +51,4 @@ class Status:
         for job in self._running:
             score = "" if job.latest_return is None else f" | return {job.latest_return:.1f}"
             lines.append(f"  {min(job.progress, 1):4.0%} {job.label}{score}")
-        return printable("\n".join(lines))
+        return "\n".join(lines)

@@ -2,8 +2,9 @@
 
 import itertools
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,9 +20,11 @@ from rollick.settings.base import Settings
 from rollick.settings.budget import as_asked
 from rollick.settings.merging import with_value
 from rollick.settings.resolve import validate
+from rollick.settings.schedules import FunctionSchedule
 from rollick.settings.traits import Trait
 from rollick.studies.jobs import Job
 from rollick.studies.pool import JobSource, Pool
+from rollick.studies.portable import for_many_runs, name_of, objects_in, warn_of_names
 from rollick.studies.released_presets import as_released
 from rollick.studies.sweep_table import record
 from rollick.studies.tables import shown
@@ -37,9 +40,26 @@ class Planned(NamedTuple):
     """What the first release made of the same command."""
 
 
-def plan(axes: dict[str, Sequence[Any]], conf_file: Any, given: dict[str, Any]) -> list[Planned]:
+@dataclass(frozen=True)
+class Sweep:
+    """What `sweep` returns."""
+
+    folder: Path
+    """Its `sweep.csv` has these runs, and those of earlier sweeps there."""
+    runs: list[dict[str, Any]]
+    """For `pandas.DataFrame`: what was varied, `status`, the last evaluation's `mean_return` and
+    `success_rate`, the folder of the `run`, and any `error`."""
+
+    @property
+    def failed(self) -> int:
+        """How many did not finish."""
+        return sum(row["status"] != "finished" for row in self.runs)
+
+
+def plan(axes: Mapping[str, Sequence[Any]], conf_file: Any, given: dict[str, Any]) -> list[Planned]:
     """Each combination of the `axes`' values with its settings, all checked before any runs."""
     planned: list[Planned] = []
+    met: dict[str, Sequence[Any]] = {}
     file = None if conf_file is None else as_path(conf_file, "conf_file")
     for values in itertools.product(*axes.values()):
         point, own = dict(zip(axes, values, strict=True)), given
@@ -47,6 +67,7 @@ def plan(axes: dict[str, Sequence[Any]], conf_file: Any, given: dict[str, Any]) 
             own = with_value(own, key, value)
         with verbosity(not planned):
             asked = request(own.pop("algo"), own.pop("env"), file, own)
+        asked = asked._replace(settings=for_many_runs(asked.settings))
         with verbosity(0):
             settings, released = asked.settings, as_released(asked, point["algo"], file, own)
         if settings.pretrain and settings.pretrain.strategy == "bc":
@@ -54,28 +75,50 @@ def plan(axes: dict[str, Sequence[Any]], conf_file: Any, given: dict[str, Any]) 
             with verbosity(not planned):
                 settings = fitted_to_rewards(settings, source_of(settings))
         point |= {"algo": point["algo"] or settings.algo, "env": settings.env}
-        planned.append(Planned(point, settings, released))
+        # Schedules from one factory share a name, and are told apart by their values.
+        point |= {
+            key: each.written()
+            for key in point
+            if isinstance(each := getattr(settings, key, None), FunctionSchedule)
+        }
+        planned.append(Planned(name_of(point), settings, released))
+        _require_distinct(met, settings, values, planned[-1].point)
     return planned
 
 
-def sweep(planned: list[Planned], pool: Pool) -> tuple[Path, list[dict[str, Any]]]:
-    """Returns the folder, and the rows of these runs. Its `sweep.csv` has earlier ones too."""
+def _require_distinct(
+    met: dict[str, Sequence[Any]], settings: Settings, values: Sequence[Any], point: dict[str, Any]
+) -> None:
+    """Runs with the same written settings become one, which two objects of one name must not."""
+    others = met.setdefault(json.dumps(settings.written()), values)
+    for key, value, other in zip(point, values, others, strict=True):
+        if value is not other and key.partition(".")[0] in objects_in(settings):
+            raise InputError(
+                f"two values of {key} are both called {point[key]}, so their runs could not be "
+                "told apart. Give each a name with def, or vary their arguments, as in "
+                "env_kwargs.size."
+            )
+
+
+def sweep(planned: list[Planned], pool: Pool) -> Sweep:
     folder = as_path(planned[0].settings.log_folder, "log_folder")
     with locked(folder, "is being swept by another process"):
         done = jobs_of(planned, folder)
+        if names := {name for job in done if job.run for name in job.objects}:
+            warn_of_names(f"earlier runs in {folder}", names, "log_folder")
         try:
             complete(done, folder, pool)
         finally:
             rows = [each.point | outcome(job) for each, job in zip(planned, done, strict=True)]
             record(folder, rows, [job.values for job in done])
-    return folder, rows
+    return Sweep(folder, rows)
 
 
 def jobs_of(planned: list[Planned], folder: Path) -> list[Job]:
     """If an earlier release began this sweep, its new seeds too get the settings of that one."""
     varied = {key.partition(".")[0] for key in planned[0].point}
-    jobs = [Job(label(each.point), each.settings.written()) for each in planned]
-    former = [Job(label(each.point), each.released.written()) for each in planned]
+    jobs = [Job.of(label(each.point), each.settings) for each in planned]
+    former = [Job.of(label(each.point), each.released) for each in planned]
     pairs = [*zip(match(jobs, folder, varied), match(former, folder, varied), strict=True)]
     if not any(new.run is None and _is_released(old, folder) for new, old in pairs):
         return [new for new, _ in pairs]

@@ -17,6 +17,8 @@ from rollick.studies.jobs import Job
 from rollick.studies.pool import JobSource
 from rollick.studies.study import HEARTBEAT_SECONDS, claim, load_optuna, requeue
 
+SAMPLERS = "tpe", "random", "skopt", "auto"
+PRUNERS = "median", "halving", "none"
 _MOST_FOR_A_GAUSSIAN_PROCESS = 250
 """Trials, as in OptunaHub's AutoSampler. Its cost grows with their cube."""
 
@@ -67,7 +69,7 @@ class Trials(JobSource):
                 self._fail(trial, str(error))
             else:
                 self._open[label] = trial
-                job = Job(label, settings.written(), is_kept=self._search.keeps_runs)
+                job = Job.of(label, settings, is_kept=self._search.keeps_runs)
                 job.n_evaluations = self._search.n_evaluations
                 return job
         return None

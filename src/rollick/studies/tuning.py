@@ -3,6 +3,7 @@
 import statistics
 import tempfile
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 from warnings import catch_warnings
@@ -24,6 +25,7 @@ from rollick.studies.figures import drawing
 from rollick.studies.jobs import Job
 from rollick.studies.journal import detach
 from rollick.studies.pool import Pool
+from rollick.studies.portable import name_of, objects_in, warn_of_names
 from rollick.studies.study import is_running, load_optuna, open_study, original_task
 from rollick.studies.tables import write_csv
 from rollick.studies.trials import Search, Trials
@@ -33,11 +35,19 @@ _FEWEST_FINAL_EPISODES = 20
 _JOURNAL = "journal.log"
 
 
-class TuningResult(NamedTuple):
+@dataclass(frozen=True)
+class Tuning:
+    """What `tune` returns. While other processes still run trials, there is no winner yet."""
+
     folder: Path
-    trials: int
-    finalists: list[dict[str, Any]]
-    """The winner is first. Empty while other processes still run trials."""
+    trials: list[dict[str, Any]]
+    """For `pandas.DataFrame`: each trial's `state`, `score` and values, as in `trials.csv`."""
+    finalists: list[dict[str, Any]] = field(default_factory=list)
+    """Their scores on fresh seeds, with the winner first."""
+    best: Path | None = None
+    """All of the winner's settings, for `train`'s `conf_file`."""
+    best_settings: dict[str, Any] | None = None
+    """Only those that were searched, as arguments for `train`. Empty if the untuned ones won."""
 
 
 class StudyLocation(NamedTuple):
@@ -46,10 +56,10 @@ class StudyLocation(NamedTuple):
     name: str
 
     @classmethod
-    def of(cls, settings: Settings, storage: str | None, name: str | None) -> "StudyLocation":
-        name = name or f"{settings.algo}-{settings.env}"
+    def of(cls, settings: Settings, storage: Any, name: str | None) -> "StudyLocation":
+        name = name or f"{settings.algo}-{name_of(settings.env)}"
         folder = as_path(settings.log_folder, "log_folder") / "studies" / safe_name(name, room=0)
-        return cls(folder, storage or str(folder / _JOURNAL), name)
+        return cls(folder, str(storage or folder / _JOURNAL), name)
 
 
 def tune(
@@ -62,24 +72,27 @@ def tune(
     finalists: int,
     seeds: int,
     runs: Any,
-) -> TuningResult:
+) -> Tuning:
     """`asked` is what flags and files gave. `runs` is a folder for the trials' runs, or None."""
     if place.storage == str(journal := place.folder / _JOURNAL):
         detach(journal)
     study = open_study(place.storage, place.name)
     given = original_settings(study, given, asked, search)
     base = spaces.applied(given, for_workers)
-    notify("Tuning %s on %s, seed %d, in %s", base.algo, base.env, base.seed, place.folder)
+    notify("Tuning %s on %s, seed %d, in %s", base.algo, name_of(base.env), base.seed, place.folder)
     with tempfile.TemporaryDirectory(prefix="rollick-") as scratch:
-        pool.run(Trials(study, base, search, Path(runs or scratch)), place.folder)
+        pool.run(
+            Trials(study, base, search, as_path(runs or scratch, "optimization_log_path")),
+            place.folder,
+        )
 
     # Processes that end together take turns, and the later ones find the final runs done.
     with locked(place.folder):
         trials = [each for each in study.trials if "values" in each.user_attrs]
-        write_csv(place.folder / "trials.csv", [_row(trial) for trial in trials])
+        write_csv(place.folder / "trials.csv", table := [_row(trial) for trial in trials])
         if any(map(is_running, trials)):
             notify("Other processes still run trials. The last to end names the winner.")
-            return TuningResult(place.folder, len(trials), [])
+            return Tuning(place.folder, table)
         complete = [each for each in trials if each.state.name == "COMPLETE"]
         if not complete:
             errors = [each.user_attrs["error"] for each in trials if "error" in each.user_attrs]
@@ -92,10 +105,11 @@ def tune(
                 candidates[f"trial {each.number}"] = each.user_attrs["values"]
         rows = _run_finalists(base, candidates | {"untuned": {}}, seeds, place, pool)
         write_csv(place.folder / "finalists.csv", rows)
-        best = spaces.applied(given, candidates.get(rows[0]["candidate"], {}) | {"seed": -1})
+        values = candidates.get(rows[0]["candidate"], {})
+        best = spaces.applied(given, values | {"seed": -1})
         header = {"format_version": FORMAT_VERSION, "preset": "none"}
-        write_text(place.folder / "best.yaml", dump_yaml(header | best.written()))
-    return TuningResult(place.folder, len(trials), rows)
+        write_text(file := place.folder / "best.yaml", dump_yaml(header | best.written()))
+    return Tuning(place.folder, table, rows, file, spaces.nested(values))
 
 
 def original_settings(
@@ -113,19 +127,26 @@ def original_settings(
     conflicts += [key for key in ("algo", "env") if first[key] != now[key]]
     if not conflicts:
         own = {key: now[key] for key in free & now.keys()}
-        began = validate(type(given), from_plain(first | own))
+        # The study knows the user's functions and classes by their names alone.
+        known = {
+            key: x for key, x in objects_in(given).items() if (first | own).get(key) == now[key]
+        }
+        began = validate(type(given), from_plain(first | own) | known)
         then = began.written()
         differing = sorted(key for key in now if now[key] != then[key])
         conflicts = [
             key
             for key in differing
-            if key in asked and _differs(asked[key], now[key], then[key], given.section(key))
+            if (key in asked and _differs(asked[key], now[key], then[key], given.section(key)))
+            or key in objects_in(began).keys() - known.keys()
         ]
     if conflicts:
         raise InputError(
             f"the study {study.study_name} began with other values of "
             f"{', '.join(conflicts)}. Set them back, or give another --study-name."
         )
+    if known and study.trials:
+        warn_of_names("the study's earlier trials", known, "study_name")
     if differing:
         warn(
             f"the study keeps the values that it began with for {', '.join(differing)}. "
@@ -167,7 +188,7 @@ def _run_finalists(
             # The same for every process of the study, whatever its own seed.
             seed = derive_seed(0, f"finalists of {place.name}", index)
             settings = spaces.applied(base, values | own | {"seed": seed})
-            jobs.append(Job(f"{name}, fresh seed {index + 1}", settings.written()))
+            jobs.append(Job.of(f"{name}, fresh seed {index + 1}", settings))
     sweep.complete(jobs := sweep.match(jobs, folder), folder, pool)
     outcomes, rows = [*map(sweep.outcome, jobs)], []
     for index, (name, values) in enumerate(candidates.items()):

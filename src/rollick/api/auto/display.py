@@ -1,11 +1,11 @@
-"""A race's candidates and its best score: live in a terminal, and as plain lines anywhere else."""
+"""A race's candidates and its best score: live in a terminal or notebook, else as plain lines."""
 
 from collections.abc import Callable
 
 from rollick.api.auto.record import Record
 from rollick.api.auto.turns import Progress
-from rollick.loggers.console import start_live
-from rollick.notices import notify_anyway, printable
+from rollick.loggers.live import Live, start_live
+from rollick.notices import notify_anyway
 from rollick.settings.budget import duration
 
 _SECONDS_BETWEEN_LINES = 15
@@ -33,7 +33,7 @@ class Display:
             if progress.is_evaluation and progress.mean_return is not None:
                 self._best = max(filter(None, [self._best, (progress.mean_return, name)]))
         if self._live is not None:
-            self._live.update(self._table(), refresh=True)
+            self._draw(self._live)
         elif self._running and self._spent() >= self._next_line:
             self._next_line = self._spent() + max(_SECONDS_BETWEEN_LINES, self._budget / 50)
             parts = [f"{name}: {self._state(name)}" for name in sorted(self._running)]
@@ -41,8 +41,8 @@ class Display:
 
     def close(self) -> None:
         if self._live is not None:
-            self._live.update(self._table(), refresh=True)
-            self._live.stop()
+            self._draw(self._live)
+            self._live.close()
 
     def _heading(self) -> str:
         best = f", best return {self._best[0]:.4g} by {self._best[1]}" if self._best else ""
@@ -58,16 +58,10 @@ class Display:
         mean = entry.latest.mean_return if entry.latest else None
         return f"{entry.timesteps:,} steps{_return(mean)}, {state}"
 
-    def _table(self) -> object:
-        from rich.console import Group
-        from rich.progress_bar import ProgressBar
-        from rich.text import Text
-
+    def _draw(self, live: Live) -> None:
         names = [each.name for each in self._record.entries]
         lines = [f"  {name:{max(map(len, names))}}  {self._state(name)}" for name in names]
-        bar = ProgressBar(self._budget, self._spent(), width=72)
-        text = Text(printable("\n".join([self._heading(), *lines])), no_wrap=True)
-        return Group(text, bar)
+        live.show("\n".join([self._heading(), *lines]), min(self._spent() / self._budget, 1))
 
 
 def _return(mean: float | None) -> str:

@@ -7,7 +7,6 @@ import pickle
 import queue
 import signal
 import subprocess
-import sys
 import threading
 import time
 import warnings
@@ -15,10 +14,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import cloudpickle
-import gymnasium
 
 from rollick import clock
-from rollick.envs.building import portable_spec
+from rollick.api.surroundings import Surroundings
 from rollick.envs.vector import processes
 from rollick.envs.vector.channel import ChannelClosed
 from rollick.errors import describe
@@ -135,7 +133,7 @@ class _Worker:
     def send(self, kind: str, content: Any = None) -> None:
         if kind == "task" and not self._is_prepared:
             self._is_prepared = True
-            self._channel.send(("surroundings", (sys.argv, _registry())))
+            self._channel.send(("surroundings", Surroundings.here()))
         with contextlib.suppress(ValueError):  # Its pipes are closed once it has died.
             self._channel.send((kind, content))
 
@@ -160,31 +158,12 @@ class _Worker:
         messages.put((self, "lost", Lost(f"its process ended with status {self._process.wait()}")))
 
 
-def _registry() -> list[bytes]:
-    """A function may make an id that only this process has registered."""
-    specs = []
-    for spec in gymnasium.registry.values():
-        with contextlib.suppress(Exception):
-            specs.append(cloudpickle.dumps(portable_spec(spec)))
-    return specs
-
-
-def _take_surroundings(arguments: list[str], specs: list[bytes]) -> None:
-    sys.argv = arguments
-    # Making one imports its package, which registers it again.
-    warnings.filterwarnings("ignore", ".*Overriding environment")
-    # The look has shown what Gymnasium's checker thinks of the environment.
-    warnings.filterwarnings("ignore", module="gymnasium.utils.passive_env_checker")
-    for each in specs:
-        with contextlib.suppress(Exception):
-            spec = pickle.loads(each)  # noqa: S301
-            gymnasium.registry.setdefault(spec.id, spec)
-
-
 def serve() -> None:
     """A worker's whole life. It ends as on SIGTERM, when it is told to or its input closes."""
     channel, tasks = processes.own_channel(), queue.SimpleQueue[bytes]()
     compiled = 0.0
+    # The look has shown what Gymnasium's checker thinks of the environment.
+    warnings.filterwarnings("ignore", module="gymnasium.utils.passive_env_checker")
 
     def listen() -> None:
         with contextlib.suppress(ChannelClosed):
@@ -192,7 +171,7 @@ def serve() -> None:
                 if message[0] == "task":
                     tasks.put(message[1])
                 else:
-                    _take_surroundings(*message[1])
+                    message[1].adopt()
         signal.raise_signal(signal.SIGTERM)
         tasks.put(b"")
 

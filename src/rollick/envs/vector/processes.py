@@ -105,13 +105,15 @@ class Processes(Site):
         return numbers
 
 
-def launch(module: str, files: Sequence[int] = ()) -> tuple["subprocess.Popen[bytes]", Channel]:
+def launch(
+    module: str, files: Sequence[int] = (), *, has_one_thread: bool = True
+) -> tuple["subprocess.Popen[bytes]", Channel]:
     """Start an interpreter that calls that module's `serve`, which then takes `own_channel`."""
     worker = subprocess.Popen(
         [sys.executable, "-c", _LAUNCH.format(module), *map(str, sys.path)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env=_SINGLE_THREADED | dict(os.environ),
+        env=(_SINGLE_THREADED if has_one_thread else {}) | dict(os.environ),
         pass_fds=files,
         # Ctrl-C must reach only the trainer, which needs its workers to save.
         start_new_session=True,
@@ -119,9 +121,9 @@ def launch(module: str, files: Sequence[int] = ()) -> tuple["subprocess.Popen[by
     return worker, Channel(cast(IO[bytes], worker.stdout), cast(IO[bytes], worker.stdin))
 
 
-def own_channel() -> Channel:
-    """In a worker, which from here on does not outlive its trainer for long."""
-    threading.Thread(target=_follow, args=[os.getppid()], daemon=True).start()
+def own_channel(seconds: float = _SECONDS_TO_CLOSE) -> Channel:
+    """In a worker, which from here on outlives its trainer by no more than `seconds`."""
+    threading.Thread(target=_follow, args=[os.getppid(), seconds], daemon=True).start()
     channel = Channel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
     # Whatever the environment prints or reads must stay out of the pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -145,11 +147,11 @@ def kill(worker: int) -> None:
             os.killpg(worker, signal.SIGKILL)
 
 
-def _follow(trainer: int) -> None:
+def _follow(trainer: int, seconds: float) -> None:
     """A worker that hangs does not see its input close, and a killed trainer cannot end it."""
     while os.getppid() == trainer:
         time.sleep(0.5)
-    time.sleep(_SECONDS_TO_CLOSE)
+    time.sleep(seconds)
     kill(os.getpid())
 
 

@@ -17,7 +17,7 @@ from rollick.loggers.columns import STANDARD
 from rollick.loggers.csv_reader import read_csv
 from rollick.runs.folder import RunFolder, env_name, read_settings
 from rollick.settings.budget import as_asked
-from rollick.settings.plain import from_plain
+from rollick.settings.plain import Unsaved, from_plain
 from rollick.settings.resolve import validate
 from rollick.settings.yaml_files import read_file
 from rollick.studies.report.monitors import is_monitor, read_monitors
@@ -83,10 +83,24 @@ def read_runs(folders: Sequence[Path]) -> tuple[list[RunLogs], list[str]]:
         except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
             reason = f"it has no {error}" if isinstance(error, KeyError) else error
             problems.append(f"{path} has a file that is cut off or damaged: {reason}.")
+    _part_functions(runs)
     if not runs:
         where = ", ".join(map(str, folders))
         raise InputError("\n".join(problems) or f"there are no runs in {where}. Check the path.")
     return runs, problems
+
+
+def _part_functions(runs: list[RunLogs]) -> None:
+    """Two named functions that make the same class are still two environments."""
+    made = [
+        (run, run.env, name)
+        for run in runs
+        if isinstance(env := run.settings.get("env"), Unsaved)
+        and (name := env.description.rpartition(".")[2]) not in ("<lambda>", "partial", run.env)
+    ]
+    for run, env, name in made:
+        if any(env == other and name != its for _, other, its in made):
+            run.env = f"{env} ({name})"
 
 
 def _find(folder: Path) -> Iterator[Path]:
