@@ -4,7 +4,7 @@ BIN := .venv/bin
 CORE := .venv/.core
 READY := .venv/.ready
 
-.PHONY: demo test stress lint format setup peers
+.PHONY: demo test stress lint docs format setup peers
 
 demo: $(CORE)
 	$(BIN)/rollick train --algo ppo --env CartPole-v1 --seed 0
@@ -23,6 +23,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(READY)
+	$(BIN)/zensical build --clean --strict
 
 format: $(READY)
 	$(BIN)/ruff check --fix-only .

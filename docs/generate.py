@@ -68,7 +68,7 @@ def combinations() -> str:
 {NOTE}
 
 Options combine freely. Each works with vectors, images and nested observations, on both
-[backends](algorithms.md#backends-and-devices). `make test` and `make stress` train, save, load and
+[backends](speed.md#backends-and-devices). `make test` and `make stress` train, save, load and
 exactly resume each algorithm with each memory, action space and kind of curiosity, and each memory
 with each curiosity, or check that it is refused with the reason.
 

@@ -39,6 +39,21 @@ def test_excerpts_are_from_the_example(text):
     assert text in (ROOT / "examples" / "inventory.py").read_text()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("text", [x for x in blocks("py") if x.id == "sb3.md"])
+def test_the_scripts_to_compare_with_run(text):
+    pytest.importorskip("stable_baselines3")
+    Path("example.py").write_text(text)
+    assert runpy.run_path("example.py")["model"].num_timesteps == 4096
+
+
+def test_every_public_name_is_in_the_reference_and_every_page_in_the_site():
+    shown = re.findall(r"^::: rollick\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    assert sorted(shown) == sorted(rollick.__all__)
+    listed = re.findall(r"\w+\.md$", (ROOT / "mkdocs.yml").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(page.name for page in ROOT.glob("docs/*.md"))
+
+
 @pytest.mark.parametrize("text", blocks("yaml"))
 def test_settings_files(text):
     Path("example.yaml").write_text(text)
