@@ -34,6 +34,7 @@ nav:
       - The robot:
           - robot.md
           - tutorial.md
+          - robot_to_c.md
   - Reference:
       - api.md
       - commands.md

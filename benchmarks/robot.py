@@ -9,21 +9,21 @@ import gymnasium
 
 from rollick.robot import Controller
 
-from learning import learn
+from learning import play, train
 
 LEARNERS = ("dqn", "sac", "ppo", "dqnma", "a2c", "maa2c", "reinforce")
 TASKS = ("Flat", "Slope", "Balance")
+SEEDS = range(1001, 1006)
+"""No preset has been tuned on these."""
 
 
-def score(case: str, seed: int) -> str:
+def score(case: str, seed: int) -> tuple[int, float, float]:
+    """The run's steps and processor seconds, and its last policy's success rate."""
     learner, task = case.split(":")
     algo, keywords = ("dqn", {"action_mode": "pairs"}) if learner == "dqnma" else (learner, {})
-    start = time.monotonic()
-    steps, result = learn(algo, f"rollick/TwoWheel{task}-v0", seed, env_kwargs=keywords)
-    return (
-        f"| {learner} | {task} | seed {seed} | {steps:,} | {result.success_rate:.0%} | "
-        f"{result.mean_length:.0f} steps | {time.monotonic() - start:.0f} s with the test |"
-    )
+    start = time.process_time()
+    steps, policy = train(algo, f"rollick/TwoWheel{task}-v0", seed, env_kwargs=keywords)
+    return steps, time.process_time() - start, play(policy).success_rate
 
 
 def speed() -> None:
@@ -46,15 +46,20 @@ def main() -> None:
     cases = [f"{learner}:{task}" for learner in LEARNERS for task in TASKS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=cases, metavar="LEARNER:TASK")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--speed", action="store_true", help="time the environment instead")
     arguments = parser.parse_args()
     if arguments.speed:
         return speed()
     with ProcessPoolExecutor(arguments.jobs) as pool:
-        for row in pool.map(score, arguments.cases, [arguments.seed] * len(arguments.cases)):
-            print(row, flush=True)
+        seeds = arguments.seeds
+        runs = {case: pool.map(score, [case] * len(seeds), seeds) for case in arguments.cases}
+        for case, results in runs.items():
+            steps, seconds, rates = zip(*results, strict=True)
+            cells = *case.split(":"), f"{max(steps):,}", f"{max(seconds):.0f} s"
+            cells += f"{statistics.fmean(rates):.1%}", ", ".join(f"{each:.0%}" for each in rates)
+            print(f"| {' | '.join(cells)} |", flush=True)
     return None
 
 

@@ -34,9 +34,12 @@ def test_python_examples(text):
     assert runpy.run_path("example.py", run_name="example")["run"].timesteps > 0
 
 
-@pytest.mark.parametrize("text", [x for x in blocks("py") if x.id == "own_environment.md"])
-def test_excerpts_are_from_the_example(text):
-    assert text in (ROOT / "examples" / "inventory.py").read_text()
+@pytest.mark.parametrize(
+    ("page", "script"), [("own_environment.md", "inventory.py"), ("robot_to_c.md", "robot_to_c.py")]
+)
+def test_excerpts_are_from_the_example(page, script):
+    excerpts = [each.values[0] for each in blocks("py") if each.id == page]
+    assert excerpts and all(x in (ROOT / "examples" / script).read_text() for x in excerpts)
 
 
 @pytest.mark.slow
@@ -78,6 +81,7 @@ def test_commands_have_flags_that_exist(text):
     [
         ("compiled_env.py", "--steps 2000", "mean return"),
         ("inventory.py", "--steps 4096 --episodes 5", "PPO: "),
+        slow("robot_to_c.py", "--steps 2048 --episodes 2", "Ideal: of 2 episodes"),
         slow("robot_tutorial.py", "--scale 0.004", "Sparse reward, curiosity episodic"),
     ],
 )

@@ -147,7 +147,11 @@ def test_the_controller_follows_commands_and_standing_still_does_not(make_robot,
 
 @pytest.mark.parametrize(
     ("algo", "space"),
-    [("dqn", spaces.Discrete(81)), *((x, spaces.Box(-30, 30, (2,))) for x in ("ppo", "sac"))],
+    [
+        ("dqn", spaces.Discrete(81)),
+        ("ppo", spaces.MultiDiscrete([9, 9])),
+        ("sac", spaces.Box(-30, 30, (2,))),
+    ],
 )
 def test_every_learner_can_steer_when_it_has_to(algo, space):
     assert rollick.load(train(algo, FOLLOW, 30).path).action_space == space

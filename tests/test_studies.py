@@ -122,6 +122,19 @@ def test_a_sweep_outlives_a_failure_and_skips_what_is_finished(capfd):
         ),
         ("ppo", "popgym-RepeatFirstEasy-v0", "preset:none", "gae_lambda:0.3"),
         (
+            "reinforce",
+            "rollick/TwoWheelSlope-v0",
+            "ent_coef:0 learning_rate:lin_3e-3",
+            "ent_coef:0.1",
+        ),
+        (
+            "maa2c",
+            "rollick/TwoWheelSlope-v0",
+            "n_timesteps:2e5 n_steps:16 gae_lambda:0.9 gamma:0.99 learning_rate:lin_2e-3 "
+            "critic_learning_rate:None ent_coef:0",
+            "n_steps:32",
+        ),
+        (
             "ppo_lstm",
             "popgym-RepeatFirstEasy-v0",
             "preset:none memory.chunk_length:None",

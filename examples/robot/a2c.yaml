@@ -1,12 +1,12 @@
 # What is left out comes from the tuned preset that `rollick train` uses for this learner.
 run:
-  name: a2c-flat
+  name: a2c-bridge
 model:
   name: A2C
 environment:
-  environment_type: FLAT
+  environment_type: SLOPE
   goal_type: distance
-  x_distance_to_goal: 30
+  x_distance_to_goal: 40
 testing:
   num_test_episodes: 100
   record_video: true

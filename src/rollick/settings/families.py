@@ -15,7 +15,8 @@ def robot_action_mode(algo: str | None, *, must_steer: bool) -> str:
     if algo == "maa2c":
         return "per_wheel"
     if must_steer:
-        return "pairs" if algo in ("dqn", "qrdqn") else "continuous_per_wheel"
+        by_wheel = "continuous_per_wheel" if algo in _CONTINUOUS else "per_wheel"
+        return "pairs" if algo in ("dqn", "qrdqn") else by_wheel
     return "continuous" if algo in _CONTINUOUS else "shared"
 
 

@@ -12,8 +12,15 @@ from rollick.settings.plain import from_plain
 from rollick.settings.resolve import changed, preset, resolve
 
 _CARTPOLE = {"gamma": 0.98, "gae_lambda": 0.8}
-_ADDED = {"the preset for PongNoFrameskip": "atari", "the preset for any popgym": None}
-"""PPO's presets that the release lacks, with the family whose preset served in their place."""
+_ADDED = {
+    ("ppo", "the preset for PongNoFrameskip"): "atari",
+    ("ppo", "the preset for any popgym"): None,
+    **{
+        (algo, "the preset for rollick/TwoWheelSlope"): "robot"
+        for algo in ("ppo", "a2c", "maa2c", "reinforce")
+    },
+}
+"""The presets that the release lacks, with the family whose preset served in their place."""
 
 
 def as_released(request: Request, algo: Any, file: Path | None, given: dict[str, Any]) -> Settings:
@@ -32,9 +39,9 @@ def as_released(request: Request, algo: Any, file: Path | None, given: dict[str,
         on = "normalize" in asked
         former |= _CARTPOLE | {"normalize": {"norm_obs": on, "norm_reward": on}}
         former["ent_coef"] = 0.0 if settings.curiosity is None else 0.001
-    if settings.algo == "ppo" and request.preset in _ADDED:
-        kind, family = type(settings), _ADDED[request.preset]
-        earlier = resolve(kind, "ppo", *request.layers, {"env": "unlisted"}, family=family)
+    if (added := (settings.algo, request.preset)) in _ADDED:
+        kind, family = type(settings), _ADDED[added]
+        earlier = resolve(kind, settings.algo, *request.layers, {"env": "unlisted"}, family=family)
         keys = {*preset(kind, settings.env, "popgym"), "memory", "previous_action"}
         former |= {key: x for key, x in from_plain(earlier.written()).items() if key in keys}
     if settings.algo == "dqn" and request.preset.endswith(" CartPole"):

@@ -22,7 +22,7 @@ _ROBOTS: dict[str, tuple[int | None, dict[str, Any]]] = {
     "TwoWheelFollow": (
         None,
         {"goal_type": "command", "goal_step": 1000}
-        | {"robot": "desk", "action_mode": "continuous_per_wheel"},
+        | {"robot": "desk", "action_mode": "continuous_per_wheel", "target_velocity_change": 1.25},
     ),
 }
 

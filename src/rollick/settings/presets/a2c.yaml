@@ -88,6 +88,16 @@ any robot: &robot
   normalize_advantage: true
   normalize: {norm_obs: false}
   eval_freq: 20_000
+rollick/TwoWheelSlope:
+  <<: *robot
+  n_timesteps: 300_000
+  # A wrong heading costs little until the river, so MAA2C needs long returns and a slow actor.
+  n_steps: 32
+  gae_lambda: 0.95
+  gamma: 0.985
+  learning_rate: lin_1e-3
+  critic_learning_rate: lin_3e-3
+  ent_coef: 0.1  # A policy that has to survive its own noise keeps a margin.
 rollick/TwoWheelBalance:
   <<: *robot
   n_timesteps: 100_000

@@ -322,6 +322,32 @@ any robot: &robot
   learning_rate: lin_1e-3
   normalize: {norm_obs: false}
   eval_freq: 20_000
+rollick/TwoWheelSlope:
+  <<: *robot
+  # With more epochs or less entropy it learns to race, and falls on the way down at top speed.
+  n_timesteps: 160_000
+  n_steps: 32
+  n_epochs: 2
+  batch_size: 256
+  gamma: 0.985
+  gae_lambda: 0.95
+  critic_learning_rate: lin_3e-3
+  ent_coef: 0.1
+  with_curiosity: {<<: *robot, n_epochs: 10, critic_learning_rate: null}
+rollick/TwoWheelFollow:
+  n_timesteps: 900_000
+  n_envs: 16
+  n_steps: 128
+  batch_size: 256
+  n_epochs: 6
+  gamma: 0.985  # Higher, it is slow to learn to follow.
+  gae_lambda: 0.9
+  learning_rate: lin_2e-3_to_5e-5
+  ent_coef: lin_0.005
+  normalize: true
+  eval_freq: 100_000
+  with_memory: {memory: {dim: 48, shared: true}}
+  with_mingru: {memory: {span: 50}}
 rollick/TwoWheelBalance:
   <<: *robot
   n_timesteps: 60_000

@@ -21,6 +21,10 @@ any robot: &robot
   gamma: 0.98
   normalize: {norm_obs: false}
   eval_freq: 20_000
+rollick/TwoWheelSlope:
+  <<: *robot
+  learning_rate: lin_2e-3
+  ent_coef: 0.1  # A policy that has to survive its own noise keeps a margin.
 rollick/TwoWheelBalance:
   <<: *robot
   n_timesteps: 100_000

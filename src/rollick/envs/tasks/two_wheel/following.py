@@ -15,6 +15,8 @@ _COMMANDS = 4
 _TOLERANCE = 0.2
 """For a mean error, as a fraction of the largest command. To stand still misses by 0.5."""
 _WIDTH, _ROUGHNESS = 0.25, 2.0
+_FREE_LEAN, _DEAR_LEAN = 0.2, 0.3
+"""In radians. Falls alone are too rare to teach that a bold reversal fails on weaker motors."""
 
 
 class Command(NamedTuple):
@@ -30,7 +32,7 @@ class Following:
         self.largest = Command(
             options.command_speed or robot.pace, options.command_turn or 0.6 * robot.tempo
         )
-        self.command = Command(0.0, 0.0)
+        self.command, self._balanced_lean = Command(0.0, 0.0), robot.balanced_lean
 
     def reset(self, random: np.random.Generator) -> None:
         self._steps, self._judged, self._totals = 0, 0, [0.0, 0.0]
@@ -43,7 +45,7 @@ class Following:
         earlier: Sequence[float],
         random: np.random.Generator,
     ) -> float:
-        """What the step pays, from 0 to 1. It costs some of that to move from `earlier` targets."""
+        """What the step pays, from -1 to 1. It costs to lean far, and to move from `earlier` targets."""
         errors = abs(motion.speeds[0] - self.command.speed), abs(motion.spin[2] - self.command.turn)
         # The first half of each command's time is for getting there.
         if self._steps % self._length >= self._length // 2:
@@ -57,7 +59,8 @@ class Following:
         pairs = zip(errors, self.largest, strict=True)
         closeness = math.prod(1 / (1 + error / (_WIDTH * most)) for error, most in pairs)
         jump = sum((a - b) ** 2 for a, b in zip(targets, earlier, strict=True)) / self._top_speed**2
-        return closeness / (1 + _ROUGHNESS * jump)
+        excess = (abs(motion.lean - self._balanced_lean) - _FREE_LEAN) / (_DEAR_LEAN - _FREE_LEAN)
+        return closeness / (1 + _ROUGHNESS * jump) - min(max(excess, 0), 1)
 
     def errors(self) -> dict[str, float]:
         """Their means so far, in m/s and rad/s."""
