@@ -137,7 +137,9 @@ def tune(
             at_least(1, option("finalist_seeds"), finalist_seeds),
         )
         if total and search.n_trials < total:
-            notify("This ends after --n-trials. Without it, it goes on to --max-total-trials.")
+            notify(
+                "This command ends after --n-trials. Without it, it goes on to --max-total-trials."
+            )
         asked = merge(base.translate(_in_file(conf_file)), base.translate(settings))
         if searched := spaces.among(search.space, asked):
             notify("Trials still search %s. To hold one, make it null in --search-space.", searched)

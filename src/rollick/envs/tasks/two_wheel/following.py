@@ -45,7 +45,7 @@ class Following:
         earlier: Sequence[float],
         random: np.random.Generator,
     ) -> float:
-        """What the step pays, from -1 to 1. It costs to lean far, and to move from `earlier` targets."""
+        """What the step pays, from -1 to 1. Far leans cost, as do jumps from `earlier` targets."""
         errors = abs(motion.speeds[0] - self.command.speed), abs(motion.spin[2] - self.command.turn)
         # The first half of each command's time is for getting there.
         if self._steps % self._length >= self._length // 2:
