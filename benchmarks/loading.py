@@ -14,11 +14,11 @@ ROWS, EPISODE_LENGTH = (1000, 1_000_000, 10_000_000), 1000
 READINGS = ["t1", "t2", "t3", "t4"]
 LOAD = f"""
 import sys
-from rollick.api.logged import survey
+from rollick.api.logged import inspect_data
 from rollick.runs.settings import requested_settings
 columns = dict(observations={READINGS}, actions="valve", rewards="r", episodes="batch")
 given = dict(pretrain_buffer=sys.argv[1], pretrain=dict(columns=columns), verbose=0)
-_, layouts, source = survey(requested_settings("iql", None, None, given))
+_, layouts, source = inspect_data(requested_settings("iql", None, None, given))
 assert source.read(*layouts).size == int(sys.argv[2])
 """
 

@@ -38,7 +38,7 @@ def unsupported_reason(algo, actions, observations=VECTOR, **options) -> str | N
         return str(error)
     if options.get("action_mask") and layout.is_continuous:
         return "action_mask is for discrete actions"
-    reason = algorithm.agent_class(layout).Actor.unsupported_reason(layout)
+    reason = algorithm.unsupported_reason(layout)
     return reason or ("not of images" if algo == "td7" and observations is IMAGE else None)
 
 

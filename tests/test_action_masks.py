@@ -172,7 +172,7 @@ def first_batch(algo, **settings):
     with assembled(algo, lambda: Corridor(truncates=True), **options) as loop:
         gather(loop, 3)
     agent = loop.agent
-    for learner in agent.learners.values():
+    for learner in agent.train_states.values():
         for head in (head for each in learner.networks for head in each.heads):
             head.linears[0].weight.data.zero_()
             head.linears[0].bias.data.copy_(torch.tensor([80.0, 2, 4, 6]))

@@ -146,3 +146,9 @@ def test_output_goes_where_it_was_meant_to_though_the_folder_changes():
     assert main([*TRAIN.split(), "-n", "0", "-params", f"env_wrapper:{__name__}.Quitter"]) == 0
     assert main(["enjoy", "--no-render", "-n", "1", "--reward-log", "out"]) == 0
     assert Path.cwd() == here and Path("out/0.monitor.csv").exists()
+
+
+def test_an_empty_run_is_no_name_for_the_latest(capfd):
+    rollick.train("ppo", "CartPole-v1", n_timesteps=0, verbose=0)
+    assert [main([command, "", *flags]) for command, *flags in (["eval"], ["enjoy"])] == [2, 2]
+    assert "Traceback" not in capfd.readouterr().err

@@ -240,7 +240,7 @@ def test_a_delayed_actor_and_its_temperature_take_every_third_step(algo, backend
 )
 def test_which_networks_have_layer_norm(algo, layer_norm, expected):
     with assembled(algo, "CartPole-v1", layer_norm=layer_norm, net_arch=[4]) as loop:
-        learners = [each.network for each in getattr(loop.agent, "learners", {}).values()]
+        learners = [each.network for each in getattr(loop.agent, "train_states", {}).values()]
         groups = loop.policy.actor.network, nn.ModuleList(learners)
         counts = [sum(type(x) is nn.LayerNorm for x in each.modules()) for each in groups]
     assert counts == expected

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import rollick
 from rollick.runs.folder import RunFolder
-from rollick.training.diagnostics.returns import Baseline
+from rollick.training.diagnostics.returns import ReferenceReturns
 from rollick.training.diagnostics.scales import ScaleCheck
 from rollick.training.diagnostics.stalls import StallCheck
 from rollick.training.episodes import Episode
@@ -61,7 +61,7 @@ def scale_warnings(task, algo="ppo", steps=200, **settings):
     with assembled(algo, lambda: Steady(**task), **settings) as loop:
         started(loop, ScaleCheck)
         for _ in range(steps):
-            loop.collector.step(loop.policy.action_layout.random_chooser(loop.policy.random))
+            loop.collector.step(loop.policy.action_layout.random_policy(loop.policy.random))
     return " ".join(given().values())
 
 
@@ -251,10 +251,19 @@ def test_the_policy(metrics, options, expected):
 def test_the_first_episodes_come_from_every_environment_alike():
     with assembled("ppo", Steady, n_envs=20) as loop:
         started(loop, ScaleCheck)
-        baseline = Baseline(loop.training, "Steady")
+        baseline = ReferenceReturns(loop.training, "Steady")
     for index, total in [(0, 1)] * 30 + [(index, 0) for index in range(1, 20)]:
         baseline.add(index, total)
     assert baseline.has_learned([Episode(0, 0.5, 1, None)] * 10)
+
+
+def test_one_flagged_success_is_not_good():
+    with assembled("ppo", Steady) as loop:
+        started(loop, ScaleCheck)
+        reference = ReferenceReturns(loop.training, "Steady")
+    success, unflagged = Episode(0, 0, 1, True), Episode(0, 0, 1, None)
+    assert not reference.are_good([success, unflagged, unflagged])
+    assert reference.are_good([success, success, unflagged])
 
 
 def test_a_resumed_run_is_compared_with_its_first_episodes():

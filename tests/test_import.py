@@ -127,6 +127,12 @@ def test_a2c_keeps_its_optimiser(use_rms_prop, expected):
     assert rollick.import_sb3("model.zip", env).policy.settings.optimizer_class == expected
 
 
+def test_td3_with_one_critic_is_not_ddpg():
+    trained("TD3", env := gymnasium.make("Pendulum-v1"), {"n_critics": 1}, policy_delay=3)
+    settings = rollick.import_sb3("model.zip", env).policy.settings
+    assert (settings.algo, settings.n_critics, settings.policy_delay) == ("td3", 1, 3)
+
+
 def test_a_normaliser_comes_along():
     env = Noise(spaces.Dict(raw=VECTOR, scaled=spaces.Box(50, 51, (2,))), LOPSIDED)
     scaled = vec_env.VecNormalize(vec_env.DummyVecEnv([lambda: env]), norm_obs_keys=["scaled"])

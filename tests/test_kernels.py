@@ -38,7 +38,7 @@ def test_termination_drops_the_next_value_and_truncation_keeps_it():
     ],
 )
 def test_kernels_free_all_that_they_allocate(algo, env, options):
-    """An `in_place` helper that got an array from a call would keep it for ever."""
+    """A `no_alloc` helper that got an array from a call would keep it for ever."""
     _nrt_python.memsys_enable_stats()
     held = []
     for _ in range(2):

@@ -115,7 +115,9 @@ def test_only_the_critics_learn_in_their_warmup(algo):
     data = rollick.collect(None, "Pendulum-v1", 60, "data.npz").path
     pretrain = {"n_iterations": 0, "data_share": 0.5, "critic_warmup": 12}
     options = {"pretrain_buffer": data, "pretrain": pretrain, "learning_starts": 4}
-    options |= {"target_update_interval": 3} if algo == "td7" else {}
+    if algo == "td7":  # Its embeddings have then learned since the actor last got them.
+        options["target_update_interval"] = 3
+        pretrain |= {"n_iterations": 1, "n_steps": 2, "n_eval_episodes": 0}
     actors, updates = {}, {}
 
     class Watch(rollick.Callback):
@@ -131,7 +133,7 @@ def test_only_the_critics_learn_in_their_warmup(algo):
     assert (actors[12] != actors[18]).any()
     assert updates[5].get("ent_coef") == updates[12].get("ent_coef")
     state = checkpoint.read(find_checkpoint(run.path), "training")[0]
-    assert state["agent"]["gradient_steps"] == 5 * 8 + 6
+    assert state["agent"]["gradient_steps"] == pretrain.get("n_steps", 0) + 5 * 8 + 6
 
 
 def test_the_critics_warm_up_where_an_actor_goes_online_beside_its_data():

@@ -199,7 +199,7 @@ def test_priorities_weight_the_loss_and_follow_its_errors(
     options |= STILL | {"gamma": 0, "batch_size": 5, "backend": backend}
     with assembled(algo, env, prioritized_replay=True, **options) as loop:
         agent = loop.agent
-        set_outputs(agent.learners["q" if algo == "dqn" else "critics"].network, *outputs)
+        set_outputs(agent.train_states["q" if algo == "dqn" else "critics"].network, *outputs)
         store(agent, 0, rewards=[3, 9])
         priorities, slots = agent.replay.priorities, agent.replay.draw(np.array([0.25, 0.75]))
         priorities.update(slots, np.array([1, 4]), alpha=1)

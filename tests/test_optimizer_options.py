@@ -68,7 +68,7 @@ def test_dropout_acts_in_updates_only_and_resumes_exactly(algo, backend):
 
 def test_a_critic_rate_of_zero_leaves_only_the_critics_unchanged(backend):
     with assembled("sac", "Pendulum-v1", critic_learning_rate=0, backend=backend) as loop:
-        learners = loop.agent.learners
+        learners = loop.agent.train_states
         after = {name: each.optimizer.parameters.values for name, each in learners.items()}
         before = {name: each.clone() for name, each in after.items()}
         gather(loop, 5)

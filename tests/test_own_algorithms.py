@@ -347,7 +347,7 @@ def test_settings_of_a_bare_base_have_no_preset_and_no_search_space():
             beta: float = 0.25
 
     Bare.__abstractmethods__ = frozenset()
-    settings, preset, _ = request(Bare, "CartPole-v1", None, {})
+    settings, preset, *_ = request(Bare, "CartPole-v1", None, {})
     assert (preset, settings.batch_size, settings.beta) == ("no preset", 256, 0.25)
     with pytest.raises(rollick.InputError, match=r"has no search space.*--search-space FILE"):
         spaces.search_space(settings)

@@ -9,6 +9,8 @@ from gymnasium import spaces
 import rollick
 from rollick.agents import DQN, PPO, SAC
 from rollick.cli.main import main
+from rollick.runs import checkpoint
+from rollick.runs.folder import find_checkpoint
 
 from helpers import SHORT_UPDATES, SMALL_REPLAY, At, assert_same_run, table, train, weights
 from munchausen_dqn import Munchausen
@@ -196,3 +198,22 @@ def test_the_examples_learn_and_export(algo, settings):
     assert main(["export", str(run.path), "-o", "policy.onnx"]) == 0
     (actions,) = onnxruntime.InferenceSession("policy.onnx").run(None, {"obs": signs})
     assert actions.tolist() == [2, 0]
+
+
+class WithASecondCritic(SAC):
+    def build(self):
+        super().build()
+        self.second = self.train_critics([4], [1])
+        self.best = np.full(3, np.nan)
+
+    def gradient_step(self, batch):
+        errors = self.second.network(batch.observations, batch.actions) - batch.returns
+        self.minimize(self.second, loss := batch.mean(errors.square()))
+        return super().gradient_step(batch) | {"second_loss": loss}
+
+
+def test_a_second_critic_is_saved_and_an_array_of_nan_is_unchanged():
+    options = SHORT_UPDATES["sac"] | {"backend": "kernels"}
+    run = train(WithASecondCritic, "Pendulum-v1", 60, **options)
+    saved = checkpoint.read(find_checkpoint(run.path), "training")[0]["agent"]["learners"]
+    assert {"critics", "critics_"} <= saved.keys()

@@ -332,6 +332,8 @@ def test_evaluation_seeds_the_making_of_its_environment():
 def test_a_file_cannot_stand_for_another_checkpoint_in_silence(capsys):
     rollick.load(train("ppo", Counter, 0).path / "checkpoints" / "last.safetensors", "best")
     assert "in place of best" in capsys.readouterr().err
+    rollick.load(train("ppo", Counter, 8, save_freq=8).path / "checkpoints/step_8.safetensors", 8)
+    assert "in place of" not in capsys.readouterr().err
 
 
 def test_a_trained_agent_brings_its_whole_normaliser():

@@ -122,7 +122,7 @@ def test_a_users_encoder_resumes_exactly_and_its_target_follows(algo, env):
     with assembled(algo, env, features_extractor_class=Normalized, tau=1) as loop:
         gather(loop, 30)
         loop.agent.update()
-        for learner in loop.agent.learners.values():
+        for learner in loop.agent.train_states.values():
             learner.polyak_update(1.0)
             torch.testing.assert_close(learner.target.state_dict(), learner.network.state_dict())
 

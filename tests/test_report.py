@@ -199,11 +199,14 @@ def test_runs_that_never_saw_the_flag_count_as_failures(monkeypatch):
     assert (row["environment"], row["runs"], row["success_rate"]) == ("Flagged", 4, 0.25)
 
 
-def test_compiled_runs_are_a_method_of_their_own():
-    for kind in ("dummy", "compiled"):
+@pytest.mark.parametrize("other", ["compiled", "envpool"])
+def test_runs_on_another_simulator_are_a_method_of_their_own(other):
+    if other == "envpool":
+        pytest.importorskip("envpool")
+    for kind in ("dummy", other):
         train("ppo", "CartPole-v1", 0, vec_env=kind)
     groups = grouped(read_runs([Path("logs")])[0])
-    assert [*groups["CartPole-v1"]] == ["ppo", "ppo vec_env:compiled"]
+    assert [*groups["CartPole-v1"]] == ["ppo", f"ppo vec_env:{other}"]
 
 
 def test_seeds_with_one_callback_object_are_one_method():

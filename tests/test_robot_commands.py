@@ -85,6 +85,11 @@ def test_each_key_reaches_its_setting():
     assert not translated.unused
     assert translate(config(model=model)).unused.keys() == {"model.learning_rate_critic"}
     assert translate(config(model=model | {"name": "A2C"})).unused.keys() == {"model.tau"}
+    dqn, qrdqn = (
+        translate(config(model=model | {"name": name}, epsilon_greedy={"eps_end": 0.3}))
+        for name in ("DQN", "QRDQN")
+    )
+    assert qrdqn.settings == dqn.settings | {"algo": "qrdqn"} and qrdqn.unused == dqn.unused
 
 
 @pytest.mark.parametrize("model", ["DQN", "SAC"])
@@ -204,6 +209,12 @@ def test_a_test_finds_its_own_model_and_arguments(capfd):
     assert robot(capfd, "test", environment={"sensors": "onboard"})["run"] == wanted
     assert rollick.load(wanted).settings.eval_env_kwargs["x_distance_to_goal"] == 1e-9
     assert robot(capfd, "test", file=wanted)["success_rate"] > 0
+
+
+def test_arguments_in_the_rollick_section_hold_for_the_test(capfd):
+    own = {"rollick": {"env_kwargs": {"action_mode": "pairs"}}}
+    run = robot(capfd, "train", training={"num_train_episodes": 1}, **own)["run"]
+    assert robot(capfd, "test", **own)["run"] == run
 
 
 def test_a_run_without_a_config_is_tested_and_filmed(capfd):

@@ -423,3 +423,13 @@ def test_a_field_declares_its_traits_and_keeps_them_under_a_new_default():
     lost = set(TD3.names_with(Trait.ARCHITECTURE)) - set(Mine.names_with(Trait.ARCHITECTURE))
     assert (gained, lost) == ({"n_heads"}, {"activation_fn"})
     assert Mine.names_with(Trait.INPUT_PATH) == ["trained_agent", "pretrain_buffer"]
+
+
+def test_one_key_of_normalize_leaves_the_offline_learners_rewards_raw():
+    given = {"normalize": {"clip_obs": 5}}
+    assert not new_settings("iql", "Pendulum-v1", {}, given).normalize.norm_reward
+    assert new_settings("iql", "Pendulum-v1", {}, {"normalize": True}).normalize.norm_reward
+
+
+def test_items_in_text_lose_their_spaces():
+    assert new_settings("ppo", "CartPole-v1", {}, {"critic_only": "a, b"}).critic_only == ["a", "b"]

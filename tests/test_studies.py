@@ -465,6 +465,7 @@ def test_samplers_and_pruners_on_a_known_objective(sampler, pruner):
     assert first.best_params["gamma"] == pytest.approx(0.3, abs=0.08)
     assert [each.params for each in first.trials] == [each.params for each in second.trials]
     assert any(each.state.name == "PRUNED" for each in first.trials) == (pruner != "none")
+    assert all(each.state.name == "COMPLETE" for each in first.trials[:5])
 
 
 def test_tuning_names_a_winner_that_trains_and_a_study_goes_on(capfd):

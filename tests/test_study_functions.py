@@ -155,6 +155,7 @@ def test_tuning_a_function_names_a_winner_and_goes_on(capfd):
         (Paid, {"vary": "gamma:0.9"}, "vary is 'gamma:0.9'"),
         (Paid, {"seeds": 3}, "seeds is 3"),
         (Paid, {"seeds": [1], "seed": 2}, "seed and seeds"),
+        (Paid, {"pretrain_buffer": {"rewards": [1.0]}}, "cannot share data in memory"),
         (Paid, {"n_jobs": 0}, "n_jobs (--n-jobs)"),
     ],
 )

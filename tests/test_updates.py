@@ -75,7 +75,7 @@ def outcome(algo, env, settings, transitions):
     # With backend=kernels, whatever cannot be recorded is an error.
     with assembled(algo, lambda: copy.deepcopy(env), **settings) as loop:
         agent, carry, actions, metrics = loop.agent, {}, [], []
-        trained = [agent] if isinstance(agent, OnPolicy) else agent.learners.values()
+        trained = [agent] if isinstance(agent, OnPolicy) else agent.train_states.values()
         for values in (each.optimizer.parameters.values for each in trained):
             values += 0.1 * torch.randn(len(values))  # Well away from their start.
         before = learned(agent)
@@ -387,7 +387,9 @@ def test_a_loss_that_is_not_finite_is_named_and_changes_no_weight(name, backend)
         for _ in range(7):
             step = loop.collector.step(agent.explore)[0]
             agent.store(step._replace(rewards=(bad := step.rewards * math.nan), scaled_rewards=bad))
-        trained = agent if algo == "ppo" else agent.learners["q" if algo == "dqn" else "critics"]
+        trained = (
+            agent if algo == "ppo" else agent.train_states["q" if algo == "dqn" else "critics"]
+        )
         before = trained.optimizer.parameters.values.clone()
         named = {"ppo": "policy_loss", "dqn": "loss"}.get(algo, "critic_loss")
         with pytest.raises(Diverged, match=f"^{named}$"):

@@ -67,6 +67,8 @@ def test_success_truncates_and_in_the_old_zoo_terminates():
     old = wrapped("utils.wrappers.DoneOnSuccessWrapper", Mirror)
     assert steps(old, 1)[0][1:4] == (2, True, False)
     assert old.compute_reward(None, None, {}).tolist() == [0, 1]
+    plain = wrapped("utils.wrappers.DoneOnSuccessWrapper", lambda: gymnasium.make("CartPole-v1"))
+    assert not plain.has_wrapper_attr("compute_reward")
 
 
 def test_velocities_are_masked():

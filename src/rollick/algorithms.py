@@ -33,6 +33,9 @@ class Algorithm(NamedTuple):
     def agent_class(self, actions: "ActionLayout") -> "type[Agent]":
         return self.agent_classes()[0 if actions.is_continuous else -1]
 
+    def unsupported_reason(self, actions: "ActionLayout") -> str | None:
+        return self.agent_class(actions).Actor.unsupported_reason(actions)
+
     def agent_classes(self) -> "list[type[Agent]]":
         kinds = filter(None, [self.agent, self.discrete_agent])
         return [_resolved("rollick.agents", kind) for kind in kinds]

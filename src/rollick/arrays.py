@@ -20,6 +20,10 @@ has its own key and is uint8 [batch, height, width, channels]. With action masks
 
 VECTOR, MASK, PREVIOUS = "vector", "action_mask", "previous_step"
 
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+LARGEST_RATE = 3e38
+"""A cap, so that a value beyond float32 diverges like any other that is too high."""
+
 Carry: TypeAlias = dict[str, Any]
 """What an actor remembers between steps: arrays or tensors, with a row for each environment."""
 
@@ -40,6 +44,11 @@ class Unstacked:
 def take(arrays: Arrays, rows: Any) -> Arrays:
     """The same rows of every array."""
     return {key: array[rows] for key, array in arrays.items()}
+
+
+def take_each(columns: Iterable[Any], rows: Any) -> Iterator[Any]:
+    """The same rows of each column, which is an array, a list or `Arrays`."""
+    return (take(each, rows) if isinstance(each, dict) else each[rows] for each in columns)
 
 
 def join(parts: Sequence[Arrays]) -> Arrays:

@@ -119,7 +119,10 @@ class Actor(ABC):
         example, period = {**inputs, "noise": noise}, 1
         if self.settings.use_sde:
             noise, ages = carry.get("noise", noise).copy(), carry.get("noise_age", ages).copy()
-            carry, period = carry | {"noise": noise, "noise_age": ages}, self.settings.sde_hold()
+            carry, period = (
+                carry | {"noise": noise, "noise_age": ages},
+                self.settings.sde_resample_interval(),
+            )
         if self._memory is not None:
             (state, carry), example["first"] = self._memory_state(carry, envs), first
         if (program := self._act.program(example, state)) is None or program.draws_noise:
@@ -183,7 +186,11 @@ class Actor(ABC):
         if "noise" not in carry:
             noise, ages = self.noise(random, len(first)), np.zeros(len(first), np.int64)
         else:
-            noise, ages, period = carry["noise"], carry["noise_age"] + 1, self.settings.sde_hold()
+            noise, ages, period = (
+                carry["noise"],
+                carry["noise_age"] + 1,
+                self.settings.sde_resample_interval(),
+            )
             if (is_due := first if period is None else ages % period == 0).any():
                 noise = noise.copy()
                 noise[is_due] = self.noise(random, is_due.sum())

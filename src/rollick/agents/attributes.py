@@ -101,4 +101,7 @@ def _same(now: Any, then: Any) -> bool:
         return len(now) == len(then) and all(map(_same, now, then))
     if isinstance(now, set):
         return bool(now == then)
-    return isinstance(now, _PLAIN) and np.array_equal(then, np.asarray(now))
+    if not isinstance(now, _PLAIN):
+        return False
+    values = np.asarray(now)
+    return np.array_equal(then, values, equal_nan=values.dtype.kind == "f")

@@ -40,7 +40,7 @@ class SpanLimits(NamedTuple):
     episodes: int = NO_LIMIT
     """It ends with the step in which so many have ended."""
     quiet_steps: int = 0
-    """Nobody needs to hear of the updates within so many steps, and before so many episodes end."""
+    """Updates may run in the span, unreported, for so many steps or until `quiet_episodes` end."""
     quiet_episodes: int = 0
     progress_after: Callable[[int], float] = float
     """The run's progress once the span has taken so many steps."""

@@ -6,12 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rollick.arrays import Array
+from rollick.arrays import LARGEST_RATE, Array
 from rollick.settings.base import Settings
 from rollick.settings.schedules import Schedule
-
-_LARGEST = 3e38
-"""So that a value beyond float32 diverges like any other that is too high."""
 
 
 class Scheduled:
@@ -34,14 +31,14 @@ class Scheduled:
         return tensors[name]
 
     def table(self, progresses: Sequence[float]) -> tuple[Array, Array]:
-        """The values at each of these, [progresses, schedules], and where on a CPU they belong."""
+        """Their values [progresses, schedules], and the array that a kernel copies a row to."""
         rows = np.tile(self._numbers, (len(progresses), 1))
         for place, schedule in self._moving:
-            rows[:, place] = np.clip([*map(schedule.at, progresses)], -_LARGEST, _LARGEST)
+            rows[:, place] = np.clip([*map(schedule.at, progresses)], -LARGEST_RATE, LARGEST_RATE)
         return rows, self._numbers
 
     def set(self, progress: float) -> None:
         for place, schedule in self._moving:
-            self._numbers[place] = max(-_LARGEST, min(schedule.at(progress), _LARGEST))
+            self._numbers[place] = max(-LARGEST_RATE, min(schedule.at(progress), LARGEST_RATE))
         if self._values is not self._host:
             self._values.copy_(self._host)

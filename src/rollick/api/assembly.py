@@ -11,7 +11,7 @@ from rollick import clock
 from rollick.agents.base import AgentContext
 from rollick.algorithms import ALGORITHMS
 from rollick.api.ineffective_settings import notify_ineffective_settings
-from rollick.api.logged import Layouts, survey, warn_of_zero_rewards
+from rollick.api.logged import Layouts, inspect_data, warn_of_zero_rewards
 from rollick.api.video import VideoCallback
 from rollick.arrays import MASK
 from rollick.curiosity import build_rewards
@@ -46,11 +46,11 @@ def assemble(
     """Build a run's parts. Nothing is written, so bad input leaves nothing behind.
 
     A resumed run's environments must fit the layouts that it `saved`, and those of a run whose
-    spaces come from data the ones that its `survey` found. A time budget counts from `began_at`.
+    spaces come from data those that `inspect_data` found. A time budget counts from `began_at`.
     """
     began_at = clock.now() if began_at is None else began_at
     if saved is None and (settings.env is None or settings.has_own_spaces):
-        settings, saved, _ = survey(settings)
+        settings, saved, _ = inspect_data(settings)
     signals = Signals()
     with pinned_cwd(), signals.watching(), ExitStack() as stack:
         stack.enter_context(verbosity(settings.verbose))
@@ -173,7 +173,7 @@ def _warn_of_statistics(envs: EnvGroup) -> None:
         ("obs_rms", "NormalizeObservation", "evaluations and a loaded policy see other inputs"),
         ("return_rms", "NormalizeReward", "logs show its scaled rewards, and resuming is inexact"),
     ):
-        if envs.has_method(attribute):
+        if envs.has_attr(attribute):
             warn(
                 f"{envs.name} is wrapped in {wrapper} or the like, whose statistics no checkpoint "
                 f"can hold, so {outcome}. Use normalize=True in its place."
@@ -184,7 +184,7 @@ def _suitable_algorithms(settings: Settings, actions: ActionLayout) -> str:
     names = [
         name
         for name, each in ALGORITHMS.items()
-        if not each.agent_class(actions).Actor.unsupported_reason(actions)
+        if not each.unsupported_reason(actions)
         and (not settings.has_own_spaces or "normal" in each.settings_class().strategies)
     ]
     return ", ".join(names) or "none"
@@ -192,10 +192,10 @@ def _suitable_algorithms(settings: Settings, actions: ActionLayout) -> str:
 
 def _require_suitable(settings: Settings, envs: EnvGroup, actions: ActionLayout) -> None:
     kind = ALGORITHMS[settings.algo].agent_class(actions)
-    if obstacle := kind.Actor.unsupported_reason(actions):
+    if reason := kind.Actor.unsupported_reason(actions):
         raise InputError(
             f"{settings.algo} cannot act in the action space of {envs.name}, {actions.space}: "
-            f"{obstacle}. These algorithms work with it as it is: "
+            f"{reason}. These algorithms work with it as it is: "
             f"{_suitable_algorithms(settings, actions)}."
         )
     if settings.use_sde and not actions.is_continuous:
@@ -250,6 +250,12 @@ def _build(
     )
 
 
+def plain_copies(settings: Settings, env: Any, size: int, keywords: dict[str, Any]) -> EnvGroup:
+    """Gymnasium's own environment, never its compiled counterpart, in workers if the run's are."""
+    kind = settings.vec_env if settings.vec_env in SITES and not ready_made_size(env) else "dummy"
+    return _build(settings, env, size, keywords, kind)
+
+
 def _evaluation_envs(settings: Settings, envs: EnvGroup) -> EnvGroup | None:
     env = settings.eval_env
     if settings.eval_freq < 1 and not (settings.pretrain and settings.pretrain.n_eval_episodes):
@@ -264,9 +270,7 @@ def _evaluation_envs(settings: Settings, envs: EnvGroup) -> EnvGroup | None:
         )
         return None
     env = settings.env if env is None else env
-    # Scores come from Gymnasium's own environment, never from its compiled counterpart.
-    kind = settings.vec_env if settings.vec_env in SITES and not ready_made_size(env) else "dummy"
-    copies = _build(settings, env, settings.n_eval_envs, settings.evaluation_keywords(env), kind)
+    copies = plain_copies(settings, env, settings.n_eval_envs, settings.evaluation_keywords(env))
     if copies.identities & envs.identities:
         notify("There is only one copy of the environment, so it serves for evaluation too.")
         return envs

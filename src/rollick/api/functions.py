@@ -13,7 +13,7 @@ from rollick.api.session import Run
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.building import Recipe, build_envs
 from rollick.envs.vector.group import warn_of_unused_masks
-from rollick.envs.vector.sb3 import as_gymnasiums, with_gymnasiums
+from rollick.envs.vector.sb3 import convert_sb3_envs, from_sb3_vec_env
 from rollick.errors import InputError
 from rollick.inference.environment import policy_task
 from rollick.inference.export import write_policy
@@ -36,7 +36,7 @@ from rollick.settings.fields import as_list, at_least
 from rollick.settings.policy_gradient import PPO
 from rollick.settings.resolve import changed, resolve
 from rollick.training.episodes import InfoReader
-from rollick.training.evaluation import Baseline, Evaluation, run_episodes
+from rollick.training.evaluation import Evaluation, FunctionPolicy, run_episodes
 
 __all__ = ["Run", "evaluate", "export", "load", "resume", "train"]
 
@@ -58,14 +58,14 @@ def train(
     `settings` override those in the YAML file `conf_file`, which override the preset. The file may
     also give `algo` and `env`, or be one of RL Baselines3 Zoo's.
     """
-    settings = with_gymnasiums(settings | {"env": env})
+    settings = convert_sb3_envs(settings | {"env": env})
     env = settings.pop("env")
     with awaiting_headline():
         from_file = {} if conf_file is None else read_settings(as_path(conf_file, "conf_file"))
         if is_auto(from_file.get("algo") if algo is None else algo):
             return auto.train(env, from_file, settings)
         with verbosity(settings.get("verbose")):
-            resolved, preset, _ = request(algo, env, conf_file, settings)
+            resolved, preset, *_ = request(algo, env, conf_file, settings)
         return session.train(resolved, preset=preset)
 
 
@@ -87,7 +87,7 @@ def resume(
     The methods that `call_env` has called are called again if a callback's code names them, or
     if they are among `allow_env_calls`.
     """
-    changes = with_gymnasiums(changes)
+    changes = convert_sb3_envs(changes)
     changes |= {} if n_timesteps is None else {"n_timesteps": n_timesteps}
     folder = RunFolder.open(as_path(path, "path"))
     if auto.goes_on_racing(folder, changes):
@@ -160,7 +160,7 @@ def evaluate(
             envs, act = under_control(stack, policy, env, recipe)
             if action_mask:
                 envs.use_masks()
-            baseline = Baseline(act, Preprocessor(envs.observation_layout, 1, None))
+            baseline = FunctionPolicy(act, Preprocessor(envs.observation_layout, 1, None))
             reader = InfoReader([*map(str, as_list(info_keywords))])
             return run_episodes(baseline, envs, episodes, seed, stop_if_stuck=False, info=reader)
     settings = policy.settings
@@ -168,7 +168,7 @@ def evaluate(
         # The environments here are never compiled, even if the run's were.
         settings = changed(settings, {"info_keywords": info_keywords, "vec_env": "dummy"})
     info = InfoReader(settings.info_keywords)
-    env, recipe = policy_task(policy, as_gymnasiums(env), env_kwargs, env_wrapper)
+    env, recipe = policy_task(policy, from_sb3_vec_env(env), env_kwargs, env_wrapper)
     with own_globals(seed), closing(build_envs(env, 1, recipe)) as envs, reporting_divergence():
         policy.fit_to(envs)
         if action_mask:

@@ -30,8 +30,7 @@ from rollick.runs.settings import new_settings
 from rollick.runs.storage import PathLike, as_path
 from rollick.settings import stored
 from rollick.settings.base import Settings
-from rollick.settings.fields import as_list
-from rollick.settings.references import import_module
+from rollick.settings.references import import_packages
 from rollick.settings.resolve import resolve
 from rollick.training.loop import Loop
 
@@ -55,8 +54,7 @@ def import_sb3(
     Nothing in the files is executed, and Stable-Baselines3 need not be installed.
     """
     with verbosity(settings.get("verbose")):
-        for package in as_list(settings.get("gym_packages")):
-            import_module(str(package))
+        import_packages(settings.get("gym_packages"))
         file, extras = _find(as_path(path, "path"))
         agent, config = Archive.read(file), _zoo_config(extras)
         statistics = _normalizer_file(file, extras, config, vec_normalize)
@@ -169,7 +167,7 @@ def _load_weights(loop: Loop, archive: Archive) -> None:
     if not isinstance(agent, OffPolicy):
         _load(policy.actor.network, converter.actor_critic())
         return
-    for name, learner in agent.learners.items():
+    for name, learner in agent.train_states.items():
         convert = converter.critics if name == "critics" else converter.actor
         for network, suffix in zip(learner.networks, ("", "_target"), strict=False):
             _load(network, convert(suffix))
@@ -192,5 +190,4 @@ def _load_statistics(loop: Loop, normalizer: dict[str, Any]) -> None:
     if normalizer.get("norm_obs"):
         their_spaces.load_moments(view.state()["moments"], normalizer["obs_rms"], view.layout)
     if normalizer and scaler is not None:
-        moments = their_spaces.moments_of(normalizer["ret_rms"])
-        scaler.load_state(scaler.state() | {"moments": moments})
+        scaler.load_moments(their_spaces.moments_of(normalizer["ret_rms"]))

@@ -33,8 +33,7 @@ def inherit(loop: Loop, source: str) -> None:
         agent.inherit(saved.get("agent", {}))
         scaler = saved.get("collector", {}).get("reward_scaler")
         if scaler and collector.reward_scaler:
-            ours = collector.reward_scaler.state()
-            collector.reward_scaler.load_state(ours | {"moments": scaler["moments"]})
+            collector.reward_scaler.load_moments(scaler["moments"])
         has_learned = saved.get("updates") or saved.get("pretraining")
         has_replay = has_learned or saved.get("collector", {}).get("timesteps")
     if not isinstance(agent, OffPolicy):

@@ -26,20 +26,20 @@ from rollick.training.loop import Loop
 Layouts = tuple[ObservationLayout, ActionLayout]
 
 
-class Survey(NamedTuple):
+class DataPlan(NamedTuple):
     settings: Settings
     layouts: Layouts | None
     """The policy's, where they are not its environment's."""
     source: Source | None
 
 
-def survey(settings: Settings, places: dict[str, str] | None = None) -> Survey:
+def inspect_data(settings: Settings, places: dict[str, str] | None = None) -> DataPlan:
     """For a new run. On another machine, `places` say where the settings' paths really are."""
     here = settings.model_copy(update=places)
     with verbosity(settings.verbose):
         source = source_of(here)
         settings = fitted_to_rewards(settings, source)
-        return Survey(settings, _own_layouts(here, source), source)
+        return DataPlan(settings, _own_layouts(here, source), source)
 
 
 def source_of(settings: Settings) -> Source | None:
@@ -108,8 +108,7 @@ def _own_layouts(settings: Settings, source: Source | None) -> Layouts | None:
             return stored_layouts(policy)
 
     def can_act_in(space: spaces.Space[Any]) -> bool:
-        layout = ActionLayout(space)
-        return not ALGORITHMS[settings.algo].agent_class(layout).Actor.unsupported_reason(layout)
+        return not ALGORITHMS[settings.algo].unsupported_reason(ActionLayout(space))
 
     if source is None:
         raise InputError(

@@ -13,7 +13,7 @@ from rollick.envs.vector.separate import SeparateEnvs
 from rollick.inference import runtime
 from rollick.inference.policy import Policy, reporting_divergence
 from rollick.inference.sizes import MAX_THREADS
-from rollick.loggers.console import ConsoleLogger
+from rollick.loggers.console import RECENT_EPISODES, SECONDS_BETWEEN_REFRESHES, ConsoleLogger
 from rollick.loggers.csv import back_up
 from rollick.notices import notify, verbosity
 from rollick.randomness import own_globals
@@ -22,9 +22,6 @@ from rollick.settings.fields import at_least, option, within
 from rollick.training.collector import Collector
 from rollick.training.episodes import Episode, InfoReader
 from rollick.training.evaluation import Evaluation, means, policy_fn, summarize
-
-_SECONDS_BETWEEN_REFRESHES = 0.25
-_RECENT_EPISODES = 100
 
 
 class MonitorFiles:
@@ -121,7 +118,7 @@ def play(
                     monitor.add(episode)
             is_done = collector.timesteps >= total or len(finished) == episodes
             if shows_progress and (is_done or time.monotonic() >= next_refresh):
-                next_refresh = time.monotonic() + _SECONDS_BETWEEN_REFRESHES
+                next_refresh = time.monotonic() + SECONDS_BETWEEN_REFRESHES
                 done = len(finished) if episodes else collector.timesteps
-                display.show(done, means(finished[-_RECENT_EPISODES:]), final=is_done)
+                display.show(done, means(finished[-RECENT_EPISODES:]), final=is_done)
     return collector.timesteps, finished

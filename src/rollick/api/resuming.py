@@ -21,9 +21,8 @@ from rollick.runs.settings import differences, stored_settings
 from rollick.runs.storage import as_path, writing
 from rollick.settings.base import Settings
 from rollick.settings.budget import duration
-from rollick.settings.fields import as_list
 from rollick.settings.own_algorithm import is_own
-from rollick.settings.references import import_module
+from rollick.settings.references import import_packages
 from rollick.settings.traits import Trait
 from rollick.training.callbacks import Callback
 from rollick.training.evaluation import rank
@@ -42,8 +41,7 @@ def resume_with_callbacks(
         last = folder.find_checkpoint("last")
         (policy_state,) = checkpoint.read(last, "policy")
         # These are the consent to import the run's algorithm, which its settings need.
-        for package in as_list(changes.get("gym_packages")):
-            import_module(str(package))
+        import_packages(changes.get("gym_packages"))
         algo = changes.pop("algo") if is_own(changes.get("algo")) else None
         original = stored_settings(policy_state, last, algo)
         settings, to_store = resumed_settings(folder, original, changes)

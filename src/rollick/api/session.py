@@ -13,7 +13,7 @@ from rollick.agents.actor import Diverged
 from rollick.agents.off_policy.base import OffPolicy
 from rollick.api.assembly import assemble, require_reset
 from rollick.api.inheritance import inherit
-from rollick.api.logged import add_data, fitted_to_rewards, source_of, survey
+from rollick.api.logged import add_data, fitted_to_rewards, inspect_data, source_of
 from rollick.api.video import VideoUploadCallback
 from rollick.arrays import Arrays
 from rollick.envs.vector.group import warn_of_unused_masks
@@ -82,7 +82,7 @@ def train(
 ) -> Run:
     """Build a new run, and `start` it. `callbacks` are no part of its settings."""
     began_at = clock.now()
-    settings, layouts, source = survey(settings, places)
+    settings, layouts, source = inspect_data(settings, places)
     with assemble(settings, layouts, began_at) as loop:
         loop.callbacks += callbacks
         return start(loop, places, preset, source)
@@ -128,7 +128,7 @@ def prepare(loop: Loop, settings: Settings, source: Source | None = None) -> Non
     if settings.trained_agent is not None:
         with_torch_defaults(inherit)(loop, settings.trained_agent)
     if (source := source or source_of(settings)) is not None:
-        fitted_to_rewards(settings, source)
+        fitted_to_rewards(settings, source)  # For its error, if the data lacks rewards.
         with_torch_defaults(add_data)(loop, source)
     if settings.env is not None:
         require_reset(loop.collector)

@@ -61,7 +61,6 @@ class VideoRecorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._options = _FORMATS[path.suffix.lower()] | {"fps": rate, "ffmpeg_log_level": "error"}
         self._every, self._seen, self.frames = every, 0, 0
         with atomic_write(path) as self._file:
-            path.parent.mkdir(parents=True, exist_ok=True)
             self._file.touch()
             try:
                 yield

@@ -42,7 +42,7 @@ def _train_epilog(algo: str | None) -> str:
         about = "auto chooses an algorithm and its settings within --time. Any of these that you "
         about += f"give, with -params or -conf, holds for every candidate: {', '.join(SETTINGS)}."
         return textwrap.fill(about, 78)
-    algo = {"ppo_lstm": "ppo", "ppo_mask": "ppo", "her": "sac"}.get(algo, algo)
+    algo = {"ppo_lstm": "ppo", "ppo_mask": "ppo", "her": "sac"}.get(algo.lower(), algo)
     kind = ALGORITHMS[algorithm_name(algo)].settings_class()
     lines = [f"settings of {algo}, for -params and -conf, with their defaults before any preset:"]
     for name, value in kind(algo=algo, env=None).written().items():

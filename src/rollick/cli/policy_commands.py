@@ -126,7 +126,7 @@ def _policy(arguments: Namespace) -> "rollick.Policy":
     algo = None if names_runs and not is_own(arguments.algo) else arguments.algo
     if arguments.run and names_runs:
         requests.notify_unused(arguments, flags.add_run_name, "beside a RUN", ["algo"] * bool(algo))
-    run = arguments.run or _named_as_in_the_zoo(arguments)
+    run = _named_as_in_the_zoo(arguments) if arguments.run is None else arguments.run
     which = arguments.load_checkpoint or ("best" if arguments.best else "last")
     if arguments.load_last_checkpoint:
         which = _highest_numbered(as_path(run, "RUN"))
@@ -134,9 +134,7 @@ def _policy(arguments: Namespace) -> "rollick.Policy":
 
 
 def _highest_numbered(run: Path) -> int:
-    files = RunFolder.open(run).checkpoints.glob("step_*.safetensors")
-    names = [file.stem.removeprefix("step_") for file in files]
-    if not (steps := [int(name) for name in names if name.isdecimal()]):
+    if not (steps := RunFolder.open(run).numbered_checkpoints()):
         raise InputError(
             f"{run} has no numbered checkpoint, which --save-freq writes. Leave out "
             "--load-last-checkpoint to get the policy as training left it."

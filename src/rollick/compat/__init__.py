@@ -1,1 +1,1 @@
-"""Other tools' flags and files, translated to settings and nothing more."""
+"""Other tools' flags and files as settings, and Stable-Baselines3's agents as weights."""

@@ -14,6 +14,7 @@ from rollick.settings.merging import merge
 from rollick.settings.schedules import Schedule
 
 _USUAL_LIMIT = 2000
+_Q_LEARNERS = "dqn", "qrdqn"
 _EPSILON = {
     "eps_init": "exploration_initial_eps",
     "eps_end": "exploration_final_eps",
@@ -120,7 +121,7 @@ def _network(config: Config) -> Translation:
             settings[name] = values * (layers // len(values))
     actor, critic = (_rate(config, f"learning_rate_{name}") for name in ("actor", "critic"))
     settings["learning_rate"] = actor
-    if algorithm(config) == "dqn":
+    if algorithm(config) in _Q_LEARNERS:
         unused["model.learning_rate_critic"] = "DQN has one network, at learning_rate_actor"
     elif critic != actor:
         settings["critic_learning_rate"] = critic
@@ -143,7 +144,7 @@ def _updates(config: Config) -> Translation:
         if model.batch_size:
             # The original's file calls it the steps between updates, but its code does this.
             settings |= {"batch_size": model.batch_size, "train_freq": 1, "gradient_steps": 1}
-        if model.tau is not None and algo == "dqn":
+        if model.tau is not None and algo in _Q_LEARNERS:
             settings["target_update_interval"] = 1
         if "n_step" in config.training.model_fields_set:
             settings["n_steps"] = n_step or 1
@@ -160,7 +161,7 @@ def _updates(config: Config) -> Translation:
 def _exploration(config: Config) -> Translation:
     section = config.epsilon_greedy
     unused = {"epsilon_greedy.eps_decay": "epsilon follows the fraction of training that is done"}
-    if algorithm(config) != "dqn":
+    if algorithm(config) not in _Q_LEARNERS:
         why = f"{config.model.name.upper()} does not explore with an epsilon"
         keys = [*(f"epsilon_greedy.{key}" for key in _EPSILON), "training.epsilon_decay_type"]
         return Translation({}, dict.fromkeys(keys, why) | unused)

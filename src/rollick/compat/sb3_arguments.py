@@ -14,7 +14,7 @@ from rollick.settings.fields import at_least, choice
 
 NESTED = ("policy_kwargs", "replay_buffer_kwargs", "rollout_buffer_kwargs")
 EXPRESSIONS = (*NESTED, "monitor_kwargs", "env_kwargs")
-_HINDSIGHT = ("n_sampled_goal", "goal_selection_strategy", "copy_info_dict")
+HER_KEYS = ("n_sampled_goal", "goal_selection_strategy", "copy_info_dict")
 _POLICY = re.compile(
     r"(Mlp|Cnn|MultiInput)(Lstm)?Policy|(Recurrent)?(MultiInput)?ActorCritic(Cnn)?Policy"
     r"|(DQN|QRDQN|SAC|TD3|TQC|CrossQ)Policy"
@@ -25,7 +25,7 @@ _WITHOUT_EFFECT = {
     "optimize_memory_usage": "the replay always stores each observation once",
     "online_sampling": "goals are always drawn when a batch is sampled",
     "max_episode_length": "hindsight replay needs no limit on episodes",
-    "use_sde_at_warmup": "only SAC and TQC have both gSDE and a warm-up",
+    "use_sde_at_warmup": "only SAC, TQC and CrossQ have both gSDE and a warm-up",
     "squash_output": "the actions of a replay learner are always within their bounds",
     "sde_net_arch": "gSDE reads the actor's last hidden layer",
     "lstm_kwargs": "the LSTM has only a size and a number of layers",
@@ -127,7 +127,7 @@ def _buffers(values: dict[str, Any]) -> dict[str, Any]:
             f"replay_buffer_class: there is one replay, and {name:.60} cannot replace it. "
             "See her, n_steps and prioritized_replay."
         )
-    her = {key: values.pop(key) for key in _HINDSIGHT if key in values}
+    her = {key: values.pop(key) for key in HER_KEYS if key in values}
     if "GoalSelectionStrategy." in (strategy := str(her.get("goal_selection_strategy"))):
         her["goal_selection_strategy"] = strategy.rpartition(".")[2]
     return {"her": her} if her or name == "HerReplayBuffer" else {}

@@ -76,7 +76,7 @@ class Episodic(Rewards):
         self._fit(steps, np.flatnonzero(valid), self._epochs)
         if getattr(self._settings, "whole_episodes", False):
             bonuses = self._earlier = np.concatenate([self._earlier, bonuses])[-len(batch.valid) :]
-        # Before its own steps may wait those of a rollout that had nothing to learn from.
+        # A rollout with no rows to learn from may have left its steps waiting: keep this batch's.
         bonuses = self.scaler.scale(bonuses[-len(batch.valid) :]).astype(np.float32)
         self._history["bonus"].append(float(bonuses.ravel()[batch.learning_rows].mean()))
         return np.stack([batch.rewards, bonuses], axis=2)

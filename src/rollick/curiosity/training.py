@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from rollick.agents.actor import Diverged
-from rollick.arrays import VECTOR, Array, Arrays, join, restore, take
+from rollick.arrays import LARGEST_RATE, VECTOR, Array, Arrays, join, restore, take
 from rollick.data.normalizers import new_moments
 from rollick.data.preprocessor import Preprocessor
 from rollick.envs.spaces.observations import ObservationLayout
@@ -51,9 +51,9 @@ class Standardizer:
         result, inputs = {}, self.view.inputs(observations)
         for key, moments in self.moments.items():
             _, means, variances = moments.reshape(3, *inputs[key].shape[1:])
-            scores = inputs[key] - means.astype(np.float32)
-            scores *= np.maximum(variances, self._epsilon).astype(np.float32) ** -0.5
-            result[key] = scores.clip(-_CLIP, _CLIP, out=scores)
+            standardized = inputs[key] - means.astype(np.float32)
+            standardized *= np.maximum(variances, self._epsilon).astype(np.float32) ** -0.5
+            result[key] = standardized.clip(-_CLIP, _CLIP, out=standardized)
         return result
 
     def through(self, function: Recorded, observations: Arrays) -> Arrays:
@@ -68,17 +68,19 @@ class Standardizer:
 
 
 class Trainer:
-    """Takes as many steps as the learner does, each on a random share of a minibatch."""
+    """One gradient step for each of the learner's minibatches, on `update_proportion` of it."""
 
-    def __init__(self, settings: Settings, network: nn.Module, step: Recorded, most: int) -> None:
-        """`step` gives a loss. It gets at `most` so many rows in one call."""
+    def __init__(
+        self, settings: Settings, network: nn.Module, step: Recorded, max_rows: int
+    ) -> None:
+        """`step` takes a gradient step, and returns its loss. A call gets at most `max_rows`."""
         assert settings.curiosity is not None
         self._settings, self._options = settings, settings.curiosity
-        rate = min(self._options.learning_rate or settings.learning_rate.base_value, 3e38)
+        rate = min(self._options.learning_rate or settings.learning_rate.base_value, LARGEST_RATE)
         self.optimizer = Optimizer(
             FlatParameters(network), OptimizerConfig(), torch.tensor(rate).cpu()
         )
-        self._step, self._most_rows = step, most
+        self._step, self._max_rows = step, max_rows
 
     def fit(
         self,
@@ -97,7 +99,7 @@ class Trainer:
         if size != self._settings.minibatch_size() and (padded := self._step.padded(share)) > share:
             places, masks["mask"] = padding(np.full(len(minibatches), share), padded)
             minibatches = minibatches[:, places[0]]
-        most, parts = max(1, self._most_rows // share), []
+        most, parts = max(1, self._max_rows // share), []
         for run in np.split(minibatches, range(most, len(minibatches), most)):
             inputs = {
                 k: x.reshape(*run.shape, *x.shape[1:]) for k, x in inputs_at(run.ravel()).items()

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollick.arrays import Array, Arrays, take
+from rollick.arrays import Array, Arrays, take_each
 
 
 class Dataset(NamedTuple):
@@ -25,8 +25,7 @@ class Dataset(NamedTuple):
 
     def part(self, rows: Any) -> "Dataset":
         """Those rows, which must not leave a gap within an episode."""
-        columns = (take(each, rows) if isinstance(each, dict) else each[rows] for each in self)
-        result = Dataset._make(columns)
+        result = Dataset._make(take_each(self, rows))
         return result._replace(ended=result.ended | (np.arange(result.size) == result.size - 1))
 
     def starts(self) -> Array:

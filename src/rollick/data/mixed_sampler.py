@@ -74,7 +74,7 @@ def _merged(samples: Sequence[Sample], rows: Sequence[Array]) -> Sample:
         parts = zip(places, windows, edges, strict=False)
         return by_row([x // each.width * edges[-1] + x % each.width + at for x, each, at in parts])
 
-    slots, first, ages, (burn_in, _), places = zip(*windows, strict=True)
-    whole = Windows(by_window(slots), np.hstack(first), np.hstack(ages), burn_in, widened(places))
+    slots, first, ages, places = zip(*windows, strict=True)
+    whole = Windows(by_window(slots), np.hstack(first), np.hstack(ages), widened(places))
     inputs, next_rows = joined("inputs", by_window), joined("next_rows", widened)
     return Sample(inputs=inputs, next_inputs=inputs, windows=whole, next_rows=next_rows, **steps)

@@ -19,7 +19,7 @@ def new_moments(size: int, epsilon: float = EPSILON) -> Array:
 
 
 class RewardScaler:
-    """Divides rewards by the deviation of their discounted sum (arXiv 2005.12729)."""
+    """Divides rewards by the standard deviation of their discounted sum (arXiv 2005.12729)."""
 
     def __init__(self, envs: int, gamma: float, clip: float, epsilon: float = EPSILON) -> None:
         self._gamma, self._clip, self._epsilon = float(gamma), float(clip), epsilon
@@ -38,8 +38,8 @@ class RewardScaler:
 
     def scale(self, rewards: Array) -> Array:
         """Rewards of any shape, scaled as the statistics now stand."""
-        deviation = math.sqrt(self._moments[statistics.VARIANCE, 0] + self._epsilon)
-        return (rewards / deviation).clip(-self._clip, self._clip)
+        std = math.sqrt(self._moments[statistics.VARIANCE, 0] + self._epsilon)
+        return (rewards / std).clip(-self._clip, self._clip)
 
     def for_kernels(self) -> tuple[float, float, float, Array, Array]:
         """The last fields of `statistics.Scaling`."""
@@ -50,4 +50,7 @@ class RewardScaler:
 
     def load_state(self, state: State) -> None:
         restore(self._sums, state["sums"])
-        restore(self._moments, state["moments"])
+        self.load_moments(state["moments"])
+
+    def load_moments(self, moments: Array) -> None:
+        restore(self._moments, moments)

@@ -67,7 +67,7 @@ class Preprocessor:
         """How many inputs each column of one frame's `VECTOR` becomes."""
         self.vector_size = frame_stack * int(self.widths.sum())
         self.is_mostly_zeros = bool(4 * len(self.widths) < self.widths.sum())
-        """Its inputs are, as one-hot categories."""
+        """Over three quarters of the inputs are zeros of one-hot vectors, which products skip."""
         if masked and max(masked) >= len(self.widths):
             raise InputError(
                 f"masked_indices: there is no entry {max(masked)}. They count from 0, and the "

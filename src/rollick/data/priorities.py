@@ -6,7 +6,7 @@ from rollick.arrays import Array, State
 from rollick.kernels import replay as kernels
 
 _FLOOR = 1e-6
-"""Added to every error, so that no step's chance is zero."""
+"""Added to every error, so that no step's sampling probability is zero."""
 
 
 class Priorities:
@@ -26,7 +26,7 @@ class Priorities:
         kernels.set_priorities(self._tree, np.ravel(slots), np.zeros(np.size(slots)))
 
     def draw(self, uniforms: Array, beta: float) -> tuple[Array, Array]:
-        """Slots, and the weights that correct for their chances. The largest weight is 1."""
+        """Slots, and the weights that correct for their probabilities. The largest weight is 1."""
         slots = kernels.draw_by_priority(self._tree, uniforms)
         priorities = self._leaves[slots]
         return slots, ((priorities.min() / priorities) ** beta).astype(np.float32)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollick.arrays import Array, Arrays, State, Unstacked, join, take
+from rollick.arrays import Array, Arrays, State, Unstacked, join, take, take_each
 from rollick.data.transition import Transition
 from rollick.kernels.returns import generalized_advantages
 from rollick.settings.curiosity import Stream
@@ -48,14 +48,19 @@ class Batch(NamedTuple):
     """Those successors."""
 
     def advantages(
-        self, rewards: Array, values: Array, bootstrap_values: Array, stream: Stream, trace: float
+        self,
+        rewards: Array,
+        values: Array,
+        bootstrap_values: Array,
+        stream: Stream,
+        gae_lambda: float,
     ) -> Array:
         """One stream's [rows], from its `rewards` [time, envs] and the values of both inputs."""
         shape, envs = rewards.shape, rewards.shape[1]
         next_values = np.concatenate([values[envs:], bootstrap_values[-envs:]])
         if stream.is_episodic:
             next_values[self.bootstrap_rows] = bootstrap_values
-            discounts, traces = ~self.terminated * stream.gamma, ~self.ended * trace
+            discounts, lambdas = ~self.terminated * stream.gamma, ~self.ended * gae_lambda
         else:
             if (starts := np.flatnonzero(self.first & self.valid)).size:
                 # An episode that ends on the last step leads to a start that has not been seen yet.
@@ -66,11 +71,11 @@ class Batch(NamedTuple):
                 values[row] = next_values[row]
                 if row >= envs:
                     next_values[row - envs] = values[row]
-            discounts, traces = (
+            discounts, lambdas = (
                 np.where(self.valid, stream.gamma, 1),
-                np.where(self.valid, trace, 1),
+                np.where(self.valid, gae_lambda, 1),
             )
-        columns = rewards, values, next_values, discounts, traces
+        columns = rewards, values, next_values, discounts, lambdas
         return generalized_advantages(
             *(np.ascontiguousarray(each, np.float32).reshape(shape) for each in columns)
         ).ravel()
@@ -120,9 +125,9 @@ class Rollout:
         rewards, first, terminated, ended, valid = (
             np.concatenate(column).reshape(-1, self._envs) for column in columns
         )
-        edges = ended & ~terminated
-        edges[-1] = True
-        bootstrap_rows, starts = np.flatnonzero(edges), np.cumsum([0, *map(len, actions)])
+        needs_bootstrap = ended & ~terminated
+        needs_bootstrap[-1] = True
+        bootstrap_rows, starts = np.flatnonzero(needs_bootstrap), np.cumsum([0, *map(len, actions)])
         owners = starts.searchsorted(bootstrap_rows, "right") - 1
         successors = [
             take(next_inputs[part], bootstrap_rows[owners == part] - starts[part])
@@ -160,9 +165,7 @@ class Rollout:
                 steps.append(part)
                 continue
             for start in range(0, len(part[-1]), self._envs):
-                rows = slice(start, start + self._envs)
-                cut = (take(each, rows) if isinstance(each, dict) else each[rows] for each in part)
-                steps.append(tuple(cut))
+                steps.append(tuple(take_each(part, slice(start, start + self._envs))))
         return steps
 
     def state(self) -> State:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rollick.arrays import Array, Arrays, take
+from rollick.arrays import Array, Arrays, take_each
 
 
 class Transition(NamedTuple):
@@ -38,5 +38,4 @@ class Transition(NamedTuple):
     infos: Sequence[Any]
 
     def part(self, rows: slice) -> "Transition":
-        cut: Any = (take(each, rows) if isinstance(each, dict) else each[rows] for each in self)
-        return Transition(*cut)
+        return Transition._make(take_each(self, rows))

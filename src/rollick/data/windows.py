@@ -21,7 +21,6 @@ class Windows(NamedTuple):
     """[time, width]"""
     ages: Array
     """How far into its episode each window begins, [width]."""
-    burn_in: int
     rows: Array
     """The places in `slots` of the steps to learn from."""
 
@@ -47,7 +46,7 @@ class Windows(NamedTuple):
         ages = replay.ages[slots]
         first = is_stored & ((ages == 0) | (offsets == -older))
         is_learned = replay.is_step[slots] & is_stored & (offsets >= 0) & (offsets < chunk)
-        return cls(slots.ravel(), first, ages[0], burn_in, np.flatnonzero(is_learned))
+        return cls(slots.ravel(), first, ages[0], np.flatnonzero(is_learned))
 
     @property
     def width(self) -> int:

@@ -26,7 +26,7 @@ class Goals:
                 "its observations are not a Dict with an achieved_goal and a desired_goal of one "
                 "kind and shape, neither of them an image"
             )
-        if not envs.has_method("compute_reward"):
+        if not envs.has_attr("compute_reward"):
             raise InputError("it has no compute_reward(achieved_goal, desired_goal, info)")
         self.achieved, self.desired = achieved.columns, desired.columns
         self.frame_size = len(layout.categories)
@@ -34,7 +34,7 @@ class Goals:
         envs.gives_every_info |= reads_infos
         self.reward = GoalFunction(envs, "compute_reward", achieved, reads_infos)
         self.terminated: GoalFunction | None = None
-        if envs.has_method("compute_terminated"):
+        if envs.has_attr("compute_terminated"):
             try:
                 self.terminated = GoalFunction(envs, "compute_terminated", achieved, reads_infos)
             except InputError as error:

@@ -38,13 +38,14 @@ class Inspection:
 
 
 class Inspector:
-    """A critic with a memory of its own must follow a whole episode to value a step of it. So that
+    """Computes `Policy.inspect`, and steps a recurrent critic beside the actor.
+
+    A critic with a memory of its own must follow a whole episode to value a step of it. So that
     memory's state joins the actor's in the carry of `predict`.
     """
 
     def __init__(self, actor: Actor) -> None:
         self._actor, self._network = actor, actor.network
-        self._memories = dict(zip(("actor", _CRITIC), actor.network.memories, strict=False))
         is_users = runs_users_code(actor, actor.settings)
         self._follow = Recorded(self._followed, actor.backend, "the critic", is_users=is_users)
 
@@ -55,9 +56,9 @@ class Inspector:
 
     def follow(self, inputs: Arrays, carry: Carry, first: Array) -> Carry:
         """The critic's entries of the next carry, from its part of this one."""
-        if _CRITIC not in self._memories:
+        if len(self._network.memories) < 2:
             return {}
-        state = with_torch_defaults(self._memories[_CRITIC].start)(carry, len(first))
+        state = with_torch_defaults(self._network.memories[1].start)(carry, len(first))
         self._follow({key: x for key, x in inputs.items() if key != MASK} | {"first": first}, state)
         return prefixed(_CRITIC, state)
 
@@ -80,10 +81,8 @@ class Inspector:
 
     @torch.no_grad()
     def _followed(self, inputs: Tensors, state: Tensors) -> Tensors:
-        first = inputs.pop("first")
-        return {
-            "outputs": self._memories[_CRITIC].step(self._network.encoder(inputs), state, first)
-        }
+        first, memory = inputs.pop("first"), self._network.memories[1]
+        return {"outputs": memory.step(self._network.encoder(inputs), state, first)}
 
 
 def to_inspection(flat: Arrays, layout: ActionLayout, is_batch: bool) -> Inspection:

@@ -365,7 +365,7 @@ def _confine(envs: EnvGroup, actions: ActionLayout, *, has_masks: bool) -> bool:
 
 @contextmanager
 def reporting_divergence() -> Iterator[None]:
-    """Word a saved policy's divergence, for which there is no remedy in the settings."""
+    """Turn a saved policy's `Diverged` into an error that offers no remedy in the settings."""
     try:
         yield
     except Diverged as error:

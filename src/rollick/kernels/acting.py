@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollick.arrays import Array
-from rollick.kernels.compiler import exact, in_place, kernel
+from rollick.arrays import LARGEST_FLOAT32, Array
+from rollick.kernels.compiler import exact, kernel, no_alloc
 from rollick.kernels.interpreter import replay
 
 GUMBEL, NORMAL, SINGLE_NORMAL = range(3)
 """The last is drawn as float32, which takes fewer bits from the generator."""
-
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 class Actor(NamedTuple):
@@ -52,7 +50,7 @@ class Exploration(NamedTuple):
     """[2, components]: the middles and half ranges that take that to the space's bounds."""
 
 
-@in_place
+@no_alloc
 def copy(source: Array, target: Array) -> None:
     """Of contiguous arrays. Assigning a slice would take seconds longer to compile."""
     sources, targets = source.flat, target.flat
@@ -81,7 +79,7 @@ def _fold(start: Any, factor: Any, value: Any) -> Any:
     return start + factor * value
 
 
-@in_place
+@no_alloc
 def act(
     actor: Actor, random: Any, inputs: Array, first: Array, actions: Array, is_shared: bool
 ) -> bool:
@@ -99,11 +97,11 @@ def act(
     copy(actor.actions, actions)
     is_finite = True
     for action in actions.flat:
-        is_finite &= abs(action) <= _LARGEST
+        is_finite &= abs(action) <= LARGEST_FLOAT32
     return is_finite
 
 
-@in_place
+@no_alloc
 def _draw(random: Any, distribution: Any) -> float:
     if distribution == NORMAL:
         return random.standard_normal()
@@ -132,7 +130,7 @@ def explore(how: Exploration, random: Any, time: int, first: Array, actions: Arr
             actions[env, part] = _fold(middle, half_range, actions[env, part])
 
 
-@in_place
+@no_alloc
 def _choose_at_random(random: Any, epsilon: float, sizes: Array, actions: Array) -> None:
     """Each component with the probability `epsilon`. Until it has a choice, -1 marks it."""
     is_any = False

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rollick.kernels import tiles
-from rollick.kernels.compiler import in_place
+from rollick.kernels.compiler import no_alloc
 from rollick.kernels.encoding import (
     COLUMN_STRIDE,
     COLUMNS,
@@ -25,13 +25,13 @@ from rollick.kernels.pointers import Pointer, floats, shift
 _ZERO = np.float32(0)
 
 
-@in_place
+@no_alloc
 def _strides(operand: Pointer) -> tuple[int, int]:
     """Read once. After each store, the compiler would have to read the instruction again."""
     return operand[ROW_STRIDE], operand[COLUMN_STRIDE]
 
 
-@in_place
+@no_alloc
 def dots(code: Pointer, at: Pointer) -> None:
     """The operands are the result, the two factors and what is added."""
     out, x = shift(code, HEADER), shift(code, HEADER + OPERAND)
@@ -49,7 +49,7 @@ def dots(code: Pointer, at: Pointer) -> None:
             )
 
 
-@in_place
+@no_alloc
 def reduce(code: Pointer, at: Pointer) -> None:
     """The operands are the result and the source."""
     opcode, out, x = code[OPCODE], shift(code, HEADER), shift(code, HEADER + OPERAND)
@@ -77,7 +77,7 @@ def reduce(code: Pointer, at: Pointer) -> None:
             result[0] = total
 
 
-@in_place
+@no_alloc
 def _rank(ranks: Pointer, values: Pointer, length: int) -> None:
     """Each value's place in a stable sort, with NaN last. Counting vectorises; sorting does not."""
     for index in range(length):
@@ -91,7 +91,7 @@ def _rank(ranks: Pointer, values: Pointer, length: int) -> None:
         ranks[index] = count
 
 
-@in_place
+@no_alloc
 def exchange(code: Pointer, at: Pointer) -> bool:
     """Gather or scatter: the operands are the target, the source and the indices.
 

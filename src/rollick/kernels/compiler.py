@@ -20,7 +20,7 @@ _OPTIONS = {
     "fastmath": {"reassoc", "contract", "nsz"},
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
-    "_nrt": True,  # Left out, it would follow the first caller's. See `in_place`.
+    "_nrt": True,  # Left out, it would follow the first caller's. See `no_alloc`.
 }
 
 
@@ -72,7 +72,7 @@ def cached(compiled: Any) -> Any:
     return compiled
 
 
-def in_place(function: Function) -> Function:
+def no_alloc(function: Function) -> Function:
     """Compile a function that only kernels call. It is cached as part of each of them.
 
     It does not count references to arrays, which costs more than a short loop, so must make none.
@@ -82,7 +82,7 @@ def in_place(function: Function) -> Function:
 
 
 def exact(function: Function) -> Function:
-    """`in_place`, and rounding after each operation, as NumPy does."""
+    """`no_alloc`, and rounding after each operation, as NumPy does."""
     options = _OPTIONS | {"_nrt": False, "fastmath": False}
     return cast(Function, numba.njit(no_cpython_wrapper=True, **options)(function))
 

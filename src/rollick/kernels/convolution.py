@@ -6,7 +6,7 @@ the outputs [images x pixels, filters].
 
 import numpy as np
 
-from rollick.kernels.compiler import in_place
+from rollick.kernels.compiler import no_alloc
 from rollick.kernels.pointers import Pointer, floats, octets, shift
 from rollick.kernels.product import multiply
 from rollick.kernels.tiles import SQUARE, copy_side
@@ -18,7 +18,7 @@ PASS, HAS_BYTES, FILTERS, HEIGHT, WIDTH, LINES, LINE, LINE_STRIDE = range(8)
 IMAGE_STRIDE, DOWN_STRIDE, ACROSS_STRIDE = range(8, 11)
 
 
-@in_place
+@no_alloc
 def convolve(count: int, at: Pointer, given: Pointer, room: int) -> None:
     """One pass over `count` images. `at` has the addresses of its operands, which are:
 
@@ -50,7 +50,7 @@ def convolve(count: int, at: Pointer, given: Pointer, room: int) -> None:
             _exchange(patches, at[0], first, rows, given)
 
 
-@in_place
+@no_alloc
 def _exchange(patches: Pointer, images: int, first: int, count: int, given: Pointer) -> None:
     """Copy patches out of the images or, for their gradient, add them back in."""
     lines, length, line_stride = given[LINES], given[LINE], given[LINE_STRIDE]

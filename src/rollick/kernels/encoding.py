@@ -7,9 +7,9 @@ axis of its own, such as the one that a product sums over.
 
 from rollick.kernels.formulas import FORMULAS
 
-# An instruction's first words. The last four are the lengths of its loops.
+# An instruction's first `HEADER` words. `OUTER` to `COLUMNS` are the lengths of its loops.
 OPCODE, THREAD, SIZE, OPERANDS, OUTER, INNER, ROWS, COLUMNS, HEADER = range(9)
-# Then these for each operand, and last any arguments. The outer two strides are in bytes.
+# Then `OPERAND` words for each operand, and last any arguments. The outer strides are in bytes.
 ADDRESS, OUTER_STRIDE, INNER_STRIDE, ROW_STRIDE, COLUMN_STRIDE, LENGTH, STEP, OPERAND = range(8)
 
 SLOT_SHIFT = 48

@@ -89,12 +89,13 @@ def _gate(x: Vector) -> Vector:
 
 
 def adam(*given: Vector) -> tuple[Vector, ...]:
-    """See `recording.adam`."""
-    value, mean, square, gradient, clip, penalty, shrink, beta1, beta2, rate, eps, skip = given
+    """See `recording.adam`. `step_size` is the learning rate with the bias corrections."""
+    value, mean, square, gradient, *scalars = given
+    clip, penalty, shrink, one_minus_beta1, one_minus_beta2, step_size, eps, skip = scalars
     gradient = clip * gradient + penalty * value
-    new_mean = mean + beta1 * (gradient - mean)
-    new_square = square + beta2 * (gradient * gradient - square)
-    new_value = shrink * value - rate * new_mean / (new_square.call("sqrt") + eps)
+    new_mean = mean + one_minus_beta1 * (gradient - mean)
+    new_square = square + one_minus_beta2 * (gradient * gradient - square)
+    new_value = shrink * value - step_size * new_mean / (new_square.call("sqrt") + eps)
     pairs = (value, new_value), (mean, new_mean), (square, new_square)
     return tuple(skip.choose(*pair) for pair in pairs)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from rollick.arrays import Array
 from rollick.kernels import encoding, statistics
-from rollick.kernels.compiler import in_place, kernel
+from rollick.kernels.compiler import kernel, no_alloc
 from rollick.kernels.held import Held
 from rollick.kernels.interpreter import replay
 from rollick.kernels.pointers import Pointer, floats, words
@@ -69,7 +69,7 @@ def learn(held: Held, steps: int, is_shared: bool) -> int:
     return steps
 
 
-@in_place
+@no_alloc
 def _fill(random: Any, uniforms: Array, noise: Array) -> None:
     for index in range(len(uniforms)):
         uniforms[index] = random.random()
@@ -78,7 +78,7 @@ def _fill(random: Any, uniforms: Array, noise: Array) -> None:
             noise[step, index] = random.standard_normal(dtype=np.float32)
 
 
-@in_place
+@no_alloc
 def _read_paths(
     ring: Ring, scaling: Scaling, path: Array, rewards: Array, terminated: Array
 ) -> None:
@@ -91,7 +91,7 @@ def _read_paths(
             terminated[row, step] = ring.terminated[path[row, step]]
 
 
-@in_place
+@no_alloc
 def _take_steps(
     learner: Learner,
     slots: Array,
@@ -129,7 +129,7 @@ def _take_steps(
                 learner.metrics[COUNT, column] += 1
 
 
-@in_place
+@no_alloc
 def _write_inputs(
     learner: Learner, slots: Array, rooms: tuple[Array, Array], target: Pointer
 ) -> None:
@@ -143,7 +143,7 @@ def _write_inputs(
         target[index] = inputs.flat[index]
 
 
-@in_place
+@no_alloc
 def _gather(source: Array, rows: Array, target: Pointer) -> None:
     width = source.shape[1]
     for index, row in enumerate(rows):

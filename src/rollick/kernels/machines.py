@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 
 from rollick.arrays import Array
 from rollick.kernels.acting import copy
-from rollick.kernels.compiler import c_function, in_place, kernel
+from rollick.kernels.compiler import c_function, kernel, no_alloc
 from rollick.kernels.pointers import call, parallel, words
 from rollick.kernels.threads import Team
 
@@ -166,7 +166,7 @@ def step(fleet: Fleet, actions: Array, is_shared: bool) -> int:
     return 1
 
 
-@in_place
+@no_alloc
 def step_all(fleet: Fleet, actions: Array, is_shared: bool) -> None:
     """Take a policy's `actions` [envs, components]. The fleet's `copies` get the results."""
     copy(actions, fleet.copies.actions)
@@ -178,9 +178,8 @@ def step_all(fleet: Fleet, actions: Array, is_shared: bool) -> None:
     roster[FAILED] = -1
     parallel(roster[PARALLEL], roster[SHARE], roster.ctypes.data, roster[THREADS])
     if roster[FAILED] >= 0:
-        # An exception cannot leave a thread, so it is brought about again here.
+        # An exception cannot leave a thread, so that block is stepped again here, to raise it.
         _step_block(roster[MACHINES + roster[FAILED]])
-    if roster[FAILED] >= 0:
         raise RuntimeError("it happened on another thread, so num_threads=1 would show it")
 
 
@@ -190,7 +189,7 @@ def _step_block(address: int) -> None:
     _advance(machine.advance, machine.observe, machine.copies, machine.world, machine.random)
 
 
-@in_place
+@no_alloc
 def _advance(advance: Any, observe: Any, copies: Copies, world: World, random: Any) -> None:
     bounds = world.bounds
     for env in range(len(copies.ages)):

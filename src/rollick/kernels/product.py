@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from rollick.kernels import tiles
-from rollick.kernels.compiler import in_place
+from rollick.kernels.compiler import no_alloc
 from rollick.kernels.pointers import floats, shift, words
 from rollick.kernels.tiles import BLOCK, SQUARE, STRIP
 from rollick.kernels.vectors import LANES
@@ -33,7 +33,7 @@ _FAR = 128
 """Rows this far apart compete for places in the cache, and so are copied to be read again."""
 
 
-@in_place
+@no_alloc
 def move(target: Matrix, source: Matrix, rows: int, columns: int) -> None:
     (to, to_row, to_step), (at, row_stride, step) = target, source
     if to_step != 1 or (step != 1 and (row_stride != 1 or rows < SQUARE)) or columns < SQUARE:
@@ -57,7 +57,7 @@ def move(target: Matrix, source: Matrix, rows: int, columns: int) -> None:
                 tiles.transpose_square(corner, to_row, shift(at, row + column * step), step)
 
 
-@in_place
+@no_alloc
 def multiply(
     c: Matrix, d: Matrix, a: Matrix, b: Matrix, shape: tuple[int, int, int], room: int
 ) -> None:
@@ -99,7 +99,7 @@ def multiply(
                     _multiply_block(sums, firsts, right, left, height, across, count)
 
 
-@in_place
+@no_alloc
 def _multiply_block(
     c: Matrix, d: Matrix, b: Matrix, a: Matrix, rows: int, columns: int, depth: int
 ) -> None:
@@ -126,7 +126,7 @@ def _multiply_block(
         column += STRIP if is_wide else LANES
 
 
-@in_place
+@no_alloc
 def _density(matrix: Matrix, rows: int, columns: int) -> float:
     """The share of numbers that are not zero, among 64 that lie in different rows and columns."""
     count = 0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.arrays import Array
-from rollick.kernels.compiler import in_place, kernel
+from rollick.kernels.compiler import kernel, no_alloc
 from rollick.kernels.held import Held
 
 WRITTEN, ADDED, DROPPED = range(3)
@@ -43,7 +43,7 @@ def add(
     add_steps(ring.value, vectors, next_vectors, actions, rewards, terminated, ended, valid, slots)
 
 
-@in_place
+@no_alloc
 def add_steps(
     ring: Ring,
     vectors: Array,
@@ -77,12 +77,12 @@ def add_steps(
             ring.is_open[env] = False
 
 
-@in_place
+@no_alloc
 def _newest(ring: Ring, env: int) -> int:
     return (ring.counts[WRITTEN, env] - 1) % len(ring.queue) * len(ring.is_open) + env
 
 
-@in_place
+@no_alloc
 def _write(ring: Ring, env: int, vector: Array, age: int) -> None:
     ring.counts[WRITTEN, env] += 1
     slot = _newest(ring, env)

@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollick.arrays import Array
+from rollick.arrays import LARGEST_FLOAT32, Array
 from rollick.kernels import learning, machines, replay, statistics
 from rollick.kernels.acting import Actor, Exploration, act, copy, explore
-from rollick.kernels.compiler import in_place, kernel
+from rollick.kernels.compiler import kernel, no_alloc
 from rollick.kernels.held import Held
 from rollick.kernels.machines import Fleet
 from rollick.kernels.statistics import Scaling
 
-_LARGEST = float(np.finfo(np.float32).max)
 DONE, DIVERGED, BAD_RESET, BAD_STEP = range(4)
 
 
@@ -116,7 +115,7 @@ def _store(ring: replay.Ring, span: Span, how: Any, valid: Array, start: int, st
         replay.add_steps(ring, *vectors, how.chosen[time], span.rewards[time], *flags, slots)
 
 
-@in_place
+@no_alloc
 def _collect(
     fleet: Fleet,
     scaling: Scaling,
@@ -154,7 +153,7 @@ def _collect(
         copy(copies.observations, seen)
         copy(copies.rewards, rewards)
         for reward in rewards:
-            if not abs(reward) < _LARGEST:
+            if not abs(reward) < LARGEST_FLOAT32:
                 return time, episodes, BAD_STEP
         if not _admit(scaling, seen):
             return time, episodes, BAD_STEP
@@ -184,7 +183,7 @@ def _collect(
     return stop, episodes, DONE
 
 
-@in_place
+@no_alloc
 def _admit(scaling: Scaling, observations: Array) -> bool:
     is_valid = statistics.first_invalid(observations, scaling.categories) < 0
     if is_valid and scaling.clip:

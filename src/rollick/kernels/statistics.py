@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollick.arrays import Array
-from rollick.kernels.compiler import in_place, kernel
+from rollick.kernels.compiler import kernel, no_alloc
 
 COUNT, MEAN, VARIANCE = range(3)
 
@@ -29,7 +29,7 @@ class Scaling(NamedTuple):
     reward_moments: Array
 
 
-@in_place
+@no_alloc
 def _include(moments: Array, column: int, value: float) -> None:
     """Welford's update, which stays accurate when the mean is far from zero."""
     moments[COUNT, column] += 1
@@ -65,15 +65,15 @@ def to_features(
                 for category in range(categories[column]):
                     features[row, position + category] = value == category
                 if categories[column] == 0 and clip > 0:
-                    deviation = math.sqrt(moments[VARIANCE, column] + epsilon)
-                    score = (value - moments[MEAN, column]) / deviation
-                    features[row, position] = min(max(score, -clip), clip)
+                    std = math.sqrt(moments[VARIANCE, column] + epsilon)
+                    normalized = (value - moments[MEAN, column]) / std
+                    features[row, position] = min(max(normalized, -clip), clip)
                 elif categories[column] == 0:
                     features[row, position] = value
                 position += max(categories[column], 1)
 
 
-@in_place
+@no_alloc
 def to_inputs(scaling: Scaling, vectors: Array, inputs: Array) -> None:
     """`Preprocessor.inputs`, for one frame."""
     to_features(vectors, scaling.categories, scaling.moments, scaling.clip, scaling.epsilon, inputs)
@@ -94,14 +94,14 @@ def scale_rewards(
     moments: Array,
     scaled: Array,
 ) -> None:
-    """Divide `rewards` [envs] by the running deviation of each episode's discounted `sums`."""
+    """Divide `rewards` [envs] by the running std of the discounted returns in `sums`, and clip."""
     for env in range(len(rewards)):
         if valid[env]:
             sums[env] = rewards[env] + (0.0 if first[env] else gamma * sums[env])
             _include(moments, 0, sums[env])
-    deviation = math.sqrt(moments[VARIANCE, 0] + epsilon)
+    std = math.sqrt(moments[VARIANCE, 0] + epsilon)
     for env in range(len(rewards)):
-        scaled[env] = min(max(rewards[env] / deviation, -clip), clip)
+        scaled[env] = min(max(rewards[env] / std, -clip), clip)
 
 
 @kernel

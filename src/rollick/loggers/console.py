@@ -9,6 +9,9 @@ from rollick.loggers.live import start_live
 from rollick.notices import notify
 from rollick.settings.budget import duration
 
+RECENT_EPISODES = 100
+"""Progress and metrics give the means of so many."""
+SECONDS_BETWEEN_REFRESHES = 0.25
 _SECONDS_BETWEEN_LINES = (1, 2, 5, 10, 30)
 """The first lines come quickly to show that the run is alive; the last gap then repeats."""
 _SECONDS_FOR_A_SPEED = 0.2

@@ -100,7 +100,7 @@ class Table:
 
 
 def _is_as_written(content: bytes, rows: int, clock: int) -> bool:
-    """Plain numbers, in order, up to the checkpoint. To read a million rows would take seconds."""
+    """Whether the file is as Rollick left it. Parsing a million rows would take seconds."""
     if not (plain := re.fullmatch(rb"timesteps([\w,]*)\n[-+.e\d,\n]*\n", content)):
         return False
     if content.count(b"\n") != 1 + rows or content.count(b",") != (1 + rows) * plain[1].count(b","):

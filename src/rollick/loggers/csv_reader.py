@@ -102,7 +102,8 @@ class CSVFile:
         ]
         self.leave_out(dict(repeats[::-1][:most]))
 
-    def messages(self, most: int = 3) -> list[str]:
+    def messages(self) -> list[str]:
+        most = 3
         named = [
             f"{self.path}, line {line} is left out: {why}."
             for line, why in sorted(self.problems.items())

@@ -1,1 +1,1 @@
-"""Networks in plain PyTorch, and the flat buffers that they share with the kernels."""
+"""Networks in plain PyTorch, their flat parameters, and the optimiser."""

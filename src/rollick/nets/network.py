@@ -45,9 +45,8 @@ class Network(nn.Module):
         acts: bool = True,
         values: bool = False,
     ) -> None:
-        """With memory, the first of the `memories` serves acting. Only that one has a decoder.
-
-        One that `values` states or actions also sees the observation's `critic_only` keys.
+        """`acts`: it is the policy's, and may have a decoder. `values`: it has a critic, which also
+        sees the `critic_only` keys. Of two `memories`, the actor's is the first.
         """
         super().__init__()
         shared, critic_only = preprocessor.layout.groups(settings.critic_only)

@@ -73,7 +73,7 @@ def collect(
         if action_mask:
             envs.use_masks()
         if act is None or at_random:
-            act = envs.action_layout.random_chooser(random)
+            act = envs.action_layout.random_policy(random)
         view = Preprocessor(envs.observation_layout, 1, None)
         view = controller.preprocessor if isinstance(controller, Policy) else view
         collector = Collector(envs, view, seed)

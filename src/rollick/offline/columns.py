@@ -105,8 +105,7 @@ class _Reader:
             raise self._names.missing(name)
         name = self._names[name]
         values = np.asarray(self._columns[name])
-        if values.dtype.kind not in "biuf":
-            raise ValueError(f"{name} holds {values.dtype}, not numbers")
+        require_numeric(name, values)
         if not values.ndim or not len(values):
             raise ValueError(f"{name} is empty")
         if [each for each in values.shape[1:] if each != 1] != [
@@ -120,10 +119,7 @@ class _Reader:
 
     def numbers(self, name: str, shape: tuple[int, ...]) -> Array:
         values = self.array(name, shape)
-        with np.errstate(over="ignore"):
-            converted = np.ascontiguousarray(values, np.float32)
-        require(np.isfinite(converted), self._names[name], values, "which is not a finite float32")
-        return converted
+        return finite_float32(self._names[name], values)
 
     def flags(self, name: str) -> Array:
         values = self.array(name, ())
@@ -206,6 +202,18 @@ class _Masks:
             return observations[VECTOR][:, self._columns] != 0
         space = spaces.MultiBinary(self._actions.choices)
         return self._reader.members(name, space) if name in self._names else None
+
+
+def require_numeric(name: str, values: Array) -> None:
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"{name} holds {values.dtype}, not numbers")
+
+
+def finite_float32(name: str, values: Array) -> Array:
+    with np.errstate(over="ignore"):
+        converted = np.ascontiguousarray(values, np.float32)
+    require(np.isfinite(converted), name, values, "which is not a finite float32")
+    return converted
 
 
 def require(is_good: Array, name: str, values: Array, problem: str) -> None:

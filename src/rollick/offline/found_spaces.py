@@ -10,7 +10,7 @@ from rollick.arrays import Array
 from rollick.envs.spaces.observations import is_image
 from rollick.notices import notify, warn
 from rollick.offline.column_names import ColumnNames, parts_of
-from rollick.offline.columns import require
+from rollick.offline.columns import finite_float32, require_numeric
 from rollick.settings.datasets import Space
 
 _MOST_CHOICES = 20
@@ -82,15 +82,11 @@ def _nested(
         if array + path not in names:
             raise names.missing(array + path)
         values = np.asarray(columns[name := names[array + path]])
-        if values.dtype.kind not in "biuf":
-            raise ValueError(f"{name} holds {values.dtype}, not numbers")
+        require_numeric(name, values)
         if not values.ndim or not values.size:
             raise ValueError(f"{name} is empty")
         if values.dtype != np.uint8:
-            with np.errstate(over="ignore"):
-                numbers = values.astype(np.float32, copy=False)
-            require(np.isfinite(numbers), name, values, "which is not a finite float32")
-            values = numbers
+            values = finite_float32(name, values)
         values = values[:, None] if values.ndim == 1 else values
         leaves[tuple(path.split("/")[1:])] = space_of(array + path, values)
     return _joined(leaves)

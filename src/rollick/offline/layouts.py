@@ -16,7 +16,7 @@ from rollick.offline.column_names import (
     parts_of,
     usual_spellings,
 )
-from rollick.offline.columns import require
+from rollick.offline.columns import finite_float32, require, require_numeric
 from rollick.settings.datasets import Columns
 
 _IMITATION = {"obs", "acts", "indices", "terminal"}
@@ -133,15 +133,12 @@ class PlainArrays(NamedArrays):
         parts: list[Array] = []
         for name in names:
             values = np.atleast_1d(self._source[name])
-            if values.dtype.kind not in "biuf":
-                raise ValueError(f"{name} holds {values.dtype}, not numbers")
+            require_numeric(name, values)
             if parts and len(values) != len(parts[0]):
                 raise ValueError(
                     f"{name} has {len(values):,} rows, but {names[0]} has {len(parts[0]):,}"
                 )
-            with np.errstate(over="ignore"):
-                part = values.astype(np.float32)
-            require(np.isfinite(part), name, values, "which is not a finite float32")
+            part = finite_float32(name, values)
             parts.append(part.reshape(len(part), int(np.prod(part.shape[1:]))))
         return np.concatenate(parts, 1)
 

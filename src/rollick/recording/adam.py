@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from rollick.arrays import LARGEST_RATE
 from rollick.recording.recorder import fused, is_recording
 from rollick.recording.views import View
 
@@ -47,11 +48,11 @@ def adam(
     config: OptimizerConfig,
     skip: Tensor | None,
 ) -> Tensor:
-    """Step unless `skip` is true, and return the gradient's length before clipping.
+    """Step unless `skip` is true, and return the gradient's norm before clipping.
 
     `flat` is the values, m and v. The `gradients` are flat, and lie side by side as the values do.
     `count` is on the host, and stops growing at 2^24, where the corrections are long over. On a
-    CPU, nothing changes if the length is not finite.
+    CPU, nothing changes if the norm is not finite.
     """
     if is_recording():
         return fused(_lowered, flat, count, gradients, groups, config, skip)[0]
@@ -61,7 +62,8 @@ def adam(
         return norm
     if config.max_grad_norm < math.inf:
         gradient.mul_((config.max_grad_norm / (norm + 1e-6)).clamp_(max=1))
-    steps = count.add_(1).item() if config.corrects_bias else math.inf * count.add_(1).item()
+    count.add_(1)
+    steps = count.item() if config.corrects_bias else math.inf  # beta**inf is 0: no correction.
     mean_correction, root = 1 - config.beta1**steps, math.sqrt(1 - config.beta2**steps)
     for start, stop, rate, decay in groups:
         values, means, squares, own = (each[start:stop] for each in (*flat, gradient))
@@ -72,8 +74,9 @@ def adam(
         means.lerp_(own, 1 - config.beta1)
         squares.mul_(config.beta2).addcmul_(own, own, value=1 - config.beta2)
         scale = torch.sqrt(squares, out=own).add_(config.eps * root)
-        # Capped, so that a rate beyond float32 diverges like any other that is too high.
-        values.addcdiv_(means, scale, value=-min(rate.item() * root / mean_correction, 3e38))
+        values.addcdiv_(
+            means, scale, value=-min(rate.item() * root / mean_correction, LARGEST_RATE)
+        )
     return norm
 
 

@@ -32,9 +32,8 @@ class Backend:
     def __init__(
         self, name: str, device: torch.device, threads: int = 1, *, is_required: bool = False
     ) -> None:
-        """If the kernels are required, a function that cannot be recorded is an error."""
+        """`name` is `kernels` or `torch`. If that `is_required`, failing to record is an error."""
         self.name, self.device, self.is_required = name, device, is_required
-        """`kernels` or `torch`."""
         self.workspace = Workspace(threads)
         self.has_eager_parts = name == "torch"
         """Only then does rounding depend on the number of threads."""

@@ -56,7 +56,7 @@ def forward(x: View, weight: View, bias: View | None, *options: Any) -> View:
 
 
 def backward(d: View, x: View, weight: View, _: Any, *options: Any) -> tuple[View, ...]:
-    """The gradients of `x`, the weight and the bias. Planning drops those that nothing reads."""
+    """The gradients of `x`, the weight and the bias. `simplifying` drops any that are unused."""
     geometry, transposed = _geometry(x, weight, *options[:6]), options[3]
     if transposed:
         both = _outputs(geometry, d, weight, None), _weight_gradient(geometry, d, x)

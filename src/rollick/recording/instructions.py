@@ -46,8 +46,14 @@ class Instruction:
     """How many of the first operands it writes."""
     arguments: Shape = ()
     whole: object = None
-    """What it is a piece of, where planning has cut one up."""
+    """The instruction that `scheduling` cut it from, if any."""
     thread: int = 0
+
+    def extent(self, operand: Operand) -> int:
+        """How many numbers there are from the first that it reaches of `operand` to the last."""
+        (a, b, c, d), (p, q, r, s) = self.shape, operand.strides
+        own = (operand.length - 1) * operand.step
+        return 1 + (a - 1) * p + (b - 1) * q + (c - 1) * r + (d - 1) * s + own
 
 
 class Code:

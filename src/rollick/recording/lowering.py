@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from rollick.arrays import LARGEST_FLOAT32
 from rollick.recording import convolution
 from rollick.recording.views import NotRecordable, Shape, View
 
@@ -22,7 +23,9 @@ _TANH_GELU = math.sqrt(2 / math.pi), 0.044715
 
 def _formula(name: str) -> Callable[..., View]:
     def lower(*given: Any) -> View:
-        return next(x for x in given if isinstance(x, View)).buffer.code.apply(name, *given)
+        if not (views := [x for x in given if isinstance(x, View)]):
+            raise TypeError(f"{name} needs a tensor")
+        return views[0].buffer.code.apply(name, *given)
 
     return lower
 
@@ -53,7 +56,7 @@ def clamp(x: View, low: Any = None, high: Any = None) -> View:
 
 
 def nan_to_num(x: View, nan: Any = None, posinf: Any = None, neginf: Any = None) -> View:
-    x, largest = where(equal(x, x), x, nan or 0), float(np.finfo(np.float32).max)
+    x, largest = where(equal(x, x), x, nan or 0), LARGEST_FLOAT32
     above = where(x > largest, largest if posinf is None else posinf, x)
     return where(x < -largest, -largest if neginf is None else neginf, above)
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from rollick.kernels.convolution import FILTERS, HEIGHT, LINE, LINES, WIDTH
 from rollick.kernels.encoding import CONSTANTS
-from rollick.recording.instructions import Instruction, Operand
+from rollick.recording.instructions import Instruction
 from rollick.recording.views import Buffer
 
 # Rough nanoseconds on one core. Only their ratios matter, and they never change a result.
@@ -82,7 +82,7 @@ def schedule(instructions: list[Instruction], threads: int) -> list[Instruction]
 
 def _cut(whole: Instruction, threads: int) -> Iterator[Instruction]:
     shape, outputs = whole.shape, whole.operands[: whole.outputs]
-    numbers = max(_extent(whole, each) for each in whole.operands[:2])
+    numbers = max(whole.extent(each) for each in whole.operands[:2])
     count = min(threads, int(max(duration(whole) / _SMALLEST_PIECE, numbers / _FEWEST_NUMBERS)))
     if whole.operation == "multiply" and shape[2] < 64 <= shape[3] // max(count, 1):
         axes = [3]  # Each piece would copy all of the right factor.
@@ -101,12 +101,6 @@ def _cut(whole: Instruction, threads: int) -> Iterator[Instruction]:
         yield dataclasses.replace(whole, shape=lengths, operands=moved, whole=whole)
 
 
-def _extent(instruction: Instruction, operand: Operand) -> int:
-    (a, b, c, d), (p, q, r, s) = instruction.shape, operand.strides
-    own = (operand.length - 1) * operand.step
-    return 1 + (a - 1) * p + (b - 1) * q + (c - 1) * r + (d - 1) * s + own
-
-
 def dependencies(instructions: list[Instruction]) -> list[dict[int, int]]:
     """For each, the earlier ones that it must follow, and how many numbers it reads from those."""
     reads: dict[Buffer, list[tuple[int, int, int]]] = defaultdict(list)
@@ -118,7 +112,7 @@ def dependencies(instructions: list[Instruction]) -> list[dict[int, int]]:
             buffer, start = (operand := each.operands[place])[:2]
             if buffer.slot == CONSTANTS:
                 continue
-            stop, is_output = start + _extent(each, operand), place < each.outputs
+            stop, is_output = start + each.extent(operand), place < each.outputs
             for low, high, other in writes[buffer] + reads[buffer] if is_output else writes[buffer]:
                 is_sibling = each.whole is not None and instructions[other].whole is each.whole
                 if low < stop and start < high and other != number and not is_sibling:

@@ -22,7 +22,7 @@ class NotRecordable(Exception):  # noqa: N818
 
 
 class Buffer:
-    """`size` floats, or bytes, from byte `start` of a slot. Planning places those in `SCRATCH`."""
+    """`size` floats, or bytes, from byte `start` of a slot. `linking` places those in `SCRATCH`."""
 
     __slots__ = ("code", "is_sparse", "itemsize", "origin", "size", "slot", "start")
 

@@ -60,14 +60,14 @@ class SaveConfig(Callback):
 
 
 def train(config: Config, changes: dict[str, Any]) -> api.Run:
-    config = _with_env_kwargs(config, changes)
+    config = with_env_kwargs(config, changes)
     _explain(translate(config).unused)
     with _capped_threads(config.training), assemble(_training_settings(config, changes)) as loop:
         loop.callbacks.append(SaveConfig(config.written()))
         return session.start(loop)
 
 
-def _with_env_kwargs(config: Config, changes: dict[str, Any]) -> Config:
+def with_env_kwargs(config: Config, changes: dict[str, Any]) -> Config:
     """The robot's arguments hold for evaluation and tests too, wherever they were given."""
     given = merge(config.rollick, changes).get("env_kwargs")
     names = given.keys() & Options.model_fields if isinstance(given, dict) else ()
@@ -100,7 +100,10 @@ def test(
     has_config = file.exists() or not source.is_dir()
     if not (has_config or (source / "checkpoints").is_dir()):
         raise InputError(f"{source} is not a run folder. Name one, or a config file.")
-    config = Config.of(merge(Config.read(file).written() if has_config else {}, changes), file)
+    config = Config.read(file) if has_config else Config.of({}, file)
+    if not (file.parent / "checkpoints").is_dir():  # A run's own has been through this.
+        config = with_env_kwargs(config, {})
+    config = Config.of(merge(config.written() if has_config else {}, changes), file)
     testing, run = config.testing, _find_run(config, file)
     policy = api.load(run, "best" if best else "last", device=_device(config, testing))
     if "rollick/TwoWheel" not in str(policy.settings.env):
@@ -163,7 +166,7 @@ def sweep(config: Config, changes: dict[str, Any]) -> tuple[Path, list[dict[str,
     # With one seed for all, the runs differ in the swept value alone.
     seeded = [{"seed": each.rollick.get("seed", 0)} | changes for each in variants]
     planned = [
-        _training_settings(_with_env_kwargs(each, own), own)
+        _training_settings(with_env_kwargs(each, own), own)
         for each, own in zip(variants, seeded, strict=True)
     ]
     if all(variable in translate(variant).unused for variant in variants):

@@ -10,10 +10,12 @@ from rollick.compat.robot_settings import task
 from rollick.envs.building import Recipe, make_env
 from rollick.envs.tasks.two_wheel.controller import Controller
 from rollick.envs.tasks.two_wheel.env import TwoWheel
+from rollick.envs.tasks.two_wheel.options import STEERING
 from rollick.errors import TrainingError
 from rollick.notices import notify
 from rollick.offline.collecting import collect
 from rollick.offline.datasets import Destination
+from rollick.robot.commands import with_env_kwargs
 from rollick.settings.fields import at_least
 
 _KEYS = {
@@ -76,12 +78,13 @@ class Driver:
 def drive(config: Config, n_timesteps: Any, output: str | None, seed: Any, *, assists: bool) -> int:
     """Returns the steps driven. A recording has the actions that the config's model takes."""
     total, seed = at_least(1, "n_timesteps", n_timesteps), at_least(0, "seed", seed)
+    config = with_env_kwargs(config, {})
     name, keywords = task(config, config.testing)
     if output is None:
         keywords["action_mode"] = "per_wheel"
     else:
         Destination(output)  # A bad one is refused before a window opens.
-    if keywords["action_mode"] in ("shared", "continuous"):
+    if keywords["action_mode"] not in STEERING:
         notify("Left and Right do nothing: %s actions cannot steer.", keywords["action_mode"])
     with make_env(name, Recipe(keywords=keywords | {"render_mode": "human"})) as env:
         robot: Any = env.unwrapped
@@ -89,6 +92,8 @@ def drive(config: Config, n_timesteps: Any, output: str | None, seed: Any, *, as
         notify(
             "Up and Down nudge the speed, t and g change it fast, Left and Right steer, q quits."
         )
+        if assists and robot.options.goal_type == "command":
+            notify("The commands set the speed, so with --assist the keys only steer.")
         try:
             if output is not None:
                 collect(driver, env, total, output, seed=seed)

@@ -108,7 +108,7 @@ def holds(path: Path, section: str) -> bool:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Word any failure to read a checkpoint, or to fit its contents into place."""
+    """Turn a failure to read or restore a checkpoint into an `InputError`."""
     try:
         yield
     except OSError as error:

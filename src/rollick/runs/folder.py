@@ -15,6 +15,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from rollick.algorithms import ALGORITHMS
 from rollick.errors import InputError, TrainingError
 from rollick.notices import warn
 from rollick.runs.paths import from_pinned_cwd
@@ -27,8 +28,10 @@ from rollick.runs.storage import (
     write_text,
 )
 from rollick.settings.base import Settings
+from rollick.settings.budget import as_asked
 from rollick.settings.file_names import safe_name
 from rollick.settings.plain import to_plain
+from rollick.settings.resolve import validate
 from rollick.settings.yaml_files import decode, dump_yaml, read_file
 from rollick.version import __version__
 
@@ -48,6 +51,12 @@ def read_settings(path: Path) -> dict[str, Any]:
     return values
 
 
+def comparable(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run's settings as they were asked for, with the defaults of any that its release lacked."""
+    values = {key: value for key, value in stored.items() if key != "preset"}
+    return as_asked(validate(ALGORITHMS[stored["algo"]].settings_class(), values).written())
+
+
 def find_checkpoint(path: Any, which: Any = "last") -> Path:
     """`path` is a run folder, or the checkpoint itself."""
     file = as_path(path, "path")
@@ -57,7 +66,7 @@ def find_checkpoint(path: Any, which: Any = "last") -> Path:
             "rollick import, or rollick.import_sb3."
         )
     is_file = os.path.isfile(file)  # noqa: PTH113  (pathlib's raises for some bad paths)
-    if is_file and which not in ("last", file.stem):
+    if is_file and str(which) not in ("last", file.stem, file.stem.removeprefix("step_")):
         warn("%s is one checkpoint, so it is loaded in place of %s. Name its run.", file, which)
     return file if is_file else RunFolder.open(file).find_checkpoint(which)
 
@@ -161,8 +170,8 @@ class RunFolder:
     ) -> "RunFolder":
         """Fill a hidden folder, then rename it to the next free `parent/name_N`.
 
-        A rename onto a folder with files in it fails, so two runs cannot claim one number, and a
-        run that can be seen always has a checkpoint to resume from.
+        A rename onto a folder with files in it fails, so two runs cannot claim one name (with a
+        UUID they may share a number), and a run that can be seen has a checkpoint to resume from.
         """
         staged = cls(parent / f".new-{uuid.uuid4().hex}")
         try:
@@ -189,7 +198,7 @@ class RunFolder:
         return locked(self.path, "is being trained by another process")
 
     def tidy(self) -> None:
-        """For whoever holds the lock."""
+        """Remove the partial files of a killed run. The caller must hold the lock."""
         videos = self.path / "videos"
         for folder in (self.path, self.checkpoints, *[videos] * (not videos.is_symlink())):
             remove_leftovers(folder)
@@ -198,6 +207,12 @@ class RunFolder:
         """`last`, `best`, or the step of a numbered checkpoint."""
         name = which if isinstance(which, str) else f"step_{which}"
         return self.checkpoints / f"{name}.safetensors"
+
+    def numbered_checkpoints(self) -> dict[int, Path]:
+        """By their steps."""
+        files = self.checkpoints.glob("step_*.safetensors")
+        names = {file.stem.removeprefix("step_"): file for file in files}
+        return {int(name): file for name, file in names.items() if name.isdecimal()}
 
     def find_checkpoint(self, which: Any) -> Path:
         names = [path.stem.removeprefix("step_") for path in self.checkpoints.glob("*.safetensors")]

@@ -33,9 +33,8 @@ def resumed_settings(
     if has_env and changes.get("time_budget") and folder.checkpoint("pretrained").exists():
         changes.setdefault("n_timesteps", ENDLESS)
     changes = _rest_of_the_time(from_file, changes) | changes
-    settings, names = changed(from_file, changes), set(original.names())
-    fixed = names.difference(original.names_with(Trait.CHANGEABLE))
-    fixed -= _functions_passed_again(original, settings)
+    settings = changed(from_file, changes)
+    fixed = _fixed_names(original) - _functions_passed_again(original, settings)
     for name, (before, after) in differences(original, settings, fixed).items():
         weights = f" that keeps the weights, with trained_agent (-i) set to {folder.path}"
         raise InputError(
@@ -43,7 +42,9 @@ def resumed_settings(
             f"a new run{'' if name == 'algo' else weights}."
         )
     _warn_of_differences(
-        differences(original, from_file, names - {"verbose", *changes}), folder, "the file"
+        differences(original, from_file, {*original.names()} - {"verbose", *changes}),
+        folder,
+        "the file",
     )
     has_own_arguments = settings.eval_env_kwargs is not None and "eval_env_kwargs" not in changes
     if has_own_arguments and "env_kwargs" in changes:
@@ -92,8 +93,11 @@ def _functions_passed_again(original: Settings, settings: Settings) -> set[str]:
 
 def is_same_run(first: Settings, second: Settings) -> bool:
     """Whether two checkpoints agree in all that defines a run, with its seed and architecture."""
-    fixed = set(first.names()).difference(first.names_with(Trait.CHANGEABLE))
-    return first.algo == second.algo and not differences(first, second, fixed)
+    return first.algo == second.algo and not differences(first, second, _fixed_names(first))
+
+
+def _fixed_names(settings: Settings) -> set[str]:
+    return set(settings.names()).difference(settings.names_with(Trait.CHANGEABLE))
 
 
 def loaded_settings(original: Settings, file: Path, *, reads_task: bool = True) -> Settings:
@@ -110,7 +114,7 @@ def loaded_settings(original: Settings, file: Path, *, reads_task: bool = True) 
     except InputError as error:
         warn(f"{folder.settings} cannot be used, so the checkpoint's own settings are: {error}")
         return original
-    fixed = set(original.names()).difference(original.names_with(Trait.CHANGEABLE)).union(ENCODER)
+    fixed = _fixed_names(original).union(ENCODER)
     task_names = original.names_with(Trait.TASK)
     task = differences(original, from_file, (*task_names, "gym_packages"))
     if not reads_task or file.stem not in ("last", "best"):

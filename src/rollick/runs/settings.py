@@ -43,6 +43,7 @@ class Request(NamedTuple):
     settings: Settings
     preset: str
     """In words, for the run's first line."""
+    preset_name: str | None
     layers: tuple[dict[str, Any], ...]
     """What was laid over the preset."""
 
@@ -132,7 +133,7 @@ def _request(
     settings = runnable(settings)
     if is_own(algo):
         _require_readable(settings)
-    return Request(settings, preset, (from_file, given))
+    return Request(settings, preset, None if wanted == "fast" else name, (from_file, given))
 
 
 def _require_readable(settings: Settings) -> None:

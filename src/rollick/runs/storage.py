@@ -51,7 +51,7 @@ def check_version(version: Any, source: object) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Word any failure to write `path`."""
+    """Turn a failure to write `path` into an error with a remedy."""
     try:
         yield
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:

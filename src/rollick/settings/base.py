@@ -76,6 +76,10 @@ def _norm_choice(value: Any) -> bool | str:
     raise ValueError(f"{value!r:.60} is not true, false or critics")
 
 
+OWN_SIMULATORS = "compiled", "envpool"
+"""The values of `vec_env` that step another implementation of the task than Gymnasium's."""
+
+
 class Normalize(Section):
     norm_obs: bool = True
     norm_reward: bool = True
@@ -93,7 +97,7 @@ class Normalize(Section):
 
 class OptimizerOptions(Section):
     eps: Positive | None = None
-    """None: 1e-5 for policy gradients and 1e-8 for the rest."""
+    """None: 1e-5 for policy gradients, 0.01 / batch_size for QR-DQN, and 1e-8 for the rest."""
     weight_decay: NonNegative | None = None
     """torch's default for None: 0.01 for AdamW, otherwise 0."""
     betas: list[_Decay] = Field(default=[0.9, 0.999], min_length=2, max_length=2)
@@ -278,7 +282,7 @@ class Settings(Section):
     torch_deterministic: Annotated[bool, Trait.CHANGEABLE] = True
     """On CUDA, use only deterministic algorithms. false may be faster, but resumes inexactly."""
     num_threads: Annotated[Integer, Trait.CHANGEABLE, Trait.INCIDENTAL] = -1
-    """Threads for matrix work and for stepping in compiled code. Below 1: as many as pay."""
+    """Threads for matrix work and for stepping in compiled code. Below 1: chosen for the work."""
 
     eval_env: Annotated[Any, Trait.CHANGEABLE, Trait.TASK] = None
     """Where to evaluate: an id, a function, or train. None: new copies of env."""
@@ -515,13 +519,13 @@ class Settings(Section):
             Stream(options.int_coef.at(progress), options.int_gamma, options.kind != "rnd"),
         ]
 
-    def sde_period(self) -> int | None:
+    def steps_between_updates(self) -> int | None:
         """Each environment's steps between two updates, or None where episodes decide that."""
         return None
 
-    def sde_hold(self) -> int | None:
+    def sde_resample_interval(self) -> int | None:
         """The steps for which gSDE keeps its noise, or None for a whole episode."""
-        return self.sde_sample_freq if self.sde_sample_freq > 0 else self.sde_period()
+        return self.sde_sample_freq if self.sde_sample_freq > 0 else self.steps_between_updates()
 
     def evaluation_keywords(self, env: Any) -> dict[str, Any]:
         """The arguments for `env`, if it is the run's own training or evaluation environment."""

@@ -57,12 +57,17 @@ Leg = tuple[int, float, int]
 
 
 class Pace(Section):
+    """What a timed run did, so that it can be repeated without a clock.
+
+    `legs` map steps to progress, piecewise linearly. `time_budget` and `step_limit` are the time
+    and the `n_timesteps` that were asked for.
+    """
+
     legs: list[tuple[Annotated[Integer, Field(ge=0)], Fraction, Count]] = Field(default=[])
     pretrain_steps: Annotated[Integer, Field(ge=0)] | None = None
     warm_up_steps: Count | None = None
     time_budget: Positive | None = None
     step_limit: Annotated[Integer, Field(ge=0)] = ENDLESS
-    """These two are what the run was asked for."""
 
     @field_validator("legs")
     @classmethod

@@ -10,8 +10,8 @@ from rollick.settings.fields import (
     Fraction,
     Integer,
     NonNegative,
-    Number,
     Positive,
+    PositiveFraction,
     Section,
     as_items,
     choice,
@@ -46,7 +46,7 @@ class Curiosity(Section):
     ext_coef: NonNegative = 2.0
     int_coef: Rate = constant(1.0)
     int_gamma: Annotated[Fraction, Field(lt=1)] = 0.99
-    update_proportion: Annotated[Number, Field(gt=0, le=1)] = 0.25
+    update_proportion: PositiveFraction = 0.25
     warm_up_rollouts: Annotated[Integer, Field(ge=0)] = 50
     learning_rate: Positive | None = None
     embedding: Count | None = None

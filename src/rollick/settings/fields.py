@@ -151,7 +151,7 @@ def as_list(value: Any) -> Any:
 def as_items(value: Any) -> Any:
     """Like `as_list`, and also from text such as `1,3`."""
     if isinstance(value, str):
-        return [part for part in value.split(",") if part.strip()]
+        return [part.strip() for part in value.split(",") if part.strip()]
     return as_list(value)
 
 
@@ -170,6 +170,7 @@ Number = Annotated[float, BeforeValidator(number)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
+PositiveFraction = Annotated[Number, Field(gt=0, le=1)]
 Integer = Annotated[int, BeforeValidator(whole_number)]
 Count = Annotated[Integer, Field(ge=1)]
 Folder = Annotated[str, Field(min_length=1), BeforeValidator(_path)]

@@ -14,7 +14,7 @@ _NAMED_BY_SHORT_FORMS = {
     "atari": None,
     "previous_action": None,
 }
-"""`memory:gru` replaces this one key, and keeps the rest of what was given before it."""
+"""The key that each section's short form sets. `memory:gru` replaces it, and keeps the others."""
 
 
 def merge(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:

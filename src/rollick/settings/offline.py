@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from rollick.settings.base import Normalize
 from rollick.settings.fields import NonNegative, Number, Positive
@@ -31,6 +31,11 @@ class OfflineSettings(ActorCriticSettings):
             return {"n_timesteps": 0, **values}
         return values
 
+    @field_validator("normalize", mode="before")
+    @classmethod
+    def _keep_raw_rewards(cls, value: Any) -> Any:
+        return {"norm_reward": False, **value} if isinstance(value, Mapping) else value
+
     @classmethod
     def _pretraining_defaults(cls, values: Mapping[str, Any], given: Any) -> dict[str, Any]:
         own = {"n_steps": 3000, "batch_size": values.get("batch_size", 256), "data_share": 0.5}
@@ -41,8 +46,8 @@ class IQL(OfflineSettings):
     """Kostrikov et al., arXiv 2110.06169."""
 
     expectile: Annotated[Number, Field(gt=0, lt=1)] | None = None
-    """Of the logged actions' values, that a state's value learns. Higher trusts the best more.
-    None: 0.7, or 0.9 for actions with a discrete part."""
+    """IQL's tau: V(s) learns this expectile of Q(s, a) over the logged actions. 0.5 is the mean,
+    and near 1 the maximum. None: 0.7, or 0.9 for actions with a discrete part."""
     beta: NonNegative = 3.0
     """An action is imitated with the weight exp(beta advantage). 0 is behaviour cloning."""
     max_weight: Positive = 100.0
@@ -56,4 +61,4 @@ class TD3BC(OfflineSettings, TD3):
 
     noise_type: NoiseName = "normal"
     alpha: NonNegative = 2.5
-    """The weight of the critic's value, over its mean size, beside the error of imitation."""
+    """The actor's loss is (pi(s) - a)^2 - alpha Q / mean(abs(Q)). Lower is nearer to cloning."""

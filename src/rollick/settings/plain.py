@@ -20,6 +20,11 @@ class Unsaved:
             return value
         return cls(str(getattr(value, "__qualname__", type(value).__qualname__)))
 
+    @property
+    def short_name(self) -> str:
+        """Without the function that it was defined in."""
+        return self.description.rpartition("<locals>.")[2]
+
 
 def to_plain(value: Any) -> Any:
     if value is None or type(value) in (bool, int, float, str):

@@ -107,7 +107,7 @@ class PolicyGradientSettings(Settings):
     def rollout_length(self) -> int:
         return super().rollout_length() if self.whole_episodes else self.n_steps
 
-    def sde_period(self) -> int | None:
+    def steps_between_updates(self) -> int | None:
         return None if self.whole_episodes else self.n_steps
 
 

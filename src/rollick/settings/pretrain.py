@@ -23,9 +23,9 @@ class Pretrain(Section):
     deterministic: bool = True
     add_to_buffer: bool = False
     data_share: Fraction = 0.0
-    """Of each minibatch online. Above 0, the data is kept whole, apart from the replay."""
+    """The fraction of each online minibatch drawn from the data, which then has its own buffer."""
     critic_warmup: Annotated[Integer, Field(ge=0)] = 0
-    """Steps online in which the actor stays as it is, while the critics learn where it goes."""
+    """Online steps for which the actor is frozen, while the critics learn on its states."""
     holdout: Annotated[Number, Field(ge=0, le=0.5)] = 0.0
     """The share of the episodes that is not learned from, but measures errors after each round."""
     fqe_steps: Annotated[Integer, Field(ge=0)] = 0

@@ -22,6 +22,12 @@ from rollick.settings.plain import Unsaved
 DOTTED_NAME = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 
 
+def import_packages(names: Any) -> None:
+    """`gym_packages`, as it was given."""
+    for name in as_list(names):
+        import_module(str(name))
+
+
 def import_module(name: str) -> ModuleType:
     """Import a module that the user named, looking in the working folder last."""
     if not DOTTED_NAME.fullmatch(name):

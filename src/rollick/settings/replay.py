@@ -16,6 +16,7 @@ from rollick.settings.fields import (
     NonNegative,
     Number,
     Positive,
+    PositiveFraction,
     Section,
     choice,
     number,
@@ -27,7 +28,6 @@ from rollick.settings.schedules import Rate, Schedule, constant
 from rollick.settings.traits import Trait
 
 SDE_SETTINGS = frozenset({"use_sde", "sde_sample_freq", "full_std", "use_expln"})
-_Share = Annotated[Number, Field(gt=0, le=1)]
 
 
 class Hindsight(Section):
@@ -110,7 +110,7 @@ class ReplaySettings(Settings):
     """Gradient steps in an update. -1: one for each step collected."""
     n_steps: Annotated[Count, Field(le=1000)] = 1
     """Rewards summed before bootstrapping: the n of n-step returns."""
-    tau: _Share = 0.005
+    tau: PositiveFraction = 0.005
     """The Polyak coefficient of the target network's soft update; 1 is a hard update."""
     max_grad_norm: Positive | None = None
     """Gradient clipping: the largest norm. None: no clipping."""
@@ -146,7 +146,7 @@ class ReplaySettings(Settings):
     def batch_sizes(self) -> list[int]:
         return [self.batch_size, *([self.pretrain.batch_size] if self.pretrain else [])]
 
-    def sde_period(self) -> int | None:
+    def steps_between_updates(self) -> int | None:
         count, unit = self.train_freq
         return count if unit == "step" else None
 
@@ -160,7 +160,7 @@ class DQN(ReplaySettings):
     learning_rate: Rate = constant(1e-4)
     batch_size: Count = 32
     train_freq: Annotated[list[Any], PlainValidator(_frequency)] = Field(default=[4, "step"])
-    tau: _Share = 1.0
+    tau: PositiveFraction = 1.0
     max_grad_norm: Positive | None = 10.0
     target_update_interval: Count = 10_000
     """Environment steps between updates of the target network."""
@@ -180,7 +180,7 @@ class DQN(ReplaySettings):
     """How epsilon decays: linear, exponential or stretched."""
     stretched_a: Fraction = 0.5
     """Where the stretched schedule drops."""
-    stretched_b: _Share = 0.1
+    stretched_b: PositiveFraction = 0.1
     """How gently it drops."""
     stretched_c: NonNegative = 0.1
     """Its slope before and after the drop."""
@@ -312,7 +312,7 @@ class CrossQ(SAC):
     policy_delay: Count = 3
     batch_norm: Annotated[bool, Trait.ARCHITECTURE] = True
     """Batch renormalisation before each layer. Without it, the critics are likely to diverge."""
-    batch_norm_momentum: _Share = 0.01
+    batch_norm_momentum: PositiveFraction = 0.01
     """How far its running statistics move towards each minibatch's."""
     batch_norm_eps: Annotated[Positive, Trait.ARCHITECTURE] = 1e-3
     """It is added to each variance."""

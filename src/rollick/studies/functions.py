@@ -59,7 +59,7 @@ def sweep(
     if "seed" in settings and seeds is not None:
         raise InputError("seed and seeds are both given. Put the one among the others.")
     usual = settings.pop("seed", _in_file(conf_file).get("seed", -1))
-    seeds = [0 if usual == -1 else usual] if seeds is None else _values("seeds", seeds)
+    seeds = [0 if usual in (None, -1) else usual] if seeds is None else _values("seeds", seeds)
     axes = {
         name: _values(name, each) if isinstance(each, list | tuple) else [each]
         for name, each in {"algo": algo, "env": env}.items()

@@ -37,7 +37,7 @@ _CAN_SEND_SIGTERM = os.name == "posix"
 class LocalWorker:
     """One process serves job after job, since starting one takes seconds."""
 
-    def __init__(self, slot: int = 0, gpus: Sequence[str] = ()) -> None:
+    def __init__(self, slot: int, gpus: Sequence[str]) -> None:
         self._process, self._channel = processes.launch(__name__, has_one_thread=False)
         self._messages = queue.SimpleQueue[tuple[str, Any] | None]()
         self._deadline = math.inf

@@ -111,7 +111,7 @@ class Pool:
         self, job: Job, worker: Worker | None, slot: int, work: JobSource
     ) -> Worker | None:
         """Returns the worker that is left for the next job."""
-        for _ in range(_ATTEMPTS):
+        for attempt in range(1, _ATTEMPTS + 1):
             worker = worker or self._new_worker(slot)
             try:
                 job.status, job.error = self._relay(job, worker, work)
@@ -124,7 +124,8 @@ class Pool:
                 if self._is_stopping:
                     job.status, job.error = "interrupted", None
                     break
-                warn("%s: %s Another takes over.", job.label, job.error)
+                if attempt < _ATTEMPTS:
+                    warn("%s: %s Another takes over.", job.label, job.error)
             except BaseException:
                 worker.close()
                 raise

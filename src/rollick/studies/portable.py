@@ -25,6 +25,8 @@ def for_many_runs(settings: Settings) -> Settings:
     """`settings`, if workers can each start a run from them. A nameless `env` gets a name."""
     if isinstance(getattr(settings, "save_replay_buffer", None), str):
         raise InputError("these runs cannot share a file. Give --save-replay-buffer alone.")
+    if isinstance(settings.pretrain_buffer, Unsaved):
+        raise InputError("these runs cannot share data in memory. Save it, and name the file.")
     for name, value in objects_in(settings).items():
         if ready_made_size(value):
             raise InputError(f"each run needs an {name} of its own. Pass an id or a function.")
@@ -60,5 +62,5 @@ def name_of(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [*map(name_of, value)]
     if isinstance(plain := to_plain(value), dict):
-        return Unsaved.of(value).description.rpartition("<locals>.")[2]
+        return Unsaved.of(value).short_name
     return value if isinstance(value, str) else plain

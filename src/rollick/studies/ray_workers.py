@@ -37,7 +37,7 @@ _SECONDS_TO_ASK = 6
 
 @contextmanager
 def cluster(
-    address: str, cpus: float, gpus: float, devices: Collection[str] = ()
+    address: str, cpus: float, gpus: float, devices: Collection[str]
 ) -> Iterator[tuple[Callable[[int], Worker], int]]:
     """What makes a worker there, and how many there is room for now. `devices` are the jobs'."""
     ray = import_extra("ray", "ray")

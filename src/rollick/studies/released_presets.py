@@ -13,12 +13,9 @@ from rollick.settings.resolve import changed, preset, resolve
 
 _CARTPOLE = {"gamma": 0.98, "gae_lambda": 0.8}
 _ADDED = {
-    ("ppo", "the preset for PongNoFrameskip"): "atari",
-    ("ppo", "the preset for any popgym"): None,
-    **{
-        (algo, "the preset for rollick/TwoWheelSlope"): "robot"
-        for algo in ("ppo", "a2c", "maa2c", "reinforce")
-    },
+    ("ppo", "PongNoFrameskip"): "atari",
+    ("ppo", "any popgym"): None,
+    **{(algo, "rollick/TwoWheelSlope"): "robot" for algo in ("ppo", "a2c", "maa2c", "reinforce")},
 }
 """The presets that the release lacks, with the family whose preset served in their place."""
 
@@ -35,16 +32,16 @@ def as_released(request: Request, algo: Any, file: Path | None, given: dict[str,
     asked = settings.overlay(*map(settings.translate, layers))
 
     former: dict[str, Any] = {}
-    if settings.algo == "ppo" and request.preset.endswith(" CartPole"):
+    if settings.algo == "ppo" and request.preset_name == "CartPole":
         on = "normalize" in asked
         former |= _CARTPOLE | {"normalize": {"norm_obs": on, "norm_reward": on}}
         former["ent_coef"] = 0.0 if settings.curiosity is None else 0.001
-    if (added := (settings.algo, request.preset)) in _ADDED:
+    if (added := (settings.algo, request.preset_name)) in _ADDED:
         kind, family = type(settings), _ADDED[added]
         earlier = resolve(kind, settings.algo, *request.layers, {"env": "unlisted"}, family=family)
         keys = {*preset(kind, settings.env, "popgym"), "memory", "previous_action"}
         former |= {key: x for key, x in from_plain(earlier.written()).items() if key in keys}
-    if settings.algo == "dqn" and request.preset.endswith(" CartPole"):
+    if settings.algo == "dqn" and request.preset_name == "CartPole":
         former |= {"n_steps": 1, "learning_rate": "lin_2.3e-3"}
     if settings.atari is not None:
         former["atari"] = {"forced_fire": False}

@@ -8,18 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rollick.algorithms import ALGORITHMS
 from rollick.api.logged import fitted_to_rewards, source_of
 from rollick.errors import InputError
 from rollick.loggers.csv_reader import read_numbers
 from rollick.notices import notify, verbosity, warn
-from rollick.runs.folder import RunFolder, read_settings
+from rollick.runs.folder import RunFolder, comparable, read_settings
 from rollick.runs.settings import request
 from rollick.runs.storage import as_path, locked, write_text
-from rollick.settings.base import Settings
+from rollick.settings.base import OWN_SIMULATORS, Settings
 from rollick.settings.budget import as_asked
 from rollick.settings.merging import with_value
-from rollick.settings.resolve import validate
 from rollick.settings.schedules import FunctionSchedule
 from rollick.settings.traits import Trait
 from rollick.studies.jobs import Job
@@ -153,15 +151,12 @@ def match(jobs: list[Job], folder: Path, varied: Collection[str] = ()) -> list[J
 
     def identity(values: dict[str, Any]) -> str:
         own = {key: values[key] for key in sorted(values.keys() - ignored)}
-        return json.dumps([own, *(values["vec_env"] == kind for kind in ("compiled", "envpool"))])
+        return json.dumps([own, *(values["vec_env"] == kind for kind in OWN_SIMULATORS)])
 
     unique = {identity(as_asked(job.values)): job for job in jobs}
     for file in sorted(folder.glob("*/[!.]*/settings.yaml")):
         with suppress(InputError, KeyError):  # What cannot be read is no run of these jobs.
-            values = read_settings(file)
-            values.pop("preset", None)
-            stored = validate(ALGORITHMS[values["algo"]].settings_class(), values).written()
-            stored = as_asked(stored)
+            stored = comparable(read_settings(file))
             if (job := unique.get(identity(stored))) and job.status != "finished":
                 is_finished = RunFolder(file.parent).read_status().get("status") == "finished"
                 job.run, job.status = file.parent, "finished" if is_finished else "waiting"

@@ -82,7 +82,8 @@ class Trials(JobSource):
         if step not in self._study.get_trials(deepcopy=False)[trial.number].intermediate_values:
             with suppress(self._optuna.exceptions.UpdateFinishedTrialError):
                 trial.report(self._score(job.evaluations[timesteps]), step)
-        if job.progress >= 1 or self._has_two_kinds_of_score():
+        is_startup = trial.number < self._search.n_startup_trials
+        if is_startup or job.progress >= 1 or self._has_two_kinds_of_score():
             return True
         return not trial.should_prune()
 

@@ -33,7 +33,7 @@ class Training:
         """With a `time_budget`: those that it is likely to come to, once the speed is known."""
         pace = policy.settings.pace or Pace()
         self.legs: list[Leg] = pace.legs if pace.n_timesteps == n_timesteps else []
-        """Internal: how progress follows the steps, where it is not simply their share."""
+        """Internal: progress as a piecewise linear function of the step. Empty: a plain ratio."""
         self.warm_up_steps = pace.warm_up_steps
         """Internal: those after which a time budget has cut the warm-up short."""
         self.timesteps = 0
@@ -111,7 +111,8 @@ class Callback:
     """Override any of these, and pass an instance or a list of them as `callback=`."""
 
     allows_spans = False
-    """Internal: it is content to hear of a compiled span at its end, and not of updates within."""
+    """Internal: compiled environments can take many steps, and updates, in one call: a span. This
+    callback accepts hearing of them only at its end."""
 
     def on_start(self, training: Training) -> None:
         """Before the first step, of a resumed run too."""

@@ -38,19 +38,19 @@ class Curriculum:
 
     def _change(self, function: str, name: str, *content: Any, is_call: bool) -> list[Any]:
         try:
-            change, obstacle = Change(name, is_call, pack(list(content))), None
+            change, pack_error = Change(name, is_call, pack(list(content))), None
         except ValueError as error:
-            change, obstacle = Change(name, is_call, content, is_storable=False), error
-        if self.is_resuming and not is_call and not obstacle:
+            change, pack_error = Change(name, is_call, content, is_storable=False), error
+        if self.is_resuming and not is_call and not pack_error:
             self._warn_of_overwriting(change)
         with self._reaching(function, name, is_call=is_call):
             results = self._envs.apply(change)
         self._collector.has_stale_masks = self._envs.masks is not None
-        if obstacle and name not in self._unstorable:
+        if pack_error and name not in self._unstorable:
             self._unstorable.add(name)
             warn(
-                f"{function}: {name} gets {obstacle}, which a checkpoint cannot hold, so a resumed "
-                f"run will lack this change. For an exact resume, give only {STORABLE}."
+                f"{function}: {name} gets {pack_error}, which a checkpoint cannot hold, so a "
+                f"resumed run will lack this change. For an exact resume, give only {STORABLE}."
             )
         if self._warns_of_evaluation:
             self._warns_of_evaluation = False

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from rollick.envs.spaces.values import LARGEST_FLOAT32
+from rollick.arrays import LARGEST_FLOAT32
 from rollick.errors import suggestion
 from rollick.notices import warn
 from rollick.settings.fields import scalar

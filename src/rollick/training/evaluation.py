@@ -93,7 +93,7 @@ def hit_step_limit(evaluation: Evaluation, envs: EnvGroup) -> bool:
     return envs.step_limit is None and max(evaluation.lengths) >= STEP_LIMIT
 
 
-class Baseline(NamedTuple):
+class FunctionPolicy(NamedTuple):
     """What plays in place of a `Policy`."""
 
     act: PolicyFn
@@ -101,7 +101,7 @@ class Baseline(NamedTuple):
 
 
 def run_episodes(
-    policy: Policy | Baseline,
+    policy: Policy | FunctionPolicy,
     envs: EnvGroup,
     count: int,
     seed: int,
@@ -117,8 +117,8 @@ def run_episodes(
     """Episode k starts from `seed + k`. `check` is called before each step, and may raise.
 
     Environments that finish early wait for the rest, or short episodes would be over-represented.
-    If it `stop_if_stuck`, no episode follows one that `STEP_LIMIT` has cut off. None follows any
-    once it no longer `has_time`.
+    It starts no more episodes once `has_time()` is false or, with `stop_if_stuck`, once
+    `STEP_LIMIT` has cut one off.
     Without a reader of `info`, the policy's own `info_keywords` are read.
     """
     info = info or InfoReader(policy.settings.info_keywords if isinstance(policy, Policy) else ())

@@ -71,9 +71,11 @@ class HeldOut:
     def _errors(self, batch: ReplayBatch) -> dict[str, torch.Tensor]:
         """|pi(s) - a|, with 1 for a wrong choice, and |R + gamma^n Q(s', pi(s')) - Q(s, a)|."""
         actor, value = self._agent.actor, self._agent.action_value
-        gaps = (actor.likeliest(batch.observations, batch.action_masks) - batch.actions).abs()
+        gaps = (
+            actor.deterministic_actions(batch.observations, batch.action_masks) - batch.actions
+        ).abs()
         gaps[:, actor.actions.continuous :].clamp_(max=1)
-        next_actions = actor.likeliest(batch.next_observations, batch.next_action_masks)
+        next_actions = actor.deterministic_actions(batch.next_observations, batch.next_action_masks)
         q = value(batch.observations, batch.actions)
         next_q = value(batch.next_observations, next_actions)
         if q is None or next_q is None:

@@ -11,7 +11,7 @@ from rollick import clock
 from rollick.arrays import State
 from rollick.errors import RollickError
 from rollick.loggers.columns import Columns
-from rollick.loggers.console import ConsoleLogger
+from rollick.loggers.console import RECENT_EPISODES, ConsoleLogger
 from rollick.loggers.csv import TABLES, CSVLogger
 from rollick.notices import warn
 from rollick.settings.fields import scalar
@@ -19,7 +19,6 @@ from rollick.training.callbacks import Training
 from rollick.training.episodes import Episode, info_means
 from rollick.training.evaluation import Evaluation, means, summary
 
-_RECENT_EPISODES = 100
 _LONG_EPISODE = 1000
 """Where rows of metrics follow episodes, so many steps with no ending earn one too."""
 
@@ -27,7 +26,7 @@ _LONG_EPISODE = 1000
 class History:
     def __init__(self, training: Training, began_at: float) -> None:
         self._training, self._settings = training, training.policy.settings
-        self.recent: collections.deque[Episode] = collections.deque(maxlen=_RECENT_EPISODES)
+        self.recent: collections.deque[Episode] = collections.deque(maxlen=RECENT_EPISODES)
         self.rows = dict.fromkeys(TABLES, 0)
         self.tensorboard_name: str | None = None
         self.run_id = secrets.token_hex(8)

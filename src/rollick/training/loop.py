@@ -13,7 +13,7 @@ from rollick.arrays import State
 from rollick.envs.vector.group import EnvGroup
 from rollick.errors import TrainingError
 from rollick.inference.policy import Policy
-from rollick.loggers.console import ConsoleLogger
+from rollick.loggers.console import SECONDS_BETWEEN_REFRESHES, ConsoleLogger
 from rollick.loggers.csv import CSVLogger
 from rollick.loggers.resources import Stopwatch, resource_metrics
 from rollick.notices import notify, warn
@@ -39,7 +39,7 @@ from rollick.training.time_budget import TimeBudget
 from rollick.training.warm_up import warm_up
 
 RESUMABLE_BEST = "resumable"
-_SECONDS_BETWEEN_REFRESHES = 0.25
+NOT_RESTORED = "the environments were not restored"
 _LONGEST_SPAN = 65_536
 """In steps. Signals wait for a span's end."""
 
@@ -204,7 +204,7 @@ class Loop:
             if self.budget is not None:
                 self.budget.look()
             if (now := time.monotonic()) >= next_refresh:
-                next_refresh = now + _SECONDS_BETWEEN_REFRESHES
+                next_refresh = now + SECONDS_BETWEEN_REFRESHES
                 self.history.flush()
                 self.history.show()
             if now >= self.saver.next_autosave:
@@ -444,8 +444,8 @@ class Loop:
         )
         if reason:
             warn(
-                f"the environments were not restored: {reason}. Their open episodes are closed "
-                "as truncated, so from here the run differs from one that never stopped."
+                f"{NOT_RESTORED}: {reason}. Their open episodes are closed as truncated, so from "
+                "here the run differs from one that never stopped."
             )
             self._truncate_episodes()
         restore_globals(state["process_random"])

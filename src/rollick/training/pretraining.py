@@ -86,7 +86,7 @@ class Pretraining:
         return self.rounds < self._last_round and self.steps >= self._round_end()
 
     def keep_within(self, seconds: float, budget: float) -> None:
-        """End here, if the last round's measures need the `seconds` that are left of `budget`."""
+        """End now, if fitted Q evaluation needs all the `seconds` that are left of `budget`."""
         if self._estimate_seconds is None:
             self._estimate_seconds = self._time_the_estimate() if self._estimates else 0
             if self._estimate_seconds > _MOST_FOR_THE_ESTIMATE * budget:

@@ -19,7 +19,7 @@ from rollick.training.history import History
 from rollick.training.saving import Saver
 
 _LOOKS = 100
-"""At the speed, over the whole budget."""
+"""How many times the speed is measured over the whole budget."""
 _SPEEDS = 9
 """Their median leaves out pauses, as for recording or an evaluation."""
 _TOLERANCE = 0.1

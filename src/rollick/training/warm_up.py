@@ -26,7 +26,7 @@ def warm_up(
     notify("Warming up with %s random steps.", f"{rewards.warm_up_steps * envs.size:,}")
     seed = derive_seed(policy.settings.seed, "warm-up")
     collector = Collector(envs, policy.preprocessor, seed)
-    act = envs.action_layout.random_chooser(np.random.default_rng(seed))
+    act = envs.action_layout.random_policy(np.random.default_rng(seed))
     main.restart(policy.settings.seed)
     before, total = copy.deepcopy(rewards.state()), rewards.warm_up_steps
     try:

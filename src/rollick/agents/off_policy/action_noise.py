@@ -1,4 +1,4 @@
-"""What the actor-critics share besides: noise on the actions that they explore with."""
+"""The base of SAC, TD3, TD7 and IQL: optional Gaussian or Ornstein-Uhlenbeck action noise."""
 
 from collections.abc import Iterable
 
@@ -23,7 +23,7 @@ class NoisyOffPolicy(OffPolicy):
         self._noise = np.zeros((self.settings.n_envs, self.actor.actions.components))
 
     def action_value(self, observations: Inputs, actions: Tensor) -> Tensor:
-        critics = self.learners["critics"].network
+        critics = self.train_states["critics"].network
         return self.actor.q_of(critics, observations, actions).mean(1, keepdim=True)
 
     def exploration_action(self, inputs: Arrays, carry: Carry, first: Array) -> tuple[Array, Carry]:

@@ -77,7 +77,7 @@ class ReplayActor(Actor):
         q = outputs.unflatten(1, (-1, self.action_size))
         return self.choices.mean_of(q, actions[:, None, count:].expand(-1, q.shape[1], -1))[..., 0]
 
-    def likeliest(self, observations: Inputs, masks: Tensor | None) -> Tensor:
+    def deterministic_actions(self, observations: Inputs, masks: Tensor | None) -> Tensor:
         """The actions for a minibatch, as the replay holds them."""
         return super().most_likely(self.network(observations), masks).float()
 

@@ -35,10 +35,10 @@ from rollick.settings.replay import ReplaySettings
 _NUMBERS_AT_ONCE = 1 << 18
 """Minibatches are drawn for many gradient steps at a time, up to this many inputs."""
 _SHORTEST_SPAN, _LONGEST_SPAN = 3, 256
-"""Fewer steps are faster one by one. Schedules are worked out for all, though it may end sooner."""
+"""A shorter span is slower than single steps. Schedules are computed ahead for a whole span."""
 _WARMUP_EFFORT = 5
-"""Gradient steps for each usual one while the actor is held. Values pass back one step for each
-1 / tau of them, which would otherwise take far longer than seeing the new states does."""
+"""During `critic_warmup`, an update takes this many times its gradient steps. A value moves back
+about one transition in 1 / tau of them, so the critics would otherwise lag far behind the data."""
 
 
 class OffPolicy(Agent):
@@ -61,7 +61,7 @@ class OffPolicy(Agent):
         self.replay = self.sampler.replay
         self.mixed: MixedSampler | None = None
         """Present where logged data is kept apart from the replay."""
-        self.learners: dict[str, TrainState[Any]] = {}
+        self.train_states: dict[str, TrainState[Any]] = {}
         self._timesteps, self._steps = 0, GradientSteps(self._take_steps)
         self._ticks = self._collected = 0
         """Steps or episodes towards `train_freq`, and steps of experience, since the last turn."""
@@ -104,7 +104,7 @@ class OffPolicy(Agent):
 
     def train_actor(self, *, has_target: bool, name: str = "actor") -> TrainState[Any]:
         """In `build`: give the actor's network an optimiser and, if wanted, a target."""
-        return self._train_state(name, self.actor.network, self.actor.parameters, has_target)
+        return self._new_train_state(name, self.actor.network, self.actor.parameters, has_target)
 
     def train_critics(
         self, hidden: Sequence[int], widths: Sequence[int], name: str = "critics"
@@ -116,16 +116,16 @@ class OffPolicy(Agent):
         network = self._critic_network(hidden, widths, self.actor.actions.continuous)
         return self._train_critic(name, network, has_target=True)
 
-    def minimize(self, learner: TrainState[Any], loss: Tensor) -> None:
+    def minimize(self, train_state: TrainState[Any], loss: Tensor) -> None:
         """In `gradient_step`: a step of that network's optimiser."""
-        network, batch, metrics = learner.network, *self._at_hand
+        network, batch, metrics = train_state.network, *self._at_hand
         if self.holds_actor and network is self.actor.network:
             return
         if network.decoder is not None:
             features = network.features(batch.observations)[0]
             error = batch.mean(network.reconstruction_loss(features, batch.observations))
             loss, metrics["reconstruction_loss"] = loss + network.decoder.weight * error, error
-        norm = learner.optimizer.minimize(loss)
+        norm = train_state.optimizer.minimize(loss)
         # The first norm is logged. Of the others, only a NaN shows.
         first = metrics.get("gradient_norm")
         metrics["gradient_norm"] = norm if first is None else first + 0 * norm
@@ -262,15 +262,15 @@ class OffPolicy(Agent):
     def inherit(self, state: State) -> None:
         for name, network in self._critics().items() if state else ():
             load_arrays(network.state_dict(), state.get(name) or state["learners"][name]["weights"])
-        for learner in self.learners.values():
-            learner.reset_target()
+        for train_state in self.train_states.values():
+            train_state.reset_target()
 
     def state(self) -> State:
         return super().state() | {
             "counts": [self._timesteps, self._ticks, self._collected],
             "gradient_steps": self._steps.count,
             "learning_starts": self._learning_starts,
-            "learners": {name: learner.state() for name, learner in self.learners.items()},
+            "learners": {name: each.state() for name, each in self.train_states.items()},
             "replay": self.replay.state(),
             "logged": self.mixed and self.mixed.logged.replay.sized_state(),
             "latest": self._steps.latest,
@@ -281,8 +281,8 @@ class OffPolicy(Agent):
         super().load_state(state)
         self._timesteps, self._ticks, self._collected = state["counts"]
         self._learning_starts = state.get("learning_starts", self._random_steps)
-        for name, learner in self.learners.items():
-            learner.load_state(state["learners"][name])
+        for name, train_state in self.train_states.items():
+            train_state.load_state(state["learners"][name])
         self.replay.load_state(state["replay"])
         if logged := state.get("logged"):
             self._keep(logged["capacity"]).load_state(logged)
@@ -325,25 +325,29 @@ class OffPolicy(Agent):
         self, name: str, network: NetworkT, *, has_target: bool
     ) -> TrainState[NetworkT]:
         network = network.to(self.device).eval()
-        learner = self._train_state(name, network, FlatParameters(network), has_target)
+        train_state = self._new_train_state(name, network, FlatParameters(network), has_target)
         if self.settings.critic_learning_rate:
-            learner.optimizer.set_rate(network, self.scheduled.on_host["critic_learning_rate"])
-        return learner
+            train_state.optimizer.set_rate(network, self.scheduled.on_host["critic_learning_rate"])
+        return train_state
 
-    def _train_state(
+    def _new_train_state(
         self, name: str, network: Heads, parameters: FlatParameters, has_target: bool
     ) -> TrainState[Any]:
+        while name in self.train_states:  # Each needs a key of its own in the checkpoint.
+            name += "_"
         optimizer = self._optimizer(parameters)
         optimizer.set_decays(network.heads, self.settings.layer_weight_decay)
-        self.learners[name] = learner = TrainState(network, optimizer, has_target=has_target)
+        train_state = TrainState(network, optimizer, has_target=has_target)
+        self.train_states[name] = train_state
         if self.settings.compile and self.actor.backend.name == "torch":
-            forwards = compiled([each.forward for each in learner.networks], learner.networks)
-            for each, forward in zip(learner.networks, forwards, strict=True):
+            networks = train_state.networks
+            forwards = compiled([each.forward for each in networks], networks)
+            for each, forward in zip(networks, forwards, strict=True):
                 each.forward = forward  # type: ignore[method-assign]
-        return learner
+        return train_state
 
     def _critics(self) -> dict[str, Heads]:
-        networks = {name: learner.network for name, learner in self.learners.items()}
+        networks = {name: each.network for name, each in self.train_states.items()}
         return {name: each for name, each in networks.items() if each is not self.actor.network}
 
     def _exploration(self, progresses: Iterable[float]) -> Exploration:
@@ -427,7 +431,7 @@ class OffPolicy(Agent):
         )
         step = self.imitation_step if self._imitates else self.gradient_step
         self._at_hand = batch, {}
-        with training_mode(each.network for each in self.learners.values()):
+        with training_mode(each.network for each in self.train_states.values()):
             metrics = step(batch)
         require_metrics(metrics, step, needed=["td_errors"] * is_prioritized)
         errors = metrics.pop("td_errors", None)

@@ -59,14 +59,14 @@ def continuous_terms(sac: "SAC", batch: ReplayBatch) -> Terms:
     critics, options = sac.critics.network, sac.settings.pretrain
     means, log_std = sac.actor.normal(sac.policy.network(batch.observations))
     with torch.no_grad():
-        own, own_log_probs = squashed_normal(means, log_std, batch.noise[1:])
+        sampled, sampled_log_probs = squashed_normal(means, log_std, batch.noise[1:])
         advantages = torch.zeros_like(batch.returns)
         if options.strategy != "bc":
             features = critics.features(batch.observations)[-1]
-            others = torch.cat([sac.pool(critics.outputs(features, each)) for each in own], 1)
-            baseline = others.amax(1) if options.reduce == "max" else others.mean(1)
+            sampled_q = torch.cat([sac.pool(critics.outputs(features, a)) for a in sampled], 1)
+            baseline = sampled_q.amax(1) if options.reduce == "max" else sampled_q.mean(1)
             advantages = sac.pool(critics.outputs(features, batch.actions)) - baseline[:, None]
-    return logged_log_prob(batch.actions, means, log_std), advantages, -own_log_probs[-1]
+    return logged_log_prob(batch.actions, means, log_std), advantages, -sampled_log_probs[-1]
 
 
 def discrete_terms(sac: "DiscreteSAC", batch: ReplayBatch) -> Terms:
@@ -75,7 +75,7 @@ def discrete_terms(sac: "DiscreteSAC", batch: ReplayBatch) -> Terms:
     """
     options, actor, count = sac.settings.pretrain, sac.actor, sac.actor.actions.continuous
     outputs = sac.policy.network(batch.observations)
-    logged = actor.log_prob(outputs, batch.action_masks, batch.actions)
+    logged_log_probs = actor.log_prob(outputs, batch.action_masks, batch.actions)
 
     with torch.no_grad():
         log_probs = actor.log_probs(outputs, batch.action_masks)
@@ -85,8 +85,8 @@ def discrete_terms(sac: "DiscreteSAC", batch: ReplayBatch) -> Terms:
             -expectation(probs, log_probs),
         )
 
-        def lowest_q(numbers: Tensor | None) -> Tensor:
-            return sac.lowest_q(critics.outputs(features, numbers), probs)
+        def lowest_q(continuous: Tensor | None) -> Tensor:
+            return sac.lowest_q(critics.outputs(features, continuous), probs)
 
         def baseline(q: Tensor) -> Tensor:
             draws = options.n_action_samples if options.reduce == "max" else 1
@@ -94,14 +94,14 @@ def discrete_terms(sac: "DiscreteSAC", batch: ReplayBatch) -> Terms:
             return best.mean(1, keepdim=True)
 
         q = lowest_q(batch.actions[:, :count] if count else None)
-        others = [q]
+        sampled_q = [q]
         if count:
-            own, own_log_probs = squashed_normal(*actor.normal(outputs), batch.noise[1:])
-            others, entropies = [*map(lowest_q, own)], entropies - own_log_probs[-1]
-        baselines = torch.cat([*map(baseline, others)], 1)
-        usual = baselines.amax(1) if options.reduce == "max" else baselines.mean(1)
-        advantages = actor.choices.mean_of(q, batch.actions[:, count:]) - usual[:, None]
-    return logged, advantages, entropies
+            sampled, sampled_log_probs = squashed_normal(*actor.normal(outputs), batch.noise[1:])
+            sampled_q, entropies = [*map(lowest_q, sampled)], entropies - sampled_log_probs[-1]
+        baselines = torch.cat([*map(baseline, sampled_q)], 1)
+        value = baselines.amax(1) if options.reduce == "max" else baselines.mean(1)
+        advantages = actor.choices.mean_of(q, batch.actions[:, count:]) - value[:, None]
+    return logged_log_probs, advantages, entropies
 
 
 def logged_log_prob(actions: Tensor, means: Tensor, log_std: Tensor) -> Tensor:

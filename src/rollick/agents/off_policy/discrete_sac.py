@@ -75,13 +75,13 @@ class DiscreteSAC(SAC):
     def critic_width(self) -> int:
         return self.actor.action_size
 
-    def usual_entropy(self, batch: ReplayBatch) -> Tensor | float:
+    def default_target_entropy(self, batch: ReplayBatch) -> Tensor | float:
         """Half of the most that the legal choices allow, and SAC's for a continuous part."""
         most: Tensor | float = float(np.log(self.actor.actions.sizes).sum())
         if (masks := batch.action_masks) is not None:
             counts = self.actor.choices.apply(lambda each: each.sum(-1, keepdim=True), masks)
             most = batch.mean(counts.log().sum(1))
-        return 0.5 * most + super().usual_entropy(batch)
+        return 0.5 * most + super().default_target_entropy(batch)
 
     def noise_sets(self, imitates: bool) -> int:
         return 0 if self.actor.actions.is_discrete else super().noise_sets(imitates)
@@ -103,13 +103,13 @@ class DiscreteSAC(SAC):
         """The lowest critic's value and the log-probability, in expectation over the choices."""
         actor, outputs = self.actor, self.policy.network(observations)
         log_probs = actor.log_probs(outputs, masks)
-        probs, numbers = log_probs.exp(), None
+        probs, continuous = log_probs.exp(), None
         log_prob = expectation(probs, log_probs)
         if not actor.actions.is_discrete:
-            numbers, log_density = squashed_normal(*actor.normal(outputs), noise[0])
+            continuous, log_density = squashed_normal(*actor.normal(outputs), noise[0])
             log_prob = log_prob + log_density
-        with torch.set_grad_enabled(torch.is_grad_enabled() and numbers is not None):
-            q = self.lowest_q(critics(observations, numbers), probs)
+        with torch.set_grad_enabled(torch.is_grad_enabled() and continuous is not None):
+            q = self.lowest_q(critics(observations, continuous), probs)
         return expectation(probs, q) / actor.choices.components, log_prob
 
     def imitation_step(self, batch: ReplayBatch) -> Tensors:

@@ -69,6 +69,7 @@ class GreedyActor(ReplayActor):
         return actions, carry
 
     def uniform(self, size: int, random: np.random.Generator, masks: Array | None) -> Array:
+        """Draws as `kernels.acting` does, so that a compiled span takes the same actions."""
         if masks is not None:
             return self.actions.choose(size, random, masks)
         sizes = self.actions.sizes
@@ -142,7 +143,7 @@ class DQN(OffPolicy):
         """The target moves after as many gradient steps as it would online."""
         settings, means = self.settings, collections.defaultdict[str, float](float)
         collected = settings.train_freq[0] * settings.n_envs
-        each_update = settings.gradient_steps if settings.gradient_steps > 0 else collected
+        each_update = self._steps_per_update() or collected
         period, left = each_update * max(1, settings.target_update_interval // collected), steps
         while left:
             count = min(left, period - self._steps.count % period)

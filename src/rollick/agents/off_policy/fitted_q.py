@@ -62,7 +62,7 @@ class FittedQ(OffPolicy):
     def gradient_step(self, batch: ReplayBatch) -> Tensors:
         later, rewards = batch.next_observations, batch.returns / self._scale
         with torch.no_grad():
-            next_actions = self.actor.likeliest(later, batch.next_action_masks)
+            next_actions = self.actor.deterministic_actions(later, batch.next_action_masks)
             target_q = rewards + batch.discounts * self.actor.q_of(
                 self.q.target, later, next_actions
             )
@@ -104,7 +104,7 @@ class FittedQ(OffPolicy):
         for slots in np.split(starts, range(at_once, len(starts), at_once)):
             batch, sample = batch_at(slots, self.sampler, self.actor, self.settings, self.random)
             with torch.no_grad():
-                actions = self.actor.likeliest(batch.observations, batch.action_masks)
+                actions = self.actor.deterministic_actions(batch.observations, batch.action_masks)
                 q = self.actor.q_of(self.q.target, batch.observations, actions)
                 values = torch.cat([q, self.value.target(batch.observations)], 1).cpu().numpy()
             # With memory, each of those slots has begun a chunk of steps.

@@ -4,7 +4,6 @@ V learns a high expectile of the logged actions' values, and Q learns from V, so
 outside the data is ever valued. The actor imitates each action as much as Q prefers it to V.
 """
 
-import math
 from typing import ClassVar
 
 import torch
@@ -16,6 +15,7 @@ from rollick.agents.off_policy.actor import ReplayActor
 from rollick.agents.off_policy.batch import ReplayBatch
 from rollick.agents.off_policy.discrete_sac import CategoricalActor
 from rollick.agents.off_policy.sac import HIDDEN
+from rollick.nets.distributions import HALF_LOG_TWO_PI
 from rollick.nets.heads import Heads
 from rollick.recording.recorder import Tensors
 from rollick.settings import offline
@@ -52,7 +52,7 @@ class ClippedNormalActor(ReplayActor):
         """[rows, 1]"""
         log_std = self.log_std()
         errors = (actions - outputs.tanh()) * (-log_std).exp()
-        return (-0.5 * errors.square() - log_std - 0.5 * math.log(math.tau)).sum(1, keepdim=True)
+        return (-0.5 * errors.square() - log_std - HALF_LOG_TWO_PI).sum(1, keepdim=True)
 
     def describe(self, outputs: Tensor, masks: Tensor | None) -> Tensors:
         std = self.log_std().exp() * outputs.new_tensor(self.actions.middle_and_half_range[1])
@@ -63,7 +63,7 @@ class IQL(NoisyOffPolicy):
     Settings = offline.IQL
     Actor: ClassVar[type[ReplayActor]] = ClippedNormalActor
     actor: ClippedNormalActor | CategoricalActor
-    _usual_expectile = 0.7
+    _default_expectile = 0.7
 
     def build(self) -> None:
         hidden = getattr(self.settings.net_arch, "qf", HIDDEN)
@@ -92,7 +92,7 @@ class IQL(NoisyOffPolicy):
             lowest_q = self.actor.q_of(self.critics.target, *logged).amin(1, keepdim=True)
             target_q = batch.returns + batch.discounts * self.next_value(batch)
         advantages = lowest_q - self.value.network(batch.observations)
-        expectile = self.settings.expectile or self._usual_expectile
+        expectile = self.settings.expectile or self._default_expectile
         value_loss = batch.mean(batch.weights * expectile_loss(advantages, expectile))
         errors = self.actor.q_of(self.critics.network, *logged) - target_q
         critic_loss = batch.mean((batch.weights * errors.square()).sum(1))
@@ -126,6 +126,6 @@ class DiscreteIQL(IQL):
 
     Actor = CategoricalActor
     uses_action_masks = True
-    _usual_expectile = 0.9
+    _default_expectile = 0.9
     """With less, V stays low wherever a poor controller made most of the choices, and the policy
     drifts off to states that only good episodes have reached."""

@@ -94,9 +94,9 @@ class SAC(NoisyOffPolicy):
 
     def target_entropy(self, batch: ReplayBatch) -> Tensor | float:
         given = self.settings.target_entropy
-        return self.usual_entropy(batch) if given is None else given
+        return self.default_target_entropy(batch) if given is None else given
 
-    def usual_entropy(self, batch: ReplayBatch) -> Tensor | float:
+    def default_target_entropy(self, batch: ReplayBatch) -> Tensor | float:
         return -self.actor.actions.continuous
 
     def noise_sets(self, imitates: bool) -> int:

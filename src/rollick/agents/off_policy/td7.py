@@ -55,7 +55,9 @@ class TD7(NoisyOffPolicy):
         copy_weights(self.policy.network.embeddings, embeddings)
         # The actor reads them too, so they do not take the critics' learning rate.
         parameters = FlatParameters(embeddings)
-        self.embeddings = self._train_state("embeddings", embeddings, parameters, has_target=False)
+        self.embeddings = self._new_train_state(
+            "embeddings", embeddings, parameters, has_target=False
+        )
         self._ranges = {
             "seen": torch.tensor([math.inf, -math.inf], device=self.device),
             "allowed": torch.zeros(2, device=self.device),
@@ -118,7 +120,8 @@ class TD7(NoisyOffPolicy):
         self.policy.polyak_update(1.0)
         self.critics.polyak_update(1.0)
         copy_weights(self.policy.network.embeddings, self.policy.target.embeddings)
-        copy_weights(self.embeddings.network, self.policy.network.embeddings)
+        if not self.holds_actor:
+            copy_weights(self.embeddings.network, self.policy.network.embeddings)
         self._ranges["allowed"].copy_(self._ranges["seen"])
 
     def warm_start(self) -> State:

@@ -16,6 +16,7 @@ from rollick.agents.on_policy.chunks import Chunks
 from rollick.agents.on_policy.cloning import Cloning
 from rollick.arrays import MASK, Array, Arrays, Carry, State, prefixed, restore, take, unprefixed
 from rollick.data.dataset import Dataset
+from rollick.data.replay import slots_for
 from rollick.data.rollout import Batch, Rollout
 from rollick.data.transition import Transition
 from rollick.nets.compiling import compiled
@@ -149,7 +150,7 @@ class OnPolicy(Agent):
         return metrics
 
     def add_dataset(self, data: Dataset) -> int:
-        size = data.size + int(data.ended.sum()) + self.settings.frame_stack
+        size = slots_for(data, self.settings.frame_stack)
         self._cloning = Cloning(self.actor, self.optimizer, self.context, size)
         previous = self.actor.preprocessor.previous
         return self._cloning.replay.extend(previous.add_to(data) if previous else data)
@@ -210,10 +211,10 @@ class OnPolicy(Agent):
             self._evaluate.on_rows(bootstrap_inputs)["old_values"],
         )
         rewards, streams = self.context.rewards.of_rollout(batch), settings.streams(self._progress)
-        trace, advantages = settings.gae_lambda if settings.gae else 1, np.empty_like(values)
+        gae_lambda, advantages = settings.gae_lambda if settings.gae else 1, np.empty_like(values)
         for column, stream in enumerate(streams):
             own = rewards[..., column], values[:, column], next_values[:, column]
-            advantages[:, column] = batch.advantages(*own, stream, trace)
+            advantages[:, column] = batch.advantages(*own, stream, gae_lambda)
         total = advantages @ np.array([stream.weight for stream in streams], np.float32)
         return old | taken | {"advantages": total, "returns": values + advantages}
 

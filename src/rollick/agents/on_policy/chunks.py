@@ -44,13 +44,13 @@ class Chunks:
         length, (steps, envs) = self._length, batch.first.shape
         encoded, successors = map(self._features, (batch.inputs, batch.bootstrap_inputs))
         encoded = encoded.reshape(steps, envs, -1)
-        edge_times, edge_envs = np.divmod(batch.bootstrap_rows, envs)
-        starts, outputs, edges = [], [], []
+        bootstrap_times, bootstrap_envs = np.divmod(batch.bootstrap_rows, envs)
+        starts, outputs, bootstrap_outputs = [], [], []
         for start in range(0, steps, length):
             period, first = encoded[start:][:length], batch.first[start:][:length]
-            if (inside := edge_times // length == start // length).any():
-                places = edge_times[inside] - start, edge_envs[inside]
-                edges.append(self._branch(period, first, *places, successors[inside]))
+            if (inside := bootstrap_times // length == start // length).any():
+                places = bootstrap_times[inside] - start, bootstrap_envs[inside]
+                bootstrap_outputs.append(self._branch(period, first, *places, successors[inside]))
             starts.append(self.carries)
             results = self._remember({"encoded": period, "first": first, **self.carries})
             self.carries = {key: results.pop(key) for key in self.carries}
@@ -66,8 +66,8 @@ class Chunks:
         self.useful = np.flatnonzero(self._is_learned.any(axis=1))
         """The chunks that have a step to learn from."""
         if self._network.privileged is None:
-            return join(outputs), join(edges)
-        return join(outputs) | batch.inputs, join(edges) | batch.bootstrap_inputs
+            return join(outputs), join(bootstrap_outputs)
+        return join(outputs) | batch.inputs, join(bootstrap_outputs) | batch.bootstrap_inputs
 
     def minibatches(self, chunks: Array, width: int, pads: bool) -> tuple[Arrays, Array]:
         """The inputs for `chunks` [steps, count], and the rollout's rows that the outputs are for.

@@ -50,7 +50,7 @@ def why_no_race(survey: Survey, seconds: float) -> str | None:
     if not survey.can_be_copied:
         return "There is only one copy of the environment"
     if is_slow(survey, seconds):
-        return "Steps are too dear to compare learners"
+        return "Steps are too slow to compare learners"
     if _affordable_copies(survey, seconds) < _FEWEST_COPIES:
         return "Copies take too long to make"
     if survey.episode_seconds > _LONGEST_EPISODE * seconds:

@@ -59,6 +59,6 @@ def verdict(record: Record, winner: Entry, steps: int, evaluation: Evaluation | 
 def _standing(entry: Entry, survey: Survey) -> str:
     if entry.error or (score := ranking.score(entry)) is None:
         return f"{entry.name} {'failed' if entry.error else 'had no score'}"
-    return f"{entry.name} {score.mean:.4g}" + " (like chance)" * (
+    return f"{entry.name} {score.mean:.4g}" + " (no better than random)" * (
         not ranking.has_learned(entry, survey)
     )

@@ -13,6 +13,7 @@ from rollick.api.auto import candidates, explaining, ranking
 from rollick.api.auto.display import Display
 from rollick.api.auto.publishing import publish, reenter
 from rollick.api.auto.race import Choice, Race, candidate_folder
+from rollick.api.auto.ranking import MOST_CANDIDATES
 from rollick.api.auto.record import Entry, Record
 from rollick.api.auto.request import Request
 from rollick.api.auto.runners import Lost, Runner, Workers
@@ -34,8 +35,6 @@ from rollick.training import signals
 _NEEDED = "env", "time_budget"
 _FEWEST_SECONDS_FOR_WORKERS = 10
 _BYTES_FOR_A_WORKER = 1_000_000_000
-_FIRST_WORKERS = 6
-"""So many start before it is known how many candidates there are."""
 
 
 def train(env: Any, from_file: Mapping[str, Any], given: Mapping[str, Any]) -> Run:
@@ -143,7 +142,7 @@ def _most_workers(settings: Settings) -> int:
 def _early_workers(request: Request, seconds: float) -> Iterator[Workers | None]:
     """A callback has to stay in this process, where its owner can see what it does."""
     settings = request.settings
-    count = min(_most_workers(settings), _FIRST_WORKERS)
+    count = min(_most_workers(settings), MOST_CANDIDATES)
     is_local = settings.callback or any(map(ready_made_size, [settings.env, settings.eval_env]))
     if is_local or count < 2 or seconds < _FEWEST_SECONDS_FOR_WORKERS:
         yield None

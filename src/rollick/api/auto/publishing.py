@@ -65,8 +65,7 @@ def reenter(folder: RunFolder, place: Path) -> None:
 
 def _other_checkpoints(folder: RunFolder, steps: int) -> list[Path]:
     """The best one, and the numbered ones up to that step."""
-    numbered = {x: x.stem.removeprefix("step_") for x in folder.checkpoints.glob("step_*")}
-    earlier = [path for path, step in numbered.items() if step.isdecimal() and int(step) <= steps]
+    earlier = [path for step, path in folder.numbered_checkpoints().items() if step <= steps]
     return [*earlier, *filter(Path.exists, [folder.checkpoint("best")])]
 
 

@@ -14,7 +14,7 @@ from rollick.api.auto.display import Display
 from rollick.api.auto.record import Entry, Record
 from rollick.api.auto.request import Request
 from rollick.api.auto.runners import Lost, Runner
-from rollick.api.auto.turns import Outcome, Progress, play, run_of, take_turn
+from rollick.api.auto.turns import Outcome, Progress, evaluate_checkpoint, run_of, take_turn
 from rollick.capacity import cores
 from rollick.notices import warn
 from rollick.runs import checkpoint
@@ -25,8 +25,8 @@ from rollick.training.evaluation import Evaluation
 from rollick.training.loop import RESUMABLE_BEST
 
 _PLAY_OFF, _LONGEST_PLAY_OFF, _GRACE = 0.04, 60.0, 0.04
-"""Of the budget; in seconds; and the share by which a play-off may pass the budget."""
-_SHORTEST_TURN = 0.1
+"""The play-off's share of the budget, its limit in seconds, and the share that it may overrun."""
+_MIN_TURN_SECONDS = 0.1
 _SECONDS_BETWEEN_RECORDS = 10
 
 
@@ -133,7 +133,7 @@ class Race:
             (ends[each] - ends[each - 1]) / math.ceil(record.sizes[each] / runner.size)
             for each in range(record.round + 1, len(ends))
         )
-        turn = max(seconds, _SHORTEST_TURN), later and max(later, _SHORTEST_TURN)
+        turn = max(seconds, _MIN_TURN_SECONDS), later and max(later, _MIN_TURN_SECONDS)
         tasks = [functools.partial(take_turn, x, self._settings(x), *turn) for x in entries]
         runner.run(
             tasks,
@@ -210,7 +210,9 @@ class Race:
         seconds = min(left, self._play_off_seconds()) / waves
         results: dict[int, Evaluation | Lost | None] = {}
         tasks = [
-            functools.partial(play, self._settings(each.entry), each.checkpoint, seconds)
+            functools.partial(
+                evaluate_checkpoint, self._settings(each.entry), each.checkpoint, seconds
+            )
             for each in choices
         ]
         with suppress(_Stopped):

@@ -12,7 +12,7 @@ from rollick.training.evaluation import Evaluation, rank, summary
 
 _SHORTEST_TURN = 6.0
 """In seconds. Less shows only which candidate starts fastest."""
-_MOST_CANDIDATES = 6
+MOST_CANDIDATES = 6
 _ONE_HEAT, _ALL_HEATS = 0.3, 0.45
 """Shares of the time, for the rounds before the last."""
 _SIGMAS, _FEWEST_EPISODES = 2, 3
@@ -22,7 +22,7 @@ _LATE_STARTERS = {"memory": 0.15, "long": 0.05}
 
 def round_sizes(candidates: int, workers: int, seconds: float) -> list[int]:
     """For as many candidates as there is time to judge. The last round has one for each worker."""
-    for count in range(min(candidates, max(_MOST_CANDIDATES, workers)), workers, -1):
+    for count in range(min(candidates, max(MOST_CANDIDATES, workers)), workers, -1):
         sizes = [count]
         while sizes[-1] > workers:
             sizes.append(workers * math.ceil(sizes[-1] / 2 / workers))
@@ -51,11 +51,11 @@ def score(entry: Entry) -> Returns | None:
 
 
 def has_learned(entry: Entry, survey: Survey) -> bool:
-    own, chance = score(entry), survey.returns
-    if own is None or chance is None:
+    own, random = score(entry), survey.returns
+    if own is None or random is None:
         return own is not None
-    is_first_reward = survey.is_sparse and own.highest > chance.highest and not chance.error
-    return is_first_reward or own.mean - chance.mean > _SIGMAS * math.hypot(own.error, chance.error)
+    is_first_reward = survey.is_sparse and own.highest > random.highest and not random.error
+    return is_first_reward or own.mean - random.mean > _SIGMAS * math.hypot(own.error, random.error)
 
 
 def ranked(entries: list[Entry], survey: Survey) -> list[Entry]:

@@ -33,7 +33,7 @@ class Entry(BaseModel):
     training: Returns | None = None
     """Of the last third of its latest turn."""
     rise: float = 0
-    """Of that mean, over the third before."""
+    """That mean, less the mean of the middle third."""
     latest: Evaluation | None = None
     best: Evaluation | None = None
     """Of the policy that it could go back to."""

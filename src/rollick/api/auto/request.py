@@ -10,9 +10,8 @@ from rollick.runs.settings import new_settings, runnable
 from rollick.settings import stored
 from rollick.settings.base import Settings
 from rollick.settings.budget import duration
-from rollick.settings.fields import as_list
 from rollick.settings.plain import from_plain, to_plain
-from rollick.settings.references import import_module
+from rollick.settings.references import import_packages
 from rollick.settings.resolve import changed, resolve
 from rollick.settings.traits import Trait
 
@@ -57,8 +56,7 @@ class Request(NamedTuple):
         """A run's, which may be a stranger's, with the `changes` that `resume` was given."""
         values, changes = from_plain(dict(written)), Settings.translate(changes)
         _require_known([*values, *changes])
-        for package in as_list(changes.get("gym_packages")):
-            import_module(str(package))
+        import_packages(changes.get("gym_packages"))
         before = resolve(ALGORITHMS["ppo"].settings_class(), "ppo", values, {"preset": "none"})
         free = {*Settings.names_with(Trait.CHANGEABLE), *stored.unsaved_settings(before)}
         for name in sorted(changes.keys() - free):

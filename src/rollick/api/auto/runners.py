@@ -54,9 +54,6 @@ class Runner:
         """Tasks under way get a signal, and no others begin."""
         self.is_stopping = True
 
-    def close(self) -> None:
-        pass
-
 
 class Workers(Runner):
     """They start at once, since importing torch takes seconds."""
@@ -131,10 +128,10 @@ class _Worker:
         threading.Thread(target=self._listen, args=[messages], daemon=True).start()
 
     def send(self, kind: str, content: Any = None) -> None:
-        if kind == "task" and not self._is_prepared:
-            self._is_prepared = True
-            self._channel.send(("surroundings", Surroundings.here()))
         with contextlib.suppress(ValueError):  # Its pipes are closed once it has died.
+            if kind == "task" and not self._is_prepared:
+                self._is_prepared = True
+                self._channel.send(("surroundings", Surroundings.here()))
             self._channel.send((kind, content))
 
     def wait(self, seconds: float) -> None:

@@ -30,7 +30,7 @@ from rollick.training.evaluation import STEP_LIMIT
 ReplayLearner = typing.Literal["dqn", "sac"]
 
 _SHARE, _LONGEST = 0.03, 2.0
-"""Of the time budget, and in seconds unless steps are slow."""
+"""The survey's share of the time budget, and its limit in seconds once it has enough steps."""
 _FEWEST_STEPS, _ENOUGH_STEPS, _MOST_STEPS = 3, 2000, 10_000
 _USUAL_LIMIT = 1000
 _SAME_RETURNS, _SAME_REWARDS = 0.8, 0.98
@@ -141,7 +141,7 @@ def _survey(
     learners = (
         name
         for name in typing.get_args(ReplayLearner)
-        if not ALGORITHMS[name].agent_class(actions).Actor.unsupported_reason(actions)
+        if not ALGORITHMS[name].unsupported_reason(actions)
     )
     trace = regression.Trace.of(steps, actions, layout.categories)
     return Survey(
@@ -173,7 +173,7 @@ def _play(
     """The first steps without any images, all episodes, and the seconds that a step takes."""
     view = Preprocessor(envs.observation_layout, 1, None, settings.masked_indices)
     collector = Collector(envs, view, seed)
-    act = envs.action_layout.random_chooser(np.random.default_rng(seed))
+    act = envs.action_layout.random_policy(np.random.default_rng(seed))
     steps: list[Transition] = []
     episodes: list[Episode] = []
     times, has_reset = [clock.now()], []
@@ -190,7 +190,8 @@ def _play(
             before, after = (
                 {VECTOR: x[VECTOR]} for x in (step.observations, step.next_observations)
             )
-            steps.append(Transition(before, {}, *step[2:6], after, {}, *step[8:11], ()))
+            kept = step._replace(observations=before, next_observations=after)
+            steps.append(kept._replace(inputs={}, next_inputs={}, infos=()))
     # Workers are starting meanwhile, and a median leaves out the steps that they have held up.
     durations, resets = np.diff(times)[1:], np.array(has_reset[1:])
     kinds = [each for each in (durations[resets], durations[~resets]) if each.size]

@@ -3,16 +3,16 @@
 import collections
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from rollick import clock
 from rollick.api import session
+from rollick.api.assembly import plain_copies
 from rollick.api.auto.record import Entry
 from rollick.api.auto.survey import Returns
 from rollick.api.resuming import resume_with_callbacks
-from rollick.envs.building import Recipe, build_envs
 from rollick.errors import InputError, Interrupted, RollickError, describe
 from rollick.inference import runtime
 from rollick.inference.policy import Policy, reporting_divergence
@@ -30,12 +30,12 @@ from rollick.settings.traits import Trait
 from rollick.training.callbacks import Callback, Training
 from rollick.training.episodes import Episode
 from rollick.training.evaluation import Evaluation, run_episodes
-from rollick.training.loop import RESUMABLE_BEST
+from rollick.training.loop import NOT_RESTORED, RESUMABLE_BEST
 from rollick.training.signals import Abort
 
 _SECONDS_BETWEEN_REPORTS = 0.25
 _EVALUATIONS, _TRAINING_FOR_EVALUATING = 20, 12
-"""In the last round at most, and unless that leaves fewer seconds of the one for the other."""
+"""The last round has at most 20 evaluations, and trains 12 times as long as it evaluates."""
 _MOST_EPISODES = 300
 
 
@@ -90,10 +90,12 @@ def take_turn(
     return Outcome(entry, "solved" if is_solved else "finished")
 
 
-def play(settings: Settings, file: Path, seconds: float, report: Report) -> Evaluation | None:
+def evaluate_checkpoint(
+    settings: Settings, file: Path, seconds: float, report: Report
+) -> Evaluation | None:
     """Evaluate a checkpoint for about so long, on episodes that no candidate has seen."""
     times, env = [clock.now()], settings.env if settings.eval_env is None else settings.eval_env
-    recipe = Recipe.of(settings, settings.evaluation_keywords(env))
+    keywords = settings.evaluation_keywords(env)
     seed, next_report = derive_seed(settings.seed, "play-off"), 0.0
 
     def has_time() -> bool:
@@ -113,7 +115,7 @@ def play(settings: Settings, file: Path, seconds: float, report: Report) -> Eval
         policy = Policy.from_state(state, own)
         with (
             collecting_warnings(),
-            closing(build_envs(env, settings.n_eval_envs, recipe)) as envs,
+            closing(plain_copies(settings, env, settings.n_eval_envs, keywords)) as envs,
             runtime.threads(policy.backend, 1),
             reporting_divergence(),
         ):
@@ -125,7 +127,7 @@ def play(settings: Settings, file: Path, seconds: float, report: Report) -> Eval
 
 def _for_user(warning: str) -> str | None:
     """The user has neither resumed the candidate, nor set its time."""
-    if warning.startswith("the environments were not restored"):
+    if warning.startswith(NOT_RESTORED):
         return (
             "the environment does not repeat an episode from its seed and its actions, so "
             "settings.yaml will not train the very same weights again."
@@ -160,10 +162,9 @@ class _Referee(Callback):
     report: Report
     allows_spans = True
     has_paused = False
-    _thirds: list[collections.deque[float]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._thirds = [collections.deque(maxlen=_MOST_EPISODES) for _ in range(3)]
+        self._thirds = [collections.deque[float](maxlen=_MOST_EPISODES) for _ in range(3)]
         self._start = self._asked_at = clock.now()
         self._next_report = 0.0
         self._training_seconds = max(self.seconds - self.entry.evaluation_seconds, self.seconds / 2)

@@ -9,6 +9,7 @@ from rollick.compat import zoo
 from rollick.compat.sb3.archive import Archive
 from rollick.compat.sb3.pickles import Record
 from rollick.compat.sb3.weights import actor_layers, critic_layers, value_layers
+from rollick.compat.sb3_arguments import HER_KEYS
 from rollick.errors import InputError
 from rollick.notices import notify, verbosity
 from rollick.settings.resolve import resolve
@@ -38,7 +39,8 @@ def algorithm(agent: Archive) -> str:
         )
     if family == "ppo" and "clip_range" not in data:
         return "a2c"
-    return "ddpg" if family == "td3" and len(critic_layers(agent.weights)) == 1 else family
+    has_one_critic = family == "td3" and len(critic_layers(agent.weights)) == 1
+    return "ddpg" if has_one_critic and data.get("policy_delay", 1) == 1 else family
 
 
 def for_acting(agent: Archive, algo: str, choices: int) -> dict[str, Any]:
@@ -143,8 +145,7 @@ def _hindsight(agent: Archive) -> dict[str, Any]:
     if "HerReplayBuffer" not in str(agent.field("replay_buffer_class")):
         return {}
     given = agent.field("replay_buffer_kwargs")
-    keys = "n_sampled_goal", "goal_selection_strategy", "copy_info_dict"
-    return {"her": {key: given[key] for key in keys if key in given}}
+    return {"her": {key: given[key] for key in HER_KEYS if key in given}}
 
 
 _OBJECTS = {"train_freq": _train_freq, "action_noise": _noise, "replay_buffer_class": _hindsight}

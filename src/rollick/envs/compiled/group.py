@@ -3,7 +3,7 @@
 import copy
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -145,12 +145,6 @@ class CompiledEnvs(EnvGroup):
             lengths=np.empty(shape, np.int64),
         )
 
-    def has_method(self, name: str) -> bool:
-        return False
-
-    def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
-        raise EnvFailure(0, f"a compiled environment has no {name}")
-
     def refusal(self, name: str, is_call: bool) -> str | None:
         source = self._source
         counterpart = COUNTERPARTS.get(type(source).__module__)
@@ -207,7 +201,7 @@ class CompiledEnvs(EnvGroup):
             self._observed_with = constants
         restore(self.copies.states, snapshot["states"])
         restore(self.copies.ages, snapshot["ages"])
-        # In the release's runs, all copies are one block.
+        # Checkpoints of 0.1.0 have no `other_randoms`: all copies were one block.
         states = [snapshot["random"], *snapshot.get("other_randoms", ())]
         self._divide(len(states))
         for generator, state in zip(self._generators, states, strict=True):

@@ -21,8 +21,8 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
 
     Give it a `state_size`, an `observation_space` that is a Box with one axis, an `action_space`,
     and the three static methods, in the Python that Numba compiles. They write into the arrays
-    that they are given. All that changes must be in `state`, and all chance must come from
-    `random`. Set a time limit as usual, with `max_episode_steps`.
+    that they are given. All that changes must be in `state`, and all randomness must come
+    from `random`. Set a time limit as usual, with `max_episode_steps`.
     """
 
     state_size: int

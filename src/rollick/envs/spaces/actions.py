@@ -201,7 +201,7 @@ class ActionLayout:
         unit[:, : self.continuous] = unit[:, : self.continuous].clip(-1, 1)
         return unit
 
-    def random_chooser(self, random: np.random.Generator) -> Any:
+    def random_policy(self, random: np.random.Generator) -> Any:
         """What a collector needs to take `sample`'s actions."""
         return lambda inputs, carry, first: (
             self.sample(len(first), random, inputs.get(MASK)),

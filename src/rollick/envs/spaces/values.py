@@ -13,9 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from rollick.arrays import Array
-
-LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+from rollick.arrays import LARGEST_FLOAT32, Array
 
 
 def plain_copy(value: Any) -> Any:

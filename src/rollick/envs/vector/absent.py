@@ -1,7 +1,6 @@
 """What stands in the environments' place in a run that only has logged data."""
 
-from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from rollick.arrays import Array, State
 from rollick.envs.spaces.actions import ActionLayout
@@ -28,12 +27,6 @@ class AbsentEnvs(EnvGroup):
         raise EnvFailure(None, _REASON)
 
     def step(self, actions: Array) -> NoReturn:
-        raise EnvFailure(None, _REASON)
-
-    def has_method(self, name: str) -> bool:
-        return False
-
-    def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> NoReturn:
         raise EnvFailure(None, _REASON)
 
     def refusal(self, name: str, is_call: bool) -> str:

@@ -9,6 +9,14 @@ MAX_NUMBERS = 4_000_000
 """Past either limit the log gives up, so that an endless episode cannot fill the memory."""
 
 
+def right_aligned(actions: list[Array], components: int) -> Array:
+    """Each environment's actions as [steps, envs, components], all ending at the last step."""
+    history = np.zeros((max(map(len, actions)), len(actions), components), np.float32)
+    for index, taken in enumerate(actions):
+        history[len(history) - len(taken) :, index] = taken
+    return history
+
+
 class ActionLog:
     """Each environment's actions since the last point from which it can be started again."""
 
@@ -44,12 +52,8 @@ class ActionLog:
         return [history[start:, index] for index, start in enumerate(self._starts)]
 
     def load(self, actions: list[Array]) -> None:
-        steps = max(map(len, actions))
-        history = np.zeros((steps, *self._shape[1:]), np.float32)
-        self._starts = [steps - len(taken) for taken in actions]
-        for index, taken in enumerate(actions):
-            history[self._starts[index] :, index] = taken
-        self._batches = list(history)
+        self._batches = list(right_aligned(actions, self._shape[-1]))
+        self._starts = [len(self._batches) - len(taken) for taken in actions]
 
     def _forget(self, steps: int) -> None:
         del self._batches[:steps]

@@ -79,13 +79,13 @@ class VectorEnvs(EnvGroup):
 
     def offers_masks(self) -> bool:
         is_observed = masks.is_in_observation(self.observation_layout.space)
-        return is_observed or self.has_method(masks.METHOD) or self._has_mask_in_info
+        return is_observed or self.has_attr(masks.METHOD) or self._has_mask_in_info
 
     def renew_masks(self, packed: Arrays, indices: list[int]) -> None:
         if self._calls_for_masks:
             self._write_masks(packed, indices, None, [])
 
-    def has_method(self, name: str) -> bool:
+    def has_attr(self, name: str) -> bool:
         core: Any = self._envs.unwrapped
         if self._owner(name) is not None:
             return True
@@ -160,7 +160,7 @@ class VectorEnvs(EnvGroup):
 
     def _start_reading_masks(self) -> None:
         is_observed = masks.is_in_observation(self.observation_layout.space)
-        self._calls_for_masks = not is_observed and self.has_method(masks.METHOD)
+        self._calls_for_masks = not is_observed and self.has_attr(masks.METHOD)
 
     def _write_masks(
         self, packed: Arrays, indices: Sequence[int], info: Any, over: list[int]

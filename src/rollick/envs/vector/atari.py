@@ -1,6 +1,5 @@
 """Atari games on ale-py's own vector environment, which steps them on threads in C++."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -85,12 +84,6 @@ class AtariEnvs(EnvGroup):
         for index in np.flatnonzero(terminated | truncated).tolist():
             infos[index] |= {key: info[key][index].item() for key in _INFO_KEYS if key in info}
         return Outcome(_pack(screens), rewards, terminated, truncated, infos)
-
-    def has_method(self, name: str) -> bool:
-        return False
-
-    def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
-        raise AttributeError(name)
 
     def refusal(self, name: str, is_call: bool) -> str:
         return (

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollick.arrays import Array, Arrays, State, replace_rows
-from rollick.capacity import require_memory
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.observations import ObservationLayout
-from rollick.envs.vector.action_log import MAX_NUMBERS, ActionLog
+from rollick.envs.vector.action_log import MAX_NUMBERS, ActionLog, right_aligned
 from rollick.envs.vector.envpool_tasks import DONE, REWARD, PoolTask
 from rollick.envs.vector.group import EnvFailure, EnvGroup, Outcome
+from rollick.envs.vector.hosts import require_copies_fit
 from rollick.errors import InputError, describe, suggestion
 from rollick.randomness import derive_seed
 
@@ -38,8 +38,7 @@ class PoolEnvs(EnvGroup):
     def __init__(self, task: PoolTask, threads: int) -> None:
         self._task, self._threads = task, threads
         self.size, self.name, self.step_limit = task.size, task.name, task.step_limit
-        copies = f"{self.size:,} copies of the environment"
-        require_memory(self.size * task.least_bytes, copies, "Lower n_envs.")
+        require_copies_fit(self.size, self.size * task.least_bytes)
         self.observation_layout = ObservationLayout(task.observation_space)
         self.action_layout = ActionLayout(task.action_space)
         affordable = MAX_NUMBERS // (4 * self.size * self.action_layout.components)
@@ -83,12 +82,6 @@ class PoolEnvs(EnvGroup):
         rewards = task.rewards(columns[REWARD], self._ages)
         return Outcome(self._pack(columns), rewards, terminated.tolist(), truncated.tolist(), infos)
 
-    def has_method(self, name: str) -> bool:
-        return False
-
-    def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
-        raise AttributeError(name)
-
     def refusal(self, name: str, is_call: bool) -> str:
         return (
             f"EnvPool's {self.name} runs in C++, and has no attributes or methods. "
@@ -110,9 +103,7 @@ class PoolEnvs(EnvGroup):
             return None
         self._clear(snapshot["first_seed"])
         generations, counts = snapshot["generations"], np.array([*map(len, snapshot["actions"])])
-        steps = np.zeros((counts.max(), self.size, self.action_layout.components), np.float32)
-        for index, taken in enumerate(snapshot["actions"]):
-            steps[len(steps) - len(taken) :, index] = taken
+        steps = right_aligned(snapshot["actions"], self.action_layout.components)
         observations = self.observation_layout.empty(self.size)
         returns, ended = np.zeros(self.size), np.zeros(self.size, bool)
         for left in range(len(steps), -1, -1):

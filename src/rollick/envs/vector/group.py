@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollick.arrays import Array, Arrays, State
+from rollick.arrays import LARGEST_FLOAT32, Array, Arrays, State
 from rollick.envs.spaces.actions import ActionLayout
 from rollick.envs.spaces.masks import MaskLayout
 from rollick.envs.spaces.observations import ObservationLayout
-from rollick.envs.spaces.values import LARGEST_FLOAT32, to_reward
+from rollick.envs.spaces.values import to_reward
 from rollick.envs.vector.change_log import ChangeLog
 from rollick.envs.vector.changes import Change
 from rollick.errors import InputError
@@ -25,6 +25,7 @@ class Outcome(NamedTuple):
     rewards: Sequence[float] | Array
     terminated: Sequence[bool]
     truncated: Sequence[bool]
+    """It may also be true where `terminated` is."""
     infos: Sequence[Any]
     """A mapping for each environment; complete at least where the episode ended."""
     lost: Sequence[int] = ()
@@ -82,7 +83,7 @@ class EnvGroup(ABC):
 
     @abstractmethod
     def start(self, seed: int) -> Arrays:
-        """Reset every environment, seeding them with `seed`, `seed + 1` and so on."""
+        """Reset every environment from `seed`. Separate copies get `seed`, `seed + 1` and so on."""
 
     @abstractmethod
     def reset(self, indices: list[int]) -> Arrays:
@@ -92,22 +93,22 @@ class EnvGroup(ABC):
     def step(self, actions: Array) -> Outcome:
         """Step with a policy's actions, [size, components]."""
 
-    @abstractmethod
-    def has_method(self, name: str) -> bool:
-        """Whether the environments offer a method, such as `compute_reward`."""
+    def has_attr(self, name: str) -> bool:
+        """Whether the environments have an attribute, such as the method `compute_reward`."""
+        return False
 
-    @abstractmethod
     def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Call it on the first environment, once with each tuple of arguments."""
+        raise AttributeError(name)
 
     @functools.cached_property
     def changes(self) -> ChangeLog:
         """What `apply` has done. Once a checkpoint's are loaded, `restore` does them again."""
         return ChangeLog(0)
 
+    @abstractmethod
     def refusal(self, name: str, is_call: bool) -> str | None:
         """Why an attribute or a method is out of reach. Ask before `get_attr` or `apply`."""
-        return f"the copies of {self.name} cannot be reached from Python. Use vec_env=dummy."
 
     def get_attr(self, name: str) -> list[Any]:
         """Each environment's value."""

@@ -64,7 +64,7 @@ class Host:
 
     def offers_masks(self) -> bool:
         is_observed = masks.is_in_observation(self.env.observation_space)
-        return is_observed or self.has_method(masks.METHOD) or self._has_mask_in_info
+        return is_observed or self.has_attr(masks.METHOD) or self._has_mask_in_info
 
     def use_masks(self) -> None:
         """Each observation then comes as the arguments of `MaskLayout.write`: with any mask that
@@ -73,7 +73,7 @@ class Host:
         self.step = self._masked_step
         if masks.is_in_observation(self.env.observation_space):
             self._read_mask = lambda info: None
-        elif self.has_method(masks.METHOD):
+        elif self.has_attr(masks.METHOD):
             self._read_mask = self._call_for_mask
         else:
             self._read_mask = _mask_in
@@ -82,7 +82,7 @@ class Host:
         """None unless it comes from the method."""
         return plain_copy(self._call_for_mask()) if self._read_mask == self._call_for_mask else None
 
-    def has_method(self, name: str) -> bool:
+    def has_attr(self, name: str) -> bool:
         return self.env.has_wrapper_attr(name) and self.env.get_wrapper_attr(name) is not None
 
     def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:

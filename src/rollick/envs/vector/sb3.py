@@ -9,17 +9,17 @@ from gymnasium.vector.utils import batch_space
 from rollick.envs.foreign import packages_of
 
 
-def as_gymnasiums(env: Any) -> Any:
+def from_sb3_vec_env(env: Any) -> Any:
     """Anything but a `VecEnv` stays as it is."""
     if "stable_baselines3" not in packages_of(env) or not hasattr(env, "step_wait"):
         return env
     return FromVecEnv(env)
 
 
-def with_gymnasiums(values: dict[str, Any]) -> dict[str, Any]:
+def convert_sb3_envs(values: dict[str, Any]) -> dict[str, Any]:
     """Settings whose environments are converted, and are still one object if they were."""
     names = [name for name in ("env", "eval_env") if name in values]
-    converted = {id(values[name]): as_gymnasiums(values[name]) for name in names}
+    converted = {id(values[name]): from_sb3_vec_env(values[name]) for name in names}
     return values | {name: converted[id(values[name])] for name in names}
 
 

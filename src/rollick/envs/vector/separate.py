@@ -64,8 +64,8 @@ class SeparateEnvs(EnvGroup):
             except ValueError as error:
                 raise EnvFailure(index, str(error)) from None
 
-    def has_method(self, name: str) -> bool:
-        return self._hosts.call("has_method", [0], [name])[0]
+    def has_attr(self, name: str) -> bool:
+        return self._hosts.call("has_attr", [0], [name])[0]
 
     def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         return self._hosts.call("call_method", [0], [name], [calls])[0]

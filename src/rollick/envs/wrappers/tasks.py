@@ -91,6 +91,8 @@ class EndOnSuccess(_Wrapper):
         super().__init__(env)
         self._offset, self._needed, self._terminates = reward_offset, n_successes, terminates
         self._streak = 0
+        if env.has_wrapper_attr("compute_reward"):
+            self.compute_reward = self._compute_reward
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         self._streak = 0
@@ -103,7 +105,7 @@ class EndOnSuccess(_Wrapper):
             terminated, truncated = (True, truncated) if self._terminates else (terminated, True)
         return observation, float(reward) + self._offset, terminated, truncated, info
 
-    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+    def _compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
         reward = self.env.get_wrapper_attr("compute_reward")(achieved_goal, desired_goal, info)
         return reward + self._offset
 

@@ -21,6 +21,5 @@ def write_policy(policy: Policy, path: Path) -> dict[str, Any]:
     settings = changed(policy.settings, {"backend": "torch", "device": "cpu"})
     content, interface = build(Policy.from_state(policy.state(), settings))
     with atomic_write(path) as temporary:
-        path.parent.mkdir(parents=True, exist_ok=True)
         temporary.write_bytes(content)
     return interface

@@ -60,7 +60,10 @@ class Translation:
                 each.operands[1] = each.operands[0]  # These loops need no room for patches.
         for buffer, contents in fixed.items():
             spans = [
-                _span(x, each) for each in instructions for x in each.operands if x.buffer is buffer
+                (x.offset, x.offset + each.extent(x))
+                for each in instructions
+                for x in each.operands
+                if x.buffer is buffer
             ]
             self._parts[buffer] = [(start, contents[start:stop]) for start, stop in _merged(spans)]
         self.scratch_size = allocate(instructions, is_tight=True) // 4
@@ -101,7 +104,7 @@ class Translation:
             adding = _nested(along, [f"sum += {term};"])
             return [f"float sum = {first};", *adding, f"{at(0)} = sum;"]
         if name in ("max", "argmax"):
-            if at(1) == (best := at(1, "best")):  # The numbers are all one.
+            if at(1) == (best := at(1, "best")):  # Every k gives the same number.
                 return [f"{at(0)} = {best if name == 'max' else 0};"]
             search = _nested(along, [f"if (!({at(1)} <= {best}) && !isnan({best})) best = k;"])
             result = best if name == "max" else "(float)best"
@@ -153,12 +156,6 @@ def _nested(counters: dict[str, int], statements: list[str]) -> list[str]:
     lines = ["    " * depth + head for depth, head in enumerate(heads)]
     lines += ["    " * len(heads) + each for each in statements]
     return lines + ["    " * (len(heads) - 1) + "}"] * (len(statements) > 1)
-
-
-def _span(operand: Operand, instruction: Instruction) -> tuple[int, int]:
-    """The start and stop of the numbers that it reaches."""
-    loops = [*zip(instruction.shape, operand.strides, strict=True), (operand.length, operand.step)]
-    return operand.offset, operand.offset + 1 + sum((n - 1) * stride for n, stride in loops)
 
 
 def _merged(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:

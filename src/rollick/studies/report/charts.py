@@ -112,12 +112,14 @@ def _wrapped(name: str) -> str:
     )
 
 
-def sparkline(values: Array, width: int = 160, height: int = 36) -> str:
-    """An SVG polyline's points. Matplotlib would take minutes for a chart of each run's metrics."""
+def sparkline(values: Array) -> str:
+    """As SVG. Matplotlib would take minutes for a chart of each run's metrics."""
+    width, height = 160, 36
     count = min(len(values), width // 3)
     edges = np.arange(count) * len(values) // count
     means = np.add.reduceat(values, edges) / np.diff(edges, append=len(values))
     span = np.ptp(means)
     heights = (height - 2) * ((means.max() - means) / span if span else np.full(count, 0.5)) + 1
     points = np.stack([np.linspace(0, width, count), heights], 1).round().astype(int)
-    return " ".join(map(str, points.ravel().tolist()))
+    listed = " ".join(map(str, points.ravel().tolist()))
+    return f'<svg width="{width}" height="{height}"><polyline points="{listed}"/></svg>'

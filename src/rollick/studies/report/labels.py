@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from rollick.settings.base import Settings
+from rollick.settings.base import OWN_SIMULATORS, Settings
 from rollick.settings.plain import Unsaved
 from rollick.settings.traits import Trait
 from rollick.studies.report.runs import RunLogs
@@ -103,7 +103,7 @@ def _key(flat: Flat) -> tuple[tuple[str, str], ...]:
 def flattened(settings: dict[str, Any], prefix: str = "") -> Flat:
     flat: Flat = {}
     for key, value in settings.items():
-        if key == "seed" or (not prefix and key in _LEFT_OUT and value != "compiled"):
+        if key == "seed" or (not prefix and key in _LEFT_OUT and value not in OWN_SIMULATORS):
             continue
         if isinstance(value, dict):
             if not prefix and key in _SWITCHES:
@@ -123,7 +123,7 @@ def differing(flats: Iterable[Flat]) -> list[str]:
 def _text(value: Any) -> str:
     """Of a Python object, a run knows only the name."""
     if isinstance(value, Unsaved):
-        return value.description.rpartition("<locals>.")[2]
+        return value.short_name
     if isinstance(value, list) and any(isinstance(each, Unsaved | str) for each in value):
         return ",".join(map(_text, value))
     if isinstance(value, dict | list | tuple | bool | int | float | None):

@@ -184,9 +184,8 @@ def _diagnostics(method: str, run: RunLogs) -> str:
         if name not in _COUNTERS and len(values := column[np.isfinite(column)]):
             ends = f"{tables.shown(float(values[0]))} to {tables.shown(float(values[-1]))}"
             figures.append(
-                f'<figure><svg width="160" height="36">'
-                f'<polyline points="{charts.sparkline(values)}"/>'
-                f"</svg><figcaption>{escape(printable(name))}<br>{ends}</figcaption></figure>"
+                f"<figure>{charts.sparkline(values)}"
+                f"<figcaption>{escape(printable(name))}<br>{ends}</figcaption></figure>"
             )
     score = tables.shown(run.final()) or "none"
     facts = f"seed {run.settings.get('seed')}, {run.status}, score {score}"

@@ -10,15 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from rollick.algorithms import ALGORITHMS
 from rollick.arrays import Array, Arrays
 from rollick.errors import InputError
 from rollick.loggers.columns import STANDARD
 from rollick.loggers.csv_reader import read_csv
-from rollick.runs.folder import RunFolder, env_name, read_settings
-from rollick.settings.budget import as_asked
+from rollick.runs.folder import RunFolder, comparable, env_name, read_settings
 from rollick.settings.plain import Unsaved, from_plain
-from rollick.settings.resolve import validate
 from rollick.settings.yaml_files import read_file
 from rollick.studies.report.monitors import is_monitor, read_monitors
 
@@ -127,10 +124,7 @@ def _is_rollick_run(path: Path) -> bool:
 def _read_rollick_run(path: Path) -> RunLogs:
     settings, status = read_settings(path / "settings.yaml"), RunFolder(path).read_status()
     with suppress(InputError, KeyError):
-        # A setting that an earlier release lacked must not part its runs from later ones.
-        values = {key: value for key, value in settings.items() if key != "preset"}
-        kind = ALGORITHMS[settings["algo"]].settings_class()
-        settings = from_plain(as_asked(validate(kind, values).written()))
+        settings = from_plain(comparable(settings))
     sheets = [
         read_csv(path / f"{name}.csv", needs=("timesteps", column))
         for name, column in _NEEDED_COLUMNS.items()

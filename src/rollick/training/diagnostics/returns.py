@@ -12,6 +12,7 @@ import numpy as np
 
 from rollick.training.callbacks import Training
 from rollick.training.episodes import Episode
+from rollick.training.evaluation import means
 
 FEWEST_EPISODES = 10
 _FIRST_EPISODES = 20
@@ -29,7 +30,7 @@ def returns_of(episodes: Sequence[Episode]) -> list[float]:
     return [episode.total_reward for episode in episodes]
 
 
-class Baseline:
+class ReferenceReturns:
     """What is known of a task's returns: the run's first ones, and any that counts as solved."""
 
     def __init__(self, training: Training, env_name: str) -> None:
@@ -57,8 +58,8 @@ class Baseline:
 
     def are_good(self, episodes: Sequence[Episode]) -> bool:
         """At least half way to solving the task or, where that is unknown, better than at first."""
-        if successes := [each.success for each in episodes if each.success is not None]:
-            return bool(np.mean(successes) >= 0.5)
+        if (success_rate := means(episodes)["success_rate"]) is not None:
+            return bool(success_rate >= 0.5)
         if self._threshold is None or self._is_warm:
             return self.has_learned(episodes)
         half_way = min(self._threshold, (float(np.mean(self._first)) + self._threshold) / 2)

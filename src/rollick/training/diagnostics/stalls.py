@@ -15,7 +15,12 @@ from rollick.settings.policy_gradient import PolicyGradientSettings
 from rollick.settings.replay import DQN, SAC, TD7
 from rollick.training.callbacks import Callback, Training
 from rollick.training.diagnostics.once import warn_once
-from rollick.training.diagnostics.returns import FEWEST_EPISODES, Baseline, has_risen, returns_of
+from rollick.training.diagnostics.returns import (
+    FEWEST_EPISODES,
+    ReferenceReturns,
+    has_risen,
+    returns_of,
+)
 from rollick.training.diagnostics.tap import Tap
 from rollick.training.episodes import Episode
 
@@ -66,7 +71,7 @@ class StallCheck(Callback):
         """The period before this one, if the policy had stopped in it."""
 
     def on_start(self, training: Training) -> None:
-        self._baseline = Baseline(training, self._env_name)
+        self._baseline = ReferenceReturns(training, self._env_name)
         self._period, self._critic_was_useful_at = _Period(training.timesteps), training.timesteps
 
     def on_episode(self, training: Training, episode: Episode) -> None:
@@ -150,7 +155,11 @@ class StallCheck(Callback):
 
     def _policy_warnings(self, period: _Period, training: Training) -> Iterator[str]:
         is_on_policy = isinstance(self._settings, PolicyGradientSettings)
-        symptoms = self._gradient_symptoms(period, training) if is_on_policy else self._ruts(period)
+        symptoms = (
+            self._gradient_symptoms(period, training)
+            if is_on_policy
+            else self._action_symptoms(period)
+        )
         before, symptom = self._stopped, next(symptoms, None)
         self._stopped = period if symptom else None
         if symptom is None or before is None or self._baseline.are_good(period.episodes):
@@ -188,7 +197,7 @@ class StallCheck(Callback):
         if is_measured and not has_decayed and (kl := period.median("approx_kl")) < _LOW_KL:
             yield f"approx_kl is only {abs(kl):.2g}. Start a run with a higher learning_rate"
 
-    def _ruts(self, period: _Period) -> Iterator[str]:
+    def _action_symptoms(self, period: _Period) -> Iterator[str]:
         """A replay learner's noise hides its entropy, but not that it always acts the same."""
         if not period.actions:
             return

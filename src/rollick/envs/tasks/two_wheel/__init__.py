@@ -1,1 +1,1 @@
-"""A balancing robot on two wheels, in PyBullet. The task is ngzhili/Two-Wheel-Robot-DeepRL's."""
+"""A robot on two wheels, in PyBullet or MuJoCo. The task is ngzhili/Two-Wheel-Robot-DeepRL's."""

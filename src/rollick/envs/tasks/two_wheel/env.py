@@ -20,7 +20,7 @@ from rollick.envs.tasks.two_wheel.sensors import Sensors
 from rollick.envs.tasks.two_wheel.world import NO_LIMIT, Conditions, Motion, World
 from rollick.errors import InputError
 
-_FIRST_LEAN = 0.05
+_MAX_INITIAL_LEAN = 0.05
 _UPRIGHT = math.cos(math.radians(45))
 
 
@@ -64,7 +64,7 @@ class TwoWheel(gymnasium.Env[Any, Any]):
         super().reset(seed=seed)
         random, own = self.np_random, self.options
         lean, mass, friction = random.uniform(-1, 1, 3).tolist()
-        start = {"x": 0.0, "y": 0.0, "lean": self.robot.balanced_lean + _FIRST_LEAN * lean}
+        start = {"x": 0.0, "y": 0.0, "lean": self.robot.balanced_lean + _MAX_INITIAL_LEAN * lean}
         start |= options or {}
         conditions = Conditions(
             1 + mass * own.mass_spread,
@@ -75,7 +75,7 @@ class TwoWheel(gymnasium.Env[Any, Any]):
         )
         self.world.place(start["x"], start["y"], start["lean"], conditions)
         self.targets = [0.0, 0.0]
-        self._under_way = collections.deque([self.targets] * draw(own.action_delay, random))
+        self._delayed_targets = collections.deque([self.targets] * draw(own.action_delay, random))
         self.sensors.reset(random)
         if self._following:
             self._following.reset(random)
@@ -88,18 +88,18 @@ class TwoWheel(gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         before, earlier = self._motion, self.targets
         self.targets = self.controls.next_targets(earlier, action)
-        self._under_way.append(self.targets)
-        self.world.advance(self._under_way.popleft(), self._push())
+        self._delayed_targets.append(self.targets)
+        self.world.advance(self._delayed_targets.popleft(), self._push())
         self._motion = motion = self.world.motion()
 
         failure, has_arrived, errors = self._failure(), self._has_reached_goal(), {}
-        is_over = has_arrived or failure is not None
         # Commands would go on, so their end is a truncation.
-        is_cut = self._following is not None and has_arrived and not failure
+        truncated = self._following is not None and has_arrived and not failure
+        terminated = (has_arrived or failure is not None) and not truncated
         if following := self._following:
             reward = 0.1 * following.step(motion, self.targets, earlier, self.np_random)
             reward, errors = reward - bool(failure), following.errors()
-            failure = "strayed" if is_cut and not following.has_followed() else failure
+            failure = "strayed" if truncated and not following.has_followed() else failure
         outcome = -1 if failure else int(has_arrived)
         if self.options.reward == "sparse":
             reward = float(outcome)
@@ -113,7 +113,7 @@ class TwoWheel(gymnasium.Env[Any, Any]):
             "x": motion.position[0],
             "y": motion.position[1],
         }
-        return self._observe(before), reward, is_over and not is_cut, is_cut, info | errors
+        return self._observe(before), reward, terminated, truncated, info | errors
 
     def render(self) -> Any:
         if self.scene is None or self.render_mode != "rgb_array":

@@ -14,8 +14,8 @@ _COMMANDS = 4
 """In an episode."""
 _TOLERANCE = 0.2
 """For a mean error, as a fraction of the largest command. To stand still misses by 0.5."""
-_WIDTH, _ROUGHNESS = 0.25, 2.0
-_FREE_LEAN, _DEAR_LEAN = 0.2, 0.3
+_ERROR_SCALE, _ACTION_RATE_WEIGHT = 0.25, 2.0
+_FREE_LEAN, _FULL_PENALTY_LEAN = 0.2, 0.3
 """In radians. Falls alone are too rare to teach that a bold reversal fails on weaker motors."""
 
 
@@ -42,10 +42,10 @@ class Following:
         self,
         motion: Motion,
         targets: Sequence[float],
-        earlier: Sequence[float],
+        previous_targets: Sequence[float],
         random: np.random.Generator,
     ) -> float:
-        """What the step pays, from -1 to 1. Far leans cost, as do jumps from `earlier` targets."""
+        """The reward, from -1 to 1: tracking / (1 + 2 action rate), less a penalty for leaning."""
         errors = abs(motion.speeds[0] - self.command.speed), abs(motion.spin[2] - self.command.turn)
         # The first half of each command's time is for getting there.
         if self._steps % self._length >= self._length // 2:
@@ -57,10 +57,12 @@ class Following:
         # Unlike a Gaussian, each factor tells a far miss from a farther one. With their sum, SAC
         # gives up on the turn, and spins.
         pairs = zip(errors, self.largest, strict=True)
-        closeness = math.prod(1 / (1 + error / (_WIDTH * most)) for error, most in pairs)
-        jump = sum((a - b) ** 2 for a, b in zip(targets, earlier, strict=True)) / self._top_speed**2
-        excess = (abs(motion.lean - self._balanced_lean) - _FREE_LEAN) / (_DEAR_LEAN - _FREE_LEAN)
-        return closeness / (1 + _ROUGHNESS * jump) - min(max(excess, 0), 1)
+        tracking = math.prod(1 / (1 + error / (_ERROR_SCALE * most)) for error, most in pairs)
+        changes = (a - b for a, b in zip(targets, previous_targets, strict=True))
+        action_rate = sum(each**2 for each in changes) / self._top_speed**2
+        lean = abs(motion.lean - self._balanced_lean)
+        excess = (lean - _FREE_LEAN) / (_FULL_PENALTY_LEAN - _FREE_LEAN)
+        return tracking / (1 + _ACTION_RATE_WEIGHT * action_rate) - min(max(excess, 0), 1)
 
     def errors(self) -> dict[str, float]:
         """Their means so far, in m/s and rad/s."""

@@ -71,15 +71,16 @@ class World(ABC):
         self._substeps = round(options.time_step_size * options.physics_rate)
         self._substep_seconds = options.time_step_size / self._substeps
         self._has_ideal_motors = options.has_ideal_motors
-        self._conditions, self._followed = Conditions(), [0.0, 0.0]
-        # A body that is free to tip resists a push on its axle with a quarter of its mass.
+        self._conditions, self._lagged_targets = Conditions(), [0.0, 0.0]
+        # A body that is free to tip resists a push on its axle with a quarter of its mass, and
+        # each wheel carries half of that.
         carried = (robot.wheel.mass + robot.body.mass / 8) * robot.wheel.radius**2
-        self._rigid = (robot.wheel.axial_inertia + carried) / self._substep_seconds
+        self._rigid_stiffness = (robot.wheel.axial_inertia + carried) / self._substep_seconds
         """A motor that is stiffer reaches its speed within a substep."""
 
     def place(self, x: float, y: float, lean: float, conditions: Conditions) -> None:
         """Stand the robot still, on the ground or the bridge."""
-        self._conditions, self._followed = conditions, [0.0, 0.0]
+        self._conditions, self._lagged_targets = conditions, [0.0, 0.0]
         floor = terrain.bridge_height(x, y) if self._has_river else 0.0
         self._reset((x, y, floor + self._robot.wheel.radius), lean, conditions)
 
@@ -91,13 +92,13 @@ class World(ABC):
             return
         share = -math.expm1(-self._substep_seconds / lag) if lag else 1
         for _ in range(self._substeps):
-            pairs = zip(self._followed, targets, strict=True)
-            self._followed = [now + share * (target - now) for now, target in pairs]
+            pairs = zip(self._lagged_targets, targets, strict=True)
+            self._lagged_targets = [now + share * (target - now) for now, target in pairs]
             torques = [limit] * 2
-            if stiffness is not None and stiffness < self._rigid:
-                pairs = zip(self._followed, self._wheel_speeds(), strict=True)
+            if stiffness is not None and stiffness < self._rigid_stiffness:
+                pairs = zip(self._lagged_targets, self._wheel_speeds(), strict=True)
                 torques = [min(stiffness * abs(wanted - now), limit) for wanted, now in pairs]
-            self._drive(self._followed, torques, push)
+            self._drive(self._lagged_targets, torques, push)
 
     @abstractmethod
     def motion(self) -> Motion: ...
