@@ -27,11 +27,11 @@ SIGNATURES = (
     types.Tuple([types.float64, types.boolean])(_NUMBERS, _SINGLES, _NUMBERS, _GENERATOR),
     types.void(_NUMBERS, _NUMBERS, _SINGLES),
 )
-# A roster's words. The addresses of the blocks' machines follow these.
+# A block table's words. The addresses of the blocks' machines follow these.
 THREADS, PARALLEL, THREAD_NUMBER, THREAD_COUNT, SHARE, FAILED, BLOCKS, MACHINES = range(8)
 
 
-class Rules(NamedTuple):
+class EnvFunctions(NamedTuple):
     """The methods of a `CompiledEnv`, with those `SIGNATURES`."""
 
     begin: Any
@@ -39,7 +39,7 @@ class Rules(NamedTuple):
     observe: Any
 
 
-class Copies(NamedTuple):
+class EnvBuffers(NamedTuple):
     """Each has a row for each copy. From `actions` on, they are those of the latest step."""
 
     states: Array
@@ -52,13 +52,13 @@ class Copies(NamedTuple):
     ended: Array
 
     @classmethod
-    def blank(cls, size: int, state: int, action: int, observation: int) -> "Copies":
+    def blank(cls, size: int, state: int, action: int, observation: int) -> "EnvBuffers":
         vectors = (np.zeros((size, width), np.float32) for width in (action, observation))
         states, ages = np.zeros((size, state)), np.zeros(size, np.int64)
         return cls(states, ages, *vectors, np.zeros(size), *np.zeros((2, size), bool))  # type: ignore[call-arg]
 
 
-class World(NamedTuple):
+class EnvParams(NamedTuple):
     """What all copies have in common."""
 
     constants: Array
@@ -67,9 +67,11 @@ class World(NamedTuple):
     step_limit: int
 
 
-class Fleet(NamedTuple):
-    copies: Copies
-    roster: Array
+class EnvBatch(NamedTuple):
+    """All the copies, as a kernel steps them: in blocks of `block_size`."""
+
+    copies: EnvBuffers
+    block_table: Array
     block_size: int
 
 
@@ -79,13 +81,13 @@ class _MachineType(types.StructRef):  # type: ignore[misc]
 
 
 class Machine(structref.StructRefProxy):  # type: ignore[misc]
-    """The `Rules` of a block of `copies`, their `world` and their generator, `random`."""
+    """The `EnvFunctions` of a block of `copies`, their `params` and their generator, `random`."""
 
 
 _FIELDS = {
-    **dict(zip(Rules._fields, map(types.FunctionType, SIGNATURES), strict=True)),
-    "copies": numba.typeof(Copies.blank(1, 1, 1, 1)),
-    "world": numba.typeof(World(np.zeros(1), np.zeros((3, 1), np.float32), 1)),
+    **dict(zip(EnvFunctions._fields, map(types.FunctionType, SIGNATURES), strict=True)),
+    "copies": numba.typeof(EnvBuffers.blank(1, 1, 1, 1)),
+    "params": numba.typeof(EnvParams(np.zeros(1), np.zeros((3, 1), np.float32), 1)),
     "random": _GENERATOR,
 }
 _MACHINE = _MachineType(list(_FIELDS.items()))
@@ -128,83 +130,87 @@ def _uncounted(_: Any, fields: Any) -> Any:
 
 
 @kernel
-def _machine(begin: Any, advance: Any, observe: Any, copies: Any, world: Any, random: Any) -> Any:
-    machine = Machine(begin, advance, observe, _uncounted(copies), _uncounted(world), random)
+def _machine(begin: Any, advance: Any, observe: Any, copies: Any, params: Any, random: Any) -> Any:
+    machine = Machine(begin, advance, observe, _uncounted(copies), _uncounted(params), random)
     return machine, _address_of(machine)
 
 
-def machine(rules: Rules, copies: Copies, world: World, random: Any) -> tuple[Machine, int]:
+def machine(
+    rules: EnvFunctions, copies: EnvBuffers, params: EnvParams, random: Any
+) -> tuple[Machine, int]:
     """With its address. The caller must keep it alive, and all that it is given."""
     # Without these types, Numba would compile again for each environment, and could not cache.
-    return cast(Any, _machine).compile(tuple(_FIELDS.values()))(*rules, copies, world, random)
+    return cast(Any, _machine).compile(tuple(_FIELDS.values()))(*rules, copies, params, random)
 
 
-def roster(addresses: list[int]) -> Array:
+def block_table(addresses: list[int]) -> Array:
     """For one thread."""
     return np.array([1, 0, 0, 0, 0, -1, len(addresses), *addresses], np.int64)
 
 
-def enlist(roster: Array, team: Team) -> None:
-    roster[:FAILED] = team.size, team.parallel, team.thread_number, team.thread_count, _sharer()
+def set_threads(table: Array, team: Team) -> None:
+    table[:FAILED] = team.size, team.parallel, team.thread_number, team.thread_count, _sharer()
 
 
 @kernel
-def restart(fleet: Fleet, env: int, observation: Array) -> None:
+def restart(env_batch: EnvBatch, env: int, observation: Array) -> None:
     """Begin an episode in one copy, and write its `observation`."""
-    block, row = divmod(env, fleet.block_size)
-    machine = _machine_at(fleet.roster[MACHINES + block])
-    copies, constants = machine.copies, machine.world.constants
+    block, row = divmod(env, env_batch.block_size)
+    machine = _machine_at(env_batch.block_table[MACHINES + block])
+    copies, constants = machine.copies, machine.params.constants
     copies.states[row], copies.ages[row], observation[:] = 0, 0, 0
     machine.begin(copies.states[row], constants, machine.random)
     machine.observe(copies.states[row], constants, observation)
 
 
 @kernel
-def step(fleet: Fleet, actions: Array, is_shared: bool) -> int:
+def step(env_batch: EnvBatch, actions: Array, is_shared: bool) -> int:
     """`step_all`, for Python. It returns the steps taken, which a `Race` asks for."""
-    step_all(fleet, actions, is_shared)
+    step_all(env_batch, actions, is_shared)
     return 1
 
 
 @no_alloc
-def step_all(fleet: Fleet, actions: Array, is_shared: bool) -> None:
-    """Take a policy's `actions` [envs, components]. The fleet's `copies` get the results."""
-    copy(actions, fleet.copies.actions)
-    roster = fleet.roster
-    if not is_shared or roster[THREADS] == 1:
-        for block in range(roster[BLOCKS]):
-            _step_block(roster[MACHINES + block])
+def step_all(env_batch: EnvBatch, actions: Array, is_shared: bool) -> None:
+    """Take a policy's `actions` [envs, components]. The batch's `copies` get the results."""
+    copy(actions, env_batch.copies.actions)
+    table = env_batch.block_table
+    if not is_shared or table[THREADS] == 1:
+        for block in range(table[BLOCKS]):
+            _step_block(table[MACHINES + block])
         return
-    roster[FAILED] = -1
-    parallel(roster[PARALLEL], roster[SHARE], roster.ctypes.data, roster[THREADS])
-    if roster[FAILED] >= 0:
+    table[FAILED] = -1
+    parallel(table[PARALLEL], table[SHARE], table.ctypes.data, table[THREADS])
+    if table[FAILED] >= 0:
         # An exception cannot leave a thread, so that block is stepped again here, to raise it.
-        _step_block(roster[MACHINES + roster[FAILED]])
+        _step_block(table[MACHINES + table[FAILED]])
         raise RuntimeError("it happened on another thread, so num_threads=1 would show it")
 
 
 @kernel
 def _step_block(address: int) -> None:
     machine = _machine_at(address)
-    _advance(machine.advance, machine.observe, machine.copies, machine.world, machine.random)
+    _advance(machine.advance, machine.observe, machine.copies, machine.params, machine.random)
 
 
 @no_alloc
-def _advance(advance: Any, observe: Any, copies: Copies, world: World, random: Any) -> None:
-    bounds = world.bounds
+def _advance(
+    advance: Any, observe: Any, copies: EnvBuffers, params: EnvParams, random: Any
+) -> None:
+    bounds = params.bounds
     for env in range(len(copies.ages)):
         state, action, seen = copies.states[env], copies.actions[env], copies.observations[env]
         for part in range(len(action)):
             shifted = action[part] + bounds[0, part]
             action[part] = min(max(shifted, bounds[1, part]), bounds[2, part])
         copies.rewards[env], copies.terminated[env] = advance(
-            state, action, world.constants, random
+            state, action, params.constants, random
         )
         for index in range(len(seen)):
             seen[index] = 0
-        observe(state, world.constants, seen)
+        observe(state, params.constants, seen)
         copies.ages[env] += 1
-        copies.ended[env] = copies.terminated[env] or copies.ages[env] >= world.step_limit
+        copies.ended[env] = copies.terminated[env] or copies.ages[env] >= params.step_limit
 
 
 @kernel
@@ -216,14 +222,14 @@ def _has_raised(address: int) -> bool:
     return False
 
 
-def _step_share(roster_address: int) -> int:
+def _step_share(table_address: int) -> int:
     """Each thread calls this, and steps its run of the blocks."""
-    roster = words(roster_address)
-    thread, threads = call(roster[THREAD_NUMBER], 0), call(roster[THREAD_COUNT], 0)
-    blocks = roster[BLOCKS]
+    table = words(table_address)
+    thread, threads = call(table[THREAD_NUMBER], 0), call(table[THREAD_COUNT], 0)
+    blocks = table[BLOCKS]
     for block in range(thread * blocks // threads, (thread + 1) * blocks // threads):
-        if _has_raised(roster[MACHINES + block]):
-            roster[FAILED] = block
+        if _has_raised(table[MACHINES + block]):
+            table[FAILED] = block
     return 0
 
 

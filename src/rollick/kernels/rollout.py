@@ -12,7 +12,7 @@ from rollick.kernels import learning, machines, replay, statistics
 from rollick.kernels.acting import Actor, Exploration, act, copy, explore
 from rollick.kernels.compiler import kernel, no_alloc
 from rollick.kernels.held import Held
-from rollick.kernels.machines import Fleet
+from rollick.kernels.machines import EnvBatch
 from rollick.kernels.statistics import Scaling
 
 DONE, DIVERGED, BAD_RESET, BAD_STEP = range(4)
@@ -65,7 +65,7 @@ class Span(NamedTuple):
 
 @kernel
 def run(
-    fleet: Fleet,
+    env_batch: EnvBatch,
     scaling: Scaling,
     returns: Array,
     span: Span,
@@ -98,7 +98,7 @@ def run(
                     break
             stop = min(stop, time + updates.period - rest)
         time, episodes, status = _collect(
-            *(fleet, scaling, returns, span, is_shared, episodes, actor, random, exploration),
+            *(env_batch, scaling, returns, span, is_shared, episodes, actor, random, exploration),
             *(valid[0], time, stop),
         )
         if status != DONE:
@@ -117,7 +117,7 @@ def _store(ring: replay.Ring, span: Span, how: Any, valid: Array, start: int, st
 
 @no_alloc
 def _collect(
-    fleet: Fleet,
+    env_batch: EnvBatch,
     scaling: Scaling,
     returns: Array,
     span: Span,
@@ -131,7 +131,7 @@ def _collect(
     stop: int,
 ) -> tuple[int, int, int]:
     """Gives the step that it has come to, the episodes still to go, and why it ended."""
-    copies = fleet.copies
+    copies = env_batch.copies
     for time in range(start, stop):
         observations, first, rewards = span.observations[time], span.first[time], span.rewards[time]
         if time:
@@ -139,7 +139,7 @@ def _collect(
             copy(span.ended[time - 1], first)
             for env in range(len(first)):
                 if first[env]:
-                    machines.restart(fleet, env, observations[env])
+                    machines.restart(env_batch, env, observations[env])
                     if not _admit(scaling, observations[env : env + 1]):
                         return time, episodes, BAD_RESET
         statistics.to_inputs(scaling, observations, span.inputs[time])
@@ -149,7 +149,7 @@ def _collect(
         if exploration is not None:
             explore(exploration, random, time, first, actions)
 
-        machines.step_all(fleet, actions, is_shared)
+        machines.step_all(env_batch, actions, is_shared)
         copy(copies.observations, seen)
         copy(copies.rewards, rewards)
         for reward in rewards:

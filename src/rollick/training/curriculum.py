@@ -80,8 +80,8 @@ class Curriculum:
                 check_name(name, is_call)
             except ValueError as error:
                 raise InputError(f"{error}.") from None
-            if refusal := self._envs.refusal(name, is_call):
-                raise InputError(refusal)
+            if reason := self._envs.unsupported_reason(name, is_call):
+                raise InputError(reason)
             yield
         except InputError as error:
             raise InputError(f"{function}: {error}") from None

@@ -116,11 +116,11 @@ def _apply_at_once(envs: EnvGroup, seed: int, calls: bool) -> None:
     for change in changes:
         try:
             # A method may need an episode, and `reset` may be what makes an attribute.
-            if not is_started and (change.is_call or envs.refusal(change.name, False)):
+            if not is_started and (change.is_call or envs.unsupported_reason(change.name, False)):
                 is_started = True
                 envs.start(seed)
-            if refusal := envs.refusal(change.name, change.is_call):
-                raise InputError(refusal)
+            if reason := envs.unsupported_reason(change.name, change.is_call):
+                raise InputError(reason)
             envs.apply(change._replace(generators=None))
         except EnvFailure as failure:
             problems[change.name] = f"{failure.problem}."

@@ -45,8 +45,8 @@ class CompiledEnvs(EnvGroup):
         bounds = [getattr(actions, *each) for each in (("start", 0), ("low", -np.inf))]
         bounds += [getattr(actions, "high", np.inf)]
         widths = self.action_layout.components, len(self.observation_layout.categories)
-        self.copies = machines.Copies.blank(size, env.state_size, *widths)
-        self.world = machines.World(
+        self.copies = machines.EnvBuffers.blank(size, env.state_size, *widths)
+        self.params = machines.EnvParams(
             np.array(env.constants, np.float64),
             np.array([np.broadcast_to(each, actions.shape).ravel() for each in bounds], np.float32),
             self.step_limit or _NO_LIMIT,
@@ -62,7 +62,7 @@ class CompiledEnvs(EnvGroup):
     def use_threads(self, team: Team) -> None:
         self._team = team
         if team.size > 1 and len(self._generators) > 1:
-            machines.enlist(self._fleet.roster, team)
+            machines.set_threads(self._env_batch.block_table, team)
 
     def start(self, seed: int) -> Arrays:
         for number, generator in enumerate(self._generators):
@@ -72,13 +72,13 @@ class CompiledEnvs(EnvGroup):
     def reset(self, indices: list[int]) -> Arrays:
         observations = self.observation_layout.empty(len(indices))
         for index, observation in zip(indices, observations[VECTOR], strict=True):
-            _guarded(machines.restart, self._fleet, index, observation)
+            _guarded(machines.restart, self._env_batch, index, observation)
         return observations
 
     def step(self, actions: Array) -> Outcome:
         self._observed_with, copies = None, self.copies
         actions = np.ascontiguousarray(actions, np.float32)
-        self._share(lambda is_shared: machines.step(self._fleet, actions, is_shared), False)
+        self._share(lambda is_shared: machines.step(self._env_batch, actions, is_shared), False)
         observations = {VECTOR: copies.observations.copy()}
         flags = copies.terminated.tolist(), copies.ended.tolist()
         return Outcome(observations, copies.rewards.copy(), *flags, self._infos)
@@ -97,7 +97,7 @@ class CompiledEnvs(EnvGroup):
 
         def fill(is_shared: bool) -> int:
             nonlocal status
-            given = self._fleet, scaling, returns, span, is_shared, plan.episodes, *plan[3:]
+            given = self._env_batch, scaling, returns, span, is_shared, plan.episodes, *plan[3:]
             if (kind := tuple(map(type, plan))) not in self._runs:
                 self._runs[kind] = specialized(rollout.run, *given)
             steps, status = self._runs[kind](*given)
@@ -107,7 +107,7 @@ class CompiledEnvs(EnvGroup):
         return span, steps, status
 
     def _share(self, work: Callable[[bool], int], is_shareable: bool) -> int:
-        if is_shareable or self._fleet.roster[machines.THREADS] > 1:
+        if is_shareable or self._env_batch.block_table[machines.THREADS] > 1:
             return _guarded(self._race.run, work)
         return _guarded(work, False)
 
@@ -116,14 +116,14 @@ class CompiledEnvs(EnvGroup):
         starts = range(0, self.size, size)
         self._generators = [np.random.default_rng(0) for _ in starts]
         parts = (
-            machines.Copies(*(x[start : start + size] for x in self.copies)) for start in starts
+            machines.EnvBuffers(*(x[start : start + size] for x in self.copies)) for start in starts
         )
         self._machines = [
-            machines.machine(self.rules, copies, self.world, generator)
+            machines.machine(self.rules, copies, self.params, generator)
             for copies, generator in zip(parts, self._generators, strict=True)
         ]
-        roster = machines.roster([address for _, address in self._machines])
-        self._fleet = machines.Fleet(self.copies, roster, size)
+        block_table = machines.block_table([address for _, address in self._machines])
+        self._env_batch = machines.EnvBatch(self.copies, block_table, size)
         self.use_threads(self._team)
 
     def _blank_span(self, steps: int) -> rollout.Span:
@@ -145,7 +145,7 @@ class CompiledEnvs(EnvGroup):
             lengths=np.empty(shape, np.int64),
         )
 
-    def refusal(self, name: str, is_call: bool) -> str | None:
+    def unsupported_reason(self, name: str, is_call: bool) -> str | None:
         source = self._source
         counterpart = COUNTERPARTS.get(type(source).__module__)
         names = counterpart.attributes if counterpart else ("constants",)
@@ -165,7 +165,7 @@ class CompiledEnvs(EnvGroup):
         return [None] * self.size
 
     def _set_constants(self, change: Change) -> None:
-        constants, changed = self.world.constants, copy.copy(self._source)
+        constants, changed = self.params.constants, copy.copy(self._source)
         try:
             change.apply(changed)
             values = np.array(_compiled(changed, self.name).constants, np.float64)
@@ -191,11 +191,11 @@ class CompiledEnvs(EnvGroup):
         if np.shape(snapshot.get("states", ())) != self.copies.states.shape:
             return None
         for change in (each for each in self.changes.changes if each.is_storable):
-            if refusal := self.refusal(change.name, change.is_call):
-                raise EnvFailure(None, refusal.removesuffix("."))
+            if reason := self.unsupported_reason(change.name, change.is_call):
+                raise EnvFailure(None, reason.removesuffix("."))
             self._set_constants(change)
         self.changes.mark_replayed()
-        constants, self._observed_with = self.world.constants.copy(), None
+        constants, self._observed_with = self.params.constants.copy(), None
         if snapshot.get("observed_with") is not None:
             restore(constants, snapshot["observed_with"])
             self._observed_with = constants

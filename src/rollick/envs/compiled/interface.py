@@ -69,7 +69,7 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
         return observation.astype(self.observation_space.dtype, copy=False)
 
 
-def rules_of(env: CompiledEnv) -> machines.Rules:
+def rules_of(env: CompiledEnv) -> machines.EnvFunctions:
     """The three methods as machine code."""
     name, space = type(env).__name__, getattr(env, "observation_space", None)
     if not isinstance(getattr(env, "state_size", None), int | np.integer):
@@ -87,9 +87,9 @@ def rules_of(env: CompiledEnv) -> machines.Rules:
 
 
 @functools.cache
-def _compile(kind: type[CompiledEnv]) -> machines.Rules:
+def _compile(kind: type[CompiledEnv]) -> machines.EnvFunctions:
     compiled = []
-    for name, signature in zip(machines.Rules._fields, machines.SIGNATURES, strict=True):
+    for name, signature in zip(machines.EnvFunctions._fields, machines.SIGNATURES, strict=True):
         method = getattr(kind, name)
         if method is getattr(CompiledEnv, name):
             raise InputError(f"{kind.__name__} needs the static method {name}.")
@@ -105,7 +105,7 @@ def _compile(kind: type[CompiledEnv]) -> machines.Rules:
             raise InputError(f"Numba cannot compile {kind.__name__}.{name}: {error}") from error
         function.disable_compile()
         compiled.append(function)
-    return machines.Rules(*compiled)
+    return machines.EnvFunctions(*compiled)
 
 
 def _check_order(advance: Any, signature: Any) -> None:

@@ -29,7 +29,7 @@ class AbsentEnvs(EnvGroup):
     def step(self, actions: Array) -> NoReturn:
         raise EnvFailure(None, _REASON)
 
-    def refusal(self, name: str, is_call: bool) -> str:
+    def unsupported_reason(self, name: str, is_call: bool) -> str:
         return f"{_REASON}, so there is no {name} to reach."
 
     def snapshot(self) -> State:

@@ -103,8 +103,8 @@ class VectorEnvs(EnvGroup):
         except Exception as error:
             raise EnvFailure(None, f"it raised {describe(error)}") from error
 
-    def refusal(self, name: str, is_call: bool) -> str | None:
-        return _guarded(self._reach.refusal, name, is_call)
+    def unsupported_reason(self, name: str, is_call: bool) -> str | None:
+        return _guarded(self._reach.unsupported_reason, name, is_call)
 
     def get_attr(self, name: str) -> list[Any]:
         return _guarded(self._reach.get_attr, name)
@@ -185,8 +185,8 @@ class VectorEnvs(EnvGroup):
 
     def _apply_again(self, changes: list[Change]) -> None:
         for change in changes:
-            if refusal := self.refusal(change.name, change.is_call):
-                raise EnvFailure(None, refusal.removesuffix("."))
+            if reason := self.unsupported_reason(change.name, change.is_call):
+                raise EnvFailure(None, reason.removesuffix("."))
             _guarded(self._reach.apply, change)
 
     def _owner(self, name: str) -> Any:

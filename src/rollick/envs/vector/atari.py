@@ -85,7 +85,7 @@ class AtariEnvs(EnvGroup):
             infos[index] |= {key: info[key][index].item() for key in _INFO_KEYS if key in info}
         return Outcome(_pack(screens), rewards, terminated, truncated, infos)
 
-    def refusal(self, name: str, is_call: bool) -> str:
+    def unsupported_reason(self, name: str, is_call: bool) -> str:
         return (
             "these Atari games run in ale-py's C++, and have no attributes or methods. With an "
             "env_wrapper, or vec_env=subproc, each is a Python environment."

@@ -63,7 +63,7 @@ def owner(env: Any, name: str) -> Any:
     return core if hasattr(core, name) else None
 
 
-def refusal(env: Any, name: str, is_call: bool) -> str | None:
+def unsupported_reason(env: Any, name: str, is_call: bool) -> str | None:
     """Why the attribute cannot be reached, or cannot be called."""
     if (layer := owner(env, name)) is None:
         hint = suggestion(name, (each for part in _layers(env) for each in dir(part)))

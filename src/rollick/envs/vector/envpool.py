@@ -82,7 +82,7 @@ class PoolEnvs(EnvGroup):
         rewards = task.rewards(columns[REWARD], self._ages)
         return Outcome(self._pack(columns), rewards, terminated.tolist(), truncated.tolist(), infos)
 
-    def refusal(self, name: str, is_call: bool) -> str:
+    def unsupported_reason(self, name: str, is_call: bool) -> str:
         return (
             f"EnvPool's {self.name} runs in C++, and has no attributes or methods. "
             "Use vec_env=dummy."

@@ -10,7 +10,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from rollick.envs.vector import envpool_tasks as tasks
-from rollick.envs.vector.envpool_tasks import PoolTask, refusal
+from rollick.envs.vector.envpool_tasks import PoolTask, unsupported_error
 from rollick.extras import import_extra
 from rollick.notices import notify
 from rollick.settings.families import Atari, MiniGrid
@@ -60,23 +60,27 @@ def find_task(
 ) -> PoolTask:
     """EnvPool's counterpart of `source`. Whatever it cannot do as Gymnasium's would is refused."""
     if not isinstance(source, EnvSpec):
-        raise refusal("needs an id, and cannot run a function", "Pass one, or use vec_env=dummy.")
+        raise unsupported_error(
+            "needs an id, and cannot run a function", "Pass one, or use vec_env=dummy."
+        )
     if recipe.wrappers or source.additional_wrappers:
         whose = "env_wrapper" if recipe.wrappers else f"the wrappers of {source.id}"
-        raise refusal(f"steps its tasks in C++, and so cannot run {whose}")
+        raise unsupported_error(f"steps its tasks in C++, and so cannot run {whose}")
     if recipe.minigrid.pixels:
-        raise refusal("gives MiniGrid's cells only, and cannot draw them as pixels")
+        raise unsupported_error("gives MiniGrid's cells only, and cannot draw them as pixels")
     kind = _lookup(_KINDS, str(source.entry_point))
     envpool = import_extra("envpool", "envpool")
     is_atari = kind is tasks.AtariTask
     name = tasks.atari_id(source.kwargs.get("game", "")) if is_atari else source.id
     if kind is None or name not in envpool.list_all_envs():
-        raise refusal(f"has no counterpart of {source.id} in EnvPool {envpool.__version__}")
+        raise unsupported_error(
+            f"has no counterpart of {source.id} in EnvPool {envpool.__version__}"
+        )
     if reason := _lookup(_OTHER_TASKS, source.id):
-        raise refusal(f"does not stand in for {source.id}, because {reason}")
+        raise unsupported_error(f"does not stand in for {source.id}, because {reason}")
     atari, keywords = recipe.atari, recipe.keywords or {}
     if is_atari and atari is None:
-        raise refusal(
+        raise unsupported_error(
             "prepares Atari screens itself, and atari is off here",
             "Set atari=true with no env_kwargs that change the screens, or use vec_env=dummy.",
         )

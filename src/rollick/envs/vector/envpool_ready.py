@@ -8,6 +8,7 @@ from gymnasium.vector import VectorEnv
 from rollick.arrays import Arrays
 from rollick.envs.foreign import packages_of
 from rollick.envs.vector.adapter import VectorEnvs
+from rollick.envs.vector.envpool_tasks import VIEW_SIZE
 from rollick.errors import InputError
 from rollick.notices import notify
 
@@ -28,7 +29,8 @@ class ReadyPool(VectorEnvs):
             )
         if pool.config["max_num_players"] > 1:
             raise InputError("this EnvPool has several players, and Rollick trains one agent.")
-        if pool.config.get("agent_view_size", 7) != 7 and pool.config["env_name"] != "empty":
+        view_size = pool.config.get("agent_view_size", VIEW_SIZE)
+        if view_size != VIEW_SIZE and pool.config["env_name"] != "empty":
             raise InputError(
                 "EnvPool writes views of 7 by 7 whatever its agent_view_size, and so corrupts its "
                 "memory. Pass the id, with vec_env=envpool and minigrid={'view_size': ...}."

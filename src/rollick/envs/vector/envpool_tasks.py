@@ -22,11 +22,11 @@ REWARD, DONE, _OBSERVATION, _MISSION = "_reward", "_done", "_observation", "_mis
 """Names of columns. The others are keys of `info`."""
 _ENDLESS = 2**31 - 3
 """EnvPool counts in 32 bits, up to one more than the limit that it is given."""
-_VIEW_SIZE = 7
+VIEW_SIZE = 7
 """EnvPool writes a view of this size for most tasks, even into an array that is smaller."""
 
 
-def refusal(problem: str, remedy: str = "Use vec_env=dummy.") -> InputError:
+def unsupported_error(problem: str, remedy: str = "Use vec_env=dummy.") -> InputError:
     return InputError(f"vec_env=envpool {problem}. {remedy}")
 
 
@@ -53,7 +53,9 @@ class PoolTask:
             spec = self._envpool.make_spec(self._id, **self._config)
         except (TypeError, ValueError, RuntimeError) as error:
             problem = describe(error).splitlines()[0]
-            raise refusal(f"cannot make {self.name} with {given}: {problem:.100}") from error
+            raise unsupported_error(
+                f"cannot make {self.name} with {given}: {problem:.100}"
+            ) from error
         self.info_keys = self._shared_info_keys(original, spec.state_array_spec)
 
     def make_pool(self, seed: int, threads: int) -> Any:
@@ -101,7 +103,7 @@ class PoolTask:
     def _require_known(self, given: dict[str, Any], known: Collection[str]) -> None:
         known = sorted({*known, "max_episode_steps"})
         if unknown := sorted(given.keys() - {*known, "disable_env_checker"}):
-            raise refusal(
+            raise unsupported_error(
                 f"cannot apply the env_kwargs {', '.join(unknown)} to {self.name}",
                 f"It takes {', '.join(known)}. For the others, use vec_env=dummy.",
             )
@@ -160,7 +162,7 @@ class MiniGridTask(PoolTask):
 
     def observations(self, columns: Arrays) -> Any:
         views = columns[_OBSERVATION]
-        if self._side < _VIEW_SIZE:
+        if self._side < VIEW_SIZE:
             views = narrow_views(views, self._side, self._sees_through_walls)
         return {"image": views}
 
@@ -173,8 +175,10 @@ class MiniGridTask(PoolTask):
     def _configure(self, original: Any, given: dict[str, Any]) -> None:
         self._require_known(given, ("agent_view_size", "max_steps"))
         self._side: int = self.observation_space["image"].shape[0]
-        if self._side > _VIEW_SIZE:
-            raise refusal(f"has no views wider than {_VIEW_SIZE}, and this one is {self._side}")
+        if self._side > VIEW_SIZE:
+            raise unsupported_error(
+                f"has no views wider than {VIEW_SIZE}, and this one is {self._side}"
+            )
         self._max_steps: int = original.unwrapped.max_steps
         self._sees_through_walls: bool = original.unwrapped.see_through_walls
         self.longest_episode = min(self.longest_episode, self._max_steps)

@@ -107,7 +107,7 @@ class EnvGroup(ABC):
         return ChangeLog(0)
 
     @abstractmethod
-    def refusal(self, name: str, is_call: bool) -> str | None:
+    def unsupported_reason(self, name: str, is_call: bool) -> str | None:
         """Why an attribute or a method is out of reach. Ask before `get_attr` or `apply`."""
 
     def get_attr(self, name: str) -> list[Any]:

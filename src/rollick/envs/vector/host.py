@@ -1,7 +1,7 @@
 """One environment, with what is needed to replay its episode."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -13,6 +13,15 @@ from rollick.envs.spaces.values import plain_copy, to_flag, to_reward
 from rollick.envs.vector import changes
 from rollick.envs.vector.change_log import Script
 from rollick.randomness import global_state, restore_globals
+
+
+class EnvFacts(NamedTuple):
+    observation_space: Any
+    action_space: Any
+    name: str
+    step_limit: int | None
+    identity: int | None
+    """Its `id`, if the trainer's process holds it."""
 
 
 class Host:
@@ -28,8 +37,7 @@ class Host:
         self._read_mask: Callable[[Any], Any] | None = None
         self._has_mask_in_info = False
 
-    def facts(self) -> tuple[Any, Any, str, int | None, int | None]:
-        """The two spaces, a name, the step limit, and the `id` if the trainer can see it."""
+    def facts(self) -> EnvFacts:
         env, limits = self.env, []
         name = env.spec.id if env.spec else type(env.unwrapped).__name__
         while isinstance(env, gymnasium.Wrapper):
@@ -37,7 +45,8 @@ class Host:
                 limits.append(env._max_episode_steps)
             env = env.env
         spaces = self.env.observation_space, self.env.action_space
-        return *spaces, name, min(limits, default=None), None if self._is_in_worker else id(env)
+        identity = None if self._is_in_worker else id(env)
+        return EnvFacts(*spaces, name, min(limits, default=None), identity)
 
     def reset(self, seed: int | None) -> Any:
         if seed is None:
@@ -89,8 +98,8 @@ class Host:
         method = self.env.get_wrapper_attr(name)
         return [method(*arguments) for arguments in calls]
 
-    def refusal(self, name: str, is_call: bool) -> str | None:
-        return changes.refusal(self.env, name, is_call)
+    def unsupported_reason(self, name: str, is_call: bool) -> str | None:
+        return changes.unsupported_reason(self.env, name, is_call)
 
     def get_attr(self, name: str) -> Any:
         return getattr(changes.owner(self.env, name), name)

@@ -16,11 +16,14 @@ class VectorReach:
         self._envs = envs
         self._core: Any = envs.unwrapped
 
-    def refusal(self, name: str, is_call: bool) -> str | None:
+    def unsupported_reason(self, name: str, is_call: bool) -> str | None:
         if (holders := self._holders(name)) is None:
             # An error in one of its workers would end them all, so ask first.
             return None if all(self._core.call("has_wrapper_attr", name)) else changes.missing(name)
-        return next(filter(None, (changes.refusal(each, name, is_call) for each in holders)), None)
+        return next(
+            filter(None, (changes.unsupported_reason(each, name, is_call) for each in holders)),
+            None,
+        )
 
     def get_attr(self, name: str) -> list[Any]:
         if (holders := self._holders(name)) is None:

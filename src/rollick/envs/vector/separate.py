@@ -24,7 +24,7 @@ class SeparateEnvs(EnvGroup):
         self._all_indices = list(range(self.size))
         facts = hosts.call("facts", self._all_indices)
         observation_space, action_space, self.name, self.step_limit, _ = facts[0]
-        self.identities = frozenset(each[-1] for each in facts if each[-1] is not None)
+        self.identities = frozenset(each.identity for each in facts if each.identity is not None)
         self.observation_layout = ObservationLayout(observation_space)
         self.action_layout = ActionLayout(action_space)
         for index, (observations, actions, *_) in enumerate(facts):
@@ -70,8 +70,8 @@ class SeparateEnvs(EnvGroup):
     def call_method(self, name: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         return self._hosts.call("call_method", [0], [name], [calls])[0]
 
-    def refusal(self, name: str, is_call: bool) -> str | None:
-        return next(filter(None, self._call_each("refusal", name, is_call)), None)
+    def unsupported_reason(self, name: str, is_call: bool) -> str | None:
+        return next(filter(None, self._call_each("unsupported_reason", name, is_call)), None)
 
     def get_attr(self, name: str) -> list[Any]:
         return self._call_each("get_attr", name)
