@@ -135,6 +135,13 @@ def test_a_sweep_outlives_a_failure_and_skips_what_is_finished(capfd):
             "n_steps:32",
         ),
         (
+            "dqn",
+            "rollick/TwoWheelSlope-v0",
+            "n_timesteps:15e4 layer_norm:false dueling:true gamma:0.99 target_update_interval:500 "
+            "exploration_fraction:0.2 exploration_final_eps:0.02",
+            "layer_norm:true",
+        ),
+        (
             "ppo_lstm",
             "popgym-RepeatFirstEasy-v0",
             "preset:none memory.chunk_length:None",

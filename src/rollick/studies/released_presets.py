@@ -15,7 +15,10 @@ _CARTPOLE = {"gamma": 0.98, "gae_lambda": 0.8}
 _ADDED = {
     ("ppo", "PongNoFrameskip"): "atari",
     ("ppo", "any popgym"): None,
-    **{(algo, "rollick/TwoWheelSlope"): "robot" for algo in ("ppo", "a2c", "maa2c", "reinforce")},
+    **{
+        (algo, "rollick/TwoWheelSlope"): "robot"
+        for algo in ("ppo", "a2c", "maa2c", "reinforce", "dqn")
+    },
 }
 """The presets that the release lacks, with the family whose preset served in their place."""
 

@@ -83,6 +83,17 @@ any robot: &robot
   double_q: true
   dueling: true
   eval_freq: 20_000
+rollick/TwoWheelSlope:
+  <<: *robot
+  n_timesteps: 350_000
+  # Without these four, the values of DQNMA's 81 actions can diverge.
+  layer_norm: true
+  dueling: false
+  gamma: 0.985
+  target_update_interval: 1000
+  # A policy that learns to survive random actions keeps some wheel speed for the way down.
+  exploration_fraction: 0.1
+  exploration_final_eps: 0.06
 rollick/TwoWheelBalance:
   <<: *robot
   n_timesteps: 60_000
