@@ -335,7 +335,7 @@ rollick/TwoWheelSlope:
   ent_coef: 0.1
   with_curiosity: {<<: *robot, n_epochs: 10, critic_learning_rate: null}
 rollick/TwoWheelFollow:
-  n_timesteps: 900_000
+  n_timesteps: 2_000_000
   n_envs: 16
   n_steps: 128
   batch_size: 256
