@@ -1,6 +1,8 @@
 """`sweep`, `tune`, `report` and `record` in Python, with the user's own functions and classes."""
 
+import argparse
 import functools
+import inspect
 import json
 import threading
 from pathlib import Path
@@ -13,6 +15,7 @@ import torch
 from gymnasium import spaces
 
 import rollick
+from rollick.cli import flags
 from rollick.studies import sweep
 from rollick.studies.jobs import Job
 
@@ -188,3 +191,13 @@ def test_record_asks_a_class_to_render_and_a_run_stands_for_its_folder():
         rollick.record(run.policy, env=lambda: Paid())
     assert rollick.report([run]).runs == 1
     assert rollick.resume(run, 32, env=Paid).timesteps == 32
+
+
+@pytest.mark.parametrize(
+    ("function", "add"), [(rollick.sweep, flags.add_workers), (rollick.tune, flags.add_tuning)]
+)
+def test_a_flag_has_the_default_of_the_argument_that_it_is_named_after(function, add):
+    add(parser := argparse.ArgumentParser())
+    parameters = inspect.signature(function).parameters
+    for name, default in vars(parser.parse_args([])).items():
+        assert parameters[name].default == default, name

@@ -32,6 +32,7 @@ _WRAPPERS = {
     "DoneOnSuccessWrapper": "task_wrappers.EndOnSuccess",
     "MaskVelocityWrapper": "task_wrappers.MaskVelocity",
 }
+"""As released runs store them, so that a sweep knows the runs that it has made."""
 _LEFT_OUT = {
     "Monitor": "every run logs its episodes",
     "VecMonitor": "every run logs its episodes",

@@ -16,7 +16,7 @@ from rollick.envs.compiled.group import CompiledEnvs
 from rollick.envs.foreign import OLD_GYM, conversion_hint
 from rollick.envs.registry import family, find_spec
 from rollick.envs.vector.adapter import VectorEnvs
-from rollick.envs.vector.atari import AtariEnvs
+from rollick.envs.vector.atari import LEAST_BYTES_FOR_AN_EMULATOR, AtariEnvs
 from rollick.envs.vector.cluster import Cluster
 from rollick.envs.vector.envpool import PoolEnvs
 from rollick.envs.vector.envpool_catalog import find_task
@@ -36,7 +36,6 @@ from rollick.settings.plain import copy_containers
 from rollick.settings.references import Reference, import_module
 
 _LEAST_BYTES_FOR_A_COPY = {"dummy": 1000, "subproc": 1000, "ray": 100, "compiled": 100}
-_LEAST_BYTES_FOR_AN_EMULATOR = 500_000
 SITES = {"subproc": Processes, "ray": Cluster}
 """The kinds of `vec_env` that have workers."""
 
@@ -107,7 +106,7 @@ def build_envs(
             return CompiledEnvs(original, size)
     is_plain = isinstance(source, EnvSpec) and not recipe.wrappers and not in_processes
     if recipe.atari and is_plain and AtariEnvs.can_make(source, keywords):
-        require_copies_fit(size, size * _LEAST_BYTES_FOR_AN_EMULATOR)
+        require_copies_fit(size, size * LEAST_BYTES_FOR_AN_EMULATOR)
         try:
             return AtariEnvs(source, keywords, size, recipe.atari, threads)
         except (TypeError, RuntimeError, AssertionError) as error:

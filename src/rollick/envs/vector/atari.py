@@ -15,6 +15,7 @@ from rollick.extras import import_extra
 from rollick.randomness import derive_seed
 from rollick.settings.families import Atari
 
+LEAST_BYTES_FOR_AN_EMULATOR = 500_000
 _KEYWORDS = {"game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
 _INFO_KEYS = ("lives", "frame_number", "episode_frame_number")
 _STEPS_BETWEEN_SEEDS = 5000

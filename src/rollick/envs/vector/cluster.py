@@ -17,11 +17,10 @@ from typing import Any
 
 from rollick.envs.vector.channel import Channel, ChannelClosed
 from rollick.envs.vector.worker import Answer, Worker
-from rollick.envs.vector.workers import Site, WorkerLost
+from rollick.envs.vector.workers import SECONDS_TO_CLOSE, Site, WorkerLost
 from rollick.errors import InputError, describe
 from rollick.extras import import_extra
 
-_SECONDS_TO_CLOSE = 5
 _SECONDS_TO_CONNECT = 30
 _TCP_OPTIONS = {"TCP_NODELAY": 1, "TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 """Messages go at once, and one that a vanished node has left unfinished ends within a minute."""
@@ -61,7 +60,7 @@ class RemoteWorker:
 
 
 def _knows(link: socket.socket, secret: bytes) -> bool:
-    link.settimeout(_SECONDS_TO_CLOSE)
+    link.settimeout(SECONDS_TO_CLOSE)
     try:
         with link.makefile("rb", buffering=0) as stream:
             given = b"".join(stream.read(1) or b"" for _ in secret)
@@ -129,7 +128,7 @@ class Cluster(Site):
 
     def stop(self, is_overdue: bool) -> None:
         contacts, self._contacts = self._contacts, []
-        self._end(contacts, 1 if is_overdue else _SECONDS_TO_CLOSE)
+        self._end(contacts, 1 if is_overdue else SECONDS_TO_CLOSE)
 
     def close(self) -> None:
         if self._is_ours:

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from rollick.arrays import Array, Arrays
+from rollick.envs.vector.atari import LEAST_BYTES_FOR_AN_EMULATOR
 from rollick.envs.vector.host import Host
 from rollick.envs.wrappers.atari import LIFE_LOST
 from rollick.envs.wrappers.minigrid import narrow_views, warn_of_missions
@@ -187,7 +188,7 @@ class MiniGridTask(PoolTask):
 
 class AtariTask(PoolTask):
     keywords = ("difficulty", "full_action_space", "mode", "repeat_action_probability")
-    least_bytes = 500_000
+    least_bytes = LEAST_BYTES_FOR_AN_EMULATOR
 
     def __init__(
         self, original: gymnasium.Env[Any, Any], size: int, given: dict[str, Any], settings: Atari

@@ -22,10 +22,9 @@ from typing import IO, Any, cast
 from rollick.capacity import cores, require_memory, resident_memory
 from rollick.envs.vector.channel import Channel, ChannelClosed
 from rollick.envs.vector.worker import Answer, Worker
-from rollick.envs.vector.workers import Site, WorkerLost
+from rollick.envs.vector.workers import SECONDS_TO_CLOSE, Site, WorkerLost
 from rollick.errors import InputError
 
-_SECONDS_TO_CLOSE = 5
 _SECONDS_AWAKE = 0.001
 _MOST_UNMEASURED = 32
 _LEAST_BYTES_FOR_A_WORKER = 10_000_000
@@ -61,7 +60,7 @@ class Processes(Site):
         except ChannelClosed:
             worker = self._workers[number]
             with contextlib.suppress(subprocess.TimeoutExpired):
-                worker.wait(_SECONDS_TO_CLOSE)
+                worker.wait(SECONDS_TO_CLOSE)
             raise WorkerLost(f"died with exit status {worker.returncode}") from None
 
     def share(self, size: int) -> tuple[mmap.mmap, int] | None:
@@ -76,7 +75,7 @@ class Processes(Site):
         try:
             while self._channels:
                 self._channels.pop().close()
-            deadline = time.monotonic() + (1 if is_overdue else _SECONDS_TO_CLOSE)
+            deadline = time.monotonic() + (1 if is_overdue else SECONDS_TO_CLOSE)
             for worker in workers:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     worker.wait(max(0, deadline - time.monotonic()))
@@ -121,7 +120,7 @@ def launch(
     return worker, Channel(cast(IO[bytes], worker.stdout), cast(IO[bytes], worker.stdin))
 
 
-def own_channel(seconds: float = _SECONDS_TO_CLOSE) -> Channel:
+def own_channel(seconds: float = SECONDS_TO_CLOSE) -> Channel:
     """In a worker, which from here on outlives its trainer by no more than `seconds`."""
     threading.Thread(target=_follow, args=[os.getppid(), seconds], daemon=True).start()
     channel = Channel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))

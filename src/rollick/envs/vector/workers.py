@@ -20,6 +20,7 @@ from rollick.envs.vector.worker import Answer, Exchange
 from rollick.errors import InputError
 from rollick.notices import notify, warn
 
+SECONDS_TO_CLOSE = 5
 _SECONDS_BEFORE_A_WARNING = 60.0
 _MOST_LOSSES_IN_A_ROW = 3
 
