@@ -21,7 +21,6 @@ CASES = [
     "tqc:Pendulum-v1",
     "td3:Pendulum-v1",
     "ddpg:Pendulum-v1",
-    "sac:HalfCheetah-v5:100000",
 ]
 SEEDS = (0, 1, 2)
 EPISODES = 100
