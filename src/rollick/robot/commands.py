@@ -38,6 +38,7 @@ from rollick.training.callbacks import Callback, Training
 from rollick.training.evaluation import Evaluation, summary
 
 SAVED_CONFIG = "config.yaml"
+TEST_SEED = 1_000_000
 _LONGEST_VIDEO = 1200
 """Frames. A test's episodes may have 50,000 steps, and each frame is drawn in software."""
 
@@ -91,7 +92,9 @@ def _training_settings(config: Config, changes: dict[str, Any]) -> Settings:
     return new_settings(values.pop("algo"), values.pop("env"), {}, values)
 
 
-def test(source: Path, changes: dict[str, Any], seed: Any, *, best: bool = False) -> Outcome:
+def test(
+    source: Path, changes: dict[str, Any], seed: Any = TEST_SEED, *, best: bool = False
+) -> Outcome:
     """`source` is a run folder, the config saved in one, or a config that has been trained."""
     file = source / SAVED_CONFIG if source.is_dir() else source
     has_config = file.exists() or not source.is_dir()
