@@ -1,7 +1,7 @@
 """What `auto` and its rivals make of each task in `suite.py`. `auto_report.py` sums that up.
 
-Use an idle machine. Rollick takes every core, and Stable-Baselines3 one. All the attempts take
-six hours, so each is added to `auto.jsonl` as it ends, and one that is there is not made again.
+Use an idle machine. `auto` takes every core, and a rival one. All the attempts take nine hours, so
+each is added to `auto.jsonl` as it ends, and is not made again on the same kind of processor.
 """
 
 import argparse
@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import yaml
+from llvmlite.binding import get_host_cpu_name
 
 import rollick
 
@@ -21,6 +22,7 @@ from suite import PRACTICE, TASKS, Task
 RESULTS = Path(__file__).with_suffix(".jsonl")
 SECONDS = {"auto": 120, "preset": 120, "sb3-ppo": 600, "sb3-replay": 600}
 POINTS = 16
+PROCESSOR = get_host_cpu_name()
 
 
 def attempt(task: Task, contestant: str, seed: int, arguments: argparse.Namespace) -> dict:
@@ -81,8 +83,8 @@ def main() -> None:
     contestant = arguments.contestant
     for seed in arguments.seeds or SEEDS[: 1 if contestant.startswith("sb3") else None]:
         for name in arguments.tasks:
-            key, task = {"contestant": contestant, "task": name, "seed": seed}, TASKS.get(name)
-            task = task or PRACTICE[name]
+            task = TASKS.get(name) or PRACTICE[name]
+            key = {"contestant": contestant, "task": name, "seed": seed, "processor": PROCESSOR}
             is_done = any(key.items() <= each.items() for each in read(arguments.results))
             if is_done or (contestant == "preset" and not task.preset):
                 continue

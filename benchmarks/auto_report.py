@@ -19,7 +19,9 @@ ROWS = read()
 
 
 def attempts(name: str, contestant: str) -> list[dict]:
-    return [each for each in ROWS if (each["task"], each["contestant"]) == (name, contestant)]
+    """Those on the processor that made the latest."""
+    rows = [each for each in ROWS if (each["task"], each["contestant"]) == (name, contestant)]
+    return [each for each in rows if each["processor"] == rows[-1]["processor"]]
 
 
 def mean(name: str, contestant: str) -> float | None:

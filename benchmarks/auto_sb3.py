@@ -62,7 +62,8 @@ def attempt(task: Task, uses_replay: bool, seed: int, seconds: float, episodes: 
     model = getattr(stable_baselines3, name)(policy, env, seed=seed, device="cpu")
     model.learn(10**9, deadline := Deadline(seconds))
     scores = [play(model, env, task, EVALUATION_SEED + each) for each in range(episodes)]
-    return {"score": statistics.fmean(scores), "choice": name, "curve": deadline.curve}
+    facts = {"choice": name, "steps": model.num_timesteps, "curve": deadline.curve}
+    return {"score": statistics.fmean(scores), **facts}
 
 
 def play(model, env: gymnasium.Env, task: Task, seed: int) -> float:
