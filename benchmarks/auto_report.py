@@ -60,15 +60,18 @@ def print_summary(names: list[str]) -> None:
         reached = [normalised(name, "auto") >= 1 for name in names if name in part]
         print(f"{label}: {sum(reached)} of {len(reached)} reach their threshold")
     rivals = "sb3-ppo", "sb3-replay"
-    level = [
-        all(normalised(name, "auto") > normalised(name, each) - LEVEL for each in rivals)
+    leads = [
+        normalised(name, "auto") - max(normalised(name, each) for each in rivals)
         for name in names
         if all(attempts(name, each) for each in rivals)
     ]
-    print(f"Level with SB3 or ahead: {sum(level)} of {len(level)}")
+    ahead, behind = (sum(sign * each >= LEVEL for each in leads) for sign in (1, -1))
+    print(f"Beside SB3 on {len(leads)} tasks: ahead on {ahead}, and behind on {behind}")
     if with_preset := [name for name in names if attempts(name, "preset")]:
+        shares = [normalised(name, "auto") / normalised(name, "preset") for name in with_preset]
         own, theirs = (sum(normalised(x, each) for x in with_preset) for each in ("auto", "preset"))
-        print(f"{own / theirs:.0%} of the presets' normalised score, on {len(with_preset)} tasks")
+        print(f"{own / theirs:.0%} of the presets' normalised score, on {len(shares)} tasks")
+        print(f"By task: lowest {min(shares):.0%}, median {statistics.median(shares):.0%}")
 
 
 def draw(names: list[str]) -> None:
